@@ -1,0 +1,2 @@
+//! Events to answers.
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! The `cudatrace` command.
+
+fn main() {}

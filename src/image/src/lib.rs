@@ -1,0 +1,2 @@
+//! Bytes to kernels: fatbins, cubins, PTX and kernel names.
+#![forbid(unsafe_code)]
