@@ -1,0 +1,14 @@
+//! What the integration tests share: the built products, the kits, a compile cache and a runner.
+
+// Each test binary compiles this module afresh and uses a part of it.
+#![allow(dead_code, unused_imports)]
+
+mod build;
+mod process;
+mod toolchain;
+mod traced;
+
+pub use build::Build;
+pub use process::{Finished, finish, succeed};
+pub use toolchain::{cudatrace, debug_shim, kit, repo, shim, test_program};
+pub use traced::{Format, Run, Traced, json_lines};

@@ -1,0 +1,82 @@
+//! Where the products under test and the outside tools are.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use super::{json_lines, succeed};
+
+/// The root of the checkout.
+pub fn repo() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .expect("the crate is two folders below the root")
+}
+
+/// A file under `test-programs/`. An absolute path is left as it is.
+pub fn test_program(path: impl AsRef<Path>) -> PathBuf {
+    repo().join("test-programs").join(path)
+}
+
+/// The built `cudatrace` command, with none of the developer's own settings.
+pub fn cudatrace() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cudatrace"));
+    forget_settings(&mut command);
+    command
+}
+
+/// Keeps variables that happen to be set around the tests from changing what they see.
+pub(super) fn forget_settings(command: &mut Command) {
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"CUDATRACE_") {
+            command.env_remove(name);
+        }
+    }
+}
+
+/// `libcudatrace.so` as it is released.
+pub fn shim() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    PATH.get_or_init(|| build_shim("release"))
+}
+
+/// `libcudatrace.so` without optimisation, where no call becomes a jump and stack frames are large.
+pub fn debug_shim() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    PATH.get_or_init(|| build_shim("dev"))
+}
+
+/// Cargo builds no cdylib for another crate's tests, so they ask for it themselves.
+fn build_shim(profile: &str) -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .current_dir(repo())
+        .args(["build", "--package", "cudatrace-shim", "--profile", profile])
+        .arg("--message-format=json-render-diagnostics");
+    // Build scripts watch some of the variables that cargo sets for a test, and would run again.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    json_lines(&succeed(&mut cargo))
+        .iter()
+        .filter_map(|message| message["filenames"][0].as_str())
+        .find(|file| file.ends_with("/libcudatrace.so"))
+        .expect("cargo names libcudatrace.so among what it built")
+        .into()
+}
+
+/// The root of a kit of `scripts/toolchain` (`13`, `12`, `9.2` or `python`), installed if need be.
+pub fn kit(name: &str) -> PathBuf {
+    static ROOTS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let install = || succeed(Command::new(repo().join("scripts/toolchain")).arg(name));
+    roots
+        .entry(name.to_owned())
+        .or_insert_with(|| install().trim_end().into())
+        .clone()
+}
