@@ -1,2 +1,4 @@
 //! Bytes to kernels: fatbins, cubins, PTX and kernel names.
 #![forbid(unsafe_code)]
+
+pub mod names;
