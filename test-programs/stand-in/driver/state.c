@@ -1,0 +1,122 @@
+// Switches, the log, the lock and the handle pools.
+#include "driver.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <time.h>
+#include <unistd.h>
+
+Switches switches;
+_Atomic int reasons_to_watch;
+bool initialised, torn_down;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static const char *call_in_progress;
+static void (*_Atomic on_every_call)(const char *call);
+
+static void acquire(void) { pthread_mutex_lock(&lock); }
+static void release(void) { pthread_mutex_unlock(&lock); }
+
+static uint64_t number(const char *variable) {
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+__attribute__((constructor)) static void start(void) {
+    const char *log = getenv("STAND_IN_LOG");
+    switches = (Switches){
+        .log = log ? strdup(log) : NULL,
+        .fault_at = number("STAND_IN_FAULT_AT"),
+        .fault_lag = number("STAND_IN_FAULT_LAG"),
+        .hang_at = number("STAND_IN_HANG_AT"),
+        .block_at = number("STAND_IN_BLOCK_AT"),
+        .block_ns = number("STAND_IN_BLOCK_NS"),
+        .no_code = number("STAND_IN_NO_CODE"),
+        .no_queries = number("STAND_IN_NO_QUERIES"),
+    };
+    reasons_to_watch =
+        log || switches.fault_at || switches.hang_at || switches.block_at || switches.block_ns;
+    // The real driver is unusable in a forked child. This one works, so that a tracer can be seen to.
+    pthread_atfork(acquire, release, release);
+}
+
+__attribute__((destructor)) static void stop(void) {
+    log_line("\"call\":\"(teardown)\"");
+    torn_down = true;
+    reasons_to_watch++;
+}
+
+void standInOnEveryCall(void (*callback)(const char *call)) {
+    on_every_call = callback;
+    reasons_to_watch++;
+}
+
+// Opens the file for each line, so that the driver holds no descriptor for a program to close.
+void log_line(const char *format, ...) {
+    if (!switches.log) return;
+    int saved = errno;
+    char *fields, *line;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&fields, format, arguments) < 0) abort();
+    va_end(arguments);
+    int length = asprintf(&line, "{\"pid\":%d,%s}\n", getpid(), fields);
+    int file = open(switches.log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (length < 0 || write(file, line, length) != length) abort();
+    close(file);
+    free(fields);
+    free(line);
+    errno = saved;
+}
+
+int enter(const char *call) {
+    if (on_every_call) on_every_call(call);
+    acquire();
+    call_in_progress = call;
+    log_line("\"call\":\"%s\"", call);
+    return 0;
+}
+
+void leave(int *guard) { release(); }
+
+const char *current_call(void) { return call_in_progress; }
+
+void block_for_ever(void) {
+    log_line("\"blocked\":\"%s\"", call_in_progress);
+    release();
+    for (;;) pause();
+}
+
+uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+void sleep_until(uint64_t ns) {
+    if (ns <= now_ns()) return;
+    struct timespec until = {ns / 1000000000, ns % 1000000000};
+    release();
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {}
+    acquire();
+}
+
+// Always the lowest free slot, so that a freed handle is the next one handed out.
+void *take(Pool *pool) {
+    for (; pool->lowest_free < pool->capacity; pool->lowest_free++) {
+        bool *live = (bool *)(pool->slots + pool->lowest_free * pool->slot_size);
+        if (*live) continue;
+        if (pool->lowest_free >= pool->high_water) pool->high_water = pool->lowest_free + 1;
+        *live = true;
+        return live;
+    }
+    fprintf(stderr, "stand-in driver: %s ran out of handles\n", call_in_progress);
+    abort();
+}
+
+void give_back(Pool *pool, void *handle) {
+    size_t slot = ((char *)handle - pool->slots) / pool->slot_size;
+    memset(handle, 0, pool->slot_size);
+    if (slot < pool->lowest_free) pool->lowest_free = slot;
+}
