@@ -187,13 +187,16 @@ impl Node {
         })
     }
 
-    /// `(Mode)2` is `2`, and `&(void f<int>(int))` is `f<int>`.
+    /// `(Mode)2` is `2`, and `&void f<int>(int)` is `f<int>`.
     fn parse_value(outline: &Outline, depth: usize) -> Option<Node> {
-        let after_cast = &outline.text[outline.top.rfind(')').map_or(0, |at| at + 1)..];
-        match after_cast.trim_start_matches('&') {
-            "" => Node::try_parse(outline.inside('(')?, depth.checked_sub(1)?),
-            value => Some(Node::leaf(value.rsplit("::").next()?)),
-        }
+        let inner = match outline.text.strip_prefix('&') {
+            Some(address) => address,
+            None => match &outline.text[outline.top.find(')')? + 1..] {
+                "" => outline.inside('(')?,
+                value => return Some(Node::leaf(value)),
+            },
+        };
+        Node::try_parse(inner, depth.checked_sub(1)?)
     }
 
     fn is_constant(&self) -> bool {
