@@ -1,0 +1,157 @@
+"""GPU times agree with a separate CUPTI run, and the context around launches is recorded."""
+
+import statistics
+from collections import Counter, defaultdict
+
+from .. import require
+from ..cases import case
+from ..cupti import Counted, CuptiCounter, same_launches
+from ..job import Job
+from ..process import Json
+from ..programs import Program
+from ..trace import Trace, brief
+from ..turns import Worker
+
+DURATIONS = Program("durations", ["cuda/durations.cu"], ["-arch=sm_90"])
+
+TOLERANCE = 0.05
+SHORTEST_COMPARED_NS = 10_000
+# An event pair on an idle stream reads up to 11 us long.
+EVENT_EXCESS_NS = 20_000
+# How far the GPU's clock, once converted, may stand from the host's.
+CLOCK_SLACK_NS = 100_000
+
+Durations = dict[str, list[int]]
+
+
+def require_times(launches: list[Json]) -> None:
+    require(launches, "no launch")
+    untimed = [it for it in launches if it.get("gpu_start_ns") is None or it.get("gpu_end_ns") is None]
+    examples = [(it["id"], brief(it["symbol"]), it.get("graph")) for it in untimed[:2]]
+    require(not untimed, f"{len(untimed)} of {len(launches)} launches have no GPU time, first {examples}")
+    for launch in launches:
+        called, start, end = launch["time_ns"], launch["gpu_start_ns"], launch["gpu_end_ns"]
+        require(called - CLOCK_SLACK_NS <= start <= end, f"launch {launch['id']} at {called} ran from {start} to {end}")
+
+
+def paired_durations(trace: Trace, counted: Counted) -> tuple[Durations, Durations]:
+    """Ours and CUPTI's, by symbol, from two runs that launched the same kernels."""
+    same_launches(trace, counted)
+    require_times(trace.launches)
+    ours, theirs = defaultdict(list), defaultdict(list)
+    for launch in trace.launches:
+        ours[launch["symbol"]].append(launch["gpu_end_ns"] - launch["gpu_start_ns"])
+    for kernel in counted.kernels:
+        theirs[kernel.symbol].append(kernel.duration_ns)
+    return ours, theirs
+
+
+@case("timing/totals", alone=True, timeout=90)
+def totals(job: Job) -> str:
+    """A training step and a graph replay, in two processes that take turns."""
+    workloads = ["training", "long-replay"]
+    command = job.python("torch_turns.py", *workloads)
+    recording, counter = job.path("recording"), CuptiCounter(job)
+    workers = [Worker(job, [*job.recorder(recording, "--timing"), *command]), Worker(job, command, counter.env)]
+    for _ in range(6):
+        for workload in workloads:
+            for worker in workers:
+                worker.turn(workload, 4)
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.process.wait()
+
+    trace = job.read(recording)
+    ours, theirs = paired_durations(trace, counter.read())
+    # Kernels of the set-up ran only a few times, and while both processes were on the GPU.
+    compared = [s for s, times in theirs.items() if len(times) >= 30 and statistics.mean(times) >= SHORTEST_COMPARED_NS]
+    errors = {symbol: sum(ours[symbol]) / sum(theirs[symbol]) - 1 for symbol in compared}
+    in_graphs = {launch["symbol"] for launch in trace.launches if "graph" in launch} & errors.keys()
+    require(in_graphs, "no kernel of the graph is long enough to compare")
+    worst = sorted(errors, key=lambda symbol: -abs(errors[symbol]))
+    beyond = [f"{errors[symbol]:+.1%} {brief(symbol)}" for symbol in worst if abs(errors[symbol]) > TOLERANCE]
+    require(not beyond, "\n".join([f"{len(beyond)} of {len(errors)} totals are off by over 5%", *beyond[:4]]))
+    trace.require_whole()
+    return (
+        f"all {len(trace.launches)} launches timed; totals of {len(errors)} kernels ({len(in_graphs)} in the graph) "
+        f"within {abs(errors[worst[0]]):.1%} of CUPTI's"
+    )
+
+
+def excess_ns(job: Job, flag: str) -> tuple[list[int], list[int]]:
+    """CUPTI's median length for each kernel of durations.cu, and by how much ours is longer."""
+    counter = CuptiCounter(job)
+    job.start(job.program(DURATIONS, "once"), counter.env).wait()
+    _, trace = job.record(job.program(DURATIONS, "once"), flag)
+    ours, theirs = paired_durations(trace, counter.read())
+    # The GPU is idle at each launch, so a long wait is a clock that was converted wrongly.
+    wait = statistics.median(launch["gpu_start_ns"] - launch["time_ns"] for launch in trace.launches)
+    require(wait < CLOCK_SLACK_NS, f"kernels start {wait} ns after their launch on an idle GPU")
+    lengths = [statistics.median_low(times) for times in theirs.values()]
+    return lengths, [
+        statistics.median_low(ours[symbol]) - length for symbol, length in zip(theirs, lengths, strict=True)
+    ]
+
+
+@case("timing/cupti", alone=True, timeout=30)
+def cupti(job: Job) -> str:
+    lengths, excess = excess_ns(job, "--timing=cupti")
+    facts = f"kernels of {lengths} ns read {excess} ns longer"
+    require(all(abs(extra) <= TOLERANCE * length for length, extra in zip(lengths, excess, strict=True)), facts)
+    return facts
+
+
+@case("timing/events", alone=True, timeout=30)
+def events(job: Job) -> str:
+    lengths, excess = excess_ns(job, "--timing=events")
+    facts = f"kernels of {lengths} ns read {excess} ns longer"
+    require(all(-1000 <= extra <= EVENT_EXCESS_NS for extra in excess), facts)
+    return facts
+
+
+@case("timing/cupti-taken", timeout=60)
+def cupti_taken(job: Job) -> str:
+    """With another tool holding CUPTI from the start, both it and we get everything."""
+    counter = CuptiCounter(job)
+    _, trace = job.record(job.program(DURATIONS, "once"), "--timing", env=counter.env)
+    require_times(trace.launches)
+    return f"all timed; {same_launches(trace, counter.read())}"
+
+
+@case("timing/killed", timeout=60)
+def killed(job: Job) -> str:
+    _, trace = job.record(job.program(DURATIONS, "killed"), "--timing", status=None)
+    last_ns = trace.launches[-1]["time_ns"]
+    require_times([launch for launch in trace.launches if launch["time_ns"] < last_ns - 1e9])
+    timed = [launch for launch in trace.launches if launch.get("gpu_end_ns") is not None]
+    return (
+        f"{len(timed)} of {len(trace.launches)} timed, to {(last_ns - timed[-1]['time_ns']) / 1e9:.2f} s before the end"
+    )
+
+
+@case("timing/profiler-later")
+def profiler_later(job: Job) -> str:
+    process, trace = job.record(job.python("torch_programs.py", "profiler"), "--timing")
+    untimed = sum(launch.get("gpu_end_ns") is None for launch in trace.launches)
+    reasons = [loss["reason"] for loss in trace.of_type("loss")]
+    facts = f"torch.profiler saw {process.said('profiled')[0]['profiled']} of 50; {untimed} untimed; losses: {reasons}"
+    require(reasons, facts)
+    return facts
+
+
+@case("timing/context")
+def context(job: Job) -> str:
+    """Ranges label and select launches; copies, waits, allocations and loads appear."""
+    _, trace = job.record(job.python("torch_programs.py", "ranges"), "--timing")
+    kinds = Counter(record["type"] for record in trace.records)
+    require(all(kinds[kind] for kind in ("range", "copy", "sync", "alloc", "load")), f"records: {dict(kinds)}")
+    copied = [copy.get("bytes") for copy in trace.of_type("copy")]
+    require(copied.count(1 << 20) == 2, f"1 MiB was copied each way, and the trace has {copied}")
+    others = {record.get("name") for record in trace.of_type("range")} - {"outer", "inner", None}
+    require(len(others) == 1, f"ranges beside outer and inner, which should be the profiler's alone: {others}")
+    inside = {"outer": ("sin_kernel", 3), "inner": ("sin_kernel", 1), str(others.pop()): ("cos_kernel", 5)}
+    for name, (kernel, count) in inside.items():
+        selected = [kernel in launch["name"] for launch in job.read(trace.path, "--range", name).launches]
+        require(selected == [True] * count, f"--range {name} gives {len(selected)} launches, not {count} of {kernel}")
+    return f"--range selects; records: {dict(kinds)}"

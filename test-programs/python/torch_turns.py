@@ -1,0 +1,45 @@
+"""usage: torch_turns.py [--profiler] WORKLOAD... REQUESTS REPLIES
+
+Runs workloads in turns, so that processes under different tools can be compared without sharing
+the GPU. For each line "WORKLOAD COUNT" on the first pipe it does COUNT steps and writes the
+seconds that they took to the second. A count of 0 ends it.
+"""
+
+import argparse
+import contextlib
+import time
+
+import torch
+import workloads
+
+MAKERS = {
+    "training": workloads.training,
+    "generation": workloads.generation,
+    "replay": workloads.replay,
+    "long-replay": lambda: workloads.replay(rows=8192),
+}
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--profiler", action="store_true")
+parser.add_argument("workloads", nargs="+", choices=MAKERS)
+parser.add_argument("requests")
+parser.add_argument("replies")
+options = parser.parse_args()
+
+steps = {name: MAKERS[name]() for name in options.workloads}
+tool = torch.profiler.profile if options.profiler else contextlib.nullcontext
+with open(options.requests) as requests, open(options.replies, "w", buffering=1) as replies:
+    for request in requests:
+        name, count = request.split()
+        if count == "0":
+            break
+        with tool():
+            # Untimed: the caches and the GPU were another process's a moment ago.
+            steps[name]()
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(int(count)):
+                steps[name]()
+            torch.cuda.synchronize()
+            taken = time.perf_counter() - start
+        print(taken, file=replies)
