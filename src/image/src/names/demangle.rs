@@ -10,9 +10,10 @@ use super::syntax::Outline;
 
 const MAX_SYMBOL_BYTES: usize = 64 << 10;
 const MAX_NAME_BYTES: usize = 256 << 10;
-/// Deep enough for PyTorch and CUTLASS, and shallow enough for a 1 MiB stack in a debug build.
-const MAX_PARSE_DEPTH: u32 = 256;
-const MAX_PRINT_DEPTH: u32 = 512;
+/// PyTorch and CUTLASS need under 100 of each. A level of parsing can take 5 KiB of stack, and
+/// everything has to fit in 1 MiB.
+const MAX_PARSE_DEPTH: u32 = 150;
+const MAX_PRINT_DEPTH: u32 = 256;
 
 /// A demangled function.
 pub(super) struct Signature {

@@ -76,7 +76,8 @@ fn is_pointer(name: &str) -> bool {
     // `void (*)(int)` and `float (*) [4]` keep their declarator in parentheses.
     let declarator = || {
         let outline = Outline::of(name)?;
-        let open = outline.top.find(" (")?;
+        let open = outline.top.find(" (");
+        let open = open.filter(|&open| !name[..open].ends_with("decltype"))?;
         Outline::of(&name[open..])?.inside('(').map(unqualified)
     };
     ends_in_pointer(name) || name.ends_with([')', ']']) && declarator().is_some_and(ends_in_pointer)
