@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from . import require
+from . import all_of, require
 from .job import Job
 from .machine import CUPTI
 from .process import Command, Process
@@ -127,8 +127,11 @@ def verify(job: Job, command: Command) -> tuple[Process, Trace, str]:
     finally:
         # If it fails without us, that is the thing to report.
         untraced.wait()
-    same_results(traced, untraced)
     counted = counter.read()
-    facts = f"{same_launches(trace, counted)}; {same_layouts(trace, counted)}"
-    trace.require_whole()
+    facts = all_of(
+        lambda: same_results(traced, untraced),
+        lambda: same_launches(trace, counted),
+        lambda: same_layouts(trace, counted),
+        trace.require_whole,
+    )
     return traced, trace, facts

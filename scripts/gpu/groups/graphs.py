@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from .. import require
+from .. import all_of, require
 from ..cases import case
 from ..cupti import CuptiCounter, same_launches, verify
 from ..job import Job
+from ..process import Process
 from ..programs import Program
 from ..trace import Trace
 
@@ -14,6 +15,7 @@ GRAPHS_SHARED = Program("graphs-shared", ["cuda/graphs.cu"], ["-arch=sm_90", "-c
 DEVICE_LAUNCH = Program("device-launch", ["cuda/device_launch.cu"], ["-arch=sm_90", "-rdc=true"])
 
 SCENARIOS = ["captured", "hand-built", "cloned", "updated-nodes", "disabled-nodes", "children", "updated-graph"]
+CAPTURES = {"captured": 8, "updated-graph": 8}
 SCRIPTS = {
     "torch-cuda-graph": ["torch_programs.py", "graph"],
     "torch-reduce-overhead": ["torch_programs.py", "reduce-overhead"],
@@ -33,20 +35,26 @@ def replays(trace: Trace) -> list[list[list[int]]]:
     return [sorted(kernels) for kernels in found]
 
 
-def scenario(program: Program, name: str, job: Job) -> str:
-    counter = CuptiCounter(job)
-    process, trace = job.record(job.program(program, name), env=counter.env)
+def as_written_down(process: Process, trace: Trace) -> str:
     said, ours = process.said("replay"), replays(trace)
     counts = (len(said), len(ours), len(trace.of_type("graph_launch")))
     require(len(set(counts)) == 1, f"replays made, replays traced and graph_launch records: {counts}")
-    wrong = [
-        f"{it['replay']}: ran {it['ran']}, we say {our}" for it, our in zip(said, ours, strict=True) if it["ran"] != our
-    ]
+    pairs = zip(said, ours, strict=True)
+    wrong = [f"{it['replay']}: ran {it['ran']}, we say {our}" for it, our in pairs if it["ran"] != our]
     require(not wrong, "\n".join(wrong))
-    if name == "captured":
-        require(len(trace.of_type("capture")) == 8, f"{len(trace.of_type('capture'))} capture records, not 8")
-    trace.require_whole()
-    return f"{len(said)} replays with the arguments that the kernels got; {same_launches(trace, counter.read())}"
+    return f"{len(said)} replays with the arguments that the kernels got"
+
+
+def scenario(program: Program, name: str, job: Job) -> str:
+    counter = CuptiCounter(job)
+    process, trace = job.record(job.program(program, name), env=counter.env)
+    captures = len(trace.of_type("capture"))
+    return all_of(
+        lambda: as_written_down(process, trace),
+        lambda: require(captures == CAPTURES.get(name, 0), f"{captures} capture records"),
+        lambda: same_launches(trace, counter.read()),
+        trace.require_whole,
+    )
 
 
 def admits_unknown(trace: Trace) -> str:

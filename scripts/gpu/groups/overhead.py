@@ -222,7 +222,7 @@ def trace_size(job: Job) -> str:
     recording = job.scratch / "recording"
     job.start([*job.recorder(recording), *command]).wait()
     require(len(under_nsys.wait(None).said("result")) == 200, under_nsys.complaint("did not finish"))
-    ours, capture = sum(file.stat().st_size for file in recording.iterdir()), nsys_capture(job)
+    ours, capture = sum(file.stat().st_size for file in recording.rglob("*")), nsys_capture(job)
     launches = job.read(recording, "--last", "1").launches[-1]["id"]
     facts = f"{launches} launches of training: {ours} bytes, nsys's {capture.suffix} {capture.stat().st_size}"
     require(ours < capture.stat().st_size, facts)

@@ -1,5 +1,6 @@
 """GPU times agree with a separate CUPTI run, and the context around launches is recorded."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 
@@ -14,6 +15,7 @@ from ..turns import Worker
 
 DURATIONS = Program("durations", ["cuda/durations.cu"], ["-arch=sm_90"])
 
+TURNS = 7
 TOLERANCE = 0.05
 SHORTEST_COMPARED_NS = 10_000
 # An event pair on an idle stream reads up to 11 us long.
@@ -53,7 +55,7 @@ def totals(job: Job) -> str:
     command = job.python("torch_turns.py", *workloads)
     recording, counter = job.path("recording"), CuptiCounter(job)
     workers = [Worker(job, [*job.recorder(recording, "--timing"), *command]), Worker(job, command, counter.env)]
-    for _ in range(6):
+    for _ in range(TURNS):
         for workload in workloads:
             for worker in workers:
                 worker.turn(workload, 4)
@@ -64,8 +66,11 @@ def totals(job: Job) -> str:
 
     trace = job.read(recording)
     ours, theirs = paired_durations(trace, counter.read())
-    # Kernels of the set-up ran only a few times, and while both processes were on the GPU.
-    compared = [s for s, times in theirs.items() if len(times) >= 30 and statistics.mean(times) >= SHORTEST_COMPARED_NS]
+    # The set-up's kernels, which ran only a few times, and the first turn had to share the GPU.
+    for durations in (ours, theirs):
+        for times in durations.values():
+            del times[: math.ceil(len(times) / TURNS)]
+    compared = [s for s, times in theirs.items() if len(times) >= 25 and statistics.mean(times) >= SHORTEST_COMPARED_NS]
     errors = {symbol: sum(ours[symbol]) / sum(theirs[symbol]) - 1 for symbol in compared}
     in_graphs = {launch["symbol"] for launch in trace.launches if "graph" in launch} & errors.keys()
     require(in_graphs, "no kernel of the graph is long enough to compare")
