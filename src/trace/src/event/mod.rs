@@ -1,0 +1,32 @@
+//! What a trace holds, whatever its form.
+
+mod kernel;
+mod launch;
+mod note;
+mod process;
+mod stack;
+
+pub use kernel::{
+    ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value,
+};
+pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
+pub use note::*;
+pub use process::{Modes, Process};
+pub use stack::{NativeFrame, PythonFrame, Stack};
+
+/// One thing that happened in a process. It borrows from its reader, so reading allocates nothing.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// A kernel launch or a capture; a graph launch is a note followed by one of these a kernel.
+    Launch(&'a Launch<'a>),
+    Note(&'a Note),
+}
+
+impl Event<'_> {
+    pub fn time_ns(&self) -> u64 {
+        match self {
+            Self::Launch(launch) => launch.time_ns,
+            Self::Note(note) => note.time_ns,
+        }
+    }
+}

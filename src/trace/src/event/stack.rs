@@ -1,0 +1,38 @@
+//! Where a launch was made from.
+
+use serde::{Deserialize, Serialize};
+
+/// A call stack, innermost frame first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    /// From 1 in each process.
+    #[serde(rename = "stack")]
+    pub id: u32,
+    pub native: Vec<NativeFrame>,
+    pub python: Vec<PythonFrame>,
+    /// Why a Python process has no Python frames here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python_missing: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NativeFrame {
+    /// The file that holds the code; empty for code in no file.
+    pub object: String,
+    /// In hex, so that a rebuilt file is not mistaken for this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build_id: Option<String>,
+    /// The return address, less the object's load bias.
+    #[serde(with = "super::note::hex")]
+    pub address: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PythonFrame {
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+}

@@ -1,0 +1,81 @@
+//! What records refer to by number. An entry is written before its first use and never evicted.
+
+use serde::{Deserialize, Serialize};
+
+use super::{BlockHeader, block};
+use crate::event::{Dim3, GraphNode, KernelFacts, Note, Process, Stack};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "entry", rename_all = "snake_case")]
+pub enum Entry {
+    /// The first block of every file.
+    Process(Process),
+    /// The names of calls, numbered on from `first`.
+    Apis {
+        first: u16,
+        names: Vec<String>,
+    },
+    Kernel {
+        id: u32,
+        facts: KernelFacts,
+    },
+    Graph(GraphEntry),
+    Stack(Stack),
+    /// A note that must outlive eviction, or that was added after the process ended.
+    Note {
+        note: Note,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+impl Entry {
+    /// The bytes of the block that holds this entry.
+    pub fn to_block(&self) -> Vec<u8> {
+        let json = serde_json::to_vec(self).expect("entries have only string keys");
+        BlockHeader::new(block::DICTIONARY).frame(&json)
+    }
+}
+
+/// An executable graph's kernel nodes as they were at its first replay, in an order that they can
+/// run in.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GraphEntry {
+    pub id: u32,
+    pub nodes: Vec<NodeEntry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeEntry {
+    pub kernel: u32,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub shared_bytes: u64,
+    pub cluster: Option<Dim3>,
+    pub cooperative: bool,
+    /// In hex.
+    pub args: Option<String>,
+    pub enabled: bool,
+    pub hidden: bool,
+}
+
+impl NodeEntry {
+    /// `kernel` is the number of the node's kernel in the dictionary.
+    pub fn new(kernel: u32, node: &GraphNode) -> Self {
+        let shape = &node.shape;
+        Self {
+            kernel,
+            grid: shape.grid,
+            block: shape.block,
+            shared_bytes: shape.shared_bytes,
+            cluster: shape.cluster,
+            cooperative: shape.cooperative,
+            args: node
+                .args
+                .as_ref()
+                .map(|args| hex_simd::encode_to_string(args, hex_simd::AsciiCase::Lower)),
+            enabled: node.enabled,
+            hidden: node.hidden,
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The binary format's structures; `docs/trace-format.md` gives their grammar.
+//!
+//! Stored traces must open in every later version: add kinds and append fields, and change nothing.
+
+mod dictionary;
+mod encode;
+mod file;
+pub mod record;
+
+pub use dictionary::{Entry, GraphEntry, NodeEntry};
+pub(crate) use encode::Restated;
+pub use encode::{Encoder, NotePayload, Open, Stamp};
+pub use file::*;
+
+// Structures are stored as they lie in memory.
+const _: () = assert!(cfg!(target_endian = "little"));

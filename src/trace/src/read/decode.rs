@@ -1,0 +1,121 @@
+//! Cuts a chunk into records, and turns stored notes back into events.
+
+use zerocopy::FromBytes;
+
+use crate::event::{Alloc, Body, Edge, Free, GraphLaunch, LaunchId, Range, Transfer, Wait};
+use crate::format::record::{self, kind};
+
+/// The kind and whole length of the record at the start of `bytes`, unless that is damaged.
+#[inline]
+pub(super) fn record_head(bytes: &[u8]) -> Option<(u8, usize)> {
+    let head = u32::from_le_bytes(*bytes.first_chunk()?);
+    let (kind, len) = (head as u8, (head >> 8) as usize * 4);
+    (kind != 0 && len != 0 && len <= bytes.len()).then_some((kind, len))
+}
+
+/// Each record's kind and bytes, head included, up to the first damage.
+pub(super) fn records(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    std::iter::from_fn(move || {
+        let (kind, len) = record_head(bytes)?;
+        Some((kind, bytes.split_off(..len)?))
+    })
+}
+
+#[inline]
+pub(super) fn fields<T: FromBytes>(bytes: &[u8]) -> Option<T> {
+    T::read_from_prefix(bytes).ok().map(|(fields, _)| fields)
+}
+
+pub(super) fn text(bytes: &[u8]) -> Option<(record::Text, std::sync::Arc<str>)> {
+    let (text, rest) = record::Text::read_from_prefix(bytes).ok()?;
+    Some((
+        text,
+        String::from_utf8_lossy(rest.get(..text.len.into())?).into(),
+    ))
+}
+
+pub(super) fn graph_launch(id: LaunchId, replay: &record::Replay) -> GraphLaunch {
+    let record::Replay {
+        graph,
+        replay,
+        kernels,
+        stream,
+        device,
+        ..
+    } = *replay;
+    GraphLaunch {
+        id,
+        graph,
+        replay: replay.get(),
+        kernels,
+        stream,
+        device: device.get(),
+    }
+}
+
+/// `None` if the payload is damaged.
+pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
+    let nonzero = |value: u64| (value != 0).then_some(value);
+    Some(match kind {
+        kind::COPY => {
+            let copy: record::Transfer = fields(payload)?;
+            Body::Copy(Transfer {
+                direction: record::DIRECTIONS
+                    .get(usize::from(copy.direction))
+                    .copied()
+                    .unwrap_or_default(),
+                bytes: copy.bytes.get(),
+                from: nonzero(copy.from.get()),
+                to: nonzero(copy.to.get()),
+                stream: copy.stream,
+                blocking: copy.blocking != 0,
+            })
+        }
+        kind::SYNC => {
+            let wait: record::Wait = fields(payload)?;
+            Body::Sync(Wait {
+                stream: wait.stream.get(),
+                device: wait.device.get(),
+                before_id: wait.before_id.get(),
+            })
+        }
+        kind::ALLOC => {
+            let alloc: record::Alloc = fields(payload)?;
+            Body::Alloc(Alloc {
+                address: alloc.address.get(),
+                bytes: alloc.bytes.get(),
+                memory: record::MEMORIES
+                    .get(alloc.memory as usize)
+                    .copied()
+                    .unwrap_or_default(),
+                device: alloc.device.get(),
+                stream: alloc.stream.get(),
+                name: None,
+            })
+        }
+        kind::FREE => {
+            let free: record::Free = fields(payload)?;
+            Body::Free(Free {
+                address: free.address.get(),
+                bytes: nonzero(free.bytes.get()),
+                stream: free.stream.get(),
+            })
+        }
+        kind::RANGE => {
+            let (text, name) = text(payload)?;
+            let edge = if text.flags & record::range::END == 0 {
+                Edge::Start
+            } else {
+                Edge::End
+            };
+            Body::Range(Range {
+                range: text.number.get(),
+                name,
+                edge,
+                thread: text.flags & record::range::THREAD != 0,
+            })
+        }
+        kind::JSON => serde_json::from_slice(payload).ok()?,
+        _ => Body::Unknown,
+    })
+}

@@ -1,0 +1,135 @@
+//! A process's dictionary, in memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::event::{Body, GraphNode, Kernel, KernelFacts, MAX_ARGUMENT_BYTES, Note, Shape, Stack};
+use crate::format::record::{Config, config};
+use crate::format::{Entry, NodeEntry};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Dictionary {
+    apis: Vec<Option<Arc<str>>>,
+    kernels: HashMap<u32, Arc<Kernel>>,
+    pub graphs: HashMap<u32, Arc<[GraphNode]>>,
+    pub stacks: HashMap<u32, Arc<Stack>>,
+    pub notes: Vec<Note>,
+    /// The process had `--keep`, so its chunks are overwritten in place.
+    pub is_ring: bool,
+    /// These stand in for entries lost to damage.
+    unknown_api: Arc<str>,
+    unknown_kernel: Arc<Kernel>,
+    kernel_count: usize,
+}
+
+impl Default for Dictionary {
+    fn default() -> Self {
+        Self {
+            apis: Vec::new(),
+            kernels: HashMap::new(),
+            graphs: HashMap::new(),
+            stacks: HashMap::new(),
+            notes: Vec::new(),
+            is_ring: false,
+            unknown_api: "unknown".into(),
+            unknown_kernel: Arc::new(Kernel::new(0, KernelFacts::default())),
+            kernel_count: 1,
+        }
+    }
+}
+
+impl Dictionary {
+    /// Adds the entries of one block.
+    pub fn add(&mut self, json: &[u8]) -> Result<(), serde_json::Error> {
+        serde_json::Deserializer::from_slice(json)
+            .into_iter()
+            .try_for_each(|entry| entry.map(|entry| self.insert(entry)))
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        match entry {
+            Entry::Process(process) => self.is_ring = process.modes.keep.is_some(),
+            Entry::Apis { first, names } => {
+                for (id, name) in (first..=u16::MAX).map(usize::from).zip(names) {
+                    self.apis.resize(self.apis.len().max(id + 1), None);
+                    self.apis[id] = Some(name.into());
+                }
+            }
+            Entry::Kernel { id, mut facts } => {
+                facts
+                    .layout
+                    .take_if(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES);
+                self.kernels
+                    .insert(id, Arc::new(Kernel::new(self.kernel_count, facts)));
+                self.kernel_count += 1;
+            }
+            Entry::Graph(graph) => {
+                let nodes = graph
+                    .nodes
+                    .into_iter()
+                    .map(|node| self.node(node))
+                    .collect();
+                self.graphs.insert(graph.id, nodes);
+            }
+            Entry::Stack(stack) => drop(self.stacks.insert(stack.id, Arc::new(stack))),
+            Entry::Note { note } if note.body != Body::Unknown => self.notes.push(note),
+            Entry::Note { .. } | Entry::Unknown => {}
+        }
+    }
+
+    fn node(&self, node: NodeEntry) -> GraphNode {
+        let NodeEntry {
+            kernel,
+            grid,
+            block,
+            shared_bytes,
+            cluster,
+            cooperative,
+            args,
+            enabled,
+            hidden,
+        } = node;
+        let shape = Shape {
+            kernel: self.kernel(kernel),
+            grid,
+            block,
+            shared_bytes,
+            cluster,
+            cooperative,
+        };
+        let args = args
+            .and_then(|hex| hex_simd::decode_to_vec(hex).ok())
+            .map(Vec::into_boxed_slice);
+        GraphNode {
+            shape,
+            args,
+            enabled,
+            hidden,
+        }
+    }
+
+    pub fn api(&self, id: u16) -> &Arc<str> {
+        self.apis
+            .get(usize::from(id))
+            .and_then(Option::as_ref)
+            .unwrap_or(&self.unknown_api)
+    }
+
+    fn kernel(&self, id: u32) -> Arc<Kernel> {
+        self.kernels
+            .get(&id)
+            .unwrap_or(&self.unknown_kernel)
+            .clone()
+    }
+
+    pub fn shape(&self, stored: &Config) -> Shape {
+        Shape {
+            kernel: self.kernel(stored.kernel),
+            grid: stored.grid,
+            block: stored.block,
+            shared_bytes: stored.shared_bytes.get(),
+            cluster: stored.has(config::CLUSTER).then_some(stored.cluster),
+            cooperative: stored.has(config::COOPERATIVE),
+        }
+    }
+}

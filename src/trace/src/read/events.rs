@@ -1,0 +1,508 @@
+//! Merges a process's lanes into one stream of events, with graphs expanded and times folded in.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use super::declared::Declared;
+use super::decode::{self, fields};
+use super::index::Index;
+use super::lane::{Lane, Order};
+use super::ranges::Ranges;
+use super::source::Losses;
+use super::times::Times;
+use super::{Error, Selection, Source};
+use crate::event::{
+    Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss,
+    LossKind, Note, Process,
+};
+use crate::format::flag;
+use crate::format::record::{self, kind};
+
+/// What the reader stands at.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum At {
+    Nothing,
+    Note,
+    /// The current lane's launch.
+    Launch,
+    /// A kernel of the current lane's replay.
+    Node,
+}
+
+/// A replay whose kernels are being listed.
+#[derive(Debug)]
+struct Expansion {
+    launch: GraphLaunch,
+    entry: u32,
+    nodes: Arc<[GraphNode]>,
+    /// How many nodes have been visited, and the id that the last one took.
+    visited: u32,
+    id: LaunchId,
+}
+
+/// A process's events: launches in order of id, each note between the launches that it fell between.
+///
+/// Use [`next`](Self::next), or [`advance`](Self::advance) and then [`with`](Self::with).
+#[derive(Debug)]
+pub struct Events {
+    process: Arc<Process>,
+    index: Index,
+    selection: Selection,
+    narrows: bool,
+    /// By kernel index, whether the selection keeps it.
+    kept_kernels: Vec<Option<bool>>,
+    lanes: Vec<Lane>,
+    lane_places: BTreeMap<u32, usize>,
+    /// Lanes that stand at a record, but for the current one; and those that have run dry.
+    ready: BinaryHeap<Reverse<(Order, usize)>>,
+    dry: Vec<usize>,
+    current: Option<usize>,
+    expansion: Option<Expansion>,
+    declared: Declared,
+    queued: VecDeque<Note>,
+    found: Vec<Loss>,
+    losses: Losses,
+    times: Times,
+    ranges: Ranges,
+    following: bool,
+    /// Dry lanes may have more.
+    index_changed: bool,
+    at: At,
+    note: Note,
+    gpu: Option<GpuSpan>,
+    /// The id and time of the last record.
+    reached: (LaunchId, u64),
+}
+
+impl Events {
+    pub(super) fn new(
+        process: Arc<Process>,
+        index: Index,
+        selection: Selection,
+        losses: Losses,
+    ) -> Self {
+        let mut events = Self {
+            process,
+            declared: Declared::new(&index),
+            index,
+            narrows: selection.narrows_events(),
+            selection,
+            kept_kernels: Vec::new(),
+            lanes: Vec::new(),
+            lane_places: BTreeMap::new(),
+            ready: BinaryHeap::new(),
+            dry: Vec::new(),
+            current: None,
+            expansion: None,
+            queued: VecDeque::new(),
+            found: Vec::new(),
+            losses,
+            times: Times::default(),
+            ranges: Ranges::default(),
+            following: false,
+            index_changed: true,
+            at: At::Nothing,
+            note: Note::bare(Body::Unknown),
+            gpu: None,
+            reached: (0, 0),
+        };
+        events.take_in_index();
+        events
+    }
+
+    pub fn process(&self) -> &Arc<Process> {
+        &self.process
+    }
+
+    /// The notes that are known before reading, and come again in their place: devices, libraries,
+    /// most losses, marks, a fault, the end.
+    pub fn declared(&self) -> &[Note] {
+        self.declared.all()
+    }
+
+    /// Whether the process was alive when its file was last looked at.
+    pub fn is_running(&self) -> bool {
+        self.index.running
+    }
+
+    /// The share that has been read, from 0 to 1. Not for every event: it walks the index.
+    pub fn progress(&self) -> f64 {
+        let read =
+            self.times.bytes_read + self.lanes.iter().map(|lane| lane.bytes_read).sum::<u64>();
+        (read as f64 / self.index.chunk_bytes().max(1) as f64).min(1.0)
+    }
+
+    /// Follows a running process: call this first, and again whenever the events run out. From
+    /// then on a call appears once it has returned or its process is gone.
+    pub fn refresh(&mut self, source: &Source) -> Result<(), Error> {
+        self.following = true;
+        if source.is_recording() {
+            self.index
+                .update(source.is_running())
+                .map_err(|cause| cause.at(&source.path))?;
+            self.take_in_index();
+        }
+        Ok(())
+    }
+
+    /// Moves to the next selected event and hands it to `visit`.
+    #[inline]
+    pub fn next<T>(&mut self, visit: impl FnOnce(Event<'_>) -> T) -> Option<T> {
+        if self.advance() {
+            self.with(visit)
+        } else {
+            None
+        }
+    }
+
+    /// Moves to the next selected event; false at the end.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        while self.advance_any() {
+            if self.is_selected() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Hands the current event to `visit`; `None` before the first and after the last.
+    #[inline]
+    pub fn with<T>(&self, visit: impl FnOnce(Event<'_>) -> T) -> Option<T> {
+        let launch;
+        let event = match self.at {
+            At::Nothing => return None,
+            At::Note => Event::Note(&self.note),
+            At::Launch | At::Node => {
+                launch = self.launch()?;
+                Event::Launch(&launch)
+            }
+        };
+        Some(visit(event))
+    }
+
+    /// Whether the selection keeps the current event.
+    #[inline]
+    pub fn is_selected(&mut self) -> bool {
+        !self.narrows || self.passes_selection()
+    }
+
+    /// Moves to the next event, selected or not, for analyses that need the whole history.
+    #[inline]
+    pub fn advance_any(&mut self) -> bool {
+        self.at = At::Nothing;
+        while self.at == At::Nothing {
+            if self.expansion.is_some() {
+                self.next_node();
+                continue;
+            }
+            self.choose_lane();
+            if !self.found.is_empty() || !self.queued.is_empty() {
+                self.next_queued();
+                continue;
+            }
+            let order = self.current.map(|at| self.lanes[at].order());
+            if let Some(note) = self.declared.take_before(order) {
+                self.stand_at(note);
+                self.hold_lane();
+            } else if let Some(at) = self.current {
+                self.read_head(at);
+            } else {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Steps the lane that was read last, and makes current the one whose record comes first.
+    #[inline]
+    fn choose_lane(&mut self) {
+        let wait = self.following && self.index.running;
+        if let Some(at) = self.current {
+            if !self.lanes[at].step(&self.index, wait, &mut self.found) {
+                self.current = None;
+                self.dry.push(at);
+            } else if let Some(mut first) = self.ready.peek_mut() {
+                let own = (self.lanes[at].order(), at);
+                if first.0 < own {
+                    self.current = Some(std::mem::replace(&mut first.0, own).1);
+                }
+            }
+        }
+        if self.current.is_none() {
+            self.wake_lanes(wait);
+        }
+    }
+
+    #[cold]
+    fn wake_lanes(&mut self, wait: bool) {
+        if std::mem::take(&mut self.index_changed) {
+            for at in std::mem::take(&mut self.dry) {
+                self.lanes[at].reload(&self.index);
+                if self.lanes[at].step(&self.index, wait, &mut self.found) {
+                    self.ready.push(Reverse((self.lanes[at].order(), at)));
+                } else {
+                    self.dry.push(at);
+                }
+            }
+        }
+        self.current = self.ready.pop().map(|Reverse((_, at))| at);
+    }
+
+    /// Puts the current lane back unread.
+    fn hold_lane(&mut self) {
+        self.ready.extend(
+            self.current
+                .take()
+                .map(|at| Reverse((self.lanes[at].order(), at))),
+        );
+    }
+
+    fn take_in_index(&mut self) {
+        for (&id, chunks) in &self.index.lanes {
+            let holds_events = chunks
+                .iter()
+                .any(|chunk| chunk.header.flags & flag::TIMES == 0);
+            if holds_events && !self.lane_places.contains_key(&id) {
+                self.lane_places.insert(id, self.lanes.len());
+                self.dry.push(self.lanes.len());
+                self.lanes.push(Lane::new(id));
+            }
+        }
+        self.index_changed = true;
+        self.times.update(&self.index);
+        self.declared.update(&self.index);
+        for note in self.declared.all() {
+            if let Body::Loss(loss) = &note.body {
+                self.losses.add(loss);
+            }
+        }
+    }
+
+    #[cold]
+    fn next_queued(&mut self) {
+        let (next_id, time_ns) = (self.reached.0.saturating_add(1), self.reached.1);
+        for loss in self.found.drain(..) {
+            self.losses.add(&loss);
+            self.queued.push_back(Note {
+                next_id,
+                time_ns,
+                ..Note::bare(Body::Loss(loss))
+            });
+        }
+        if let Some(note) = self.queued.pop_front() {
+            self.stand_at(note);
+        }
+        self.hold_lane();
+    }
+
+    #[inline]
+    fn read_head(&mut self, at: usize) {
+        let head = &self.lanes[at].head;
+        self.reached = (head.id, head.time_ns);
+        // A call that never returned is kept however old: it is what a hung job is stuck in.
+        if self.declared.was_evicted(self.lanes[at].order()) && head.status.is_some() {
+            return;
+        }
+        if head.kind == kind::LAUNCH {
+            self.gpu = self.times.take(head.id, &self.index, &mut self.found);
+            self.at = At::Launch;
+        } else {
+            self.read_note(at);
+        }
+    }
+
+    #[inline(never)]
+    fn read_note(&mut self, at: usize) {
+        let lane = &self.lanes[at];
+        let head = lane.head.clone();
+        let body = match head.kind {
+            kind::REPLAY => fields(lane.payload()).map(|replay| self.begin_replay(at, &replay)),
+            other => decode::body(other, lane.payload()),
+        };
+        match body {
+            None => self.lanes[at].abandon_chunk(&mut self.found),
+            Some(Body::Unknown) => {}
+            Some(body) => {
+                let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
+                let call = api.map(|api| Call {
+                    api,
+                    status: head.status,
+                    host_ns: head.host_ns,
+                });
+                self.stand_at(Note {
+                    body,
+                    tid: head.tid,
+                    time_ns: head.time_ns,
+                    next_id: head.id,
+                    call,
+                });
+            }
+        }
+    }
+
+    fn stand_at(&mut self, note: Note) {
+        match &note.body {
+            Body::Range(range) => {
+                self.ranges
+                    .apply(note.tid, range, self.selection.range.as_deref())
+            }
+            Body::Loss(loss) => self.losses.add(loss),
+            _ => {}
+        }
+        (self.note, self.at) = (note, At::Note);
+    }
+
+    fn begin_replay(&mut self, at: usize, replay: &record::Replay) -> Body {
+        let lane = &self.lanes[at];
+        let launch = decode::graph_launch(lane.head.id, replay);
+        let patched = lane
+            .patches
+            .get(&replay.entry)
+            .map_or(0, |patches| patches.len());
+        match self.index.dictionary.graphs.get(&replay.entry) {
+            _ if replay.entry == 0 => {}
+            Some(nodes) if patched == replay.patched as usize => {
+                let nodes = nodes.clone();
+                self.expansion = Some(Expansion {
+                    launch,
+                    entry: replay.entry,
+                    nodes,
+                    visited: 0,
+                    id: launch.id,
+                });
+            }
+            _ => self.found.push(Loss {
+                kind: if self.index.dictionary.is_ring {
+                    LossKind::Evicted
+                } else {
+                    LossKind::Damaged
+                },
+                count: Some(launch.kernels.into()),
+                reason: format!(
+                    "the kernels of graph launch #{} were in a part of the recording that is gone",
+                    launch.id
+                ),
+            }),
+        }
+        Body::GraphLaunch(launch)
+    }
+
+    fn next_node(&mut self) {
+        let Some(expansion) = &mut self.expansion else {
+            return;
+        };
+        expansion.visited += 1;
+        let Some((enabled, hidden)) = self.node().map(|node| (node.enabled, node.hidden)) else {
+            self.expansion = None;
+            return;
+        };
+        if let Some(expansion) = self.expansion.as_mut().filter(|_| enabled) {
+            expansion.id = expansion.id.saturating_add(1);
+            self.gpu = self.times.take(expansion.id, &self.index, &mut self.found);
+            self.at = if hidden { At::Nothing } else { At::Node };
+        }
+    }
+
+    fn node(&self) -> Option<&GraphNode> {
+        let expansion = self.expansion.as_ref()?;
+        let index = expansion.visited.checked_sub(1)?;
+        let stored = expansion.nodes.get(index as usize)?;
+        let patches = self.lanes[self.current?].patches.get(&expansion.entry);
+        Some(
+            patches
+                .and_then(|patches| patches.get(&index))
+                .unwrap_or(stored),
+        )
+    }
+
+    #[inline]
+    fn launch(&self) -> Option<Launch<'_>> {
+        let lane = &self.lanes[self.current?];
+        let head = &lane.head;
+        let own = if let Some(expansion) = &self.expansion {
+            let (node, replay) = (self.node()?, &expansion.launch);
+            Launch {
+                stream: replay.stream,
+                device: replay.device,
+                args: node.args.as_deref(),
+                graph: Some(GraphPlace {
+                    id: replay.graph,
+                    node: expansion.visited,
+                    replay: replay.replay,
+                }),
+                ..Launch::new(
+                    expansion.id,
+                    self.index.dictionary.api(head.tag),
+                    &node.shape,
+                )
+            }
+        } else {
+            let slot = lane.slot()?;
+            Launch {
+                host_ns: head.host_ns,
+                stream: slot.stream,
+                device: slot.device,
+                captured: slot.captured,
+                args: slot.args_len.and_then(|len| lane.payload().get(..len)),
+                graph: lane.extras.place,
+                ..Launch::new(head.id, &slot.api, &slot.shape)
+            }
+        };
+        Some(Launch {
+            tid: head.tid,
+            time_ns: head.time_ns,
+            status: head.status,
+            gpu: self.gpu,
+            stack: lane
+                .extras
+                .stack
+                .and_then(|id| self.index.dictionary.stacks.get(&id)),
+            range: lane
+                .extras
+                .label
+                .as_ref()
+                .or_else(|| self.ranges.innermost(head.tid)),
+            ..own
+        })
+    }
+
+    fn passes_selection(&mut self) -> bool {
+        let wanted = self.selection.range.as_deref();
+        let in_range = |tid, label: Option<&Arc<str>>| {
+            wanted.is_none_or(|text| {
+                self.ranges.is_in_wanted(tid) || label.is_some_and(|label| label.contains(text))
+            })
+        };
+        if self.at == At::Note {
+            let own_name = if let Body::Range(range) = &self.note.body {
+                Some(&range.name)
+            } else {
+                None
+            };
+            return self
+                .selection
+                .keeps_note(&self.note, in_range(self.note.tid, own_name));
+        }
+        let Some(launch) = self.launch() else {
+            return false;
+        };
+        if !self
+            .selection
+            .keeps_moment(launch.time_ns, Some(launch.stream))
+            || !in_range(launch.tid, launch.range)
+        {
+            return false;
+        }
+        let kernel: &Kernel = launch.kernel();
+        if let Some(&Some(kept)) = self.kept_kernels.get(kernel.index) {
+            return kept;
+        }
+        let (index, kept) = (kernel.index, self.selection.keeps_kernel(kernel));
+        self.kept_kernels
+            .resize(self.kept_kernels.len().max(index + 1), None);
+        self.kept_kernels[index] = Some(kept);
+        kept
+    }
+}

@@ -1,0 +1,389 @@
+//! Walks a file's blocks: reads the dictionary, and notes where each lane's chunks lie.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Cause;
+use super::dictionary::Dictionary;
+use crate::event::Process;
+use crate::format::{
+    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, VERSION, block,
+    flag,
+};
+
+const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Chunk {
+    pub offset: u64,
+    pub header: BlockHeader,
+    /// A running lane's records, copied before the process could reuse their place.
+    copy: Option<Arc<[u8]>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    #[error("the recording is damaged in the {len} bytes from byte {offset}")]
+    Damaged { offset: u64, len: u64 },
+    #[error("the running process overwrote launches before they could be read")]
+    Overwritten,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Index {
+    file: Arc<File>,
+    pub header: FileHeader,
+    pub running: bool,
+    pub dictionary: Arc<Dictionary>,
+    pub dictionary_blocks: Vec<Chunk>,
+    /// Each lane's chunks in order, the unsealed one last.
+    pub lanes: BTreeMap<u32, Vec<Chunk>>,
+    /// The places of the unsealed chunks.
+    unsealed: Vec<u64>,
+    pub damage: Vec<String>,
+    /// Where the walk stopped.
+    pub end: u64,
+}
+
+impl Index {
+    pub fn empty(file: Arc<File>) -> Self {
+        Self {
+            file,
+            header: FileHeader::default(),
+            running: false,
+            dictionary: Arc::default(),
+            dictionary_blocks: Vec::new(),
+            lanes: BTreeMap::new(),
+            unsealed: Vec::new(),
+            damage: Vec::new(),
+            end: 0,
+        }
+    }
+
+    pub fn of_file(file: Arc<File>, running: bool) -> Result<Self, Cause> {
+        let mut index = Self::empty(file);
+        index.update(running)?;
+        Ok(index)
+    }
+
+    /// Catches up with the file. Without `running`, this trusts the file to hold still.
+    pub fn update(&mut self, running: bool) -> Result<(), Cause> {
+        let was_running = std::mem::replace(&mut self.running, running);
+        self.walk()?;
+        // A lane is copied first and the file walked again, so that whatever the copy refers to,
+        // and every chunk before it, is seen.
+        let unsealed: Vec<Chunk> = self
+            .unsealed
+            .iter()
+            .filter_map(|&offset| self.read_unsealed(offset))
+            .collect();
+        self.header = read_header(&self.file)?;
+        self.walk()?;
+        if (running || was_running) && self.dictionary.is_ring {
+            self.reread_ring();
+            self.header = read_header(&self.file)?;
+        }
+        self.lanes
+            .values_mut()
+            .for_each(|chunks| chunks.retain(|chunk| chunk.header.kind == block::SEALED));
+        for chunk in unsealed {
+            self.lanes.entry(chunk.header.lane).or_default().push(chunk);
+        }
+        self.sort();
+        Ok(())
+    }
+
+    /// A kill between sealing a chunk and clearing its lane leaves it twice; the sealed one stays.
+    pub fn sort(&mut self) {
+        for chunks in self.lanes.values_mut() {
+            chunks.sort_by_key(|chunk| (chunk.header.sequence, chunk.header.kind));
+            chunks.dedup_by_key(|chunk| chunk.header.sequence);
+        }
+    }
+
+    pub fn chunk_bytes(&self) -> u64 {
+        self.lanes
+            .values()
+            .flatten()
+            .map(|chunk| chunk.header.used)
+            .sum()
+    }
+
+    fn walk(&mut self) -> Result<(), Cause> {
+        if self.end == 0 || self.running {
+            self.header = read_header(&self.file)?;
+        }
+        let file_len = self.file.metadata()?.len();
+        // Past `length` a running process is still writing; a stopped one may have left whole blocks.
+        let limit = if self.running {
+            self.header.length.min(file_len)
+        } else {
+            file_len
+        };
+        let promised = self.header.length.min(file_len);
+        self.end = self.end.max(first_block(&self.header));
+        while self.end < limit {
+            let offset = self.end;
+            match read_block_header(&self.file, offset) {
+                Some(header) if offset < promised || self.is_whole(offset, header) => {
+                    self.end = offset + BLOCK_HEADER_LEN + u64::from(header.span);
+                    let leads_on =
+                        self.end >= promised || read_block_header(&self.file, self.end).is_some();
+                    self.add(offset, header);
+                    // A damaged span could jump over good blocks, so look from inside this one.
+                    if !leads_on || self.end > self.header.length.max(file_len) {
+                        let after_payload =
+                            offset + BLOCK_HEADER_LEN + header.used.next_multiple_of(8);
+                        self.end = self
+                            .find_block(after_payload, self.end.min(limit))
+                            .unwrap_or(self.end);
+                    }
+                }
+                _ if offset >= promised => break,
+                _ => {
+                    self.end = self
+                        .find_block(offset + 8, limit)
+                        .unwrap_or(limit.next_multiple_of(8));
+                    self.damage.push(
+                        LoadError::Damaged {
+                            offset,
+                            len: self.end - offset,
+                        }
+                        .to_string(),
+                    );
+                }
+            }
+        }
+        let cut = format!(
+            "the recording is cut off at byte {file_len} of {}",
+            self.header.length
+        );
+        if file_len < self.header.length && !self.damage.contains(&cut) {
+            self.damage.push(cut);
+        }
+        Ok(())
+    }
+
+    /// Takes in the block at `offset`.
+    pub fn add(&mut self, offset: u64, header: BlockHeader) {
+        let chunk = Chunk {
+            offset,
+            header,
+            copy: None,
+        };
+        match header.kind {
+            block::DICTIONARY => {
+                let mut json = Vec::new();
+                match self
+                    .load(&chunk, &mut json)
+                    .map(|()| Arc::make_mut(&mut self.dictionary).add(&json))
+                {
+                    Ok(Ok(())) => self.dictionary_blocks.push(chunk),
+                    Ok(Err(error)) => self
+                        .damage
+                        .push(format!("the entry at byte {offset} is unreadable: {error}")),
+                    Err(error) => self.damage.push(format!("{error}, which held names")),
+                }
+            }
+            block::SEALED => self.lanes.entry(header.lane).or_default().push(chunk),
+            block::LANE => self.unsealed.push(offset),
+            block::VACANT if self.dictionary.is_ring => {
+                self.lanes.entry(header.lane).or_default().push(chunk)
+            }
+            // A later version's kind is skipped, once its checksum shows that it is one.
+            _ => self.damage.extend(
+                self.load(&chunk, &mut Vec::new())
+                    .err()
+                    .map(|error| error.to_string()),
+            ),
+        }
+    }
+
+    /// Every place in the ring may hold another chunk by now.
+    fn reread_ring(&mut self) {
+        let mut offset = first_block(&self.header);
+        self.lanes.clear();
+        while let Some(header) = read_block_header(&self.file, offset).filter(|_| offset < self.end)
+        {
+            if header.kind == block::SEALED {
+                self.add(offset, header);
+            }
+            offset += BLOCK_HEADER_LEN + u64::from(header.span);
+        }
+    }
+
+    fn read_unsealed(&self, offset: u64) -> Option<Chunk> {
+        let header = read_block_header(&self.file, offset)?;
+        if !self.running {
+            return Some(Chunk {
+                offset,
+                header,
+                copy: None,
+            });
+        }
+        let mut records = vec![0; (header.used as usize).min(CHUNK_LEN)];
+        self.file
+            .read_exact_at(&mut records, offset + BLOCK_HEADER_LEN)
+            .ok()?;
+        // If the lane has moved on, the copy may be torn, and the chunk is sealed by now anyway.
+        let after = read_block_header(&self.file, offset)?;
+        let unmoved = after.sequence == header.sequence && after.used >= header.used;
+        unmoved.then(|| Chunk {
+            offset,
+            header,
+            copy: Some(records.into()),
+        })
+    }
+
+    fn is_whole(&self, offset: u64, header: BlockHeader) -> bool {
+        let mut payload = Vec::new();
+        read_payload(&self.file, offset, &header, &mut payload).is_ok()
+            && header.checksum == header.checksum_with(&payload)
+    }
+
+    /// The next block after damage.
+    fn find_block(&self, from: u64, limit: u64) -> Option<u64> {
+        let mut window = vec![0; 1 << 16];
+        let mut start = from;
+        while start < limit {
+            let len = self
+                .file
+                .read_at(&mut window, start)
+                .ok()
+                .filter(|&len| len >= 8)?;
+            let places = window[..len].chunks_exact(8).zip((start..limit).step_by(8));
+            let mut marked = places
+                .filter(|(word, _)| word.starts_with(&BLOCK_MAGIC))
+                .map(|(_, offset)| offset);
+            if let Some(offset) =
+                marked.find(|&offset| read_block_header(&self.file, offset).is_some())
+            {
+                return Some(offset);
+            }
+            start += len as u64 / 8 * 8;
+        }
+        None
+    }
+
+    /// Reads a block's payload, checked and unpacked. If the file is cut inside a plain block,
+    /// `payload` holds what is left of it; after any other error it is empty.
+    pub fn load(&self, chunk: &Chunk, payload: &mut Vec<u8>) -> Result<(), LoadError> {
+        let header = &chunk.header;
+        let damaged = LoadError::Damaged {
+            offset: chunk.offset,
+            len: BLOCK_HEADER_LEN + header.used,
+        };
+        if let Some(copy) = &chunk.copy {
+            payload.clear();
+            payload.extend_from_slice(copy);
+            return Ok(());
+        }
+        let is_packed = header.flags & flag::ZSTD != 0;
+        if read_payload(&self.file, chunk.offset, header, payload).is_err() {
+            if is_packed {
+                // What decompresses before the cut is sound.
+                let _ = unpack(payload);
+            }
+            return Err(damaged);
+        }
+        // An unsealed chunk has no checksum; a sealed one whose kind was damaged would have.
+        let checksum = if header.kind == block::LANE {
+            0
+        } else {
+            header.checksum_with(payload)
+        };
+        if header.checksum == checksum && (!is_packed || unpack(payload).is_ok()) {
+            return Ok(());
+        }
+        payload.clear();
+        let now = read_block_header(&self.file, chunk.offset);
+        let reused = self.running && now.is_some_and(|now| now.as_bytes() != header.as_bytes());
+        Err(if reused {
+            LoadError::Overwritten
+        } else {
+            damaged
+        })
+    }
+}
+
+fn unpack(payload: &mut Vec<u8>) -> io::Result<()> {
+    let packed = std::mem::take(payload);
+    zstd::Decoder::with_buffer(packed.as_slice())?
+        .take(MAX_BLOCK_LEN as u64)
+        .read_to_end(payload)
+        .map(drop)
+}
+
+/// On an error, `payload` holds what there was.
+fn read_payload(
+    file: &File,
+    offset: u64,
+    header: &BlockHeader,
+    payload: &mut Vec<u8>,
+) -> io::Result<()> {
+    let mut filled = 0;
+    while (filled as u64) < header.used {
+        // The buffer grows with what the file really holds, not with what the header claims.
+        payload.resize((header.used as usize).min(filled + (4 << 20)), 0);
+        match file.read_at(
+            &mut payload[filled..],
+            offset + BLOCK_HEADER_LEN + filled as u64,
+        ) {
+            Ok(len @ 1..) => filled += len,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => break,
+        }
+    }
+    payload.truncate(filled);
+    if filled as u64 == header.used {
+        Ok(())
+    } else {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+pub(super) fn read_block_header(file: &File, offset: u64) -> Option<BlockHeader> {
+    let mut header = BlockHeader::new(0);
+    file.read_exact_at(header.as_mut_bytes(), offset).ok()?;
+    let span = u64::from(header.span);
+    let fits = header.used <= span && span <= MAX_BLOCK_LEN as u64 && span.is_multiple_of(8);
+    (header.magic == BLOCK_MAGIC && header.kind != 0 && fits).then_some(header)
+}
+
+fn read_header(file: &File) -> Result<FileHeader, Cause> {
+    let mut bytes = [0; size_of::<FileHeader>()];
+    let len = file.read_at(&mut bytes, 0)?;
+    let header = FileHeader::read_from_bytes(&bytes).map_err(|_| Cause::CutHeader)?;
+    match header.version {
+        _ if !MAGIC.starts_with(&bytes[..len.min(MAGIC.len())]) => Err(Cause::NotATrace),
+        version if version > VERSION => Err(Cause::NewerVersion(version)),
+        _ if len < bytes.len() => Err(Cause::CutHeader),
+        _ => Ok(header),
+    }
+}
+
+fn first_block(header: &FileHeader) -> u64 {
+    let own_len = size_of::<FileHeader>() as u64;
+    Some(u64::from(header.header_len))
+        .filter(|len| (own_len..=4096).contains(len) && len % 8 == 0)
+        .unwrap_or(own_len)
+}
+
+/// The file's first entry; `None` if that is damaged.
+pub(super) fn read_process(file: &File) -> Result<Option<Process>, Cause> {
+    let offset = first_block(&read_header(file)?);
+    let mut json = Vec::new();
+    let whole = read_block_header(file, offset).is_some_and(|header| {
+        read_payload(file, offset, &header, &mut json).is_ok()
+            && header.checksum == header.checksum_with(&json)
+    });
+    Ok(match serde_json::from_slice(&json) {
+        Ok(Entry::Process(process)) if whole => Some(process),
+        _ => None,
+    })
+}

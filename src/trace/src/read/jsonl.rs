@@ -1,0 +1,272 @@
+//! Converts a JSON Lines log into blocks in a temporary file, so that one reader serves both forms
+//! and a bad line is found before any result is printed.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::index::{Index, read_block_header};
+use super::{Cause, Source};
+use crate::event::{
+    Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Process, Shape, Stack,
+};
+use crate::json::{Line, Parsed, ParsedLaunch, parse_line};
+use crate::write::Writer;
+
+const MAX_LINE_LEN: usize = 16 << 20;
+/// Threads write their lines out of order; this much of the log is put in order at a time.
+const BATCH_LEN: usize = 16 << 20;
+
+pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>, Cause> {
+    if matches!(input.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err(Cause::Line {
+            line: 1,
+            reason: "the file is in UTF-16; save it as UTF-8".to_owned(),
+        });
+    }
+    let mut log = Log {
+        spool: Arc::new(tempfile::tempfile()?),
+        processes: Vec::new(),
+        places: HashMap::new(),
+        last: 0,
+    };
+    let (mut raw, mut batch_len) = (Vec::new(), 0);
+    // An unfinished line is forgiven only if nothing follows it.
+    let mut unfinished = None;
+    for line in 1.. {
+        raw.clear();
+        if input
+            .by_ref()
+            .take(MAX_LINE_LEN as u64 + 2)
+            .read_until(b'\n', &mut raw)?
+            == 0
+        {
+            break;
+        }
+        let text = raw
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&raw)
+            .trim_ascii();
+        let bad = |reason: String| Cause::Line { line, reason };
+        if text.is_empty() {
+            continue;
+        } else if let Some(cause) = unfinished {
+            return Err(cause);
+        } else if log.processes.is_empty() && !text.starts_with(b"{") {
+            let is_text = matches!(text, [b'#' | b'+', b'0'..=b'9', ..]);
+            return Err(if is_text {
+                Cause::TextLog
+            } else {
+                Cause::NotATrace
+            });
+        } else if text.len() > MAX_LINE_LEN {
+            return Err(bad("it is longer than 16 MiB".to_owned()));
+        }
+        match parse_line(text) {
+            Ok(parsed) => parsed.into_iter().for_each(|parsed| log.add(parsed)),
+            Err(error) if error.is_eof() => {
+                unfinished = Some(bad(
+                    "the object is not finished; each must be on one line (with jq, use -c)"
+                        .to_owned(),
+                ));
+            }
+            Err(error) => {
+                return Err(bad(error
+                    .to_string()
+                    .replace(" at line 1 column ", " at column ")));
+            }
+        }
+        batch_len += text.len();
+        if batch_len >= BATCH_LEN {
+            batch_len = 0;
+            log.write_batch()?;
+        }
+    }
+    match (unfinished, log.processes.get_mut(log.last)) {
+        (Some(cause), None) => return Err(cause),
+        (Some(cause), Some(process)) => {
+            process.add(Parsed::Note(Box::new(cut_note(&cause, process.next_id))))
+        }
+        (None, _) => {}
+    }
+    log.write_batch()?;
+    let into_source = |process: ProcessLog| {
+        let mut index = process.writer.finish()?.0;
+        index.sort();
+        Ok(Source::imported(path, process.process, index))
+    };
+    log.processes.into_iter().map(into_source).collect()
+}
+
+fn cut_note(cause: &Cause, next_id: LaunchId) -> Note {
+    let line = if let Cause::Line { line, .. } = cause {
+        *line
+    } else {
+        0
+    };
+    let reason = format!("the log's last line, line {line}, is cut off");
+    Note {
+        next_id,
+        ..Note::bare(Body::Loss(Loss {
+            kind: LossKind::Damaged,
+            count: Some(1),
+            reason,
+        }))
+    }
+}
+
+struct Log {
+    spool: Arc<File>,
+    processes: Vec<ProcessLog>,
+    places: HashMap<String, usize>,
+    /// The place of the process that wrote last.
+    last: usize,
+}
+
+impl Log {
+    fn add(&mut self, line: Line) {
+        self.last = *self.places.entry(line.process).or_insert_with_key(|key| {
+            self.processes.push(ProcessLog {
+                process: Process {
+                    key: key.clone(),
+                    pid: line.pid,
+                    ..Process::default()
+                },
+                writer: Writer::of_blocks(Spool(
+                    Index::empty(self.spool.clone()),
+                    self.spool.clone(),
+                )),
+                kernels: HashMap::new(),
+                stacks: HashMap::new(),
+                batch: Vec::new(),
+                next_id: 1,
+            });
+            self.processes.len() - 1
+        });
+        self.processes[self.last].add(line.parsed);
+    }
+
+    fn write_batch(&mut self) -> io::Result<()> {
+        self.processes
+            .iter_mut()
+            .try_for_each(ProcessLog::write_batch)
+    }
+}
+
+struct ProcessLog {
+    process: Process,
+    writer: Writer<Spool>,
+    kernels: HashMap<KernelFacts, Arc<Kernel>>,
+    stacks: HashMap<u32, Arc<Stack>>,
+    batch: Vec<((LaunchId, bool, u64), Parsed)>,
+    next_id: LaunchId,
+}
+
+impl ProcessLog {
+    fn add(&mut self, mut parsed: Parsed) {
+        let order = match &mut parsed {
+            Parsed::Process(process) => return self.process = std::mem::take(process),
+            Parsed::Launch(launch) => (launch.fields.id, true, launch.fields.time_ns),
+            Parsed::Note(note) => match &mut note.body {
+                Body::Stack(stack) => {
+                    return drop(
+                        self.stacks
+                            .insert(stack.id, Arc::new(std::mem::take(stack))),
+                    );
+                }
+                Body::GraphLaunch(launch) => (launch.id, true, note.time_ns),
+                _ => {
+                    // A line that does not say where it fell, fell where it stands.
+                    note.next_id = if note.next_id == 0 && note.body != Body::End {
+                        self.next_id
+                    } else {
+                        note.next_id
+                    };
+                    (note.next_id, false, note.time_ns)
+                }
+            },
+        };
+        if order.1 {
+            self.next_id = self.next_id.max(order.0.saturating_add(1));
+        }
+        self.batch.push((order, parsed));
+    }
+
+    fn write_batch(&mut self) -> io::Result<()> {
+        self.batch.sort_by_key(|(order, _)| *order);
+        for (_, parsed) in std::mem::take(&mut self.batch) {
+            match parsed {
+                Parsed::Launch(launch) => self.write_launch(*launch)?,
+                Parsed::Note(note) => self.writer.note(&note)?,
+                Parsed::Process(_) => {}
+            }
+        }
+        self.writer.flush()
+    }
+
+    fn write_launch(
+        &mut self,
+        ParsedLaunch {
+            fields,
+            captured,
+            kernel,
+            args,
+            gpu,
+        }: ParsedLaunch,
+    ) -> io::Result<()> {
+        let kernel = self
+            .kernels
+            .entry(kernel)
+            .or_insert_with_key(|facts| Arc::new(Kernel::new(0, facts.clone())));
+        let shape = Shape {
+            kernel: kernel.clone(),
+            grid: fields.grid,
+            block: fields.block,
+            shared_bytes: fields.shared_bytes,
+            cluster: fields.cluster,
+            cooperative: fields.cooperative.unwrap_or(false),
+        };
+        self.writer.launch(&Launch {
+            id: fields.id,
+            tid: fields.tid,
+            time_ns: fields.time_ns,
+            host_ns: fields.host_ns,
+            api: &fields.api,
+            status: fields.status,
+            shape: &shape,
+            stream: fields.stream,
+            device: fields.device,
+            captured,
+            args: args.as_deref(),
+            graph: fields.graph,
+            gpu,
+            stack: fields.stack.and_then(|id| self.stacks.get(&id)),
+            range: fields.range.as_ref(),
+        })
+    }
+}
+
+/// Appends one process's blocks to the file that all share, and indexes them.
+struct Spool(Index, Arc<File>);
+
+impl Write for Spool {
+    fn write(&mut self, block: &[u8]) -> io::Result<usize> {
+        let offset = self.1.metadata()?.len();
+        let converting = |error| {
+            io::Error::other(format!(
+                "cannot write a temporary file (see TMPDIR): {error}"
+            ))
+        };
+        self.1.as_ref().write_all(block).map_err(converting)?;
+        let header = read_block_header(&self.1, offset)
+            .ok_or_else(|| io::Error::other("an entry is too large"))?;
+        self.0.add(offset, header);
+        Ok(block.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,323 @@
+//! Steps through one lane's timed records, keeping the state that the records between them set.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use zerocopy::FromBytes;
+
+use super::decode::{self, fields};
+use super::index::{Index, LoadError};
+use crate::event::{GraphNode, GraphPlace, LaunchId, Loss, LossKind, Shape};
+use crate::format::block;
+use crate::format::record::{self, Anchor, Outcome, Timed, config, kind};
+
+/// Where an event falls among a process's: by id, a note before the launch of its `next_id`, then
+/// by time.
+pub(super) type Order = (LaunchId, bool, u64);
+
+#[derive(Debug)]
+pub(super) struct Slot {
+    pub shape: Shape,
+    pub api: Arc<str>,
+    pub stream: u32,
+    pub device: Option<u32>,
+    pub captured: bool,
+    /// The arguments' length, if they are stored.
+    pub args_len: Option<usize>,
+}
+
+/// The timed record that the lane stands at.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Head {
+    pub kind: u8,
+    pub tag: u16,
+    pub id: LaunchId,
+    pub tid: u32,
+    pub time_ns: u64,
+    pub status: Option<i32>,
+    pub host_ns: Option<u64>,
+    payload: Range<usize>,
+}
+
+/// What the records just before a launch said of it.
+#[derive(Debug, Default)]
+pub(super) struct Extras {
+    pub stack: Option<u32>,
+    pub place: Option<GraphPlace>,
+    pub label: Option<Arc<str>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Lane {
+    id: u32,
+    /// The loaded chunk's sequence number and place in the file, and whether it can still grow.
+    sequence: Option<u64>,
+    offset: u64,
+    unsealed: bool,
+    records: Vec<u8>,
+    position: usize,
+    anchor: Option<Anchor>,
+    slots: Vec<Option<Slot>>,
+    has_extras: bool,
+    pub head: Head,
+    pub extras: Extras,
+    /// By graph, the nodes that differ from the dictionary's.
+    pub patches: HashMap<u32, HashMap<u32, GraphNode>>,
+    pub bytes_read: u64,
+}
+
+impl Lane {
+    pub fn new(id: u32) -> Self {
+        Self {
+            id,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn order(&self) -> Order {
+        (
+            self.head.id,
+            matches!(self.head.kind, kind::LAUNCH | kind::REPLAY),
+            self.head.time_ns,
+        )
+    }
+
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        &self.records[self.head.payload.clone()]
+    }
+
+    /// The shape of the launch that the lane stands at.
+    #[inline]
+    pub fn slot(&self) -> Option<&Slot> {
+        self.slots.get(usize::from(self.head.tag))?.as_ref()
+    }
+
+    /// Moves to the next timed record, if there is one yet. With `wait`, it stops short of a call
+    /// that has not returned.
+    #[inline]
+    pub fn step(&mut self, index: &Index, wait: bool, losses: &mut Vec<Loss>) -> bool {
+        if self.has_extras && self.head.payload.end == self.position {
+            (self.extras, self.has_extras) = (Extras::default(), false);
+        }
+        loop {
+            let Some((kind, len)) = self
+                .records
+                .get(self.position..)
+                .and_then(decode::record_head)
+            else {
+                if self.position < self.records.len() {
+                    self.abandon_chunk(losses);
+                }
+                if self.next_chunk(index, losses) {
+                    continue;
+                }
+                return false;
+            };
+            let sound = if kind >= kind::FIRST_TIMED {
+                self.read_timed(kind, len)
+            } else {
+                self.read_plain(kind, len, index)
+            };
+            if sound.is_none() {
+                self.abandon_chunk(losses);
+                continue;
+            }
+            if kind >= kind::FIRST_TIMED && wait && self.unsealed && self.head.status.is_none() {
+                return false;
+            }
+            self.position += len;
+            if kind >= kind::FIRST_TIMED {
+                return true;
+            }
+        }
+    }
+
+    #[inline]
+    fn read_timed(&mut self, kind: u8, len: usize) -> Option<()> {
+        let end = self.position + len;
+        let timed: Timed = fields(&self.records[self.position..end])?;
+        let anchor = self.anchor.as_ref()?;
+        let rate = anchor.ns_per_tick.get();
+        let (status, ticks) = Outcome(timed.outcome.get()).status_and_ticks();
+        let mut time_ns = anchor
+            .time_ns
+            .get()
+            .saturating_add((f64::from(timed.ticks) * rate) as i64 as u64);
+        // Two anchors disagree by the noise of reading a clock, which must not turn time back.
+        if rate != 1.0 && self.head.time_ns.wrapping_sub(time_ns) < 10_000 {
+            time_ns = self.head.time_ns;
+        }
+        self.head = Head {
+            kind,
+            tag: timed.tag,
+            id: anchor.id.get().saturating_add(timed.id_offset.into()),
+            tid: anchor.tid,
+            time_ns,
+            status,
+            host_ns: ticks.map(|ticks| (ticks as i64 as f64 * rate) as i64 as u64),
+            payload: self.position + size_of::<Timed>()..end,
+        };
+        if kind == kind::LAUNCH && self.slot()?.args_len.unwrap_or(0) > self.head.payload.len() {
+            return None;
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn read_plain(&mut self, kind: u8, len: usize, index: &Index) -> Option<()> {
+        let body = &self.records[self.position + 4..self.position + len];
+        let stored_len = |config: &record::Config, shape: &Shape| {
+            let layout = shape
+                .kernel
+                .facts
+                .layout
+                .as_ref()
+                .filter(|_| config.has(config::VALUES));
+            layout.map(crate::event::Layout::packed_len)
+        };
+        self.has_extras |= matches!(kind, kind::STACK | kind::PLACE | kind::LABEL);
+        match kind {
+            kind::ANCHOR => {
+                let anchor: Anchor = fields(body)?;
+                self.anchor = Some(
+                    Some(anchor).filter(|anchor| (0.0..1e3).contains(&anchor.ns_per_tick.get()))?,
+                );
+            }
+            kind::SHAPE => {
+                let stored: record::Shape = fields(body)?;
+                let (at, shape) = (
+                    usize::from(stored.slot),
+                    index.dictionary.shape(&stored.config),
+                );
+                self.slots
+                    .resize_with(self.slots.len().max(at + 1), || None);
+                self.slots[at] = Some(Slot {
+                    args_len: stored_len(&stored.config, &shape),
+                    shape,
+                    api: index.dictionary.api(stored.api).clone(),
+                    stream: stored.stream,
+                    device: stored.device.get(),
+                    captured: stored.config.has(config::CAPTURED),
+                });
+            }
+            kind::STACK => self.extras.stack = Some(fields(body)?),
+            kind::LABEL => self.extras.label = Some(decode::text(body)?.1),
+            kind::PLACE => {
+                let place: record::Place = fields(body)?;
+                self.extras.place = Some(GraphPlace {
+                    id: place.graph,
+                    node: place.node,
+                    replay: place.replay.get(),
+                });
+            }
+            kind::GRAPH_RESET => drop(self.patches.remove(&fields(body)?)),
+            kind::GRAPH_PATCH => {
+                let (patch, args) = record::Patch::read_from_prefix(body).ok()?;
+                let shape = index.dictionary.shape(&patch.config);
+                let args = stored_len(&patch.config, &shape)
+                    .and_then(|len| args.get(..len))
+                    .map(Box::from);
+                let (enabled, hidden) = (
+                    !patch.config.has(config::DISABLED),
+                    patch.config.has(config::HIDDEN),
+                );
+                self.patches.entry(patch.graph).or_default().insert(
+                    patch.node,
+                    GraphNode {
+                        shape,
+                        args,
+                        enabled,
+                        hidden,
+                    },
+                );
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Gives up the rest of a chunk after a record that makes no sense.
+    #[cold]
+    pub fn abandon_chunk(&mut self, losses: &mut Vec<Loss>) {
+        let reason = format!(
+            "the recording is damaged {} bytes into the chunk at byte {}",
+            self.position, self.offset
+        );
+        losses.push(Loss {
+            kind: LossKind::Damaged,
+            count: None,
+            reason,
+        });
+        self.position = self.records.len();
+        self.patches.clear();
+    }
+
+    /// Reads an unsealed chunk again, which may have grown or been sealed since.
+    pub fn reload(&mut self, index: &Index) {
+        let chunks = index.lanes.get(&self.id).map_or(&[][..], Vec::as_slice);
+        let same = chunks
+            .iter()
+            .rev()
+            .find(|chunk| self.unsealed && Some(chunk.header.sequence) == self.sequence);
+        let mut records = Vec::new();
+        if let Some(chunk) = same.filter(|chunk| {
+            index.load(chunk, &mut records).is_ok() && records.len() >= self.position
+        }) {
+            (self.records, self.unsealed) = (records, chunk.header.kind == block::LANE);
+        }
+    }
+
+    #[cold]
+    fn next_chunk(&mut self, index: &Index, losses: &mut Vec<Loss>) -> bool {
+        let chunks = index.lanes.get(&self.id).map_or(&[][..], Vec::as_slice);
+        let at = chunks.partition_point(|chunk| Some(chunk.header.sequence) <= self.sequence);
+        let Some(chunk) = chunks.get(at) else {
+            return false;
+        };
+        let expected = self.sequence.map_or(0, |sequence| sequence + 1);
+        let was_evicted = self.sequence.is_none() && index.dictionary.is_ring;
+        if (chunk.header.sequence != expected || self.unsealed) && !was_evicted {
+            self.patches.clear();
+            // A gap that the header counts, or that the walk found, has been reported already.
+            if index.running && index.dictionary.is_ring {
+                losses.push(loss(&LoadError::Overwritten));
+            } else if index.header.lost_errno == 0 && index.damage.is_empty() {
+                losses.push(loss(&LoadError::Damaged {
+                    offset: chunk.offset,
+                    len: chunk.header.used,
+                }));
+            }
+        }
+        (self.sequence, self.offset) = (Some(chunk.header.sequence), chunk.offset);
+        (self.position, self.anchor, self.unsealed) = (0, None, chunk.header.kind == block::LANE);
+        self.head.payload = 0..0;
+        self.slots.clear();
+        self.bytes_read += chunk.header.used;
+        if let Err(error) = index.load(chunk, &mut self.records) {
+            losses.push(loss(&error));
+            self.patches.clear();
+            self.records.truncate(
+                decode::records(&self.records)
+                    .map(|(_, record)| record.len())
+                    .sum(),
+            );
+        }
+        true
+    }
+}
+
+pub(super) fn loss(error: &LoadError) -> Loss {
+    let kind = if matches!(error, LoadError::Overwritten) {
+        LossKind::Evicted
+    } else {
+        LossKind::Damaged
+    };
+    Loss {
+        kind,
+        count: None,
+        reason: error.to_string(),
+    }
+}

@@ -1,0 +1,77 @@
+//! The flags that narrow a trace.
+
+use crate::event::{Body, Kernel, Note, Process};
+use crate::names::Filter;
+
+/// An empty list or a `None` keeps everything.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub run: RunChoice,
+    pub pids: Vec<u32>,
+    pub ranks: Vec<u32>,
+    pub kernel: Option<Filter>,
+    pub streams: Vec<u32>,
+    /// On each process's own clock, inclusive.
+    pub since_ns: Option<u64>,
+    pub until_ns: Option<u64>,
+    /// Keeps what happens inside a range whose name contains this.
+    pub range: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum RunChoice {
+    #[default]
+    Newest,
+    All,
+    Named(String),
+}
+
+impl Selection {
+    /// Whether it can leave out any of a process's launches.
+    pub fn narrows_events(&self) -> bool {
+        self.kernel.is_some()
+            || !self.streams.is_empty()
+            || self.since_ns.is_some()
+            || self.until_ns.is_some()
+            || self.range.is_some()
+    }
+
+    pub(super) fn keeps_process(&self, process: &Process) -> bool {
+        listed(&self.pids, process.pid) && listed(&self.ranks, process.rank.unwrap_or(0))
+    }
+
+    pub(super) fn keeps_kernel(&self, kernel: &Kernel) -> bool {
+        self.kernel
+            .as_ref()
+            .is_none_or(|filter| kernel.matches(filter))
+    }
+
+    pub(super) fn keeps_moment(&self, time_ns: u64, stream: Option<u32>) -> bool {
+        self.since_ns.is_none_or(|since| time_ns >= since)
+            && self.until_ns.is_none_or(|until| time_ns <= until)
+            && stream.is_none_or(|stream| listed(&self.streams, stream))
+    }
+
+    /// What describes the process as a whole, or what the trace lacks, is always kept.
+    pub(super) fn keeps_note(&self, note: &Note, in_range: bool) -> bool {
+        let stream = match &note.body {
+            Body::Device(_)
+            | Body::Library(_)
+            | Body::Loss(_)
+            | Body::Marks(_)
+            | Body::Fault(_)
+            | Body::End => {
+                return true;
+            }
+            Body::GraphLaunch(launch) => Some(launch.stream),
+            Body::Copy(copy) => Some(copy.stream),
+            Body::Sync(wait) => wait.stream,
+            _ => None,
+        };
+        in_range && self.keeps_moment(note.time_ns, stream)
+    }
+}
+
+fn listed(list: &[u32], value: u32) -> bool {
+    list.is_empty() || list.contains(&value)
+}

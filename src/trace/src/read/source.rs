@@ -1,0 +1,117 @@
+//! One process of a trace.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::index::{self, Index};
+use super::{Cause, Error, Events, Selection};
+use crate::event::{Loss, Process};
+
+/// It holds no file open, and can be read any number of times, from any thread.
+#[derive(Debug)]
+pub struct Source {
+    pub process: Arc<Process>,
+    /// Its own file of a recording, or the log that it was read from.
+    pub path: PathBuf,
+    stored_len: u64,
+    /// A log's lines, converted to blocks.
+    imported: Option<Index>,
+    losses: Losses,
+}
+
+/// The losses that readers of one process have met.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Losses(Arc<Mutex<Vec<Loss>>>);
+
+impl Losses {
+    /// Beyond this many, a ruined file's losses tell nothing new.
+    const MOST: usize = 256;
+
+    pub fn add(&self, loss: &Loss) {
+        let mut losses = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_new_kind = !losses.iter().any(|known| known.kind == loss.kind);
+        if is_new_kind || losses.len() < Self::MOST && !losses.contains(loss) {
+            losses.push(loss.clone());
+        }
+    }
+}
+
+impl Source {
+    pub(super) fn of_file(path: &Path) -> Result<Self, Cause> {
+        let file = File::open(path)?;
+        let unnamed = || Process {
+            key: path
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+            ..Process::default()
+        };
+        let process = Arc::new(index::read_process(&file)?.unwrap_or_else(unnamed));
+        let stored_len = file.metadata()?.len();
+        Ok(Self {
+            process,
+            path: path.to_owned(),
+            stored_len,
+            imported: None,
+            losses: Losses::default(),
+        })
+    }
+
+    pub(super) fn imported(path: &Path, process: Process, index: Index) -> Self {
+        let (process, stored_len) = (Arc::new(process), index.chunk_bytes());
+        Self {
+            process,
+            path: path.to_owned(),
+            stored_len,
+            imported: Some(index),
+            losses: Losses::default(),
+        }
+    }
+
+    /// Whether `path` is this process's own file, which [`crate::write`] can amend.
+    pub fn is_recording(&self) -> bool {
+        self.imported.is_none()
+    }
+
+    /// Its size when the trace was opened, to weigh [`Events::progress`] by.
+    pub fn stored_len(&self) -> u64 {
+        self.stored_len
+    }
+
+    /// Whether the process is alive now, which it shows by a lock on its file. False for a log, and
+    /// on a file system without locks.
+    pub fn is_running(&self) -> bool {
+        self.is_recording()
+            && File::open(&self.path)
+                .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Its events from the start, as they stand now.
+    pub fn events(&self, selection: &Selection) -> Result<Events, Error> {
+        let index = match &self.imported {
+            Some(index) => index.clone(),
+            None => File::open(&self.path)
+                .map_err(Cause::Io)
+                .and_then(|file| Index::of_file(Arc::new(file), self.is_running()))
+                .map_err(|cause| cause.at(&self.path))?,
+        };
+        Ok(Events::new(
+            self.process.clone(),
+            index,
+            selection.clone(),
+            self.losses.clone(),
+        ))
+    }
+
+    /// What the trace lacks, as far as its readers have come. Ask once it has been read, and tell
+    /// the user.
+    pub fn losses(&self) -> Vec<Loss> {
+        self.losses
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+}

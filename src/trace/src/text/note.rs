@@ -1,0 +1,147 @@
+//! Lines for everything that is not a kernel launch.
+
+use std::fmt::{self, Write};
+
+use super::{Bytes, Duration, Escaped, write_moment, write_outcome};
+use crate::event::{Body, Direction, Edge, Image, Note, Process};
+use crate::names::Names;
+
+/// Whether a plain log prints this note: graph launches, losses, and whatever failed or is stuck.
+pub fn is_listed(note: &Note) -> bool {
+    matches!(
+        note.body,
+        Body::GraphLaunch(_) | Body::Loss(_) | Body::GpuTime(_)
+    ) || note
+        .call
+        .as_ref()
+        .is_some_and(|call| call.status != Some(0))
+}
+
+/// Appends a note's line and its newline.
+pub fn write_note(out: &mut String, process: &Process, note: &Note) {
+    if let Body::GraphLaunch(launch) = note.body {
+        let _ = write!(out, "#{} ", launch.id);
+    }
+    write_moment(out, process, note.time_ns);
+    if let Some(call) = &note.call {
+        Escaped(&call.api).push_to(out);
+        out.push(' ');
+    }
+    let _ = write_body(out, &note.body);
+    out.truncate(out.trim_end_matches(' ').len());
+    if let Some(call) = &note.call {
+        if let (Some(ns), Body::Sync(_) | Body::Load(_) | Body::Copy(_)) =
+            (call.host_ns, &note.body)
+        {
+            let _ = write!(out, " took {}", Duration(ns));
+        }
+        write_outcome(out, &call.api, call.status);
+    }
+    out.push('\n');
+}
+
+fn write_body(out: &mut String, body: &Body) -> fmt::Result {
+    fn known(text: &Option<String>) -> Escaped<'_> {
+        Escaped(text.as_deref().unwrap_or("unknown"))
+    }
+    match body {
+        Body::Device(device) => write!(
+            out,
+            "device {}: {}, compute capability {}, driver {} (CUDA {})",
+            device.device,
+            known(&device.model),
+            known(&device.compute_capability),
+            known(&device.driver),
+            known(&device.cuda),
+        ),
+        Body::Library(library) => write!(out, "library {}", Escaped(&library.path)),
+        Body::Load(image) | Body::Error(image) => write_image(out, image),
+        Body::GraphLaunch(launch) => {
+            let plural = if launch.kernels == 1 { "" } else { "s" };
+            let (graph, replay, kernels, stream) =
+                (launch.graph, launch.replay, launch.kernels, launch.stream);
+            write!(
+                out,
+                "graph {graph}, replay {replay}: {kernels} kernel{plural} on stream {stream}"
+            )
+        }
+        Body::Copy(copy) => {
+            let direction = match copy.direction {
+                Direction::HostToDevice => "host to device",
+                Direction::DeviceToHost => "device to host",
+                Direction::DeviceToDevice => "device to device",
+                Direction::HostToHost => "host to host",
+                Direction::Memset => "set",
+                Direction::Unknown => "copied",
+            };
+            write!(
+                out,
+                "{} {direction} on stream {}",
+                Bytes(copy.bytes),
+                copy.stream
+            )
+        }
+        Body::Sync(wait) => match wait.stream {
+            Some(stream) => write!(out, "for stream {stream}"),
+            None => Ok(()),
+        },
+        Body::Alloc(alloc) => {
+            write!(out, "{} at {:#x}", Bytes(alloc.bytes), alloc.address)?;
+            alloc
+                .name
+                .iter()
+                .try_for_each(|name| write!(out, " ({})", Escaped(name)))
+        }
+        Body::Free(free) => write!(out, "{:#x}", free.address),
+        Body::Range(range) => {
+            let edge = if range.edge == Edge::Start {
+                "starts"
+            } else {
+                "ends"
+            };
+            write!(out, "range \"{}\" {edge}", Escaped(&range.name))
+        }
+        Body::Loss(loss) => match loss.count {
+            Some(count) => write!(out, "loss of {count}: {}", Escaped(&loss.reason)),
+            None => write!(out, "loss: {}", Escaped(&loss.reason)),
+        },
+        Body::GpuTime(time) => write!(
+            out,
+            "launch #{} ran {}",
+            time.id,
+            Duration(time.span.duration_ns())
+        ),
+        Body::Stack(stack) => write!(out, "stack {}", stack.id),
+        Body::Marks(marks) => {
+            out.push_str("finished on the GPU:");
+            let mut streams = marks.streams.iter();
+            streams.try_for_each(|mark| {
+                write!(out, " #{} on stream {};", mark.finished_id, mark.stream)
+            })
+        }
+        Body::Fault(fault) => write!(
+            out,
+            "fault dump: {} in {}",
+            known(&fault.exception),
+            known(&fault.symbol)
+        ),
+        Body::End => write!(out, "exit"),
+        Body::Unknown => Ok(()),
+    }
+}
+
+fn write_image(out: &mut String, image: &Image) -> fmt::Result {
+    if let Some(symbol) = &image.symbol {
+        write!(out, "{} ", Escaped(&Names::of(symbol).short))?;
+    }
+    if let Some(module) = image.module {
+        write!(out, "module {module} ")?;
+    }
+    if let Some(object) = &image.object {
+        write!(out, "from {} ", Escaped(object))?;
+    }
+    if !image.architectures.is_empty() {
+        write!(out, "({})", Escaped(&image.architectures.join(", ")))?;
+    }
+    Ok(())
+}
