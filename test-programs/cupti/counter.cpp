@@ -72,17 +72,25 @@ struct Queries {
     }
 };
 
+// Leaked, since a launch may come after static destructors have run.
+auto &library_kernels = *new std::set<void *>;
+auto &written_layouts = *new std::set<std::string>;
+std::mutex sets_lock;
+
+bool came_from_library(void *handle) {
+    std::lock_guard<std::mutex> guard(sets_lock);
+    return library_kernels.count(handle);
+}
+
 void write_layout(void *handle) {
     static const Queries function("cuFuncGetName", "cuFuncGetParamInfo");
     static const Queries kernel("cuKernelGetName", "cuKernelGetParamInfo");
-    std::string line = function.describe(handle);
-    if (line.empty()) line = kernel.describe(handle);
-    if (line.empty()) return;
-    // Leaked, since a launch may come after static destructors have run.
-    static auto &written = *new std::set<std::string>;
-    static std::mutex lock;
-    std::lock_guard<std::mutex> guard(lock);
-    if (written.insert(line).second) fprintf(output, "%s\n", line.c_str());
+    // Only a hint: handles are reused, and there are other ways to come by a CUkernel.
+    bool is_kernel = came_from_library(handle);
+    std::string line = (is_kernel ? kernel : function).describe(handle);
+    if (line.empty()) line = (is_kernel ? function : kernel).describe(handle);
+    std::lock_guard<std::mutex> guard(sets_lock);
+    if (!line.empty() && written_layouts.insert(line).second) fprintf(output, "%s\n", line.c_str());
 }
 
 template <class Params> void *function_of(const void *params) { return static_cast<const Params *>(params)->f; }
@@ -97,10 +105,14 @@ const struct {
     LAUNCH(cuLaunchCooperativeKernel), LAUNCH(cuLaunchCooperativeKernel_ptsz),
 };
 
-void CUPTIAPI on_launch(void *, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
+void CUPTIAPI on_call(void *, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
     if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
     auto *call = static_cast<const CUpti_CallbackData *>(data);
     if (call->callbackSite != CUPTI_API_EXIT || *static_cast<CUresult *>(call->functionReturnValue)) return;
+    if (id == CUPTI_DRIVER_TRACE_CBID_cuLibraryGetKernel) {
+        std::lock_guard<std::mutex> guard(sets_lock);
+        library_kernels.insert(*static_cast<const cuLibraryGetKernel_params *>(call->functionParams)->pKernel);
+    }
     for (auto &launch : launch_calls) {
         if (launch.id == id) write_layout(launch.function(call->functionParams));
     }
@@ -127,7 +139,8 @@ extern "C" int InitializeInjection() {
     setvbuf(output, nullptr, _IOLBF, 1 << 16);
     if (getenv("COUNTER_LAYOUTS")) {
         CUpti_SubscriberHandle subscriber;
-        CHECK(cuptiSubscribe(&subscriber, on_launch, nullptr));
+        CHECK(cuptiSubscribe(&subscriber, on_call, nullptr));
+        CHECK(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLibraryGetKernel));
         for (auto &launch : launch_calls) CHECK(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, launch.id));
     }
     CHECK(cuptiActivityRegisterCallbacks(lend_buffer, read_buffer));
