@@ -6,6 +6,7 @@
 pub mod event;
 pub mod format;
 pub mod json;
+pub mod launcher;
 pub mod read;
 pub mod settings;
 pub mod status;

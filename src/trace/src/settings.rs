@@ -19,7 +19,7 @@ pub mod var {
     pub const FAULT_DUMP: &str = "CUDATRACE_FAULT_DUMP";
     pub const STACKS: &str = "CUDATRACE_STACKS";
     pub const LOG: &str = "CUDATRACE_LOG";
-    /// Set by `run` and `record`: the run's name where no scheduler or launcher gives one.
+    /// Set by `run` and `record`: the run's name. Without it, the shim asks [`crate::launcher`].
     pub const RUN: &str = "CUDATRACE_RUN";
     /// Set by `run` and `record`: an existing file to which each process appends its
     /// [`Milestone`](super::Milestone)s.
