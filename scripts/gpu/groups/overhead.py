@@ -18,6 +18,7 @@ LAUNCH_LOOP = Program("launch-loop", ["cuda/launch_loop.cu"], ["-arch=sm_90", "-
 # with tight targets run in several and their mean is taken.
 COPIES = 3
 BATCH = 1000
+TIME_SOURCES = {"timing": "cupti", "events": "events"}
 
 
 class Figure:
@@ -133,6 +134,18 @@ def recorded(job: Job, command: Command, modes: Mapping[str, list[str]]) -> dict
     return {"untraced": command, **ours, "nsys": [*nsys(job), *command]}
 
 
+def check_recordings(job: Job, table: Table, modes: Mapping[str, list[str]]) -> None:
+    """A mode that did not do its work would look cheap."""
+    for mode in modes:
+        try:
+            last = job.read(job.scratch / mode, "--last", "1").launches
+            require(last and last[-1]["args"] is not None, "its recording has no launch with arguments")
+            source = last[-1].get("gpu_time_from")
+            require(source == TIME_SOURCES.get(mode), f"its GPU times come from {source}")
+        except Failure as failure:
+            table.lost(mode, failure)
+
+
 def paired_batches(job: Job) -> tuple[list[float], list[float]]:
     """Hooked and unhooked batches in turn in one process, which is the only way to resolve 2%."""
     recording = job.scratch / "paired"
@@ -166,6 +179,7 @@ def launch_loop(job: Job) -> str:
     rotation.warm_up({"runtime": BATCH})
     times = rotation.measure("runtime", 10 * BATCH)
     rotation.stop()
+    check_recordings(job, table, modes)
     added = {mode: added_ns(times[mode], times["untraced"]) for mode in times if mode != "untraced"}
     by_nsys = added["nsys"].median if "nsys" in added else None
     table.row("recorder, in one process, ns added", added_ns(hooked, unhooked), ".0f", by_nsys and by_nsys / 20)
@@ -179,7 +193,8 @@ def pytorch(job: Job) -> str:
     table = Table()
     counts = {"training": 5, "generation": 2, "replay": 100}
     command = job.python("torch_turns.py", *counts)
-    commands = recorded(job, command, {"recorder": [], "stacks": ["--stacks"]})
+    modes = {"recorder": [], "stacks": ["--stacks"]}
+    commands = recorded(job, command, modes)
     rotation = Rotation(job, table, commands | {"torch.profiler": job.python("torch_turns.py", "--profiler", *counts)})
     rotation.warm_up(counts)
     for work, count in counts.items():
@@ -189,6 +204,7 @@ def pytorch(job: Job) -> str:
         for mode, seconds in times.items():
             table.row(f"{work}, {mode}, ratio", ratio(seconds, untraced), ".3f", targets.get(mode))
     rotation.stop()
+    check_recordings(job, table, modes)
     return table.verdict()
 
 

@@ -26,20 +26,22 @@ CLOCK_SLACK_NS = 100_000
 Durations = dict[str, list[int]]
 
 
-def require_times(launches: list[Json]) -> None:
+def require_times(launches: list[Json], source: str) -> None:
     require(launches, "no launch")
     untimed = [it for it in launches if it.get("gpu_start_ns") is None or it.get("gpu_end_ns") is None]
     examples = [(it["id"], brief(it["symbol"]), it.get("graph")) for it in untimed[:2]]
     require(not untimed, f"{len(untimed)} of {len(launches)} launches have no GPU time, first {examples}")
+    sources = Counter(launch["gpu_time_from"] for launch in launches)
+    require(sources.keys() == {source}, f"times should come from {source}, and came from {dict(sources)}")
     for launch in launches:
         called, start, end = launch["time_ns"], launch["gpu_start_ns"], launch["gpu_end_ns"]
         require(called - CLOCK_SLACK_NS <= start <= end, f"launch {launch['id']} at {called} ran from {start} to {end}")
 
 
-def paired_durations(trace: Trace, counted: Counted) -> tuple[Durations, Durations]:
+def paired_durations(trace: Trace, counted: Counted, source: str) -> tuple[Durations, Durations]:
     """Ours and CUPTI's, by symbol, from two runs that launched the same kernels."""
     same_launches(trace, counted)
-    require_times(trace.launches)
+    require_times(trace.launches, source)
     ours, theirs = defaultdict(list), defaultdict(list)
     for launch in trace.launches:
         ours[launch["symbol"]].append(launch["gpu_end_ns"] - launch["gpu_start_ns"])
@@ -65,7 +67,7 @@ def totals(job: Job) -> str:
         worker.process.wait()
 
     trace = job.read(recording)
-    ours, theirs = paired_durations(trace, counter.read())
+    ours, theirs = paired_durations(trace, counter.read(), "cupti")
     # The set-up's kernels, which ran only a few times, and the first turn had to share the GPU.
     for durations in (ours, theirs):
         for times in durations.values():
@@ -84,12 +86,12 @@ def totals(job: Job) -> str:
     )
 
 
-def excess_ns(job: Job, flag: str) -> tuple[list[int], list[int]]:
+def excess_ns(job: Job, source: str) -> tuple[list[int], list[int]]:
     """CUPTI's median length for each kernel of durations.cu, and by how much ours is longer."""
     counter = CuptiCounter(job)
     job.start(job.program(DURATIONS, "once"), counter.env).wait()
-    _, trace = job.record(job.program(DURATIONS, "once"), flag)
-    ours, theirs = paired_durations(trace, counter.read())
+    _, trace = job.record(job.program(DURATIONS, "once"), f"--timing={source}")
+    ours, theirs = paired_durations(trace, counter.read(), source)
     # The GPU is idle at each launch, so a long wait is a clock that was converted wrongly.
     wait = statistics.median(launch["gpu_start_ns"] - launch["time_ns"] for launch in trace.launches)
     require(wait < CLOCK_SLACK_NS, f"kernels start {wait} ns after their launch on an idle GPU")
@@ -101,7 +103,7 @@ def excess_ns(job: Job, flag: str) -> tuple[list[int], list[int]]:
 
 @case("timing/cupti", alone=True, timeout=30)
 def cupti(job: Job) -> str:
-    lengths, excess = excess_ns(job, "--timing=cupti")
+    lengths, excess = excess_ns(job, "cupti")
     facts = f"kernels of {lengths} ns read {excess} ns longer"
     require(all(abs(extra) <= TOLERANCE * length for length, extra in zip(lengths, excess, strict=True)), facts)
     return facts
@@ -109,7 +111,7 @@ def cupti(job: Job) -> str:
 
 @case("timing/events", alone=True, timeout=30)
 def events(job: Job) -> str:
-    lengths, excess = excess_ns(job, "--timing=events")
+    lengths, excess = excess_ns(job, "events")
     facts = f"kernels of {lengths} ns read {excess} ns longer"
     require(all(-1000 <= extra <= EVENT_EXCESS_NS for extra in excess), facts)
     return facts
@@ -120,7 +122,7 @@ def cupti_taken(job: Job) -> str:
     """With another tool holding CUPTI from the start, both it and we get everything."""
     counter = CuptiCounter(job)
     _, trace = job.record(job.program(DURATIONS, "once"), "--timing", env=counter.env)
-    require_times(trace.launches)
+    require_times(trace.launches, "events")
     return f"all timed; {same_launches(trace, counter.read())}"
 
 
@@ -128,7 +130,7 @@ def cupti_taken(job: Job) -> str:
 def killed(job: Job) -> str:
     _, trace = job.record(job.program(DURATIONS, "killed"), "--timing", status=None)
     last_ns = trace.launches[-1]["time_ns"]
-    require_times([launch for launch in trace.launches if launch["time_ns"] < last_ns - 1e9])
+    require_times([launch for launch in trace.launches if launch["time_ns"] < last_ns - 1e9], "cupti")
     timed = [launch for launch in trace.launches if launch.get("gpu_end_ns") is not None]
     return (
         f"{len(timed)} of {len(trace.launches)} timed, to {(last_ns - timed[-1]['time_ns']) / 1e9:.2f} s before the end"
@@ -139,7 +141,7 @@ def killed(job: Job) -> str:
 def profiler_later(job: Job) -> str:
     process, trace = job.record(job.python("torch_programs.py", "profiler"), "--timing")
     untimed = sum(launch.get("gpu_end_ns") is None for launch in trace.launches)
-    reasons = [loss["reason"] for loss in trace.of_type("loss")]
+    reasons = [loss["reason"] for loss in trace.of_type("loss") if loss["kind"] == "gpu_times"]
     facts = f"torch.profiler saw {process.said('profiled')[0]['profiled']} of 50; {untimed} untimed; losses: {reasons}"
     require(reasons, facts)
     return facts
@@ -151,11 +153,9 @@ def context(job: Job) -> str:
     _, trace = job.record(job.python("torch_programs.py", "ranges"), "--timing")
     kinds = Counter(record["type"] for record in trace.records)
     require(all(kinds[kind] for kind in ("range", "copy", "sync", "alloc", "load")), f"records: {dict(kinds)}")
-    copied = [copy.get("bytes") for copy in trace.of_type("copy")]
-    require(copied.count(1 << 20) == 2, f"1 MiB was copied each way, and the trace has {copied}")
-    others = {record.get("name") for record in trace.of_type("range")} - {"outer", "inner", None}
-    require(len(others) == 1, f"ranges beside outer and inner, which should be the profiler's alone: {others}")
-    inside = {"outer": ("sin_kernel", 3), "inner": ("sin_kernel", 1), str(others.pop()): ("cos_kernel", 5)}
+    copied = [copy["direction"] for copy in trace.of_type("copy") if copy["bytes"] == 1 << 20]
+    require(copied == ["host_to_device", "device_to_host"], f"1 MiB was copied each way, and the trace has {copied}")
+    inside = {"outer": ("sin_kernel", 3), "inner": ("sin_kernel", 1), "profiler": ("cos_kernel", 5)}
     for name, (kernel, count) in inside.items():
         selected = [kernel in launch["name"] for launch in job.read(trace.path, "--range", name).launches]
         require(selected == [True] * count, f"--range {name} gives {len(selected)} launches, not {count} of {kernel}")
