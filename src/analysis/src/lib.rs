@@ -1,2 +1,4 @@
 //! Events to answers.
 #![forbid(unsafe_code)]
+
+pub mod stacks;
