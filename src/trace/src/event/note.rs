@@ -212,7 +212,7 @@ pub enum Memory {
     Global,
     /// Another process's or API's memory.
     Imported,
-    /// Owned by a graph, which allocates it anew at each replay. Its frees are not recorded.
+    /// Owned by a graph, which allocates it anew at each replay, so a free of it is not final.
     Graph,
     #[default]
     #[serde(other)]

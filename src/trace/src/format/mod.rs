@@ -5,6 +5,7 @@
 mod dictionary;
 mod encode;
 mod file;
+pub mod marks;
 pub mod record;
 
 pub use dictionary::{Entry, GraphEntry, NodeEntry};

@@ -13,20 +13,18 @@ pub mod kind {
     pub const ANCHOR: u8 = 1;
     /// [`Shape`](super::Shape), for launches later in the chunk.
     pub const SHAPE: u8 = 2;
-    /// A launch that was written again, better known. Skip it.
+    /// A record that was written again, better known. Skip it.
     pub const VOID: u8 = 3;
     /// A `u32`: the stack of the next launch or replay.
     pub const STACK: u8 = 4;
     /// [`Place`](super::Place): the next launch is a graph's kernel.
     pub const PLACE: u8 = 5;
-    /// A `u32`: forget this lane's patches to that graph.
-    pub const GRAPH_RESET: u8 = 6;
     /// [`Patch`](super::Patch), then the node's arguments.
-    pub const GRAPH_PATCH: u8 = 7;
+    pub const GRAPH_PATCH: u8 = 6;
     /// [`Time`](super::Time).
-    pub const GPU_TIME: u8 = 8;
+    pub const GPU_TIME: u8 = 7;
     /// [`Text`](super::Text) with no number: the label of the next launch's range.
-    pub const LABEL: u8 = 9;
+    pub const LABEL: u8 = 8;
 
     /// From here on, the head is the start of a [`Timed`](super::Timed).
     pub const FIRST_TIMED: u8 = 32;

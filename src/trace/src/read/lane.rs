@@ -213,7 +213,6 @@ impl Lane {
                     replay: place.replay.get(),
                 });
             }
-            kind::GRAPH_RESET => drop(self.patches.remove(&fields(body)?)),
             kind::GRAPH_PATCH => {
                 let (patch, args) = record::Patch::read_from_prefix(body).ok()?;
                 let shape = index.dictionary.shape(&patch.config);
