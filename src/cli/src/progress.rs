@@ -34,4 +34,13 @@ impl Progress {
             self.bar.set_position((done * STEPS as f64) as u64);
         }
     }
+
+    /// Runs `write` with the bar off the screen.
+    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
+        if self.began.elapsed() > QUIET_FOR {
+            self.bar.suspend(write)
+        } else {
+            write()
+        }
+    }
 }
