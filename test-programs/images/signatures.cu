@@ -20,7 +20,7 @@ __global__ void over_aligned(char, Aligned, int) {}
 __global__ void largest_ordinary(Blob<4352>) {}
 __global__ void wide(int, Blob<5000>, double) {}
 __global__ void widest(Blob<32764>) {}
-__global__ void pointers(const float *__restrict__, void **, int (*)(int, float), float (*)[4], double Pair::*) {}
+__global__ void pointers(const float *__restrict__, void **, int (*)(int, float), float (*)[4]) {}
 extern "C" __global__ void f(int, float *) {}
 static __global__ void file_local(long) {}
 namespace {
@@ -77,8 +77,7 @@ int main() {
     describe<long *, double *, float *>("pointer_pack", pointer_pack<long, double, float>);
     describe<float>("empty_pack", empty_pack<>);
     long step = 3;
-    auto add = [step] __host__ __device__(long x) { return x + step; };
-    // The host wraps such a lambda; the kernel is given only what it captured.
-    std::printf("apply opaque:%zu pointer:%zu\n", sizeof step, sizeof &step);
+    auto add = [step] __device__(long x) { return x + step; };
+    std::printf("apply opaque:%zu pointer:%zu\n", sizeof add, sizeof &step);
     apply<<<1, 1>>>(add, nullptr);
 }

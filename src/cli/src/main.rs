@@ -1,5 +1,6 @@
 //! The `cudatrace` command. Each verb is a module with its `Args` and its `run`.
 
+mod inspect;
 mod progress;
 mod reading;
 mod show;
@@ -17,11 +18,13 @@ const BAD_INPUT: u8 = 2;
 #[command(name = "cudatrace", version)]
 enum Verb {
     Show(show::Args),
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Verb::parse() {
         Verb::Show(args) => show::run(args),
+        Verb::Inspect(args) => inspect::run(args),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -256,10 +256,12 @@ impl Node {
 /// a template's member the template, and otherwise the last.
 fn telling_scope<'a, 'b>(scopes: &'a [Outline<'b>], is_lambda: bool) -> &'a Outline<'b> {
     let position = if is_lambda {
-        let function = scopes.iter().position(|scope| scope.top.contains('('));
+        let function = scopes.iter().position(|s| s.top.contains(['(', '{']));
         function.map(|at| {
-            let is_call = scopes[at].text.starts_with("operator()");
-            at.saturating_sub(usize::from(is_call))
+            // `main` is written without parentheses, so the first found may be a lambda.
+            let text = scopes[at].text;
+            let nameless = text.starts_with("operator()") || text.starts_with('{');
+            at.saturating_sub(usize::from(nameless))
         })
     } else {
         scopes.iter().rposition(|scope| scope.top.contains('<'))

@@ -123,6 +123,20 @@ fn parameter_types() {
 }
 
 #[test]
+fn short_types() {
+    for (name, short) in [
+        ("float const*", "float const*"),
+        ("main::{lambda(long)#1}", "main::λ(long)"),
+        (
+            "at::native::FillFunctor<c10::BFloat16>*",
+            "FillFunctor<BFloat16>*",
+        ),
+    ] {
+        assert_eq!(ArgType::parse(name, 8).unwrap().short, short);
+    }
+}
+
+#[test]
 fn classes() {
     for (name, size, class) in [
         ("long const", 8, Some(ArgClass::Signed)),

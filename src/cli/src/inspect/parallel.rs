@@ -1,0 +1,104 @@
+//! Decompresses and parses entries on several threads, and hands them over in order.
+
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use cudatrace_image::{Decoder, Entry, Module, Table};
+
+/// More would only wait for the thread that prints.
+const MAX_THREADS: usize = 6;
+/// How far the readers may get ahead of the output, in decompressed bytes. This bounds memory:
+/// an entry that is larger is read alone.
+const WINDOW_BYTES: u64 = 64 << 20;
+/// Small entries are read in batches of about this size, so that threads seldom wake each other.
+const BATCH_BYTES: u64 = 4 << 20;
+
+/// One entry to read.
+pub struct Job<'a> {
+    /// From 1.
+    pub module_number: usize,
+    pub module: &'a Module<'a>,
+    pub entry: &'a Entry,
+}
+
+impl<'a> Job<'a> {
+    pub fn all(modules: &'a [Module]) -> Vec<Job<'a>> {
+        let of_module = |(module_number, module): (usize, &'a Module)| {
+            module.entries.iter().map(move |entry| Job {
+                module_number,
+                module,
+                entry,
+            })
+        };
+        (1..).zip(modules).flat_map(of_module).collect()
+    }
+
+    /// A measure of the work. A header's claim counts only so far, since it may be absurd.
+    pub fn size(&self) -> u64 {
+        self.entry.size().clamp(1 << 10, WINDOW_BYTES)
+    }
+}
+
+/// Jobs for one thread, and where to send the tables of each.
+type Order<'a> = (&'a [Job<'a>], Sender<Vec<Vec<Table>>>);
+
+/// Calls `visit` with the tables of each job in turn, until it fails.
+pub fn read_in_order<E>(
+    jobs: &[Job],
+    mut visit: impl FnMut(&Job, Vec<Table>) -> Result<(), E>,
+) -> Result<(), E> {
+    let (orders, queue) = mpsc::channel();
+    let queue = &Mutex::new(queue);
+    let threads = thread::available_parallelism().map_or(1, NonZero::get);
+    // `orders` moves in, so that leaving early closes the queue and ends the readers.
+    thread::scope(move |scope| {
+        for _ in 0..threads.min(MAX_THREADS).min(jobs.len()) {
+            scope.spawn(|| serve(queue));
+        }
+        let mut waiting = batches(jobs).peekable();
+        let mut started = VecDeque::new();
+        let mut ahead = 0;
+        loop {
+            while let Some((batch, size)) =
+                waiting.next_if(|(_, size)| started.is_empty() || ahead + size <= WINDOW_BYTES)
+            {
+                let (sender, result) = mpsc::channel();
+                orders.send((batch, sender)).expect("the queue is open");
+                started.push_back((batch, size, result));
+                ahead += size;
+            }
+            let Some((batch, size, result)) = started.pop_front() else {
+                return Ok(());
+            };
+            let tables = result.recv().expect("a reader does not panic");
+            std::iter::zip(batch, tables).try_for_each(|(job, tables)| visit(job, tables))?;
+            ahead -= size;
+        }
+    })
+}
+
+/// Runs of jobs with their total sizes.
+fn batches<'a>(mut jobs: &'a [Job<'a>]) -> impl Iterator<Item = (&'a [Job<'a>], u64)> {
+    std::iter::from_fn(move || {
+        let (mut count, mut size) = (0, 0);
+        while let Some(job) = jobs.get(count).filter(|_| size < BATCH_BYTES) {
+            count += 1;
+            size += job.size();
+        }
+        Some((jobs.split_off(..count)?, size)).filter(|_| count > 0)
+    })
+}
+
+fn serve(queue: &Mutex<Receiver<Order>>) {
+    let mut decoder = Decoder::default();
+    let next = || queue.lock().ok()?.recv().ok();
+    while let Some((batch, result)) = next() {
+        let read = |job: &Job| decoder.read(job.module.image, job.entry);
+        if result.send(batch.iter().map(read).collect()).is_err() {
+            return;
+        }
+    }
+}
