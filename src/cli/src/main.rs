@@ -1,8 +1,23 @@
 //! The `cudatrace` command. Each verb is a module with its `Args` and its `run`.
 
+/// Replaces the standard macro in every module, since that panics when stderr is a closed pipe.
+macro_rules! eprintln {
+    ($($message:tt)*) => {{
+        let _ = std::io::Write::write_fmt(
+            &mut std::io::stderr(),
+            // In one write, so that the lines of ranks which share a terminal stay whole.
+            format_args!("{}", format!($($message)*) + "\n"),
+        );
+    }};
+}
+
+mod completions;
 mod inspect;
+mod preload;
 mod progress;
 mod reading;
+mod record;
+mod run;
 mod show;
 
 use std::io;
@@ -16,15 +31,31 @@ const BAD_INPUT: u8 = 2;
 /// strace for CUDA: logs every kernel launch of a program that nobody rebuilt
 #[derive(Debug, Parser)]
 #[command(name = "cudatrace", version)]
+#[command(after_help = "Examples:
+  cudatrace run -- ./app
+  cudatrace record -o trace -- python train.py
+  cudatrace report trace")]
 enum Verb {
+    Run(run::Args),
+    Record(record::Args),
     Show(show::Args),
     Inspect(inspect::Args),
+    Lib(preload::Args),
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
-    let result = match Verb::parse() {
+    let verb = match Verb::try_parse() {
+        Ok(verb) => verb,
+        Err(error) => return refuse(&error),
+    };
+    let result = match verb {
+        Verb::Run(args) => run::run(args),
+        Verb::Record(args) => record::run(args),
         Verb::Show(args) => show::run(args),
         Verb::Inspect(args) => inspect::run(args),
+        Verb::Lib(args) => preload::run(args),
+        Verb::Completions(args) => completions::run(args),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
@@ -33,6 +64,16 @@ fn main() -> ExitCode {
         eprintln!("cudatrace: {error:#}");
         ExitCode::from(BAD_INPUT)
     })
+}
+
+/// Prints help or a usage error. Under `run` and `record`, 2 could be taken for the program's code.
+fn refuse(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    match std::env::args_os().nth(1) {
+        _ if !error.use_stderr() => ExitCode::SUCCESS,
+        Some(verb) if verb == "run" || verb == "record" => ExitCode::from(run::OWN_FAILURE),
+        _ => ExitCode::from(BAD_INPUT),
+    }
 }
 
 /// Whoever read the output, such as `head`, has had enough.

@@ -20,8 +20,17 @@ pub fn test_program(path: impl AsRef<Path>) -> PathBuf {
     repo().join("test-programs").join(path)
 }
 
-/// The built `cudatrace` command, with none of the developer's own settings.
+/// The built `cudatrace` command with the release shim, and none of the developer's own settings.
 pub fn cudatrace() -> Command {
+    let mut command = cudatrace_without_shim();
+    command
+        .env("CUDATRACE_SHIM", shim())
+        .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command
+}
+
+/// The same for verbs that only read, which need not wait for the shim to be built.
+pub fn cudatrace_without_shim() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cudatrace"));
     forget_settings(&mut command);
     command

@@ -1,0 +1,22 @@
+//! `cudatrace record`: `run`, with a recording as its default output.
+
+use std::process::ExitCode;
+
+use crate::run::{self, Flags, Usual};
+
+/// Run a program and record its launches, for the other commands to read
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  cudatrace record -- python train.py
+  cudatrace record -o trace --keep 256M --marks -- ./server
+  srun cudatrace record -o /shared/trace -- python train.py
+
+Without -o, the recording is a new folder named after CMD and the time.")]
+pub struct Args {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    Ok(run::trace(&args.flags, Usual::Recording))
+}

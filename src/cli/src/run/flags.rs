@@ -1,0 +1,79 @@
+//! The flags of `run` and `record`. Each sets one of the shim's variables.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::ValueHint;
+use cudatrace_trace::names::Filter;
+use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, Timing, parse_size, var};
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// Where the trace goes: *.log, *.txt or - is text, *.jsonl is JSON Lines, anything else a
+    /// recording folder; %p, %h and %r are pid, host and rank
+    #[arg(short, long, value_name = "PATH")]
+    pub(super) output: Option<PathBuf>,
+    /// The format, whatever the path implies
+    #[arg(long, value_name = "text|jsonl|binary", value_parser = checked(Format::parse))]
+    pub(super) format: Option<String>,
+    /// `sizes` keeps the program's data out of the trace [default: values]
+    #[arg(long, value_name = "values|sizes", value_parser = checked(ArgMode::parse))]
+    args: Option<String>,
+    /// Keep only kernels whose name, symbol or tag contains TEXT; `|` separates alternatives
+    #[arg(long, value_name = "TEXT", value_parser = checked(parse_filter))]
+    pub(super) kernel: Option<String>,
+    /// How text spells kernel names [default: short]
+    #[arg(long, value_name = "short|full", value_parser = checked(NameStyle::parse))]
+    names: Option<String>,
+    /// Keep only the newest part of each process's recording, such as 256M
+    #[arg(long, value_name = "SIZE", value_parser = checked(parse_size))]
+    pub(super) keep: Option<String>,
+    /// Take each kernel's start and end on the GPU
+    #[arg(long, value_name = "cupti|events", value_parser = checked(Timing::parse))]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    timing: Option<String>,
+    /// Have the GPU mark each launch as it finishes, so that `why` can name a stuck kernel
+    #[arg(long)]
+    marks: bool,
+    /// Have the driver leave a small dump when a kernel faults, so that `why` can name it
+    #[arg(long)]
+    fault_dump: bool,
+    /// Take each launch's native and Python call sites
+    #[arg(long)]
+    stacks: bool,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+}
+
+impl Flags {
+    /// The variables that were given a flag, but for the output. The others are inherited.
+    pub(super) fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let values = [
+            (var::FORMAT, self.format.as_deref()),
+            (var::ARGS, self.args.as_deref()),
+            (var::KERNEL, self.kernel.as_deref()),
+            (var::NAMES, self.names.as_deref()),
+            (var::KEEP, self.keep.as_deref()),
+            (var::TIMING, self.timing.as_deref()),
+            (var::MARKS, self.marks.then_some("1")),
+            (var::FAULT_DUMP, self.fault_dump.then_some("1")),
+            (var::STACKS, self.stacks.then_some("1")),
+        ];
+        values
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+    }
+}
+
+/// Checks a value with the parser that the shim will use, and keeps it as it was typed.
+fn checked<T>(
+    parse: fn(&str) -> Result<T, Expected>,
+) -> impl Fn(&str) -> Result<String, Expected> + Clone {
+    move |text| parse(text).map(|_| text.to_owned())
+}
+
+fn parse_filter(text: &str) -> Result<Filter, Expected> {
+    Filter::parse(text).ok_or(Expected("a part of a kernel's name"))
+}

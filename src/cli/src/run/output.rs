@@ -1,0 +1,116 @@
+//! Where the trace goes, checked before the program starts.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::{Context, ensure};
+use cudatrace_trace::settings::{Format, anchor_path, expand_path, var};
+
+use super::job::Job;
+use super::{Flags, Usual};
+
+pub struct Output {
+    /// As the user would type it. `None` is stderr.
+    pub named: Option<PathBuf>,
+    /// For the shim: absolute, and still with its `%p`, `%h` and `%r`.
+    pub pattern: Option<PathBuf>,
+    pub format: Format,
+}
+
+impl Output {
+    pub fn choose(flags: &Flags, usual: Usual, job: &Job) -> anyhow::Result<Self> {
+        // A variable left over from a live log must not turn `record` into one.
+        let suits = |format| usual == Usual::LiveLog || format == Format::Binary;
+        let inherited_format = env::var(var::FORMAT).ok();
+        let inherited_format = inherited_format.and_then(|text| Format::parse(&text).ok());
+        let inherited_path = env::var_os(var::OUTPUT)
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .filter(|path| suits(inherited_format.unwrap_or_else(|| Format::of_path(path))));
+        let named = flags.output.clone().or(inherited_path);
+        let format = (flags.format.as_deref().map(Format::parse).transpose()?)
+            .or(inherited_format.filter(|&format| suits(format)))
+            .or(named.as_deref().map(Format::of_path))
+            .unwrap_or(match usual {
+                Usual::LiveLog => Format::Text,
+                Usual::Recording => Format::Binary,
+            });
+        ensure!(
+            flags.keep.is_none() || format == Format::Binary,
+            "--keep trims a recording, and this trace would be a log; use `record`, with a folder for -o"
+        );
+        let needs_name = usual == Usual::Recording || format == Format::Binary;
+        let named = named.or_else(|| needs_name.then(|| fresh_name(job, format)));
+        let pattern = named.as_deref().map(|path| {
+            prepare(path, format, job)
+                .with_context(|| format!("cannot write the trace to {}", path.display()))
+        });
+        Ok(Self {
+            pattern: pattern.transpose()?,
+            named,
+            format,
+        })
+    }
+}
+
+fn fresh_name(job: &Job, format: Format) -> PathBuf {
+    let extension = match format {
+        Format::Text => ".log",
+        Format::Jsonl => ".jsonl",
+        Format::Binary => "",
+    };
+    let first = PathBuf::from(format!("{}{extension}", job.output_name));
+    if first.exists() && !job.is_shared {
+        format!("{}{extension}", job.run).into()
+    } else {
+        first
+    }
+}
+
+/// Makes the path absolute, and finds out now what the shim would find out hours into a job.
+fn prepare(path: &Path, format: Format, job: &Job) -> anyhow::Result<PathBuf> {
+    if path.as_os_str() == "-" {
+        ensure!(format != Format::Binary, "a recording is a folder");
+        return Ok(path.to_owned());
+    }
+    let pattern = if path.is_absolute() {
+        path.to_owned()
+    } else {
+        anchor_path(path, &env::current_dir()?)
+    };
+    let example = expand_path(&pattern, std::process::id(), &job.host, job.rank);
+    match (fs::metadata(&example), format) {
+        (Ok(found), Format::Binary) => {
+            ensure!(
+                found.is_dir(),
+                "a recording is a folder, and this is a file; a log's name ends in .log or .jsonl"
+            );
+            tempfile::tempfile_in(&example).map_err(without_path)?;
+        }
+        (Ok(found), _) => {
+            ensure!(!found.is_dir(), "a log is a file, and this is a folder");
+            // Opening it would end the input of whoever reads a named pipe.
+            let name = CString::new(example.as_os_str().as_bytes())?;
+            // SAFETY: `name` is a C string.
+            let is_writable = unsafe { libc::access(name.as_ptr(), libc::W_OK) } == 0;
+            ensure!(is_writable, io::Error::last_os_error());
+        }
+        (Err(error), _) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+        // The shim creates what is missing, and only once the program uses CUDA.
+        (Err(_), _) => {
+            let existing = example.ancestors().find(|folder| folder.exists());
+            tempfile::tempfile_in(existing.unwrap_or(Path::new("/"))).map_err(without_path)?;
+        }
+    }
+    Ok(pattern)
+}
+
+/// The name of the file that was tried would only confuse.
+fn without_path(error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(_) => error,
+        None => error.kind().into(),
+    }
+}
