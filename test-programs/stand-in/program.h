@@ -57,8 +57,7 @@ static inline CUresult reported(const char *name, CUresult result, bool always) 
 // Makes a call and prints its result and errno, for comparison with an untraced run.
 #define CALL(name, ...) (errno = ERRNO_BEFORE, reported(#name, CU(name)(__VA_ARGS__), true))
 // Makes a call that has to succeed. It prints only if errno changed.
-#define MUST(name, ...) \
-    (errno = ERRNO_BEFORE, reported(#name, CU(name)(__VA_ARGS__), false) ? _exit(98) : (void)0)
+#define MUST(name, ...) (errno = ERRNO_BEFORE, reported(#name, CU(name)(__VA_ARGS__), false) ? _exit(98) : (void)0)
 
 // Initialises the driver and makes a device's primary context current on this thread.
 static inline CUcontext use_device(CUdevice device) {
@@ -128,7 +127,7 @@ static inline CUfunction load_saxpy(void) { return load_kernel(SAXPY, SAXPY_SIZE
 
 // The arguments of saxpy's nth launch by one caller. The last is a checksum, so that a torn record
 // shows.
-#define SAXPY_ARGS(n, caller)                                    \
+#define SAXPY_ARGS(n, caller)                                   \
     ((void *[]){&(int){n}, &(float){0.5f}, &(uint64_t){caller}, \
                 &(uint64_t){((uint64_t)(caller) << 32 | (n)) * 0x9e3779b97f4a7c15}})
 

@@ -26,3 +26,6 @@
 
 // Runs `callback` at the start of every later call, on the calling thread, with no lock held.
 void standInOnEveryCall(void (*callback)(const char *call));
+
+// An entry point by a route that no tracer knows, as NVIDIA's libraries have their private tables.
+void *standInFunction(const char *base_name);

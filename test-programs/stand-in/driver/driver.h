@@ -13,7 +13,12 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { DEVICES = 2, DRIVER_VERSION = 13000 };
+#ifdef STAND_IN_FUTURE
+enum { DRIVER_VERSION = 99000 };
+#else
+enum { DRIVER_VERSION = 13000 };
+#endif
+enum { DEVICES = 2 };
 
 // ---- state.c: switches, the log, the lock, handles
 
@@ -36,7 +41,7 @@ uint64_t now_ns(void);
 void sleep_until(uint64_t ns);
 
 // Opens an entry point: logs it, and holds the driver's one lock until it returns.
-#define API()                                                      \
+#define API()                                                    \
     int guard __attribute__((cleanup(leave))) = enter(__func__); \
     if (torn_down) return CUDA_ERROR_DEINITIALIZED
 // A query leaves errno changed, as the real driver's system calls do.
@@ -45,9 +50,9 @@ void sleep_until(uint64_t ns);
     errno = ENOTTY
 #define REQUIRE(condition, error) \
     if (!(condition)) return CUDA_ERROR_##error
-#define TRY(call)                          \
-    do {                                   \
-        CUresult tried = (call);           \
+#define TRY(call)                                \
+    do {                                         \
+        CUresult tried = (call);                 \
         if (tried != CUDA_SUCCESS) return tried; \
     } while (0)
 // Defines an entry point and its per-thread twin. `result` can use `per_thread`.
@@ -69,17 +74,16 @@ typedef struct {
     char *slots;
     size_t slot_size, capacity, lowest_free, high_water;
 } Pool;
-#define POOL(name, type, count)                  \
+#define POOL(name, type, count)             \
     static struct type name##_slots[count]; \
     Pool name = {(char *)name##_slots, sizeof(struct type), count, 0, 0}
-#define EACH(handle, pool, type)                                                          \
+#define EACH(handle, pool, type)                                                                \
     for (type handle = (type)pool.slots; handle < (type)pool.slots + pool.high_water; handle++) \
         if (handle->live)
 void *take(Pool *pool);
 void give_back(Pool *pool, void *handle);
 static inline bool holds(const Pool *pool, const void *handle) {
-    return (uintptr_t)handle - (uintptr_t)pool->slots < pool->slot_size * pool->capacity &&
-           *(const bool *)handle;
+    return (uintptr_t)handle - (uintptr_t)pool->slots < pool->slot_size * pool->capacity && *(const bool *)handle;
 }
 extern Pool contexts, streams, events, modules, libraries, functions, graphs, nodes, executables;
 
@@ -194,3 +198,5 @@ void copy_work(Work *to, const Work *from);
 CUresult set_kernel(CUgraphNode node, const void *parameters, bool has_kern);
 
 #pragma GCC visibility pop
+
+CUresult cuLaunchKernel_v99(void **arguments, const CUlaunchConfig *config, CUfunction function);

@@ -14,26 +14,23 @@ static CUresult instantiate(CUgraphExec *executable, CUgraph graph) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log,
-                            size_t size) {
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log, size_t size) {
     API();
     return instantiate(executable, graph);
 }
 
-CUresult cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log,
-                               size_t size) {
+CUresult cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad, char *log, size_t size) {
     API();
     return instantiate(executable, graph);
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
-                                     unsigned long long flags) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
     API();
     return instantiate(executable, graph);
 }
 
 TWINS(cuGraphInstantiateWithParams, _ptsz,
-      (CUgraphExec *executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
+      (CUgraphExec * executable, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
       ((void)per_thread, instantiate(executable, graph)))
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
@@ -77,18 +74,14 @@ static CUresult update_all(CUgraphExec executable, CUgraph from, CUgraphExecUpda
     return result;
 }
 
-static CUresult update_child(CUgraphNode node, CUgraph from) {
-    return update(node ? node->body : NULL, from);
-}
+static CUresult update_child(CUgraphNode node, CUgraph from) { return update(node ? node->body : NULL, from); }
 
-CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode *bad,
-                           CUgraphExecUpdateResult *outcome) {
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphNode *bad, CUgraphExecUpdateResult *outcome) {
     API();
     return update_all(executable, graph, outcome);
 }
 
-CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph,
-                              CUgraphExecUpdateResultInfo *outcome) {
+CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *outcome) {
     API();
     return update_all(executable, graph, outcome ? &outcome->result : NULL);
 }
@@ -110,8 +103,7 @@ CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode 
     return update_child(node_of(executable, node), child);
 }
 
-CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node,
-                                  CUgraphNodeParams *parameters) {
+CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode node, CUgraphNodeParams *parameters) {
     API();
     REQUIRE(parameters, INVALID_VALUE);
     if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH)
@@ -155,10 +147,8 @@ static void run_graph(CUgraph graph, CUstream stream) {
 static CUresult launch_graph(CUgraphExec executable, CUstream stream, bool per_thread) {
     REQUIRE(holds(&executables, executable), INVALID_VALUE);
     TRY(stream_for_work(&stream, per_thread));
-    if (stream->capture)
-        capture_node(stream, CU_GRAPH_NODE_TYPE_GRAPH)->body = clone_graph(executable->graph);
+    if (stream->capture) capture_node(stream, CU_GRAPH_NODE_TYPE_GRAPH)->body = clone_graph(executable->graph);
     else if (reasons_to_watch) run_graph(executable->graph, stream);
     return CUDA_SUCCESS;
 }
-TWINS(cuGraphLaunch, _ptsz, (CUgraphExec executable, CUstream s),
-      launch_graph(executable, s, per_thread))
+TWINS(cuGraphLaunch, _ptsz, (CUgraphExec executable, CUstream s), launch_graph(executable, s, per_thread))

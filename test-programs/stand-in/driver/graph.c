@@ -44,8 +44,7 @@ CUgraph clone_graph(CUgraph graph) {
     }
     for (size_t i = 0; i < graph->count; i++)
         for (size_t j = 0; j < graph->nodes[i]->dependency_count; j++)
-            add_dependency(clone->nodes[i],
-                           clone->nodes[position(graph, graph->nodes[i]->dependencies[j])]);
+            add_dependency(clone->nodes[i], clone->nodes[position(graph, graph->nodes[i]->dependencies[j])]);
     return clone;
 }
 
@@ -89,9 +88,9 @@ CUresult set_kernel(CUgraphNode node, const void *parameters, bool has_kern) {
 static CUresult get_kernel(CUgraphNode node, void *parameters, bool has_kern) {
     REQUIRE(holds(&nodes, node) && node->type == CU_GRAPH_NODE_TYPE_KERNEL, INVALID_VALUE);
     const Work *work = &node->work;
-    CUDA_KERNEL_NODE_PARAMS_v2 answer = {
-        work->function, work->grid.x,       work->grid.y,    work->grid.z, work->block.x, work->block.y,
-        work->block.z,  work->shared_bytes, work->arguments, NULL,         NULL,          NULL};
+    CUDA_KERNEL_NODE_PARAMS_v2 answer = {work->function,  work->grid.x,  work->grid.y,  work->grid.z,
+                                         work->block.x,   work->block.y, work->block.z, work->shared_bytes,
+                                         work->arguments, NULL,          NULL,          NULL};
     if (work->function->library) {
         answer.kern = (CUkernel)work->function;
         TRY(function_of_kernel(&answer.func, work->function));
@@ -128,7 +127,7 @@ CUresult cuGraphNodeFindInClone(CUgraphNode *copy, CUgraphNode original, CUgraph
 
 // The parameters that every cuGraphAdd*Node starts with.
 #define NEW_NODE CUgraphNode *node, CUgraph graph, const CUgraphNode *after
-#define ADD(type)                                   \
+#define ADD(type)                                  \
     REQUIRE(holds(&graphs, graph), INVALID_VALUE); \
     *node = add_node(graph, type, after, count)
 
@@ -159,8 +158,8 @@ CUresult cuGraphAddChildGraphNode(NEW_NODE, size_t count, CUgraph child) {
 }
 
 // No device code runs to change a condition, so its handle need only hold its default value.
-CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *handle, CUgraph graph,
-                                        CUcontext context, unsigned value, unsigned flags) {
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *handle, CUgraph graph, CUcontext context,
+                                        unsigned value, unsigned flags) {
     API();
     *handle = value;
     return CUDA_SUCCESS;
@@ -168,10 +167,8 @@ CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *handle, CUgrap
 
 static CUresult add_any(NEW_NODE, size_t count, CUgraphNodeParams *parameters) {
     ADD(parameters->type);
-    if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL)
-        return set_kernel(*node, &parameters->kernel, true);
-    if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH)
-        (*node)->body = clone_graph(parameters->graph.graph);
+    if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL) return set_kernel(*node, &parameters->kernel, true);
+    if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH) (*node)->body = clone_graph(parameters->graph.graph);
     if (parameters->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
         (*node)->body = take(&graphs);
         (*node)->condition = parameters->conditional.handle;
@@ -185,8 +182,7 @@ CUresult cuGraphAddNode(NEW_NODE, size_t count, CUgraphNodeParams *parameters) {
     return add_any(node, graph, after, count, parameters);
 }
 
-CUresult cuGraphAddNode_v2(NEW_NODE, const CUgraphEdgeData *edges, size_t count,
-                           CUgraphNodeParams *parameters) {
+CUresult cuGraphAddNode_v2(NEW_NODE, const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *parameters) {
     API();
     return add_any(node, graph, after, count, parameters);
 }
@@ -223,8 +219,7 @@ CUresult cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS
     return get_kernel(node, kernel, true);
 }
 
-CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
-                                       CUkernelNodeAttrValue *value) {
+CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute, CUkernelNodeAttrValue *value) {
     QUERY();
     REQUIRE(holds(&nodes, node) && node->type == CU_GRAPH_NODE_TYPE_KERNEL, INVALID_VALUE);
     memset(value, 0, sizeof *value);
@@ -268,8 +263,7 @@ CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *list, size_t 
     return list_nodes(list, count, node->dependencies, node->dependency_count);
 }
 
-CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode *list, CUgraphEdgeData *edges,
-                                       size_t *count) {
+CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode *list, CUgraphEdgeData *edges, size_t *count) {
     QUERY();
     REQUIRE(holds(&nodes, node), INVALID_VALUE);
     if (edges) memset(edges, 0, *count * sizeof *edges);

@@ -48,8 +48,7 @@ static CUresult read_ptx(Image *image, const char *text) {
         const char *close = open ? strchr(open, ')') : NULL;
         REQUIRE(close, INVALID_PTX);
         Signature *kernel = add_kernel(image, name, open - name);
-        for (text = open; (text = memmem(text, close - text, ".param ", 7)); text++)
-            read_ptx_parameter(kernel, text);
+        for (text = open; (text = memmem(text, close - text, ".param ", 7)); text++) read_ptx_parameter(kernel, text);
         text = close;
     }
     return CUDA_SUCCESS;
@@ -101,8 +100,7 @@ static CUresult read_fatbin(Image *image, const char *bytes) {
     for (; entry < end; entry += field(entry + 4, 4) + field(entry + 8, 8)) {
         const char *payload = entry + field(entry + 4, 4);
         if (field(entry + 40, 8) & FATBIN_COMPRESSED) continue;
-        if (field(entry, 2) == FATBIN_ELF && field(entry + 28, 4) == 90)
-            return read_cubin(image, payload);
+        if (field(entry, 2) == FATBIN_ELF && field(entry + 28, 4) == 90) return read_cubin(image, payload);
         if (field(entry, 2) == FATBIN_PTX) ptx = payload;
     }
     return ptx ? read_ptx(image, ptx) : CUDA_ERROR_NO_BINARY_FOR_GPU;

@@ -53,8 +53,8 @@ static void log_kernel(const Work *work, CUdevice device) {
     fputs("\"ran\":\"", line);
     for (const unsigned char *at = (const unsigned char *)signature->name; *at; at++)
         fprintf(line, *at < ' ' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
-    fprintf(line, "\",\"api\":\"%s\",\"grid\":[%u,%u,%u],\"block\":[%u,%u,%u],", current_call(),
-            work->grid.x, work->grid.y, work->grid.z, work->block.x, work->block.y, work->block.z);
+    fprintf(line, "\",\"api\":\"%s\",\"grid\":[%u,%u,%u],\"block\":[%u,%u,%u],", current_call(), work->grid.x,
+            work->grid.y, work->grid.z, work->block.x, work->block.y, work->block.z);
     fprintf(line, "\"shared_bytes\":%u,\"device\":%d,\"args\":[", work->shared_bytes, device);
     for (size_t i = 0; i < signature->count; i++) {
         fputs(i ? ",\"" : "\"", line);
@@ -104,29 +104,25 @@ static CUresult launch(Work work, CUstream stream, void **arguments, void **extr
 }
 
 #define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz
-#define WORK(...) \
-    ((Work){.function = f, .grid = {gx, gy, gz}, .block = {bx, by, bz}, __VA_ARGS__})
+#define WORK(...) ((Work){.function = f, .grid = {gx, gy, gz}, .block = {bx, by, bz}, __VA_ARGS__})
 
 // The benchmarks launch through here, so a sound launch that nothing watches returns at once.
-#define PLAIN_LAUNCH(name, per_thread)                                                          \
-    CUresult name(CUfunction f, SHAPE, unsigned shared, CUstream stream, void **arguments,      \
-                  void **extra) {                                                               \
-        if (!reasons_to_watch && current_context && holds(&functions, f) && arguments &&        \
-            !extra && (!stream || holds(&streams, stream)) &&                                   \
-            fits((Dim3){gx, gy, gz}, (Dim3){bx, by, bz}))                                       \
-            return CUDA_SUCCESS;                                                                \
-        API();                                                                                  \
-        return launch(WORK(.shared_bytes = shared), stream, arguments, extra, per_thread);      \
+#define PLAIN_LAUNCH(name, per_thread)                                                                     \
+    CUresult name(CUfunction f, SHAPE, unsigned shared, CUstream stream, void **arguments, void **extra) { \
+        if (!reasons_to_watch && current_context && holds(&functions, f) && arguments && !extra &&         \
+            (!stream || holds(&streams, stream)) && fits((Dim3){gx, gy, gz}, (Dim3){bx, by, bz}))          \
+            return CUDA_SUCCESS;                                                                           \
+        API();                                                                                             \
+        return launch(WORK(.shared_bytes = shared), stream, arguments, extra, per_thread);                 \
     }
 PLAIN_LAUNCH(cuLaunchKernel, false)
 PLAIN_LAUNCH(cuLaunchKernel_ptsz, true)
 
-TWINS(cuLaunchCooperativeKernel, _ptsz,
-      (CUfunction f, SHAPE, unsigned shared, CUstream stream, void **arguments),
+TWINS(cuLaunchCooperativeKernel, _ptsz, (CUfunction f, SHAPE, unsigned shared, CUstream stream, void **arguments),
       launch(WORK(.shared_bytes = shared, .cooperative = true), stream, arguments, NULL, per_thread))
 
-static CUresult launch_ex(const CUlaunchConfig *config, CUfunction function, void **arguments,
-                          void **extra, bool per_thread) {
+static CUresult launch_ex(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra,
+                          bool per_thread) {
     REQUIRE(config && (config->attrs || !config->numAttrs), INVALID_VALUE);
     Work work = {.function = function,
                  .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
@@ -134,19 +130,23 @@ static CUresult launch_ex(const CUlaunchConfig *config, CUfunction function, voi
                  .shared_bytes = config->sharedMemBytes};
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttributeValue *value = &config->attrs[i].value;
-        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
-            work.cooperative = value->cooperative;
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) work.cooperative = value->cooperative;
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             work.cluster = (Dim3){value->clusterDim.x, value->clusterDim.y, value->clusterDim.z};
     }
     return launch(work, config->hStream, arguments, extra, per_thread);
 }
-TWINS(cuLaunchKernelEx, _ptsz,
-      (const CUlaunchConfig *config, CUfunction f, void **arguments, void **extra),
+TWINS(cuLaunchKernelEx, _ptsz, (const CUlaunchConfig *config, CUfunction f, void **arguments, void **extra),
       launch_ex(config, f, arguments, extra, per_thread))
 
-CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned count,
-                                              unsigned flags) {
+#ifdef STAND_IN_FUTURE
+CUresult cuLaunchKernel_v99(void **arguments, const CUlaunchConfig *config, CUfunction function) {
+    API();
+    return launch_ex(config, function, arguments, NULL, false);
+}
+#endif
+
+CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned count, unsigned flags) {
     API();
     REQUIRE(list && count && count <= DEVICES, INVALID_VALUE);
     for (const CUDA_LAUNCH_PARAMS *one = list; one < list + count; one++) {
@@ -205,8 +205,8 @@ CUresult cuParamSetv(CUfunction function, int offset, void *bytes, unsigned size
 static CUresult launch_legacy(CUfunction function, int width, int height, CUstream stream) {
     REQUIRE(holds(&functions, function), INVALID_HANDLE);
     size_t size = LEGACY_PARAMETER_BYTES;
-    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, function->legacy.parameters,
-                     CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, function->legacy.parameters, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                     CU_LAUNCH_PARAM_END};
     Work work = {.function = function,
                  .grid = {width, height, 1},
                  .block = function->legacy.block,

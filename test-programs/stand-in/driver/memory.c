@@ -59,8 +59,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
     return allocate_now(address, size);
 }
 
-CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
-                            unsigned element) {
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
     API();
     *pitch = (width + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     return allocate_now(address, *pitch * height);
@@ -91,10 +90,9 @@ static CUresult allocate_on(CUstream stream, CUdeviceptr *address, size_t size, 
     if (stream->capture) capture_node(stream, CU_GRAPH_NODE_TYPE_MEM_ALLOC);
     return allocate(address, size);
 }
-TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr *address, size_t size, CUstream s),
+TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr * address, size_t size, CUstream s),
       allocate_on(s, address, size, per_thread))
-TWINS(cuMemAllocFromPoolAsync, _ptsz,
-      (CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream s),
+TWINS(cuMemAllocFromPoolAsync, _ptsz, (CUdeviceptr * address, size_t size, CUmemoryPool pool, CUstream s),
       allocate_on(s, address, size, per_thread))
 
 static CUresult release_on(CUstream stream, CUdeviceptr address, bool per_thread) {
@@ -124,8 +122,8 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *host, unsigned
 }
 
 // Stores `count` items of `size` bytes, at once, unless the GPU is stuck or dead.
-static CUresult store(CUstream stream, CUgraphNodeType type, CUdeviceptr to, const void *item,
-                      size_t size, size_t count, bool per_thread) {
+static CUresult store(CUstream stream, CUgraphNodeType type, CUdeviceptr to, const void *item, size_t size,
+                      size_t count, bool per_thread) {
     REQUIRE(to && item, INVALID_VALUE);
     TRY(stream_for_work(&stream, per_thread));
     if (stream->capture) capture_node(stream, type);
@@ -134,8 +132,7 @@ static CUresult store(CUstream stream, CUgraphNodeType type, CUdeviceptr to, con
     return CUDA_SUCCESS;
 }
 
-static CUresult copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size,
-                        bool per_thread) {
+static CUresult copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size, bool per_thread) {
     return store(stream, CU_GRAPH_NODE_TYPE_MEMCPY, to, (void *)from, size, 1, per_thread);
 }
 
@@ -146,10 +143,10 @@ static CUresult copy_now(CUdeviceptr to, CUdeviceptr from, size_t size, bool per
     return copy_on(stream, to, from, size, per_thread);
 }
 
-#define COPIES(blocking, queued, To, From)                                       \
-    TWINS(blocking, _ptds, (To to, From from, size_t size),                      \
-          copy_now((CUdeviceptr)to, (CUdeviceptr)from, size, per_thread))        \
-    TWINS(queued, _ptsz, (To to, From from, size_t size, CUstream s),            \
+#define COPIES(blocking, queued, To, From)                                \
+    TWINS(blocking, _ptds, (To to, From from, size_t size),               \
+          copy_now((CUdeviceptr)to, (CUdeviceptr)from, size, per_thread)) \
+    TWINS(queued, _ptsz, (To to, From from, size_t size, CUstream s),     \
           copy_on(s, (CUdeviceptr)to, (CUdeviceptr)from, size, per_thread))
 COPIES(cuMemcpy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr)
 COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *)
@@ -158,16 +155,15 @@ COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr)
 
 TWINS(cuMemcpyPeer, _ptds, (CUdeviceptr to, CUcontext a, CUdeviceptr from, CUcontext b, size_t size),
       copy_now(to, from, size, per_thread))
-TWINS(cuMemcpyPeerAsync, _ptsz,
-      (CUdeviceptr to, CUcontext a, CUdeviceptr from, CUcontext b, size_t size, CUstream s),
+TWINS(cuMemcpyPeerAsync, _ptsz, (CUdeviceptr to, CUcontext a, CUdeviceptr from, CUcontext b, size_t size, CUstream s),
       copy_on(s, to, from, size, per_thread))
 
 // Strided copies take their place on the stream and move nothing.
 static CUresult copy_strided(CUstream stream, const void *description, bool per_thread) {
     return copy_on(stream, (CUdeviceptr)description, (CUdeviceptr)description, 0, per_thread);
 }
-#define STRIDED_COPIES(blocking, queued, Description)                                          \
-    TWINS(blocking, _ptds, (const Description *copy), copy_strided(NULL, copy, per_thread))    \
+#define STRIDED_COPIES(blocking, queued, Description)                                       \
+    TWINS(blocking, _ptds, (const Description *copy), copy_strided(NULL, copy, per_thread)) \
     TWINS(queued, _ptsz, (const Description *copy, CUstream s), copy_strided(s, copy, per_thread))
 STRIDED_COPIES(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, CUDA_MEMCPY2D)
 STRIDED_COPIES(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, CUDA_MEMCPY3D)
@@ -181,8 +177,8 @@ MEMSETS(8, unsigned char)
 MEMSETS(16, unsigned short)
 MEMSETS(32, unsigned)
 
-#define WRITE_VALUE(name, Value)                                                     \
-    TWINS(name, _ptsz, (CUstream s, CUdeviceptr to, Value value, unsigned flags),    \
+#define WRITE_VALUE(name, Value)                                                  \
+    TWINS(name, _ptsz, (CUstream s, CUdeviceptr to, Value value, unsigned flags), \
           store(s, CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, to, &value, sizeof value, 1, per_thread))
 WRITE_VALUE(cuStreamWriteValue32_v2, cuuint32_t)
 WRITE_VALUE(cuStreamWriteValue64_v2, cuuint64_t)

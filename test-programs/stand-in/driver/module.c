@@ -72,7 +72,8 @@ static void unload_module(CUmodule module) {
 }
 
 void unload_modules_of(CUcontext context) {
-    EACH(module, modules, CUmodule) if (module->context == context) unload_module(module);
+    EACH (module, modules, CUmodule)
+        if (module->context == context) unload_module(module);
 }
 
 static CUresult load_module(void *module, const void *bytes) {
@@ -113,8 +114,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     return load_module(module, image);
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
-                            CUjit_option *options, void **values) {
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
     API();
     return load_module(module, image);
 }
@@ -151,16 +151,14 @@ CUresult cuModuleEnumerateFunctions(CUfunction *list, unsigned room, CUmodule mo
     return enumerate(list, room, module->functions);
 }
 
-CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options,
-                           void **jit_values, unsigned jit_count, CUlibraryOption *options,
-                           void **values, unsigned count) {
+CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit_options, void **jit_values,
+                           unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
     API();
     return load_library(library, image);
 }
 
-CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, CUjit_option *jit_options,
-                               void **jit_values, unsigned jit_count, CUlibraryOption *options,
-                               void **values, unsigned count) {
+CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, CUjit_option *jit_options, void **jit_values,
+                               unsigned jit_count, CUlibraryOption *options, void **values, unsigned count) {
     API();
     return load_file(library, path, load_library);
 }
@@ -168,7 +166,8 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, CUjit_optio
 CUresult cuLibraryUnload(CUlibrary library) {
     API();
     REQUIRE(holds(&libraries, library), INVALID_HANDLE);
-    EACH(module, modules, CUmodule) if (module->library == library) unload_module(module);
+    EACH (module, modules, CUmodule)
+        if (module->library == library) unload_module(module);
     free_handles(library->kernels);
     free_image(&library->image);
     give_back(&libraries, library);
@@ -199,7 +198,7 @@ static CUresult module_of_library(CUmodule *found, CUlibrary library) {
     REQUIRE(holds(&libraries, library), INVALID_HANDLE);
     REQUIRE(holds(&contexts, current_context), INVALID_CONTEXT);
     REQUIRE(!switches.no_code, NO_BINARY_FOR_GPU);
-    EACH(module, modules, CUmodule) {
+    EACH (module, modules, CUmodule) {
         if (module->library != library || module->context != current_context) continue;
         *found = module;
         return CUDA_SUCCESS;
@@ -243,8 +242,7 @@ static CUresult name_of(const char **name, CUfunction handle, bool valid) {
     return CUDA_SUCCESS;
 }
 
-static CUresult parameter_of(CUfunction handle, bool valid, size_t index, size_t *offset,
-                             size_t *size) {
+static CUresult parameter_of(CUfunction handle, bool valid, size_t index, size_t *offset, size_t *size) {
     REQUIRE(!switches.no_queries, NOT_SUPPORTED);
     REQUIRE(valid, INVALID_HANDLE);
     REQUIRE(index < handle->signature->count, INVALID_VALUE);
@@ -289,8 +287,8 @@ CUresult cuLinkCreate_v2(unsigned count, CUjit_option *options, void **values, C
     return CUDA_SUCCESS;
 }
 
-CUresult cuLinkAddData_v2(CUlinkState state, CUjitInputType type, void *data, size_t size,
-                          const char *name, unsigned count, CUjit_option *options, void **values) {
+CUresult cuLinkAddData_v2(CUlinkState state, CUjitInputType type, void *data, size_t size, const char *name,
+                          unsigned count, CUjit_option *options, void **values) {
     API();
     free(state->bytes);
     state->bytes = memcpy(calloc(size + 1, 1), data, size);

@@ -88,6 +88,9 @@ static const struct Entry {
     ONE(cuEventElapsedTime_v2, 12080),
 
     TWO(cuLaunchKernel, _ptsz, 4000),
+#ifdef STAND_IN_FUTURE
+    ONE(cuLaunchKernel_v99, 99000),
+#endif
     TWO(cuLaunchKernelEx, _ptsz, 11060),
     TWO(cuLaunchCooperativeKernel, _ptsz, 9000),
     ONE(cuLaunchCooperativeKernelMultiDevice, 9000),
@@ -205,4 +208,10 @@ CUresult cuGetProcAddress_v2(const char *base, void **function, int version, cuu
                              CUdriverProcAddressQueryResult *status) {
     API();
     return find(base, function, version, flags, status);
+}
+
+void *standInFunction(const char *base_name) {
+    void *function = NULL;
+    find(base_name, &function, DRIVER_VERSION, 0, NULL);
+    return function;
 }

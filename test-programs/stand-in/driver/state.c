@@ -35,8 +35,7 @@ __attribute__((constructor)) static void start(void) {
         .no_code = number("STAND_IN_NO_CODE"),
         .no_queries = number("STAND_IN_NO_QUERIES"),
     };
-    reasons_to_watch =
-        log || switches.fault_at || switches.hang_at || switches.block_at || switches.block_ns;
+    reasons_to_watch = log || switches.fault_at || switches.hang_at || switches.block_at || switches.block_ns;
     // The real driver is unusable in a forked child. This one works, so that a tracer can be seen to.
     pthread_atfork(acquire, release, release);
 }
@@ -98,7 +97,8 @@ void sleep_until(uint64_t ns) {
     if (ns <= now_ns()) return;
     struct timespec until = {ns / 1000000000, ns % 1000000000};
     release();
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {}
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {
+    }
     acquire();
 }
 

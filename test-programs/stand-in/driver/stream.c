@@ -36,8 +36,8 @@ static void destroy_stream(CUstream stream) {
 }
 
 void destroy_streams_of(CUcontext context) {
-    EACH(stream, streams, CUstream)
-    if (stream->context == context && stream != context->legacy_stream) destroy_stream(stream);
+    EACH (stream, streams, CUstream)
+        if (stream->context == context && stream != context->legacy_stream) destroy_stream(stream);
 }
 
 // Turns the three special handles into real streams.
@@ -58,9 +58,8 @@ CUresult find_stream(CUstream *stream, bool per_thread) {
 // The capture that work on the legacy stream would have to wait for.
 static Capture *capture_in_the_way(CUstream stream) {
     if (!captures || stream != stream->context->legacy_stream) return NULL;
-    EACH(other, streams, CUstream)
-    if (other->capture && other->blocking && other->context == stream->context)
-        return other->capture;
+    EACH (other, streams, CUstream)
+        if (other->capture && other->blocking && other->context == stream->context) return other->capture;
     return NULL;
 }
 
@@ -78,10 +77,10 @@ CUresult stream_for_work(CUstream *stream, bool per_thread) {
 CUresult refuse_during_capture(void) {
     CUresult result = CUDA_SUCCESS;
     if (!captures || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return result;
-    EACH(stream, streams, CUstream) {
+    EACH (stream, streams, CUstream) {
         if (!stream->capture || stream->capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
-        bool global = stream->capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
-                      thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+        bool global =
+            stream->capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
         if (!global && !captures_of_thread) continue;
         stream->capture->invalidated = true;
         result = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -97,8 +96,7 @@ static void extend_frontier(CUstream stream, CUgraphNode node) {
 }
 
 CUgraphNode capture_node(CUstream stream, CUgraphNodeType type) {
-    CUgraphNode node =
-        add_node(stream->capture->graph, type, stream->frontier, stream->frontier_count);
+    CUgraphNode node = add_node(stream->capture->graph, type, stream->frontier, stream->frontier_count);
     stream->frontier_count = 0;
     extend_frontier(stream, node);
     return node;
@@ -132,8 +130,7 @@ static CUresult context_of(CUstream stream, CUcontext *context, bool per_thread)
 }
 TWINS(cuStreamGetCtx, _ptsz, (CUstream s, CUcontext *context), context_of(s, context, per_thread))
 
-static CUresult begin_capture(CUstream stream, CUgraph graph, CUstreamCaptureMode mode,
-                              bool per_thread) {
+static CUresult begin_capture(CUstream stream, CUgraph graph, CUstreamCaptureMode mode, bool per_thread) {
     TRY(find_stream(&stream, per_thread));
     REQUIRE(stream != stream->context->legacy_stream, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
@@ -144,13 +141,11 @@ static CUresult begin_capture(CUstream stream, CUgraph graph, CUstreamCaptureMod
     reasons_to_watch++;
     return CUDA_SUCCESS;
 }
-TWINS(cuStreamBeginCapture, _ptsz, (CUstream s),
-      begin_capture(s, NULL, CU_STREAM_CAPTURE_MODE_GLOBAL, per_thread))
-TWINS(cuStreamBeginCapture_v2, _ptsz, (CUstream s, CUstreamCaptureMode mode),
-      begin_capture(s, NULL, mode, per_thread))
+TWINS(cuStreamBeginCapture, _ptsz, (CUstream s), begin_capture(s, NULL, CU_STREAM_CAPTURE_MODE_GLOBAL, per_thread))
+TWINS(cuStreamBeginCapture_v2, _ptsz, (CUstream s, CUstreamCaptureMode mode), begin_capture(s, NULL, mode, per_thread))
 TWINS(cuStreamBeginCaptureToGraph, _ptsz,
-      (CUstream s, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
-       size_t count, CUstreamCaptureMode mode),
+      (CUstream s, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges, size_t count,
+       CUstreamCaptureMode mode),
       count ? CUDA_ERROR_NOT_SUPPORTED : begin_capture(s, graph, mode, per_thread))
 
 static CUresult end_capture(CUstream stream, CUgraph *graph, bool per_thread) {
@@ -158,12 +153,13 @@ static CUresult end_capture(CUstream stream, CUgraph *graph, bool per_thread) {
     REQUIRE(stream->capture, ILLEGAL_STATE);
     REQUIRE(stream->capture->origin == stream, STREAM_CAPTURE_UNMATCHED);
     Capture *ending = stream->capture, capture = *ending;
-    EACH(member, streams, CUstream) {
+    EACH (member, streams, CUstream) {
         if (member->capture != ending) continue;
         member->capture = NULL;
         member->frontier_count = 0;
     }
-    EACH(event, events, CUevent) if (event->capture == ending) event->capture = NULL;
+    EACH (event, events, CUevent)
+        if (event->capture == ending) event->capture = NULL;
     free(ending);
     captures--;
     captures_of_thread--;
@@ -182,8 +178,7 @@ static CUresult is_capturing(CUstream stream, CUstreamCaptureStatus *status, boo
                                              : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
-TWINS(cuStreamIsCapturing, _ptsz, (CUstream s, CUstreamCaptureStatus *status),
-      is_capturing(s, status, per_thread))
+TWINS(cuStreamIsCapturing, _ptsz, (CUstream s, CUstreamCaptureStatus *status), is_capturing(s, status, per_thread))
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     API();
@@ -209,7 +204,7 @@ CUresult synchronize_context(CUcontext context) {
     uint64_t idle_at = 0;
     bool capturing = false;
     REQUIRE(holds(&contexts, context), INVALID_CONTEXT);
-    EACH(stream, streams, CUstream) {
+    EACH (stream, streams, CUstream) {
         if (stream->context != context) continue;
         if (stream->capture) capturing = stream->capture->invalidated = true;
         if (stream->busy_until_ns > idle_at) idle_at = stream->busy_until_ns;
@@ -256,8 +251,7 @@ static CUresult record(CUevent event, CUstream stream, bool per_thread) {
     return CUDA_SUCCESS;
 }
 TWINS(cuEventRecord, _ptsz, (CUevent event, CUstream s), record(event, s, per_thread))
-TWINS(cuEventRecordWithFlags, _ptsz, (CUevent event, CUstream s, unsigned flags),
-      record(event, s, per_thread))
+TWINS(cuEventRecordWithFlags, _ptsz, (CUevent event, CUstream s, unsigned flags), record(event, s, per_thread))
 
 static CUresult wait_for_event(CUstream stream, CUevent event, bool per_thread) {
     REQUIRE(holds(&events, event), INVALID_HANDLE);
@@ -270,8 +264,7 @@ static CUresult wait_for_event(CUstream stream, CUevent event, bool per_thread) 
     }
     return CUDA_SUCCESS;
 }
-TWINS(cuStreamWaitEvent, _ptsz, (CUstream s, CUevent event, unsigned flags),
-      wait_for_event(s, event, per_thread))
+TWINS(cuStreamWaitEvent, _ptsz, (CUstream s, CUevent event, unsigned flags), wait_for_event(s, event, per_thread))
 
 static bool reached(CUevent event) { return !event->never_reached && event->at_ns <= now_ns(); }
 
