@@ -1,6 +1,7 @@
 //! Where the products under test and the outside tools are.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -31,7 +32,12 @@ pub fn cudatrace() -> Command {
 
 /// The same for verbs that only read, which need not wait for the shim to be built.
 pub fn cudatrace_without_shim() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cudatrace"));
+    without_settings(env!("CARGO_BIN_EXE_cudatrace"))
+}
+
+/// Any program, with none of the developer's own settings.
+pub fn without_settings(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     forget_settings(&mut command);
     command
 }

@@ -1,0 +1,22 @@
+//! The shim and the command under small, awkward C programs, on the stand-in driver.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod case;
+mod streamed;
+
+mod arguments;
+mod context;
+mod disturbance;
+mod dlsym;
+mod graphs;
+mod identity;
+mod keep;
+mod launches;
+mod life;
+mod modes;
+mod nothing_lost;
+mod output;
+mod real_function;
+mod settings;
