@@ -107,7 +107,7 @@ static void silent_after_free() {
     CHECK(cudaFreeAsync(gone, stream));
     scale_on(stream, kept, 2);
     culprit(BAD);
-    scale_on(stream, gone, BAD);
+    scale<<<4, 256, 0, stream>>>(gone + 128, 1024, BAD);
     got(cudaStreamSynchronize(stream));
 }
 

@@ -321,6 +321,23 @@ pub struct Fault {
     pub address: Option<u64>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// What ties the exception to the grid described here.
+    pub blame: Blame,
+    /// The host thread that launched the grid or owns its context.
+    pub host_tid: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blame {
+    /// One of the grid's own warps holds the exception.
+    Warp,
+    /// The warp had gone, and the instruction that faulted is in this kernel.
+    Code,
+    /// Only that the grid was running.
+    #[default]
+    #[serde(other)]
+    Running,
 }
 
 /// Addresses are strings in JSON, since many readers hold numbers as doubles.
