@@ -1,1 +1,3 @@
 //! The library that is preloaded into the traced program.
+
+mod stacks;

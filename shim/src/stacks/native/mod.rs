@@ -1,0 +1,130 @@
+//! Walking the native stack of x86-64 with unwind rules that are worked out once for each address.
+
+mod memory;
+mod rule;
+
+use std::arch::asm;
+use std::fs;
+
+use cudatrace_trace::event::NativeFrame;
+use rustc_hash::FxHashMap;
+
+use super::objects::{self, Object};
+use super::{MAX_FRAMES, elf};
+use memory::StackMemory;
+use rule::{Registers, Rule};
+
+#[derive(Default)]
+pub struct Unwinder {
+    /// By return address.
+    sites: FxHashMap<u64, Site>,
+    files: Vec<File>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Site {
+    /// `None` ends the walk: to go on without unwind information would be to guess.
+    rule: Option<Rule>,
+    in_shim: bool,
+    /// An index into [`Unwinder::files`].
+    file: Option<u32>,
+}
+
+/// What a frame says of its object.
+struct File {
+    bias: u64,
+    path: String,
+    build_id: Option<String>,
+}
+
+impl Unwinder {
+    /// How many objects the walks so far have passed through.
+    pub fn objects(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Adds the calling thread's return addresses outside the shim, innermost first.
+    #[inline(never)]
+    pub fn walk(&mut self, addresses: &mut Vec<u64>) {
+        let (ip, sp, bp);
+        // SAFETY: this only copies three registers.
+        unsafe {
+            asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+                out("rax") ip, out("rcx") sp, out("rdx") bp, options(nomem, preserves_flags));
+        }
+        let mut registers = Registers { ip, sp, bp };
+        let mut memory = StackMemory::above(sp);
+        while registers.ip != 0 && addresses.len() < MAX_FRAMES {
+            let site = match self.sites.get(&registers.ip) {
+                Some(site) => *site,
+                None => self.learn(registers.ip),
+            };
+            if !site.in_shim {
+                addresses.push(registers.ip);
+            }
+            match site.rule.and_then(|it| it.caller(registers, &mut memory)) {
+                Some(caller) => registers = caller,
+                None => break,
+            }
+        }
+    }
+
+    /// The frames at addresses that [`Self::walk`] gave.
+    pub fn describe(&self, addresses: &[u64]) -> Vec<NativeFrame> {
+        let frame = |&address| {
+            let file = self.sites[&address].file.map(|it| &self.files[it as usize]);
+            NativeFrame {
+                object: file.map(|it| it.path.clone()).unwrap_or_default(),
+                build_id: file.and_then(|it| it.build_id.clone()),
+                address: address.wrapping_sub(file.map_or(0, |it| it.bias)),
+            }
+        };
+        addresses.iter().map(frame).collect()
+    }
+
+    /// Reads the object's tables while the loader holds it in place, and keeps no pointer into it.
+    #[cold]
+    fn learn(&mut self, return_address: u64) -> Site {
+        // A call that never returns can be its function's last instruction.
+        let call = return_address - 1;
+        let site = objects::find_map(|object| {
+            elf::segment_at(object, call)?;
+            let in_shim = elf::segment_at(object, Self::walk as *const () as u64).is_some();
+            Some(Site {
+                rule: Rule::at(object, call),
+                in_shim,
+                file: Some(self.file(object, call)),
+            })
+        });
+        *self
+            .sites
+            .entry(return_address)
+            .or_insert(site.unwrap_or_default())
+    }
+
+    fn file(&mut self, object: &Object<'_>, inside: u64) -> u32 {
+        let known = self.files.iter().position(|it| it.bias == object.bias);
+        known.unwrap_or_else(|| {
+            // A relative name was relative to a folder that the program may since have left.
+            let name = object.name.to_string_lossy();
+            let mapped = (!name.starts_with('/')).then(|| mapped_path(inside));
+            self.files.push(File {
+                bias: object.bias,
+                path: mapped.flatten().unwrap_or_else(|| name.into_owned()),
+                build_id: elf::build_id(object),
+            });
+            self.files.len() - 1
+        }) as u32
+    }
+}
+
+/// The kernel's name for the file that is mapped at `address`.
+fn mapped_path(address: u64) -> Option<String> {
+    let maps = fs::read("/proc/thread-self/maps").ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let path = line[line.find('/')?..].trim_end_matches(" (deleted)");
+        range.contains(&address).then(|| path.to_owned())
+    })
+}
