@@ -23,9 +23,12 @@ def build(bundle: Path) -> None:
 
 
 def build_products() -> list[Path]:
-    output_of("cargo", "build", "--release")
     target = Path(json.loads(output_of("cargo", "metadata", "--format-version=1", "--no-deps"))["target_directory"])
-    return [target / "release/cudatrace", target / "release/libcudatrace.so"]
+    shim = target / "release/libcudatrace.so"
+    output_of("cargo", "build", "--release", "--package=cudatrace-shim")
+    # Left to itself, the command's build would compile a second shim to embed.
+    output_of("env", f"CUDATRACE_EMBED={shim}", "cargo", "build", "--release", "--package=cudatrace")
+    return [target / "release/cudatrace", shim]
 
 
 def build_programs(bundle: Path) -> None:
