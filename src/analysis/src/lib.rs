@@ -1,4 +1,7 @@
 //! Events to answers.
 #![forbid(unsafe_code)]
 
+pub mod pass;
+pub mod report;
+mod spreadsheet;
 pub mod stacks;

@@ -17,6 +17,7 @@ mod preload;
 mod progress;
 mod reading;
 mod record;
+mod report;
 mod run;
 mod show;
 
@@ -39,6 +40,7 @@ enum Verb {
     Run(run::Args),
     Record(record::Args),
     Show(show::Args),
+    Report(report::Args),
     Inspect(inspect::Args),
     Lib(preload::Args),
     Completions(completions::Args),
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
     let result = match verb {
         Verb::Run(args) => run::run(args),
         Verb::Record(args) => record::run(args),
+        Verb::Report(args) => report::run(args),
         Verb::Show(args) => show::run(args),
         Verb::Inspect(args) => inspect::run(args),
         Verb::Lib(args) => preload::run(args),

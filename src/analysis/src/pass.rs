@@ -1,0 +1,40 @@
+//! One pass over the selected events of a trace, with its progress.
+
+use cudatrace_trace::event::Event;
+use cudatrace_trace::read::{self, Selection, Source, Trace};
+
+/// Asking a reader how far it has come walks its index, so it is done only this often.
+const EVENTS_BETWEEN_UPDATES: u32 = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub trace: &'a Trace,
+    pub selection: &'a Selection,
+    /// Told the share of the whole trace that has been read, from 0 to 1.
+    pub progress: &'a dyn Fn(f64),
+}
+
+impl Pass<'_> {
+    /// Hands `visit` the selected events of the trace's process number `place`.
+    #[inline]
+    pub fn read<E: From<read::Error>>(
+        &self,
+        place: usize,
+        mut visit: impl FnMut(Event<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let sources = &self.trace.sources;
+        let size = |sources: &[Source]| sources.iter().map(Source::stored_len).sum::<u64>() as f64;
+        let (before, own) = (size(&sources[..place]), size(&sources[place..=place]));
+        let whole = size(sources).max(1.0);
+        let mut events = sources[place].events(self.selection)?;
+        loop {
+            (self.progress)((before + own * events.progress()) / whole);
+            for _ in 0..EVENTS_BETWEEN_UPDATES {
+                match events.next(&mut visit) {
+                    Some(outcome) => outcome?,
+                    None => return Ok(()),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,347 @@
+//! Sums launches by kernel, and by whatever else was asked for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Kernel, Launch, Process};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::durations::Durations;
+use super::{Dimensions, Label, Row, wording};
+use crate::stacks::Symbolizer;
+
+/// Durations that one table holds for exact medians, at four bytes each.
+const MOST_HELD: usize = 12_000_000;
+/// A row with fewer durations than this would grow by being folded.
+const WORTH_FOLDING: usize = 4096;
+/// Shapes, or groups, that are told apart. A job can have a new one at every launch.
+const MOST_KEYS: usize = 50_000;
+
+pub(super) const NO_RANGE: &str = "(no range)";
+pub(super) const NO_STACK: &str = "(no stack)";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum By {
+    #[default]
+    Kernel,
+    Shape,
+    Range,
+    Stream,
+    Rank,
+    Line,
+}
+
+/// A place in the table of kernels, the same for a kernel in every process.
+pub(super) type KernelRow = u32;
+
+#[derive(Debug)]
+struct Group {
+    row: Row,
+    durations: Durations,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    groups: Vec<Group>,
+    /// No fewer than the durations that the groups hold.
+    held: usize,
+}
+
+impl Table {
+    fn push(&mut self, row: Row) -> u32 {
+        let durations = Durations::default();
+        self.groups.push(Group { row, durations });
+        self.groups.len() as u32 - 1
+    }
+
+    #[inline]
+    fn add(&mut self, at: u32, launch: &Launch<'_>) {
+        let Group { row, durations } = &mut self.groups[at as usize];
+        row.count += 1;
+        row.failed += u64::from(launch.failed());
+        if let Some(ns) = launch.host_ns {
+            row.calls += 1;
+            row.host_ns = row.host_ns.saturating_add(ns);
+        }
+        if let Some(span) = launch.gpu.filter(|_| !launch.failed()) {
+            durations.add(span.duration_ns());
+            self.held += 1;
+            if self.held > MOST_HELD {
+                self.fold();
+            }
+        }
+    }
+
+    #[cold]
+    fn fold(&mut self) {
+        self.held = 0;
+        for group in &mut self.groups {
+            group.durations.fold_above(WORTH_FOLDING);
+            self.held += group.durations.held();
+        }
+        // Very many small rows cannot shrink, and must not make every launch try again.
+        self.held = self.held.min(MOST_HELD / 2);
+    }
+
+    fn finish(self) -> Vec<Row> {
+        let complete = |group: Group| Row {
+            timed: group.durations.count(),
+            gpu: group.durations.spread(),
+            ..group.row
+        };
+        let mut rows: Vec<Row> = self.groups.into_iter().map(complete).collect();
+        let total = |row: &Row| row.gpu.map(|gpu| gpu.total_ns);
+        let all: f64 = rows.iter().filter_map(total).map(|ns| ns as f64).sum();
+        for row in &mut rows {
+            row.share = total(row).map(|ns| ns as f64 / all.max(1.0));
+        }
+        rows.sort_by_key(|row| std::cmp::Reverse((total(row), row.count)));
+        rows
+    }
+}
+
+/// What tells apart kernels with one symbol, in a way that holds across processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Variant {
+    Code(u64),
+    /// Which of its process's images with that symbol it came from.
+    Nth(usize),
+}
+
+#[derive(Debug)]
+struct ShapeCount {
+    kernel: KernelRow,
+    /// `None` for all that came after the limit.
+    dimensions: Option<Dimensions>,
+    count: u64,
+}
+
+/// What a process's launches are grouped by, where that is a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Key {
+    Whole,
+    Stream(u32),
+    Stack(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Tables {
+    by: By,
+    kernels: Table,
+    kernel_rows: HashMap<(Option<String>, Variant), KernelRow>,
+    shapes: Vec<ShapeCount>,
+    shape_places: FxHashMap<(KernelRow, Option<Dimensions>), u32>,
+    /// By kernel row, the shape of its last launch.
+    last_shapes: Vec<u32>,
+    groups: Table,
+    named_groups: HashMap<String, u32>,
+    symbolizer: Symbolizer,
+    current: Current,
+}
+
+/// What holds only for the process being read.
+#[derive(Debug, Default)]
+struct Current {
+    name: String,
+    /// By `Kernel::index`.
+    rows: Vec<Option<KernelRow>>,
+    modules: HashMap<Option<String>, Vec<Option<u32>>>,
+    groups: FxHashMap<Key, u32>,
+    /// Holding the name keeps its address from being reused.
+    last_range: Option<(Arc<str>, u32)>,
+}
+
+impl Tables {
+    pub fn new(by: By) -> Self {
+        Self {
+            by,
+            ..Self::default()
+        }
+    }
+
+    pub fn begin(&mut self, process: &Process) {
+        self.current = Current {
+            name: wording::process(process.rank, process.pid),
+            ..Current::default()
+        };
+    }
+
+    #[inline]
+    pub fn add(&mut self, launch: &Launch<'_>) -> KernelRow {
+        let kernel = match self.current.rows.get(launch.kernel().index) {
+            Some(&Some(row)) => row,
+            _ => self.meet_kernel(launch.kernel()),
+        };
+        self.kernels.add(kernel, launch);
+        let shape = self.count_shape(kernel, launch.shape.into());
+        if self.by != By::Kernel {
+            self.add_to_group(launch, shape);
+        }
+        kernel
+    }
+
+    pub fn kernel_name(&self, row: KernelRow) -> String {
+        self.kernels.groups[row as usize].row.label.text.clone()
+    }
+
+    #[cold]
+    fn meet_kernel(&mut self, kernel: &Kernel) -> KernelRow {
+        let facts = &kernel.facts;
+        let variant = facts.code_hash.map(Variant::Code).unwrap_or_else(|| {
+            let modules = self
+                .current
+                .modules
+                .entry(facts.symbol.clone())
+                .or_default();
+            let known = modules.iter().position(|&module| module == facts.module);
+            Variant::Nth(known.unwrap_or_else(|| {
+                modules.push(facts.module);
+                modules.len() - 1
+            }))
+        });
+        let new_row = || {
+            self.last_shapes.push(u32::MAX);
+            self.kernels.push(Row {
+                name: kernel.names().map(|names| names.full.clone()),
+                symbol: facts.symbol.clone(),
+                label: Label {
+                    text: kernel.short_name().to_owned(),
+                    tag: kernel
+                        .names()
+                        .map(|names| names.tag.clone())
+                        .unwrap_or_default(),
+                    module: facts.module,
+                },
+                ..Row::default()
+            })
+        };
+        let identity = (facts.symbol.clone(), variant);
+        let row = *self.kernel_rows.entry(identity).or_insert_with(new_row);
+        let rows = &mut self.current.rows;
+        rows.resize(rows.len().max(kernel.index + 1), None);
+        rows[kernel.index] = Some(row);
+        row
+    }
+
+    #[inline]
+    fn count_shape(&mut self, kernel: KernelRow, dimensions: Dimensions) -> u32 {
+        let mut at = self.last_shapes[kernel as usize];
+        let last = self.shapes.get(at as usize);
+        if last.is_none_or(|last| last.dimensions != Some(dimensions)) {
+            at = match self.shape_places.get(&(kernel, Some(dimensions))) {
+                Some(&at) => at,
+                None => self.meet_shape(kernel, dimensions),
+            };
+            self.last_shapes[kernel as usize] = at;
+        }
+        self.shapes[at as usize].count += 1;
+        at
+    }
+
+    #[cold]
+    fn meet_shape(&mut self, kernel: KernelRow, dimensions: Dimensions) -> u32 {
+        let is_first = self.last_shapes[kernel as usize] == u32::MAX;
+        let dimensions = Some(dimensions).filter(|_| is_first || self.shapes.len() < MOST_KEYS);
+        *self
+            .shape_places
+            .entry((kernel, dimensions))
+            .or_insert_with(|| {
+                if self.by == By::Shape {
+                    let of_kernel = &self.kernels.groups[kernel as usize].row;
+                    self.groups.push(Row {
+                        name: of_kernel.name.clone(),
+                        symbol: of_kernel.symbol.clone(),
+                        label: of_kernel.label.clone(),
+                        shape: dimensions,
+                        more_shapes: dimensions.is_none(),
+                        ..Row::default()
+                    });
+                }
+                self.shapes.push(ShapeCount {
+                    kernel,
+                    dimensions,
+                    count: 0,
+                });
+                self.shapes.len() as u32 - 1
+            })
+    }
+
+    #[inline(never)]
+    fn add_to_group(&mut self, launch: &Launch<'_>, shape: u32) {
+        let group = match (self.by, launch.range) {
+            (By::Kernel | By::Shape, _) => shape,
+            (By::Range, Some(range)) => self.range_group(range),
+            (By::Range, None) => self.keyed_group(Key::Whole, |_| NO_RANGE.into()),
+            (By::Rank, _) => self.keyed_group(Key::Whole, |tables| tables.current.name.clone()),
+            (By::Stream, _) => self.keyed_group(Key::Stream(launch.stream), |tables| {
+                format!("stream {} of {}", launch.stream, tables.current.name)
+            }),
+            (By::Line, _) => match launch.stack {
+                Some(stack) => self.keyed_group(Key::Stack(stack.id), |tables| {
+                    let site = tables.symbolizer.call_site(stack);
+                    site.unwrap_or_else(|| "(unknown call site)".into())
+                }),
+                None => self.keyed_group(Key::Whole, |_| NO_STACK.into()),
+            },
+        };
+        self.groups.add(group, launch);
+    }
+
+    fn keyed_group(&mut self, key: Key, name: impl FnOnce(&mut Self) -> String) -> u32 {
+        if let Some(&group) = self.current.groups.get(&key) {
+            return group;
+        }
+        let name = name(self);
+        let group = self.named_group(&name);
+        self.current.groups.insert(key, group);
+        group
+    }
+
+    fn range_group(&mut self, range: &Arc<str>) -> u32 {
+        match &self.current.last_range {
+            Some((last, group)) if Arc::ptr_eq(last, range) => *group,
+            _ => {
+                let group = self.named_group(range);
+                self.current.last_range = Some((range.clone(), group));
+                group
+            }
+        }
+    }
+
+    fn named_group(&mut self, name: &str) -> u32 {
+        const OTHERS: &str = "(all that came later: too many to tell apart)";
+        if let Some(&group) = self.named_groups.get(name) {
+            return group;
+        }
+        if self.named_groups.len() >= MOST_KEYS && name != OTHERS {
+            return self.named_group(OTHERS);
+        }
+        let group = self.groups.push(Row {
+            name: Some(name.to_owned()),
+            label: Label {
+                text: name.to_owned(),
+                tag: (self.named_groups.len() + 1).to_string(),
+                module: None,
+            },
+            ..Row::default()
+        });
+        self.named_groups.insert(name.to_owned(), group);
+        group
+    }
+
+    /// The rows by kernel, and those of any other grouping.
+    pub fn finish(mut self) -> (Vec<Row>, Option<Vec<Row>>) {
+        self.shapes
+            .sort_by_key(|shape| std::cmp::Reverse(shape.count));
+        for shape in &self.shapes {
+            let row = &mut self.kernels.groups[shape.kernel as usize].row;
+            row.shape = row.shape.or(shape.dimensions);
+            *row.shapes.get_or_insert(0) += u64::from(shape.dimensions.is_some());
+            row.more_shapes |= shape.dimensions.is_none();
+        }
+        let groups = (self.by != By::Kernel).then(|| self.groups.finish());
+        (self.kernels.finish(), groups)
+    }
+}

@@ -1,0 +1,310 @@
+//! What a report holds. The field names are those of `report --json`.
+
+use std::iter::Sum;
+
+use cudatrace_trace::event::{Dim3, Direction, LaunchId, Loss, Shape};
+use serde::Serialize;
+
+use super::By;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub verdict: Vec<Line>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub by: By,
+    /// Most GPU time first; without times, most launches first.
+    pub kernels: Vec<Row>,
+    /// The rows of any other grouping that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Row>>,
+    pub processes: Vec<ProcessReport>,
+}
+
+impl Report {
+    /// The rows of the grouping that was asked for.
+    pub fn rows(&self) -> &[Row] {
+        self.groups.as_deref().unwrap_or(&self.kernels)
+    }
+}
+
+/// One line of the verdict.
+#[derive(Debug, Serialize)]
+pub struct Line {
+    pub topic: Topic,
+    /// For people. Names in it are escaped already.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Trace,
+    Ranks,
+    Step,
+    Gpu,
+    Idle,
+    Gap,
+    Host,
+    Bound,
+    /// A limit on what the figures mean.
+    Note,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Totals {
+    /// Failed ones and graphs' kernels included; captures not.
+    pub launches: u64,
+    pub failed: u64,
+    /// Launches with a GPU time, and how many of those times are from events.
+    pub timed: u64,
+    pub timed_by_events: u64,
+    pub graph_launches: u64,
+    pub captures: u64,
+}
+
+impl Sum for Totals {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            launches: sum.launches + part.launches,
+            failed: sum.failed + part.failed,
+            timed: sum.timed + part.timed,
+            timed_by_events: sum.timed_by_events + part.timed_by_events,
+            graph_launches: sum.graph_launches + part.graph_launches,
+            captures: sum.captures + part.captures,
+        })
+    }
+}
+
+/// The launches of one kernel, or of one group.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Row {
+    pub name: Option<String>,
+    pub symbol: Option<String>,
+    pub count: u64,
+    pub failed: u64,
+    pub timed: u64,
+    #[serde(flatten)]
+    pub gpu: Option<Spread>,
+    /// Of all GPU time in the table, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
+    /// Time inside the launch calls. A graph's kernels have no call of their own.
+    pub host_ns: u64,
+    #[serde(skip)]
+    pub calls: u64,
+    /// The commonest shape, and how many there were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Dimensions>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shapes: Option<u64>,
+    /// It had more shapes than could be told apart.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub more_shapes: bool,
+    #[serde(skip)]
+    pub label: Label,
+}
+
+/// What a row is called where there is little room.
+#[derive(Clone, Debug, Default)]
+pub struct Label {
+    pub text: String,
+    /// Added wherever the text is cut or is not unique.
+    pub tag: String,
+    /// Added where even the tag is shared: one symbol in several images.
+    pub module: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Dimensions {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub shared_bytes: u64,
+}
+
+impl From<&Shape> for Dimensions {
+    #[inline]
+    fn from(shape: &Shape) -> Self {
+        Self {
+            grid: shape.grid,
+            block: shape.block,
+            shared_bytes: shape.shared_bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Spread {
+    pub total_ns: u64,
+    pub mean_ns: f64,
+    pub median_ns: f64,
+    /// If false, the median is within 0.1% of the true one.
+    pub median_exact: bool,
+    pub min_ns: u64,
+    pub max_ns: u64,
+    /// The sample standard deviation.
+    pub stddev_ns: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProcessReport {
+    pub process: String,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub host: String,
+    pub argv: Vec<String>,
+    pub state: State,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub step: Option<Step>,
+    /// One for each device that has GPU times: during the steps if there are any, else throughout.
+    pub gpus: Vec<GpuUse>,
+    /// These three cover start-up too.
+    pub waits: Calls,
+    pub loads: Calls,
+    pub copies: Vec<Copies>,
+    pub losses: Vec<Loss>,
+    /// From the first launch to the last.
+    #[serde(skip)]
+    pub span_ns: u64,
+    #[serde(skip)]
+    pub launch_calls: Calls,
+    /// A call that had not returned when the trace ended.
+    #[serde(skip)]
+    pub stuck_in: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Exited,
+    Running,
+    /// The trace has no mark of a clean exit.
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Calls {
+    pub count: u64,
+    pub host_ns: u64,
+}
+
+impl Calls {
+    #[inline]
+    pub(super) fn add(&mut self, host_ns: u64) {
+        self.count += 1;
+        self.host_ns = self.host_ns.saturating_add(host_ns);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Copies {
+    pub direction: Direction,
+    pub bytes: u64,
+    #[serde(flatten)]
+    pub calls: Calls,
+}
+
+/// The same kernels, launched again and again.
+#[derive(Clone, Debug, Serialize)]
+pub struct Step {
+    /// In one step.
+    pub launches: u64,
+    pub repeats: u64,
+    /// The first launch of the first step, and how many came before it.
+    pub first_id: LaunchId,
+    pub start_ns: u64,
+    pub startup_launches: u64,
+    /// From the start of one step to the start of the next.
+    pub time: Spread,
+    pub clock: Clock,
+    /// Over all the steps: launch calls (a graph launch is one), and blocking waits.
+    pub calls: Calls,
+    pub waits: u64,
+    /// False if it showed only once some threads' launches were set aside.
+    pub all_threads: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Clock {
+    Gpu,
+    Host,
+}
+
+/// How one device's time divides. Busy and the three kinds of idle time do not overlap.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct GpuUse {
+    pub device: u32,
+    pub model: Option<String>,
+    /// At least one kernel was running.
+    pub busy_ns: u64,
+    /// The next launch was queued already.
+    pub idle_queued_ns: u64,
+    /// It was not, in gaps of under a millisecond and in longer ones.
+    pub idle_launching_ns: u64,
+    pub idle_paused_ns: u64,
+    /// Gaps in which a launch that is untimed or left out may have run.
+    pub unknown_ns: u64,
+    pub longest_gap: Option<Gap>,
+    pub bound: Bound,
+    /// What timing would have added to these launch calls at its typical cost.
+    pub typical_timing_cost_ns: u64,
+    #[serde(skip)]
+    pub calls: Calls,
+}
+
+impl GpuUse {
+    pub fn idle_ns(&self) -> u64 {
+        self.idle_queued_ns + self.idle_launching_ns + self.idle_paused_ns
+    }
+
+    /// The time that shares are of.
+    pub fn known_ns(&self) -> u64 {
+        self.busy_ns + self.idle_ns()
+    }
+
+    pub fn share(&self, ns: u64) -> f64 {
+        ns as f64 / self.known_ns().max(1) as f64
+    }
+}
+
+/// What holds the job back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    Gpu,
+    Launch,
+    /// It looks launch-bound, by no more than timing could have caused.
+    LaunchOrTiming,
+    /// Long pauses on the host.
+    Host,
+    /// Gaps with the next launch already queued.
+    Queue,
+    Mixed,
+    /// Too few launches, or too many unseen.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Gap {
+    pub start_ns: u64,
+    pub length_ns: u64,
+    /// The launch that ended it.
+    pub next_id: LaunchId,
+    pub queued: bool,
+    /// The calls that overlapped it, longest first. `None` if they were too many to keep.
+    pub host: Option<Vec<HostShare>>,
+    /// The shortest range that covers most of it.
+    pub range: Option<String>,
+    #[serde(skip)]
+    pub next_kernel: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HostShare {
+    pub api: String,
+    #[serde(flatten)]
+    pub calls: Calls,
+}

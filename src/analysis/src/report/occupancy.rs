@@ -1,0 +1,236 @@
+//! Sweeps each device's kernels in the order that they ran, for busy time and idle gaps.
+
+use super::groups::KernelRow;
+use super::host::HostLog;
+use super::process::Sample;
+use super::step::Phase;
+use super::{Bound, Gap, GpuUse};
+
+/// A launch takes some microseconds to reach an idle GPU. One that started sooner than this after
+/// its call returned was still on its way, not waiting in a queue.
+const LAUNCH_LATENCY_NS: u64 = 10_000;
+/// A longer gap is a pause of the host's, not the cost of getting a launch out.
+const PAUSE_NS: u64 = 1_000_000;
+/// How far a converted GPU time may lie before the call that launched the kernel.
+const CLOCK_SLACK_NS: u64 = 1_000_000;
+/// Kernels that are held back in case a later launch overtakes them on another stream.
+const MOST_HELD: usize = 1 << 18;
+
+/// What timing added to a launch call on an H200 with CUDA 13.
+const TYPICAL_CUPTI_COST_NS: u64 = 1_450;
+const TYPICAL_EVENTS_COST_NS: u64 = 2_400;
+/// The share of the time from which a kind of idleness is what holds the job back.
+const LIMITING_SHARE: f64 = 0.25;
+const GPU_BOUND_SHARE: f64 = 0.8;
+const FEWEST_KERNELS: u64 = 20;
+
+#[derive(Clone, Debug, Default)]
+struct Tally {
+    usage: GpuUse,
+    kernels: u64,
+    /// Kernels that came after a launch which is untimed or left out.
+    after_unseen: u64,
+    longest_ns: u64,
+    next_kernel: KernelRow,
+    /// The longest gap is new, and the host's part in it has not been looked up.
+    unexplained: bool,
+}
+
+impl Tally {
+    #[inline]
+    fn add_gap(&mut self, from_ns: u64, next: &Sample) {
+        let length_ns = next.start_ns - from_ns;
+        if next.after_unseen {
+            return self.usage.unknown_ns += length_ns;
+        }
+        let returned_ns = next.time_ns.saturating_add(next.host_ns.into());
+        let queued = !next.is_call
+            || returned_ns <= from_ns && next.start_ns - returned_ns >= LAUNCH_LATENCY_NS;
+        *match length_ns {
+            _ if queued => &mut self.usage.idle_queued_ns,
+            ..PAUSE_NS => &mut self.usage.idle_launching_ns,
+            _ => &mut self.usage.idle_paused_ns,
+        } += length_ns;
+        if length_ns > self.longest_ns {
+            (self.longest_ns, self.next_kernel, self.unexplained) = (length_ns, next.kernel, true);
+            self.usage.longest_gap = Some(Gap {
+                start_ns: from_ns,
+                length_ns,
+                next_id: next.id,
+                queued,
+                ..Gap::default()
+            });
+        }
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        let (sum, part) = (&mut self.usage, other.usage);
+        sum.busy_ns += part.busy_ns;
+        sum.idle_queued_ns += part.idle_queued_ns;
+        sum.idle_launching_ns += part.idle_launching_ns;
+        sum.idle_paused_ns += part.idle_paused_ns;
+        sum.unknown_ns += part.unknown_ns;
+        sum.calls.count += part.calls.count;
+        sum.calls.host_ns += part.calls.host_ns;
+        self.kernels += other.kernels;
+        self.after_unseen += other.after_unseen;
+        if other.longest_ns > self.longest_ns {
+            sum.longest_gap = part.longest_gap;
+            (self.longest_ns, self.next_kernel) = (other.longest_ns, other.next_kernel);
+        }
+        self
+    }
+
+    fn bound(&self) -> Bound {
+        let usage = &self.usage;
+        let launching_ns = usage.idle_launching_ns;
+        let largest = launching_ns
+            .max(usage.idle_paused_ns)
+            .max(usage.idle_queued_ns);
+        let without_timing = launching_ns.saturating_sub(usage.typical_timing_cost_ns);
+        let untimed_ns = usage.known_ns() - (launching_ns - without_timing);
+        if self.kernels < FEWEST_KERNELS || self.after_unseen * 10 > self.kernels {
+            Bound::Unknown
+        } else if usage.share(usage.busy_ns) >= GPU_BOUND_SHARE {
+            Bound::Gpu
+        } else if usage.share(largest) < LIMITING_SHARE {
+            Bound::Mixed
+        } else if largest == usage.idle_paused_ns {
+            Bound::Host
+        } else if largest == usage.idle_queued_ns {
+            Bound::Queue
+        } else if without_timing as f64 >= LIMITING_SHARE * untimed_ns as f64 {
+            Bound::Launch
+        } else {
+            Bound::LaunchOrTiming
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Device {
+    held: Vec<Sample>,
+    busy_until: Option<u64>,
+    /// An untimed or unseen launch has come since the last timed one.
+    unseen: bool,
+    /// By phase.
+    tallies: Vec<Tally>,
+}
+
+impl Device {
+    /// Takes in the held kernels that started by `until_ns`.
+    fn sweep(&mut self, until_ns: u64, host: &HostLog) {
+        if !self.held.is_sorted_by_key(|sample| sample.start_ns) {
+            self.held.sort_by_key(|sample| sample.start_ns);
+        }
+        let due = self
+            .held
+            .partition_point(|sample| sample.start_ns <= until_ns);
+        for sample in self
+            .held
+            .drain(..due.max(self.held.len().saturating_sub(MOST_HELD)))
+        {
+            if self.tallies.len() <= sample.phase.index() {
+                self.tallies
+                    .resize(sample.phase.index() + 1, Tally::default());
+            }
+            let tally = &mut self.tallies[sample.phase.index()];
+            let busy_until = self.busy_until.unwrap_or(sample.start_ns);
+            if sample.start_ns > busy_until {
+                // The gap before the first step is part of start-up.
+                if tally.kernels == 0 && sample.phase != Phase::OUTSIDE {
+                    self.tallies[Phase::OUTSIDE.index()].add_gap(busy_until, &sample);
+                } else {
+                    tally.add_gap(busy_until, &sample);
+                }
+            }
+            let tally = &mut self.tallies[sample.phase.index()];
+            tally.kernels += 1;
+            tally.after_unseen += u64::from(sample.after_unseen);
+            tally.usage.calls.count += u64::from(sample.is_call);
+            tally.usage.calls.host_ns += u64::from(sample.host_ns);
+            tally.usage.busy_ns += sample
+                .end_ns
+                .saturating_sub(busy_until.max(sample.start_ns));
+            self.busy_until = Some(busy_until.max(sample.end_ns));
+        }
+        for tally in &mut self.tallies {
+            if let Some(gap) = tally
+                .usage
+                .longest_gap
+                .as_mut()
+                .filter(|_| tally.unexplained)
+            {
+                host.explain(gap);
+                tally.unexplained = false;
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Occupancy {
+    devices: Vec<Device>,
+}
+
+impl Occupancy {
+    /// `samples` are in the order of their launch.
+    pub fn add(&mut self, samples: &[Sample], is_last: bool, host: &HostLog) {
+        for sample in samples {
+            let at = usize::from(sample.device);
+            if self.devices.len() <= at {
+                self.devices.resize_with(at + 1, Device::default);
+            }
+            if sample.after_unseen {
+                self.devices
+                    .iter_mut()
+                    .for_each(|device| device.unseen = true);
+            }
+            let device = &mut self.devices[at];
+            let after_unseen = std::mem::replace(&mut device.unseen, !sample.timed);
+            if sample.timed {
+                device.held.push(Sample {
+                    after_unseen,
+                    ..*sample
+                });
+            }
+        }
+        // No kernel starts before its launch, so nothing to come can start before this.
+        let until_ns = match samples.last() {
+            Some(last) if !is_last => last.time_ns.saturating_sub(CLOCK_SLACK_NS),
+            _ => u64::MAX,
+        };
+        for device in &mut self.devices {
+            device.sweep(until_ns, host);
+        }
+    }
+
+    /// Each device's use during `phase`, or throughout.
+    pub fn finish(
+        self,
+        phase: Option<Phase>,
+        by_events: bool,
+        kernel_name: &dyn Fn(KernelRow) -> String,
+    ) -> Vec<GpuUse> {
+        let cost_ns = if by_events {
+            TYPICAL_EVENTS_COST_NS
+        } else {
+            TYPICAL_CUPTI_COST_NS
+        };
+        let usage = |(number, device): (u32, Device)| {
+            let tally = match phase {
+                Some(phase) => device.tallies.into_iter().nth(phase.index()),
+                None => device.tallies.into_iter().reduce(Tally::merge),
+            };
+            let mut tally = tally.filter(|tally| tally.kernels > 0)?;
+            tally.usage.device = number;
+            tally.usage.typical_timing_cost_ns = tally.usage.calls.count * cost_ns;
+            tally.usage.bound = tally.bound();
+            if let Some(gap) = &mut tally.usage.longest_gap {
+                gap.next_kernel = kernel_name(tally.next_kernel);
+            }
+            Some(tally.usage)
+        };
+        (0..).zip(self.devices).filter_map(usage).collect()
+    }
+}

@@ -1,0 +1,249 @@
+//! Profiles one process: counts its events, and passes its launches on a window at a time.
+
+use std::collections::BTreeMap;
+
+use cudatrace_trace::event::{Body, Launch, LaunchId, Note, Process, TimeSource};
+use cudatrace_trace::read::Source;
+
+use super::groups::KernelRow;
+use super::host::HostLog;
+use super::occupancy::Occupancy;
+use super::step::{Phase, Steps};
+use super::{Calls, Copies, ProcessReport, State, Totals};
+
+/// A step must repeat three times within this many launches to be found.
+const WINDOW: usize = 1 << 18;
+/// A launch call that takes this long is doing something else too, such as loading its kernel.
+const SLOW_LAUNCH_NS: u64 = 50_000;
+
+/// What the step search and the GPU sweep need of a launch that reached the GPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sample {
+    pub id: LaunchId,
+    pub time_ns: u64,
+    /// Valid if `timed`.
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// How long its call took, if `is_call`. A graph launch's call goes to its first kernel.
+    pub host_ns: u32,
+    pub kernel: KernelRow,
+    /// Its place in its graph, wrapped; 0 outside one.
+    pub node: u16,
+    /// Threads are numbered by first launch, and all after the 63rd count as one.
+    pub thread: u8,
+    pub device: u8,
+    /// Blocking waits since the last sample.
+    pub waits: u8,
+    pub phase: Phase,
+    pub timed: bool,
+    pub is_call: bool,
+    /// Launches that the trace or the selection lacks came just before it.
+    pub after_unseen: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Profiler {
+    report: ProcessReport,
+    models: BTreeMap<u32, Option<String>>,
+    window: Vec<Sample>,
+    steps: Steps,
+    occupancy: Occupancy,
+    host: HostLog,
+    threads: Vec<u32>,
+    last_thread: Option<(u32, u8)>,
+    first_ns: Option<u64>,
+    next_id: LaunchId,
+    /// These three wait for the next sample.
+    unseen: bool,
+    waits: u8,
+    graph_call_ns: Option<u64>,
+}
+
+impl Profiler {
+    pub fn new(process: &Process) -> Self {
+        Self {
+            report: ProcessReport {
+                process: process.key.clone(),
+                pid: process.pid,
+                rank: process.rank,
+                host: process.host.clone(),
+                argv: process.argv.clone(),
+                state: State::Unfinished,
+                totals: Totals::default(),
+                step: None,
+                gpus: Vec::new(),
+                waits: Calls::default(),
+                loads: Calls::default(),
+                copies: Vec::new(),
+                losses: Vec::new(),
+                span_ns: 0,
+                launch_calls: Calls::default(),
+                stuck_in: None,
+            },
+            models: BTreeMap::new(),
+            window: Vec::new(),
+            steps: Steps::default(),
+            occupancy: Occupancy::default(),
+            host: HostLog::default(),
+            threads: Vec::new(),
+            last_thread: None,
+            first_ns: None,
+            next_id: 1,
+            unseen: false,
+            waits: 0,
+            graph_call_ns: None,
+        }
+    }
+
+    pub fn capture(&mut self, launch: &Launch<'_>) {
+        self.report.totals.captures += 1;
+        self.pass_id(launch.id);
+    }
+
+    #[inline]
+    pub fn launch(&mut self, launch: &Launch<'_>, kernel: KernelRow) {
+        self.pass_id(launch.id);
+        let first_ns = *self.first_ns.get_or_insert(launch.time_ns);
+        let report = &mut self.report;
+        report.span_ns = launch.time_ns.saturating_sub(first_ns);
+        report.totals.launches += 1;
+        if let Some(ns) = launch.host_ns {
+            report.launch_calls.add(ns);
+            if ns >= SLOW_LAUNCH_NS {
+                self.host.call(&launch.api.into(), launch.time_ns, ns);
+            }
+        }
+        match launch.status {
+            Some(0) => {}
+            Some(_) => return report.totals.failed += 1,
+            None => report.stuck_in = Some(launch.api.to_owned()),
+        }
+        if let Some(span) = launch.gpu {
+            report.totals.timed += 1;
+            report.totals.timed_by_events += u64::from(span.source == TimeSource::Events);
+        }
+        let call_ns = match launch.graph {
+            Some(_) => self.graph_call_ns.take(),
+            None => Some(launch.host_ns.unwrap_or(0)),
+        };
+        let sample = Sample {
+            id: launch.id,
+            time_ns: launch.time_ns,
+            start_ns: launch.gpu.map_or(0, |span| span.start_ns),
+            end_ns: launch.gpu.map_or(0, |span| span.end_ns.max(span.start_ns)),
+            host_ns: call_ns.unwrap_or(0).try_into().unwrap_or(u32::MAX),
+            kernel,
+            node: launch.graph.map_or(0, |place| place.node as u16),
+            thread: self.thread(launch.tid),
+            device: launch.device.unwrap_or(0).try_into().unwrap_or(u8::MAX),
+            waits: std::mem::take(&mut self.waits),
+            phase: Phase::OUTSIDE,
+            timed: launch.gpu.is_some(),
+            is_call: call_ns.is_some(),
+            after_unseen: std::mem::take(&mut self.unseen),
+        };
+        self.window.push(sample);
+        if self.window.len() == WINDOW {
+            self.pass_window_on(false);
+        }
+    }
+
+    #[inline(never)]
+    pub fn note(&mut self, note: &Note) {
+        self.host.note(note);
+        let host_ns = note
+            .call
+            .as_ref()
+            .and_then(|call| call.host_ns)
+            .unwrap_or(0);
+        let report = &mut self.report;
+        if let Some(call) = note.call.as_ref().filter(|call| call.status.is_none()) {
+            report.stuck_in = Some(call.api.to_string());
+        }
+        match &note.body {
+            Body::GraphLaunch(launch) => {
+                report.totals.graph_launches += 1;
+                report.launch_calls.add(host_ns);
+                self.graph_call_ns = Some(host_ns);
+                self.pass_id(launch.id);
+            }
+            Body::Sync(_) => {
+                report.waits.add(host_ns);
+                self.waits = self.waits.saturating_add(1);
+            }
+            Body::Load(_) => report.loads.add(host_ns),
+            Body::Copy(copy) if note.failure().is_none() => {
+                let copies = &mut report.copies;
+                let known = copies
+                    .iter()
+                    .position(|sum| sum.direction == copy.direction);
+                let at = known.unwrap_or_else(|| {
+                    copies.push(Copies {
+                        direction: copy.direction,
+                        bytes: 0,
+                        calls: Calls::default(),
+                    });
+                    copies.len() - 1
+                });
+                copies[at].bytes = copies[at].bytes.saturating_add(copy.bytes);
+                copies[at].calls.add(host_ns);
+            }
+            Body::Device(device) => drop(self.models.insert(device.device, device.model.clone())),
+            Body::End => report.state = State::Exited,
+            _ => {}
+        }
+    }
+
+    /// Ids are consecutive, so a jump means launches that were filtered out or lost.
+    #[inline]
+    fn pass_id(&mut self, id: LaunchId) {
+        self.unseen |= id > self.next_id;
+        self.next_id = id.saturating_add(1);
+    }
+
+    #[inline]
+    fn thread(&mut self, tid: u32) -> u8 {
+        const SHARED: usize = u64::BITS as usize - 1;
+        if let Some((_, number)) = self.last_thread.filter(|last| last.0 == tid) {
+            return number;
+        }
+        let known = self.threads.iter().position(|&known| known == tid);
+        let number = known.unwrap_or(self.threads.len());
+        if known.is_none() && number < SHARED {
+            self.threads.push(tid);
+        }
+        self.last_thread = Some((tid, number as u8));
+        number as u8
+    }
+
+    #[cold]
+    fn pass_window_on(&mut self, is_last: bool) {
+        let settled = self.steps.mark(&mut self.window, is_last);
+        self.occupancy
+            .add(&self.window[..settled], is_last, &self.host);
+        self.window.drain(..settled);
+    }
+
+    pub fn finish(
+        mut self,
+        source: &Source,
+        kernel_name: &dyn Fn(KernelRow) -> String,
+    ) -> ProcessReport {
+        self.pass_window_on(true);
+        let (phase, step) = self.steps.finish().unzip();
+        let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;
+        let mut gpus = self.occupancy.finish(phase, by_events, kernel_name);
+        for gpu in &mut gpus {
+            gpu.model = self.models.remove(&gpu.device).flatten();
+        }
+        if source.is_running() {
+            self.report.state = State::Running;
+        }
+        ProcessReport {
+            step,
+            gpus,
+            losses: source.losses(),
+            ..self.report
+        }
+    }
+}

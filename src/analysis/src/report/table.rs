@@ -1,0 +1,211 @@
+//! The report for a terminal: the verdict, then the table.
+
+use std::io::{self, Write};
+
+use cudatrace_trace::text::Duration;
+
+use super::wording::{self, counted, each, number, time};
+use super::{By, Line, Report, Row, Topic, labels};
+
+/// Less than this says too little of a kernel, so columns are dropped to keep it.
+const NARROWEST_NAME: usize = 36;
+const SUMMARY_ROWS: usize = 5;
+const TOPIC_WIDTH: usize = 7;
+
+/// The room that there is. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Screen {
+    pub width: Option<usize>,
+    pub rows: Option<usize>,
+}
+
+struct Column {
+    /// The heading, and then a cell a row.
+    cells: Vec<String>,
+    /// Of the columns that may go when room is short, the highest goes first. 0 stays.
+    spare: u8,
+    is_text: bool,
+}
+
+impl Column {
+    fn width(&self) -> usize {
+        self.cells.iter().map(String::len).max().unwrap_or(0)
+    }
+}
+
+pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::Result<()> {
+    for line in &report.verdict {
+        write_line(out, line, screen.width)?;
+    }
+    if report.rows().is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let left_out = write_table(out, report, screen)?;
+    if left_out > 0 {
+        let more = counted(left_out, "more row");
+        writeln!(
+            out,
+            "… and {more}; all are printed into a pipe, such as `| less`"
+        )?;
+    }
+    Ok(())
+}
+
+/// The few lines that `record` ends with.
+pub fn write_summary(
+    out: &mut impl Write,
+    report: &Report,
+    width: Option<usize>,
+) -> io::Result<()> {
+    let is_brief = |line: &&Line| matches!(line.topic, Topic::Trace | Topic::Step | Topic::Gpu);
+    for line in report.verdict.iter().filter(is_brief) {
+        write_line(out, line, width)?;
+    }
+    if !report.rows().is_empty() {
+        let rows = Some(SUMMARY_ROWS);
+        write_table(out, report, Screen { width, rows })?;
+    }
+    Ok(())
+}
+
+fn write_line(out: &mut impl Write, line: &Line, width: Option<usize>) -> io::Result<()> {
+    let room = width.map_or(usize::MAX, |width| width.saturating_sub(TOPIC_WIDTH));
+    write!(out, "{:TOPIC_WIDTH$}", line.topic.heading())?;
+    let mut used = 0;
+    for word in line.text.split(' ') {
+        let len = word.chars().count();
+        if used > 0 && used + 1 + len > room {
+            write!(out, "\n{:TOPIC_WIDTH$}", "")?;
+            used = 0;
+        }
+        write!(out, "{}{word}", if used > 0 { " " } else { "" })?;
+        used += len + usize::from(used > 0);
+    }
+    writeln!(out)
+}
+
+/// Returns how many rows did not fit.
+fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Result<u64> {
+    let all = report.rows();
+    let rows = &all[..all.len().min(screen.rows.unwrap_or(usize::MAX))];
+    let mut columns = columns(report, rows);
+    let room = |columns: &[Column]| {
+        let used: usize = columns.iter().map(|column| column.width() + 2).sum();
+        screen.width.unwrap_or(usize::MAX).saturating_sub(used)
+    };
+    let longest = rows
+        .iter()
+        .map(|row| row.label.text.len())
+        .max()
+        .unwrap_or(0);
+    while room(&columns) < longest.min(NARROWEST_NAME) {
+        match columns.iter().map(|column| column.spare).max() {
+            Some(most @ 1..) => columns.retain(|column| column.spare != most),
+            _ => break,
+        }
+    }
+    let name_width = room(&columns).max(NARROWEST_NAME * 2 / 3);
+    let names = labels::fit(rows, name_width, report.by == By::Shape);
+    let heading = match report.by {
+        By::Kernel | By::Shape => "Kernel",
+        By::Range => "Range",
+        By::Stream => "Stream",
+        By::Rank => "Process",
+        By::Line => "Launched from",
+    };
+    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
+    let names = std::iter::once(heading).chain(names.iter().map(String::as_str));
+    for (at, name) in names.enumerate() {
+        for (column, &width) in columns.iter().zip(&widths) {
+            match &column.cells[at] {
+                cell if column.is_text => write!(out, "{cell:width$}  ")?,
+                cell => write!(out, "{cell:>width$}  ")?,
+            }
+        }
+        writeln!(out, "{name}")?;
+    }
+    Ok((all.len() - rows.len()) as u64)
+}
+
+fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {
+    let mut columns = Vec::new();
+    let mut add = |heading: &str, spare, cell: &dyn Fn(&Row) -> Option<String>| {
+        let cells = rows.iter().map(|row| cell(row).unwrap_or("-".into()));
+        columns.push(Column {
+            cells: std::iter::once(heading.to_owned()).chain(cells).collect(),
+            spare,
+            is_text: heading == "Shape",
+        });
+    };
+    let totals = report.totals;
+    let is_timed = totals.timed > 0;
+    let tenths = |share: f64| format!("{:.1}%", share * 100.0);
+    if is_timed {
+        add("Share", 0, &|row| row.share.map(tenths));
+        add("Total", 0, &|row| {
+            Some(Duration(row.gpu?.total_ns).to_string())
+        });
+    } else {
+        add("Share", 1, &|row| {
+            Some(tenths(row.count as f64 / totals.launches as f64))
+        });
+    }
+    add("Count", 0, &|row| Some(number(row.count)));
+    if totals.failed > 0 {
+        add("Failed", 0, &|row| Some(number(row.failed)));
+    }
+    if is_timed {
+        if totals.timed + totals.failed < totals.launches {
+            add("Timed", 1, &|row| Some(number(row.timed)));
+        }
+        add("Mean", 2, &|row| Some(time(row.gpu?.mean_ns).to_string()));
+        add("Median", 0, &|row| {
+            let about = if row.gpu?.median_exact { "" } else { "~" };
+            Some(format!("{about}{}", time(row.gpu?.median_ns)))
+        });
+        add("Min", 3, &|row| Some(Duration(row.gpu?.min_ns).to_string()));
+        add("Max", 3, &|row| Some(Duration(row.gpu?.max_ns).to_string()));
+    } else {
+        add("Host time", 0, &|row| {
+            (row.calls > 0).then(|| Duration(row.host_ns).to_string())
+        });
+        add("Per call", 2, &|row| {
+            (row.calls > 0).then(|| each(row.host_ns, row.calls).to_string())
+        });
+    }
+    if report.by == By::Shape || report.by == By::Kernel && !is_timed {
+        add("Shape", 0, &|row| Some(row.shape_text()));
+    }
+    columns
+}
+
+impl Row {
+    /// Its commonest shape, and how many others it had.
+    pub(super) fn shape_text(&self) -> String {
+        let Some(shape) = self.shape.map(wording::shape) else {
+            return "(too many others)".into();
+        };
+        match self.shapes.unwrap_or(1) - 1 {
+            _ if self.more_shapes => format!("{shape} +many"),
+            0 => shape,
+            others => format!("{shape} +{others}"),
+        }
+    }
+}
+
+impl Topic {
+    pub(super) fn heading(self) -> &'static str {
+        match self {
+            Self::Trace => "Trace",
+            Self::Ranks => "Ranks",
+            Self::Step => "Step",
+            Self::Gpu => "GPU",
+            Self::Idle => "Idle",
+            Self::Gap => "Gap",
+            Self::Host => "Host",
+            Self::Bound => "Bound",
+            Self::Note => "Note",
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The lines above the table. Each says only what the trace shows, and how it is known.
+
+mod caveats;
+mod gpu;
+
+use cudatrace_trace::event::Direction;
+use cudatrace_trace::text::{Bytes, Duration, Elapsed, Escaped};
+
+use super::wording::{self, counted, each, number, percent, time};
+use super::{Clock, Line, ProcessReport, Report, Step, Topic};
+use crate::pass::Pass;
+
+const LONGEST_COMMAND: usize = 60;
+
+pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let mut say = |topic, text: String| lines.push(Line { topic, text });
+    let active: Vec<&ProcessReport> = report
+        .processes
+        .iter()
+        .filter(|process| process.totals.launches > 0)
+        .collect();
+    // The first of equals, which is the lowest rank.
+    let main = active
+        .iter()
+        .rev()
+        .max_by_key(|process| process.totals.launches);
+    let Some(&main) = main else {
+        say(Topic::Trace, nothing(report, pass));
+        caveats::say_all(report, pass, &mut say);
+        return lines;
+    };
+    say(Topic::Trace, overview(report, main, active.len()));
+    if active.len() > 1 {
+        say(Topic::Ranks, comparison(&active, main));
+    }
+    say(
+        Topic::Step,
+        main.step
+            .as_ref()
+            .map_or_else(no_step, |found| step(found, main)),
+    );
+    gpu::say_use(main, &mut say);
+    say(Topic::Host, host(main));
+    gpu::say_bound(main, pass, &mut say);
+    caveats::say_all(report, pass, &mut say);
+    lines
+}
+
+fn name(process: &ProcessReport) -> String {
+    wording::process(process.rank, process.pid)
+}
+
+fn nothing(report: &Report, pass: Pass<'_>) -> String {
+    if pass.selection.narrows_events() {
+        "No launch matches the selection.".into()
+    } else if report.processes.is_empty() {
+        "The trace is empty.".into()
+    } else {
+        "No kernel launch was recorded.".into()
+    }
+}
+
+fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
+    let totals = report.totals;
+    let mut text = format!(
+        "{} of {}",
+        counted(totals.launches, "launch"),
+        counted(report.kernels.len() as u64, "kernel")
+    );
+    let extras = [
+        (totals.failed, format!("{} failed", number(totals.failed))),
+        (
+            totals.graph_launches,
+            counted(totals.graph_launches, "graph replay"),
+        ),
+    ];
+    let extras: Vec<&str> = extras
+        .iter()
+        .filter(|it| it.0 > 0)
+        .map(|it| it.1.as_str())
+        .collect();
+    if !extras.is_empty() {
+        text += &format!(" ({})", extras.join(", "));
+    }
+    if processes > 1 {
+        return text + &format!(" in {}.", counted(processes as u64, "process"));
+    }
+    text += &format!(" over {}, in {}", Duration(main.span_ns), name(main));
+    let program = main.argv.first().and_then(|path| path.rsplit('/').next());
+    let words = program
+        .into_iter()
+        .chain(main.argv.iter().skip(1).map(String::as_str));
+    let command = words.collect::<Vec<_>>().join(" ");
+    match command.char_indices().nth(LONGEST_COMMAND) {
+        _ if command.is_empty() => text + ".",
+        Some((cut, _)) => format!("{text}: {}…", Escaped(&command[..cut])),
+        None => format!("{text}: {}", Escaped(&command)),
+    }
+}
+
+/// `from 1 ms (rank 0) to 2 ms (rank 3)`, if two processes have the figure.
+fn extremes(
+    processes: &[&ProcessReport],
+    figure: impl Fn(&ProcessReport) -> Option<f64>,
+    show: impl Fn(f64) -> String,
+) -> Option<String> {
+    let mut known: Vec<_> = processes
+        .iter()
+        .filter_map(|&it| Some((figure(it)?, it)))
+        .collect();
+    known.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let [(low, least), .., (high, most)] = known[..] else {
+        return None;
+    };
+    Some(match (show(low), show(high)) {
+        (low, high) if low == high && known.len() == processes.len() => format!("{low} in each"),
+        (low, high) => format!("from {low} ({}) to {high} ({})", name(least), name(most)),
+    })
+}
+
+fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
+    let launches = extremes(
+        processes,
+        |it| Some(it.totals.launches as f64),
+        |it| number(it as u64),
+    );
+    let step = extremes(
+        processes,
+        |it| Some(it.step.as_ref()?.time.median_ns),
+        |it| time(it).to_string(),
+    );
+    let busy = extremes(
+        processes,
+        |it| gpu::main_gpu(it).map(|gpu| gpu.share(gpu.busy_ns)),
+        percent,
+    );
+    let parts = [
+        ("Launches", launches),
+        ("median step", step),
+        ("GPU busy", busy),
+    ];
+    let parts = parts
+        .into_iter()
+        .filter_map(|(what, range)| Some(format!("{what} {}", range?)));
+    format!(
+        "{}. The lines below are of {} alone (--rank or --pid picks another); the table sums all.",
+        parts.collect::<Vec<_>>().join("; "),
+        name(main)
+    )
+}
+
+fn no_step() -> String {
+    "None found: no set of launches repeats three times and makes up a fifth of all.".into()
+}
+
+fn step(step: &Step, process: &ProcessReport) -> String {
+    let clock = match step.clock {
+        Clock::Gpu => "",
+        Clock::Host => " on the host, which may run ahead of the GPU",
+    };
+    let mut text = format!(
+        "{}{}, repeated {} times: median {}{}{clock} ({} to {}).",
+        counted(step.launches, "launch"),
+        if step.all_threads {
+            ""
+        } else {
+            " by some of the threads"
+        },
+        number(step.repeats),
+        if step.time.median_exact { "" } else { "~" },
+        time(step.time.median_ns),
+        Duration(step.time.min_ns),
+        Duration(step.time.max_ns),
+    );
+    if step.startup_launches > 0 {
+        let launches = counted(step.startup_launches, "launch");
+        text += &format!(" Start-up: {launches}, until {}.", Elapsed(step.start_ns));
+    }
+    let ran = process.totals.launches - process.totals.failed;
+    let others = ran - step.startup_launches - step.launches * step.repeats;
+    if others >= step.launches.max(ran / 100) {
+        text += &format!(" In no step: {} after that.", counted(others, "launch"));
+    }
+    text
+}
+
+fn host(process: &ProcessReport) -> String {
+    let mut text = String::new();
+    if let Some(step) = &process.step {
+        let per_step = |count: u64, noun: &str| match count as f64 / step.repeats as f64 {
+            mean if (mean - mean.round()).abs() < 0.05 && (mean > 0.5 || count == 0) => {
+                counted(mean.round() as u64, noun)
+            }
+            mean if mean < 0.1 => format!("under 0.1 {noun}s"),
+            mean => format!("{mean:.1} {noun}s"),
+        };
+        text = format!(
+            "A step has {} ({} in all) and {}. ",
+            per_step(step.calls.count, "launch call"),
+            each(step.calls.host_ns, step.repeats),
+            per_step(step.waits, "blocking wait"),
+        );
+    }
+    let calls = [
+        (process.launch_calls, "launch call"),
+        (process.waits, "blocking wait"),
+        (process.loads, "module load"),
+    ];
+    let mut parts: Vec<String> = calls
+        .into_iter()
+        .filter(|(calls, _)| calls.count > 0)
+        .map(|(calls, noun)| {
+            format!(
+                "{} in {}",
+                Duration(calls.host_ns),
+                counted(calls.count, noun)
+            )
+        })
+        .collect();
+    let copies = || {
+        process
+            .copies
+            .iter()
+            .filter(|sum| sum.direction != Direction::Memset)
+    };
+    if copies().next().is_some() {
+        parts.push(format!(
+            "{} in {} of {}",
+            Duration(
+                copies()
+                    .map(|sum| sum.calls.host_ns)
+                    .fold(0, u64::saturating_add)
+            ),
+            counted(copies().map(|sum| sum.calls.count).sum(), "copy"),
+            Bytes(copies().map(|sum| sum.bytes).fold(0, u64::saturating_add)),
+        ));
+    }
+    if parts.is_empty() {
+        return text + "The trace has no call's duration.";
+    }
+    text + &format!("Whole trace: {}.", parts.join(", "))
+}

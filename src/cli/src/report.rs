@@ -1,0 +1,109 @@
+//! `cudatrace report`: where the time went.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use cudatrace_analysis::pass::Pass;
+use cudatrace_analysis::report::{self, By, Report, Screen, Topic};
+
+use crate::progress::Progress;
+use crate::reading::{self, Narrowing};
+
+/// More would push the verdict off a terminal.
+const ROWS_ON_A_TERMINAL: usize = 20;
+
+/// Profile a trace: the repeating step, GPU use, and kernels by time
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  cudatrace record --timing -o trace -- python train.py
+  cudatrace report trace
+  cudatrace report trace --by shape --since 30s")]
+pub struct Args {
+    /// A recording folder, one file of it, or a JSON Lines log
+    trace: PathBuf,
+    /// What a row of the table is
+    #[arg(long, value_name = "KEY", value_enum, default_value_t = Key::Kernel)]
+    by: Key,
+    /// One JSON object, with whole names
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// The table, in the columns of nsys's kernel summary
+    #[arg(long)]
+    csv: bool,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Key {
+    Kernel,
+    /// A kernel with one grid, block and shared size
+    Shape,
+    /// The innermost NVTX range
+    Range,
+    Stream,
+    /// A rank, or a process that has none
+    Rank,
+    /// The line that launched it; needs `record --stacks`
+    Line,
+}
+
+impl From<Key> for By {
+    fn from(key: Key) -> Self {
+        match key {
+            Key::Kernel => Self::Kernel,
+            Key::Shape => Self::Shape,
+            Key::Range => Self::Range,
+            Key::Stream => Self::Stream,
+            Key::Rank => Self::Rank,
+            Key::Line => Self::Line,
+        }
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let selection = args.narrowing.selection();
+    let trace = reading::open(&args.trace, &selection)?;
+    let progress = Progress::new("reading");
+    let pass = Pass {
+        trace: &trace,
+        selection: &selection,
+        progress: &|done| progress.set(done),
+    };
+    let report = Report::of(pass, args.by.into())?;
+    drop(progress);
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json {
+        serde_json::to_writer(&mut out, &report).map_err(io::Error::from)?;
+        writeln!(out)?;
+    } else if args.csv {
+        report::write_csv(&mut out, &report)?;
+        // The columns have no room for what qualifies them.
+        let qualifies =
+            |topic| topic == Topic::Note || topic == Topic::Bound && report.totals.timed == 0;
+        for line in report.verdict.iter().filter(|line| qualifies(line.topic)) {
+            eprintln!("cudatrace: {}", line.text);
+        }
+    } else {
+        let screen = Screen {
+            width: width_of(io::stdout()),
+            rows: io::stdout().is_terminal().then_some(ROWS_ON_A_TERMINAL),
+        };
+        report::write_text(&mut out, &report, screen)?;
+    }
+    out.flush()?;
+    reading::warn_of_losses(&trace);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `COLUMNS`, else the terminal's width; no limit in a pipe.
+fn width_of(stream: impl AsFd) -> Option<usize> {
+    let asked = std::env::var("COLUMNS")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    let measured = || terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
+    asked.filter(|&width| width > 0).or_else(measured)
+}
