@@ -100,7 +100,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// `COLUMNS`, else the terminal's width; no limit in a pipe.
-fn width_of(stream: impl AsFd) -> Option<usize> {
+pub fn width_of(stream: impl AsFd) -> Option<usize> {
     let asked = std::env::var("COLUMNS")
         .ok()
         .and_then(|text| text.trim().parse().ok());
