@@ -22,6 +22,8 @@ pub enum Error {
     TooManyKernels,
     #[error("the parameters take more than CUDA's limit of {MAX_PARAM_BYTES} bytes")]
     ParamsTooLarge,
+    #[error("the cubin has no attributes for this kernel")]
+    NoAttributes,
     #[error("the image does not hold this kernel")]
     NoSuchKernel,
 }
@@ -36,7 +38,11 @@ impl Error {
     pub fn is_damage(&self) -> bool {
         matches!(
             self,
-            Error::NotAnImage | Error::UnknownFile | Error::Truncated(_) | Error::Damaged { .. }
+            Error::NotAnImage
+                | Error::UnknownFile
+                | Error::NoAttributes
+                | Error::Truncated(_)
+                | Error::Damaged { .. }
         )
     }
 }

@@ -53,7 +53,7 @@ pub fn read_kernel(section: &[u8], info: &mut KernelInfo) {
 }
 
 fn read_records(section: &[u8], max_threads: &mut Option<u32>) -> Result<Vec<Param>, Error> {
-    let mut params = Vec::new();
+    let mut params = Vec::with_capacity(32);
     let mut declared_end = 0;
     for record in records(section) {
         let Record { attribute, value } = record?;

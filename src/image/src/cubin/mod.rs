@@ -143,7 +143,7 @@ impl<'a> Cubin<'a> {
             };
             let name = self.symbols.symbol_name(LE, symbol).map_err(damaged)?;
             let mut kernel = Kernel::new(name, arch, budget)?;
-            kernel.info.params = Err(damaged("the kernel has no attribute section"));
+            kernel.info.params = Err(Error::NoAttributes);
             kernel.info.static_shared_bytes = Some(0);
             // Some libraries' cubins have no register records, and keep the count only here.
             let registers = self.sections.section(text).map_err(damaged)?.sh_info(LE) >> 24;

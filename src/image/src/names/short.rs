@@ -39,7 +39,7 @@ const ADAPTERS: [&str; 6] = [
     "gpu_index_kernel",
     "_and_transform",
 ];
-const NUMBER_TYPES: [&str; 14] = [
+const NUMBER_TYPES: [&str; 16] = [
     "bool",
     "char",
     "short",
@@ -51,6 +51,8 @@ const NUMBER_TYPES: [&str; 14] = [
     "complex",
     "Half",
     "BFloat16",
+    "half_t",
+    "bfloat16_t",
     "__half",
     "__nv_bfloat16",
     "void",
@@ -98,13 +100,14 @@ fn clip(text: &str, width: usize) -> String {
 }
 
 fn shorten(name: &str, width: usize) -> String {
-    const STEPS: [fn(&mut Node); 7] = [
+    const STEPS: [fn(&mut Node); 8] = [
         Node::merge_repeats,
         Node::unwrap_adapters,
         Node::keep_first_constant,
         |node| node.flatten_below(2),
         Node::keep_first_inner_args,
         |node| node.prune(&Node::is_constant),
+        Node::unwrap_traits,
         |node| node.flatten_below(1),
     ];
     let mut node = Node::parse(name, MAX_DEPTH);
@@ -237,6 +240,15 @@ impl Node {
         let first = self.args.first().filter(|arg| arg.is_constant()).cloned();
         self.prune(&Node::is_constant);
         self.args.splice(..0, first);
+    }
+
+    /// `Flash_kernel_traits<half_t>` becomes `half_t`.
+    fn unwrap_traits(&mut self) {
+        for arg in &mut self.args {
+            if arg.name.ends_with("_traits") && !arg.args.is_empty() {
+                *arg = arg.args.remove(0);
+            }
+        }
     }
 
     fn keep_first_inner_args(&mut self) {

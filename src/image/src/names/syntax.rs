@@ -18,8 +18,15 @@ impl<'a> Outline<'a> {
         let bytes = text.as_bytes();
         let mut top = Vec::with_capacity(bytes.len());
         let mut awaited = Vec::new();
-        while let Some(&byte) = bytes.get(top.len()) {
+        loop {
+            let rest = &bytes[top.len()..];
+            let ordinary = rest.iter().take_while(|&&byte| is_ordinary(byte)).count();
+            match awaited.is_empty() {
+                true => top.extend_from_slice(&rest[..ordinary]),
+                false => top.resize(top.len() + ordinary, HIDDEN),
+            }
             let (before, rest) = bytes.split_at(top.len());
+            let Some(&byte) = rest.first() else { break };
             if let Some(length) = operator_length(before, rest) {
                 top.resize(top.len() + length, HIDDEN);
                 continue;
@@ -66,6 +73,11 @@ impl<'a> Outline<'a> {
         let length = self.top[start..].find(['>', ')', ']', '}'])?;
         Some(&self.text[start..start + length])
     }
+}
+
+/// Whether a byte can be neither a bracket nor the start of an operator that looks like one.
+fn is_ordinary(byte: u8) -> bool {
+    matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b':' | b'_' | b' ')
 }
 
 /// The length of the operator that starts `rest`, if it is one that looks like a bracket.

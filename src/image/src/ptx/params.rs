@@ -17,7 +17,7 @@ pub struct Declared {
 
 /// Reads a list whose `(` has been taken, through its `)`.
 pub fn read(lexer: &mut Lexer) -> Result<Vec<Declared>, Error> {
-    let mut params = Vec::new();
+    let mut params = Vec::with_capacity(32);
     if lexer.eat(")") {
         return Ok(params);
     }

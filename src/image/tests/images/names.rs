@@ -46,6 +46,8 @@ fn short_names_stay_whole_while_they_fit() {
 fn long_names_keep_the_operation_and_dtype() {
     let mul = "_ZN2at6native29vectorized_elementwise_kernelILi8ENS0_13BinaryFunctorIN3c108BFloat16ES4_S4_\
         NS0_15binary_internal10MulFunctorIS4_EEEESt5arrayIPcLm3EEEEviT0_T1_";
+    let flash = "_Z44flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel\
+        I23Flash_bwd_kernel_traitsILi64ELi128EN7cutlass6half_tEELb0ELb1EEvi";
     let gemm = "sm90_xmma_fprop_implicit_gemm_bf16bf16_bf16f32_f32_nhwckrsc_nhwc_tilesize256x64x32_\
         warpgroupsize1x1x1_g1_execute_segment_k_off_kernel";
     for (symbol, short) in [
@@ -56,6 +58,10 @@ fn long_names_keep_the_operation_and_dtype() {
         (
             mul,
             "vectorized_elementwise_kernel<8, MulFunctor<BFloat16>>",
+        ),
+        (
+            flash,
+            "flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel<half_t>",
         ),
         (
             gemm,
