@@ -45,22 +45,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let jobs = Job::all(&modules);
 
     let filter = args.kernel.as_deref().and_then(Filter::parse);
-    let mut renderer = Renderer::new(args.json, filter);
+    let renderer = Renderer::new(args.json, filter);
     let mut out = BufWriter::with_capacity(256 << 10, io::stdout().lock());
     let mut tally = Tally::new(&args.file);
     let (mut done, total) = (0, jobs.iter().map(Job::size).sum::<u64>());
     let shares_terminal = io::stdout().is_terminal();
-    parallel::read_in_order(&jobs, |job, tables| {
+    let prepare = |table: &Table| renderer.prepare(table);
+    parallel::read_in_order(&jobs, &prepare, |job, tables| {
         let place = Place::of(job.module_number, job.module);
         for table in &tables {
             tally.listed += if shares_terminal {
                 // The bar has to be off the screen while lines are written.
                 tally.progress.suspend(|| {
-                    let listed = renderer.table(&mut out, place, table)?;
+                    let listed = renderer.write(&mut out, place, table)?;
                     out.flush().map(|()| listed)
                 })?
             } else {
-                renderer.table(&mut out, place, table)?
+                renderer.write(&mut out, place, table)?
             };
             tally.note_table(place, job.entry.number, table);
         }

@@ -12,7 +12,7 @@ use crate::{Error, MAX_ENTRY_BYTES, cubin, ptx};
 const LZ4_MAX_RATIO: usize = 255;
 const ZSTD_MAX_RATIO: usize = 32 << 10;
 /// A larger buffer is freed after use.
-const MAX_KEPT_BYTES: usize = 32 << 20;
+const MAX_KEPT_BYTES: usize = 20 << 20;
 
 /// Reads entries. Keep one for many: fresh pages cost as much as the decompression itself.
 #[derive(Default)]
@@ -59,11 +59,11 @@ impl Decoder {
         let stored = stored.ok_or(Error::Truncated("image"))?;
         let size = usize::try_from(entry.size).ok();
         let size = size.filter(|&size| size <= MAX_ENTRY_BYTES);
-        let size = size.ok_or(Error::TooLarge(entry.size))?;
+        let size = size.ok_or(Error::TooLarge(entry.size));
         match entry.codec {
             Codec::Plain => Ok(stored),
-            Codec::Lz4 => self.lz4(stored, size),
-            Codec::Zstd => self.zstd(stored, size),
+            Codec::Lz4 => self.lz4(stored, size?),
+            Codec::Zstd => self.zstd(stored, size?),
         }
     }
 

@@ -8,13 +8,14 @@ use std::thread;
 
 use cudatrace_image::{Decoder, Entry, Module, Table};
 
-/// More would only wait for the thread that prints.
-const MAX_THREADS: usize = 6;
+/// Each thread's heap reserves 64 MiB of address space. This many leave room under a 2 GiB limit
+/// for the largest entry.
+const MAX_THREADS: usize = 10;
 /// How far the readers may get ahead of the output, in decompressed bytes. This bounds memory:
 /// an entry that is larger is read alone.
-const WINDOW_BYTES: u64 = 64 << 20;
+const WINDOW_BYTES: u64 = 61 << 20;
 /// Small entries are read in batches of about this size, so that threads seldom wake each other.
-const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_BYTES: u64 = 1 << 20;
 
 /// One entry to read.
 pub struct Job<'a> {
@@ -45,9 +46,13 @@ impl<'a> Job<'a> {
 /// Jobs for one thread, and where to send the tables of each.
 type Order<'a> = (&'a [Job<'a>], Sender<Vec<Vec<Table>>>);
 
+/// Work on a table that need not wait for its turn.
+type Prepare<'a> = &'a (dyn Fn(&Table) + Sync);
+
 /// Calls `visit` with the tables of each job in turn, until it fails.
 pub fn read_in_order<E>(
     jobs: &[Job],
+    prepare: Prepare,
     mut visit: impl FnMut(&Job, Vec<Table>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (orders, queue) = mpsc::channel();
@@ -56,7 +61,7 @@ pub fn read_in_order<E>(
     // `orders` moves in, so that leaving early closes the queue and ends the readers.
     thread::scope(move |scope| {
         for _ in 0..threads.min(MAX_THREADS).min(jobs.len()) {
-            scope.spawn(|| serve(queue));
+            scope.spawn(|| serve(queue, prepare));
         }
         let mut waiting = batches(jobs).peekable();
         let mut started = VecDeque::new();
@@ -92,12 +97,14 @@ fn batches<'a>(mut jobs: &'a [Job<'a>]) -> impl Iterator<Item = (&'a [Job<'a>], 
     })
 }
 
-fn serve(queue: &Mutex<Receiver<Order>>) {
+fn serve(queue: &Mutex<Receiver<Order>>, prepare: Prepare) {
     let mut decoder = Decoder::default();
     let next = || queue.lock().ok()?.recv().ok();
     while let Some((batch, result)) = next() {
         let read = |job: &Job| decoder.read(job.module.image, job.entry);
-        if result.send(batch.iter().map(read).collect()).is_err() {
+        let tables: Vec<_> = batch.iter().map(read).collect();
+        tables.iter().flatten().for_each(prepare);
+        if result.send(tables).is_err() {
             return;
         }
     }

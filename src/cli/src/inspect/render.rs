@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::{Arc, RwLock};
 
 use cudatrace_image::names::{ArgType, Filter, Names};
 use cudatrace_image::{Arch, Kernel, KernelInfo, Module, Param, Table};
 use cudatrace_trace::text::Escaped;
 use serde::Serialize;
-use serde_json::to_string as json;
 
 /// Remembered descriptions are dropped once they take about this much.
 const MAX_CACHE_BYTES: usize = 64 << 20;
@@ -45,12 +45,30 @@ struct Description {
     text: Option<(String, String)>,
 }
 
+/// A library repeats each kernel for every architecture, and demangling is the costly part.
+#[derive(Default)]
+struct Cache {
+    by_symbol: HashMap<String, Arc<Description>>,
+    bytes: usize,
+}
+
+impl Cache {
+    fn insert(&mut self, symbol: &str, description: Arc<Description>) {
+        if self.bytes > MAX_CACHE_BYTES {
+            *self = Cache::default();
+        }
+        let Description { params, text } = &*description;
+        self.bytes += size_of::<(String, Description)>() + symbol.len();
+        self.bytes += params.as_deref().map_or(0, size_of_val);
+        self.bytes += text.as_ref().map_or(0, |(a, b)| a.len() + b.len());
+        self.by_symbol.insert(symbol.to_owned(), description);
+    }
+}
+
 pub struct Renderer {
     json: bool,
     filter: Option<Filter>,
-    /// A library repeats each kernel for every architecture, and demangling is the costly part.
-    cache: HashMap<String, Description>,
-    cache_bytes: usize,
+    cache: RwLock<Cache>,
 }
 
 impl Renderer {
@@ -58,37 +76,32 @@ impl Renderer {
         Renderer {
             json,
             filter,
-            cache: HashMap::new(),
-            cache_bytes: 0,
+            cache: RwLock::default(),
+        }
+    }
+
+    /// Does the slow part of [`Renderer::write`] ahead of it, on any thread.
+    pub fn prepare(&self, table: &Table) {
+        for kernel in &table.kernels {
+            self.describe(kernel);
         }
     }
 
     /// Writes the kernels that pass the filter, and returns how many did.
-    pub fn table(
-        &mut self,
-        out: &mut impl Write,
-        place: Place,
-        table: &Table,
-    ) -> io::Result<usize> {
+    pub fn write(&self, out: &mut impl Write, place: Place, table: &Table) -> io::Result<usize> {
         let mut listed = 0;
         for kernel in &table.kernels {
-            let (json, info) = (self.json, &kernel.info);
-            let params = info.params.as_ref().ok();
-            let known = self.cache.get(&kernel.symbol);
-            let description = match known.filter(|known| known.params.as_ref() == params) {
-                Some(known) => known,
-                None => self.describe(kernel)?,
-            };
+            let description = self.describe(kernel);
             let Some((before, after)) = &description.text else {
                 continue;
             };
-            if !json && listed == 0 {
-                write_heading(out, place, info.arch)?;
+            if !self.json && listed == 0 {
+                write_heading(out, place, kernel.info.arch)?;
             }
             out.write_all(before.as_bytes())?;
-            match json {
-                true => write_json_build(out, place, info)?,
-                false => write_text_build(out, info)?,
+            match self.json {
+                true => write_json_build(out, place, &kernel.info)?,
+                false => write_text_build(out, &kernel.info)?,
             }
             out.write_all(after.as_bytes())?;
             listed += 1;
@@ -96,25 +109,26 @@ impl Renderer {
         Ok(listed)
     }
 
-    fn describe(&mut self, kernel: &Kernel) -> io::Result<&Description> {
-        let symbol = &kernel.symbol;
+    fn describe(&self, kernel: &Kernel) -> Arc<Description> {
+        let (symbol, params) = (&kernel.symbol, kernel.info.params.as_deref().ok());
+        if let Ok(cache) = self.cache.read()
+            && let Some(known) = cache.by_symbol.get(symbol)
+            && known.params.as_deref() == params
+        {
+            return Arc::clone(known);
+        }
         let names = Names::of(symbol);
-        let params = kernel.info.params.clone().ok();
         let text = match &self.filter {
             Some(filter) if !filter.matches(symbol, &names) => None,
-            _ if self.json => Some(json_parts(symbol, &names, params.as_deref())?),
-            _ => Some(text_parts(symbol, &names, params.as_deref())),
+            _ if self.json => Some(json_parts(symbol, &names, params)),
+            _ => Some(text_parts(symbol, &names, params)),
         };
-
-        if self.cache_bytes > MAX_CACHE_BYTES {
-            self.cache.clear();
-            self.cache_bytes = 0;
+        let params = params.map(<[Param]>::to_vec);
+        let description = Arc::new(Description { params, text });
+        if let Ok(mut cache) = self.cache.write() {
+            cache.insert(symbol, Arc::clone(&description));
         }
-        self.cache_bytes += size_of::<(String, Description)>() + symbol.len();
-        self.cache_bytes += params.as_deref().map_or(0, size_of_val);
-        self.cache_bytes += text.as_ref().map_or(0, |(a, b)| a.len() + b.len());
-        let entry = self.cache.entry(symbol.clone());
-        Ok(entry.insert_entry(Description { params, text }).into_mut())
+        description
     }
 }
 
@@ -173,20 +187,20 @@ struct JsonArg {
     type_name: Option<String>,
 }
 
-fn json_parts(
-    symbol: &str,
-    names: &Names,
-    params: Option<&[Param]>,
-) -> serde_json::Result<(String, String)> {
+fn json_parts(symbol: &str, names: &Names, params: Option<&[Param]>) -> (String, String) {
     let arg = |(Param { offset, size }, known): (Param, Option<ArgType>)| JsonArg {
         size,
         offset,
         type_name: known.map(|known| known.name),
     };
     let args: Option<Vec<_>> = params.map(|all| typed(names, all).into_iter().map(arg).collect());
-    let (symbol, name, args) = (json(symbol)?, json(&names.full)?, json(&args)?);
+    let (symbol, name, args) = (json(symbol), json(&names.full), json(args));
     let before = format!(r#"{{"symbol":{symbol},"name":{name}"#);
-    Ok((before, format!(",\"args\":{args}}}\n")))
+    (before, format!(",\"args\":{args}}}\n"))
+}
+
+fn json(value: impl Serialize) -> String {
+    serde_json::to_string(&value).expect("strings and numbers serialise")
 }
 
 fn write_json_build(out: &mut impl Write, place: Place, info: &KernelInfo) -> io::Result<()> {
