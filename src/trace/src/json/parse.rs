@@ -31,6 +31,12 @@ pub(crate) struct ParsedLaunch {
 }
 
 #[derive(Deserialize)]
+struct Typed {
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+#[derive(Deserialize)]
 struct Envelope {
     #[serde(rename = "type")]
     kind: String,
@@ -100,7 +106,12 @@ struct ArgumentFields {
 
 /// `None` for a type that this version does not know.
 pub(crate) fn parse_line(text: &[u8]) -> Result<Option<Line>, serde_json::Error> {
-    let envelope: Envelope = serde_json::from_slice(text)?;
+    let envelope: Envelope = match serde_json::from_slice(text) {
+        Err(_) if serde_json::from_slice(text).is_ok_and(|Typed { kind }| !is_known(&kind)) => {
+            return Ok(None);
+        }
+        envelope => envelope?,
+    };
     let process = envelope.process.unwrap_or_else(|| envelope.pid.to_string());
     let parsed = match envelope.kind.as_str() {
         "process" => Parsed::Process(Box::new(Process {
@@ -125,10 +136,11 @@ pub(crate) fn parse_line(text: &[u8]) -> Result<Option<Line>, serde_json::Error>
 
 /// An unknown type may use a known field name for something else, so it is not parsed at all.
 fn is_known(kind: &str) -> bool {
-    !matches!(
-        Body::deserialize(serde_json::json!({ "type": kind })),
-        Ok(Body::Unknown)
-    )
+    matches!(kind, "process" | "launch" | "capture")
+        || !matches!(
+            Body::deserialize(serde_json::json!({ "type": kind })),
+            Ok(Body::Unknown)
+        )
 }
 
 fn launch(mut fields: LaunchFields, captured: bool) -> Result<ParsedLaunch, String> {

@@ -30,6 +30,8 @@ pub(crate) struct Chunk {
 pub(crate) enum LoadError {
     #[error("the recording is damaged in the {len} bytes from byte {offset}")]
     Damaged { offset: u64, len: u64 },
+    #[error("the recording lacks what came before the chunk at byte {offset}")]
+    Missing { offset: u64 },
     #[error("the running process overwrote launches before they could be read")]
     Overwritten,
 }
@@ -100,10 +102,28 @@ impl Index {
 
     /// A kill between sealing a chunk and clearing its lane leaves it twice; the sealed one stays.
     pub fn sort(&mut self) {
-        for chunks in self.lanes.values_mut() {
+        let mut lanes = std::mem::take(&mut self.lanes);
+        for chunks in lanes.values_mut() {
             chunks.sort_by_key(|chunk| (chunk.header.sequence, chunk.header.kind));
-            chunks.dedup_by_key(|chunk| chunk.header.sequence);
+            chunks.dedup_by(|later, kept| {
+                let is_twin = later.header.sequence == kept.header.sequence;
+                if is_twin && later.header.kind == block::SEALED {
+                    self.keep_sound(kept, later);
+                }
+                is_twin
+            });
         }
+        self.lanes = lanes;
+    }
+
+    /// Two sealed chunks claim one place, so the number of one is damaged. It must not cost both.
+    fn keep_sound(&mut self, kept: &mut Chunk, other: &mut Chunk) {
+        if self.load(other, &mut Vec::new()).is_ok() {
+            std::mem::swap(kept, other);
+        }
+        let (offset, len) = (other.offset, BLOCK_HEADER_LEN + other.header.used);
+        self.damage
+            .push(LoadError::Damaged { offset, len }.to_string());
     }
 
     pub fn chunk_bytes(&self) -> u64 {

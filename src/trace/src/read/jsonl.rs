@@ -16,6 +16,8 @@ use crate::json::{Line, Parsed, ParsedLaunch, parse_line};
 use crate::write::Writer;
 
 const MAX_LINE_LEN: usize = 16 << 20;
+/// With a byte-order mark and CRLF.
+const MAX_RAW_LEN: usize = MAX_LINE_LEN + 5;
 /// Threads write their lines out of order; this much of the log is put in order at a time.
 const BATCH_LEN: usize = 16 << 20;
 
@@ -37,20 +39,13 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
     let mut unfinished = None;
     for line in 1.. {
         raw.clear();
-        if input
-            .by_ref()
-            .take(MAX_LINE_LEN as u64 + 2)
-            .read_until(b'\n', &mut raw)?
-            == 0
-        {
+        let mut limited = input.by_ref().take(MAX_RAW_LEN as u64 + 1);
+        if limited.read_until(b'\n', &mut raw)? == 0 {
             break;
         }
-        let text = raw
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&raw)
-            .trim_ascii();
+        let text = content(&raw);
         let bad = |reason: String| Cause::Line { line, reason };
-        if text.is_empty() {
+        if text.is_empty() && raw.len() <= MAX_RAW_LEN {
             continue;
         } else if let Some(cause) = unfinished {
             return Err(cause);
@@ -61,7 +56,7 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
             } else {
                 Cause::NotATrace
             });
-        } else if text.len() > MAX_LINE_LEN {
+        } else if text.len() > MAX_LINE_LEN || raw.len() > MAX_RAW_LEN {
             return Err(bad("it is longer than 16 MiB".to_owned()));
         }
         match parse_line(text) {
@@ -98,6 +93,16 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         Ok(Source::imported(path, process.process, index))
     };
     log.processes.into_iter().map(into_source).collect()
+}
+
+/// A line without what editors put around it, or the zeros that a crashed machine leaves after it.
+fn content(raw: &[u8]) -> &[u8] {
+    let raw = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw);
+    let len = raw
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |at| at + 1);
+    raw[..len].trim_ascii()
 }
 
 fn cut_note(cause: &Cause, next_id: LaunchId) -> Note {

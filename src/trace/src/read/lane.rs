@@ -276,7 +276,9 @@ impl Lane {
         let Some(chunk) = chunks.get(at) else {
             return false;
         };
-        let expected = self.sequence.map_or(0, |sequence| sequence + 1);
+        let expected = self
+            .sequence
+            .map_or(0, |sequence| sequence.saturating_add(1));
         let was_evicted = self.sequence.is_none() && index.dictionary.is_ring;
         if (chunk.header.sequence != expected || self.unsealed) && !was_evicted {
             self.patches.clear();
@@ -284,9 +286,8 @@ impl Lane {
             if index.running && index.dictionary.is_ring {
                 losses.push(loss(&LoadError::Overwritten));
             } else if index.header.lost_errno == 0 && index.damage.is_empty() {
-                losses.push(loss(&LoadError::Damaged {
+                losses.push(loss(&LoadError::Missing {
                     offset: chunk.offset,
-                    len: chunk.header.used,
                 }));
             }
         }

@@ -120,7 +120,15 @@ fn write_lane(out: &mut impl Write, index: &Index, lane: u32, chunks: &[Chunk]) 
         ..BlockHeader::new(block::SEALED)
     };
     let (mut header, mut pack, mut records) = (fresh, Vec::new(), Vec::new());
+    let mut expected = 0;
     for chunk in chunks {
+        // Readers tell from a gap in the numbers that a chunk is gone, so the gap is kept.
+        if chunk.header.sequence != expected {
+            let sequence = header.sequence + u64::from(!pack.is_empty()) + 1;
+            write_pack(out, header, &mut pack)?;
+            header = BlockHeader { sequence, ..fresh };
+        }
+        expected = chunk.header.sequence.wrapping_add(1);
         index.load(chunk, &mut records).map_err(io::Error::other)?;
         pack.extend_from_slice(&records);
         header.flags |= chunk.header.flags;
