@@ -1,0 +1,70 @@
+//! Does everything that a reader does with a file of any content. The fuzzers share it.
+
+use std::io::Write;
+
+use cudatrace_trace::format::{BLOCK_MAGIC, BlockHeader, block};
+use cudatrace_trace::json::Renderer;
+use cudatrace_trace::names::Filter;
+use cudatrace_trace::read::{RunChoice, Selection, Trace};
+use cudatrace_trace::settings::NameStyle;
+use cudatrace_trace::text;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Replays can make a small file stand for any number of launches, which is no hang.
+const MOST_EVENTS: usize = 100_000;
+
+/// An error is a fine outcome; a panic, a hang or a forged line is not.
+pub fn read(bytes: &[u8]) {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    let whole = Selection {
+        run: RunChoice::All,
+        ..Selection::default()
+    };
+    let narrow = Selection {
+        kernel: Filter::parse("a"),
+        range: Some("e".to_owned()),
+        ..whole.clone()
+    };
+    let Ok(trace) = Trace::open(file.path(), &whole) else {
+        return;
+    };
+    let mut lines = String::new();
+    for source in &trace.sources {
+        let renderer = Renderer::new(&source.process);
+        let Ok(mut events) = source.events(&narrow) else {
+            continue;
+        };
+        for _ in 0..MOST_EVENTS {
+            if !events.advance_any() {
+                break;
+            }
+            events.is_selected();
+            lines.clear();
+            let visited = events.with(|event| {
+                text::write_event(&mut lines, &source.process, event, NameStyle::Short);
+                assert_eq!(lines.matches(char::is_control).count(), 1, "{lines:?}");
+                renderer.event(&mut lines, event);
+            });
+            assert!(visited.is_some());
+            assert_eq!(lines.matches('\n').count(), 2, "{lines:?}");
+        }
+        assert!((0.0..=1.0).contains(&events.progress()));
+    }
+}
+
+/// Gives every block that has a checksum the right one.
+pub fn mend_checksums(bytes: &mut [u8]) {
+    for at in (0..bytes.len()).step_by(8).rev() {
+        let Ok((mut header, rest)) = BlockHeader::read_from_prefix(&bytes[at..]) else {
+            continue;
+        };
+        if header.magic == BLOCK_MAGIC
+            && header.kind != block::LANE
+            && let Some(payload) = rest.get(..header.used as usize)
+        {
+            header.checksum = header.checksum_with(payload);
+            header.write_to_prefix(&mut bytes[at..]).unwrap();
+        }
+    }
+}

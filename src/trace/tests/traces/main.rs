@@ -1,0 +1,9 @@
+//! The trace crate on traces that the tests write themselves, and on stored samples.
+
+mod damage;
+mod exercise;
+mod folding;
+mod logs;
+mod model;
+mod round_trips;
+mod strategies;

@@ -1,0 +1,278 @@
+//! Generates traces. Seeded, so that a failure repeats; `src/trace/fuzz` searches further.
+
+use std::sync::Arc;
+
+use cudatrace_trace::event::*;
+use cudatrace_trace::format::record::{DIRECTIONS, MEMORIES};
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use crate::model::{Item, Launched};
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_time: 10_000,
+        ..ProptestConfig::default()
+    }
+}
+
+/// One process's events, in the order that they are read in.
+pub fn items(most: usize) -> impl Strategy<Value = Vec<Item>> {
+    let steps = || prop_oneof![8 => 1..3_u64, 1 => 1..1_u64 << 34];
+    let events = vec(kernel(), 1..5).prop_flat_map(move |kernels| {
+        let launch = select(kernels).prop_flat_map(launch).prop_map(Item::from);
+        let item = prop_oneof![2 => launch, 1 => note().prop_map(Item::Note)];
+        vec((item, 1..4_u32, steps(), steps()), 0..most)
+    });
+    events.prop_map(|events| {
+        let (mut next_id, mut time_ns) = (1, 0);
+        let placed = events.into_iter().map(|(mut item, tid, ids, ns)| {
+            time_ns += ns;
+            match &mut item {
+                Item::Launch(launch) => {
+                    (launch.id, launch.tid, launch.time_ns) = (next_id, tid, time_ns);
+                    next_id += ids;
+                }
+                Item::Note(note) => {
+                    (note.next_id, note.tid, note.time_ns) = (next_id, tid, time_ns);
+                    if let Body::GraphLaunch(launch) = &mut note.body {
+                        launch.id = next_id;
+                        next_id += ids;
+                    }
+                }
+            }
+            item
+        });
+        placed.collect()
+    })
+}
+
+fn text() -> impl Strategy<Value = String> {
+    vec(any::<char>(), 0..8).prop_map(String::from_iter)
+}
+
+fn small() -> impl Strategy<Value = Option<u32>> {
+    option::of(0..9_u32)
+}
+
+fn nonzero() -> impl Strategy<Value = Option<u64>> {
+    option::of(1..=u64::MAX)
+}
+
+fn kernel() -> impl Strategy<Value = KernelFacts> {
+    let sized = |symbol: &str, sizes: &[u32]| Just((Some(symbol.to_owned()), Some(sizes.to_vec())));
+    let sizes = vec(prop_oneof![9 => 1..17_u32, 1 => 1..8000_u32], 0..4);
+    let signature = prop_oneof![
+        sized("_Z5saxpyifPfS_", &[4, 4, 8, 8]),
+        sized("_Z4eachbdmc", &[1, 8, 8, 1]),
+        (option::of(text()), option::of(sizes)),
+    ];
+    let numbers = (small(), small(), small(), small(), nonzero(), nonzero());
+    (signature, option::of(text()), numbers).prop_map(|((symbol, sizes), object, numbers)| {
+        let param = |(index, size): (u32, u32)| Param {
+            offset: index * 8000,
+            size,
+        };
+        KernelFacts {
+            symbol,
+            object,
+            layout: sizes.map(|sizes| Layout {
+                from: ArgsFrom::Ptx,
+                params: (0..).zip(sizes).map(param).collect(),
+            }),
+            module: numbers.0,
+            registers: numbers.1,
+            static_shared_bytes: numbers.2,
+            max_threads: numbers.3,
+            host_fn: numbers.4,
+            code_hash: numbers.5,
+            architectures: Vec::new(),
+        }
+    })
+}
+
+/// A status too wide for its field takes the place of the call's length.
+fn call() -> impl Strategy<Value = Call> {
+    let outcome = prop_oneof![
+        6 => (option::of(0..1_u64 << 47), select(vec![0, 0, 0, 1, 700, 65_533]).prop_map(Some)),
+        1 => (Just(None), option::of(any::<i32>())),
+    ];
+    let api = prop_oneof![4 => Just("cuLaunchKernel".to_owned()), 1 => text()];
+    (api, outcome).prop_map(|(api, (host_ns, status))| Call {
+        api: api.into(),
+        status,
+        host_ns,
+    })
+}
+
+fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
+    let args = match kernel.layout.as_ref().map(Layout::packed_len) {
+        None => Just(None).boxed(),
+        // JSON cannot tell no arguments from no values for them.
+        Some(0) => Just(Some(Vec::new())).boxed(),
+        Some(len) => option::of(vec(any::<u8>(), 17))
+            .prop_map(move |bytes| Some(bytes?.into_iter().cycle().take(len).collect()))
+            .boxed(),
+    };
+    let shape = any::<(Dim3, Dim3, u64, Option<Dim3>, bool)>();
+    let place =
+        any::<(u32, u32, u64)>().prop_map(|(id, node, replay)| GraphPlace { id, node, replay });
+    let sources = select(vec![TimeSource::Cupti, TimeSource::Events]);
+    let span = (any::<[u64; 2]>(), sources).prop_map(|([start_ns, end_ns], source)| GpuSpan {
+        start_ns,
+        end_ns,
+        source,
+    });
+    let stack = (1..4_u32).prop_map(stack);
+    let extras = (
+        option::of(place),
+        option::of(span),
+        option::of(stack),
+        option::of(text()),
+    );
+    let target = (any::<u32>(), small(), any::<bool>());
+    (call(), args, shape, target, extras).prop_map(move |(call, args, shape, target, extras)| {
+        Launched {
+            api: call.api.to_string(),
+            status: call.status,
+            host_ns: call.host_ns,
+            kernel: kernel.clone(),
+            args,
+            grid: shape.0,
+            block: shape.1,
+            shared_bytes: shape.2,
+            cluster: shape.3,
+            cooperative: shape.4,
+            stream: target.0,
+            device: target.1,
+            captured: target.2,
+            graph: extras.0,
+            gpu: extras.1,
+            stack: extras.2,
+            range: extras.3.map(Arc::from),
+            ..Launched::default()
+        }
+    })
+}
+
+fn stack(id: u32) -> Arc<Stack> {
+    Arc::new(Stack {
+        id,
+        native: vec![NativeFrame {
+            object: "/srv/app".to_owned(),
+            build_id: None,
+            address: u64::MAX - u64::from(id),
+        }],
+        python: vec![PythonFrame::default(); id as usize],
+        python_missing: None,
+    })
+}
+
+fn note() -> impl Strategy<Value = Note> {
+    let image = || {
+        (small(), option::of(text()), vec(text(), 0..3)).prop_map(
+            |(module, symbol, architectures)| Image {
+                module,
+                object: symbol.clone(),
+                symbol,
+                architectures,
+            },
+        )
+    };
+    let copy = (
+        select(&DIRECTIONS[..]),
+        nonzero(),
+        nonzero(),
+        any::<(u64, u32, bool)>(),
+    );
+    let alloc = (
+        select(&MEMORIES[..]),
+        small(),
+        small(),
+        option::of(text()),
+        any::<[u64; 2]>(),
+    );
+    let body = prop_oneof![
+        image().prop_map(Body::Load),
+        image().prop_map(Body::Error),
+        copy.prop_map(|(direction, from, to, (bytes, stream, blocking))| {
+            Body::Copy(Transfer {
+                direction,
+                bytes,
+                from,
+                to,
+                stream,
+                blocking,
+            })
+        }),
+        alloc.prop_map(|(memory, device, stream, name, [address, bytes])| {
+            Body::Alloc(Alloc {
+                address,
+                bytes,
+                memory,
+                device,
+                stream,
+                name,
+            })
+        }),
+        (any::<u64>(), nonzero(), small()).prop_map(|(address, bytes, stream)| {
+            Body::Free(Free {
+                address,
+                bytes,
+                stream,
+            })
+        }),
+        (small(), small(), any::<u64>()).prop_map(|(stream, device, before_id)| {
+            Body::Sync(Wait {
+                stream,
+                device,
+                before_id,
+            })
+        }),
+        (any::<[u32; 3]>(), any::<u64>(), small()).prop_map(
+            |([graph, kernels, stream], replay, device)| {
+                Body::GraphLaunch(GraphLaunch {
+                    id: 0,
+                    graph,
+                    replay,
+                    kernels,
+                    stream,
+                    device,
+                })
+            }
+        ),
+        // A start would label the launches after it; `folding` tests that.
+        (any::<u64>(), text(), any::<bool>()).prop_map(|(range, name, thread)| {
+            Body::Range(Range {
+                range,
+                name: name.into(),
+                edge: Edge::End,
+                thread,
+            })
+        }),
+        (nonzero(), text()).prop_map(|(count, reason)| {
+            Body::Loss(Loss {
+                kind: LossKind::Unseen,
+                count,
+                reason,
+            })
+        }),
+        (option::of(text()), small()).prop_map(|(model, max_threads)| {
+            Body::Device(Device {
+                model,
+                max_threads,
+                ..Device::default()
+            })
+        }),
+    ];
+    (body, option::of(call())).prop_map(|(body, call)| Note {
+        call,
+        ..Note::bare(body)
+    })
+}
