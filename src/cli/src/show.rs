@@ -1,53 +1,169 @@
-//! `cudatrace show`: prints a trace's launches.
+//! `cudatrace show`: prints a trace's launches, all processes merged by the wall clock.
+
+mod follow;
+mod json;
+mod merge;
+mod pick;
+mod text;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cudatrace_trace::event::Event;
-use cudatrace_trace::json::Renderer;
+use cudatrace_trace::event::{Event, LaunchId, Process};
+use cudatrace_trace::read::{Selection, Trace};
 use cudatrace_trace::settings::NameStyle;
-use cudatrace_trace::text;
 
+use self::follow::Follower;
+use self::merge::{Merge, Step};
+use self::pick::Picker;
 use crate::reading::{self, Narrowing};
 
 /// Print the launches of a trace
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  cudatrace show trace --last 20
+  cudatrace show trace --kernel gemm --rank 3 --json
+  cudatrace show trace --follow
+
+In text, a graph's kernels are listed at its first replay only, unless --all, --kernel, --id,
+--failed or --last asks for them.")]
 pub struct Args {
     /// A recording folder, one file of it, or a JSON Lines log
     trace: PathBuf,
-    /// One JSON object a line
+    /// One JSON object a line, for every kind of event
     #[arg(long)]
     json: bool,
+    /// Only the launches with these ids; a graph launch's id brings its kernels
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_id)]
+    id: Vec<LaunchId>,
+    /// Only launches and other calls that returned an error
+    #[arg(long)]
+    failed: bool,
+    /// Only the last N launches
+    #[arg(long, value_name = "N")]
+    last: Option<usize>,
+    /// Go on printing as a running job launches, until all its processes are gone
+    #[arg(short, long)]
+    follow: bool,
+    /// Also copies, waits, allocations, ranges, loads, and the kernels of every graph replay
+    #[arg(long)]
+    all: bool,
+    /// How text spells kernel names
+    #[arg(long, value_name = "short|full", default_value = "short", value_parser = NameStyle::parse)]
+    names: NameStyle,
     #[command(flatten)]
     narrowing: Narrowing,
 }
 
+/// `#12`, as the log prints it, or `12`.
+fn parse_id(text: &str) -> Result<LaunchId, std::num::ParseIntError> {
+    text.trim().trim_start_matches('#').parse()
+}
+
+/// Turns one process's picked events into lines.
+trait Printer {
+    fn print(&mut self, out: &mut String, event: Event<'_>);
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
-    let trace = reading::open(&args.trace, &selection)?;
-    let (mut out, mut line) = (BufWriter::new(io::stdout().lock()), String::new());
-    for source in &trace.sources {
-        let renderer = Renderer::new(&source.process);
-        if args.json {
-            Renderer::process(&mut line, &source.process);
-        }
-        let mut events = source.events(&selection)?;
-        let render = |line: &mut String, event: Event<'_>| match event {
-            _ if args.json => renderer.event(line, event),
-            Event::Note(note) if !text::is_listed(note) => {}
-            _ => text::write_event(line, &source.process, event, NameStyle::Short),
-        };
-        loop {
-            let more = events.next(|event| render(&mut line, event)).is_some();
-            out.write_all(line.as_bytes())?;
-            line.clear();
-            if !more {
-                break;
-            }
+    let (mut trace, mut follower) = if args.follow {
+        let (trace, follower) = Follower::open(&args.trace, &selection)?;
+        (trace, Some(follower))
+    } else {
+        (reading::open(&args.trace, &selection)?, None)
+    };
+    let mut listing = Listing::new(&args, &trace, &selection)?;
+    let mut merge = Merge::new(&selection, args.follow);
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut lines = String::new();
+    loop {
+        merge.drain(&trace.sources, |place, step| {
+            lines.clear();
+            listing.add(&mut lines, place, step);
+            Ok(out.write_all(lines.as_bytes())?)
+        })?;
+        out.flush()?;
+        let is_live = merge.is_live();
+        if !follower
+            .as_mut()
+            .is_some_and(|follower| follower.wait(&mut trace, is_live))
+        {
+            break;
         }
     }
-    out.flush()?;
+    if !listing.has_launch {
+        let is_narrowed = listing.picker.asks_for_kernels() || selection.narrows_events();
+        let what = if is_narrowed {
+            "that matches"
+        } else {
+            "at all"
+        };
+        eprintln!("cudatrace: the trace holds no launch {what}");
+    }
     reading::warn_of_losses(&trace);
     Ok(ExitCode::SUCCESS)
+}
+
+struct Listing<'a> {
+    args: &'a Args,
+    picker: Picker,
+    /// By the place of their process in the trace.
+    printers: Vec<Option<Box<dyn Printer>>>,
+    has_launch: bool,
+}
+
+impl<'a> Listing<'a> {
+    fn new(args: &'a Args, trace: &Trace, selection: &Selection) -> anyhow::Result<Self> {
+        let mut picker = Picker::new(args, selection);
+        if let Some(count) = args.last {
+            picker.keep_last(count, trace, selection, args.follow)?;
+        }
+        Ok(Self {
+            args,
+            picker,
+            printers: Vec::new(),
+            has_launch: false,
+        })
+    }
+
+    fn add(&mut self, out: &mut String, place: usize, step: Step<'_>) {
+        match step {
+            Step::Begin(process) => {
+                let printer = self.printer(out, process);
+                *grown(&mut self.printers, place) = Some(printer);
+            }
+            Step::Event(event) => {
+                let Some(printer) = &mut self.printers[place] else {
+                    return;
+                };
+                self.picker.pick(place, event, |event| {
+                    self.has_launch |= matches!(event, Event::Launch(_));
+                    printer.print(out, event);
+                });
+            }
+            Step::End => self.printers[place] = None,
+        }
+    }
+
+    fn printer(&self, out: &mut String, process: &Process) -> Box<dyn Printer> {
+        if self.args.json {
+            return Box::new(json::Json::begin(out, process));
+        }
+        let style = text::Style {
+            names: self.args.names,
+            all_notes: self.args.all,
+            all_replays: self.args.all || self.picker.asks_for_kernels(),
+        };
+        Box::new(text::Text::new(process, style))
+    }
+}
+
+/// The entry at `place` of a table that grows as processes appear.
+fn grown<T: Default>(table: &mut Vec<T>, place: usize) -> &mut T {
+    if table.len() <= place {
+        table.resize_with(place + 1, T::default);
+    }
+    &mut table[place]
 }

@@ -1,0 +1,155 @@
+//! Which events `--kernel`, `--id`, `--failed` and `--last` leave.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use cudatrace_trace::event::{Body, Event, Launch, LaunchId, Note};
+use cudatrace_trace::names::{Filter, Names};
+use cudatrace_trace::read::{Selection, Trace};
+
+use super::merge::{Merge, Step};
+use super::{Args, grown};
+use crate::progress::Progress;
+
+#[derive(Clone)]
+pub struct Picker {
+    /// The reader has applied it to launches already.
+    kernel: Option<Filter>,
+    ids: Vec<LaunchId>,
+    failed: bool,
+    all_notes: bool,
+    /// A log without its losses would read back as a whole one. Text has them on stderr.
+    all_losses: bool,
+    last: bool,
+    /// `--last` has cut off a beginning, which is not over yet.
+    is_early: bool,
+    /// By the place of their process in the trace.
+    processes: Vec<ProcessState>,
+}
+
+#[derive(Clone, Default)]
+struct ProcessState {
+    /// What `--last` leaves.
+    window: Option<RangeInclusive<LaunchId>>,
+    /// The line of the graph launch being read, held back until one of its kernels is picked.
+    heading: Option<Note>,
+    /// The ids of the kernels of a graph launch that `--id` named.
+    named_kernels: Option<RangeInclusive<LaunchId>>,
+}
+
+impl Picker {
+    pub fn new(args: &Args, selection: &Selection) -> Self {
+        Self {
+            kernel: selection.kernel.clone(),
+            ids: args.id.clone(),
+            failed: args.failed,
+            all_notes: args.all,
+            all_losses: args.json,
+            last: args.last.is_some(),
+            is_early: false,
+            processes: Vec::new(),
+        }
+    }
+
+    pub fn asks_for_kernels(&self) -> bool {
+        self.is_filtering() || self.last
+    }
+
+    fn is_filtering(&self) -> bool {
+        self.kernel.is_some() || !self.ids.is_empty() || self.failed
+    }
+
+    /// Reads the trace once to find where its last `count` launches begin. Only their ids are
+    /// held, so nothing is rendered in vain. Unless `open_ended`, launches made since are left out.
+    pub fn keep_last(
+        &mut self,
+        count: usize,
+        trace: &Trace,
+        selection: &Selection,
+        open_ended: bool,
+    ) -> anyhow::Result<()> {
+        let mut scout = self.clone();
+        let mut kept = VecDeque::new();
+        // For each process, the last id that was dropped and the last that was seen.
+        let mut bounds = vec![(None, 0); trace.sources.len()];
+        let progress = Progress::new("finding the end");
+        let mut merge = Merge::new(selection, false).with_progress(&progress);
+        merge.drain(&trace.sources, |place, step| {
+            let Step::Event(event) = step else {
+                return Ok(());
+            };
+            scout.pick(place, event, |event| {
+                if let Event::Launch(launch) = event {
+                    bounds[place].1 = launch.id;
+                    kept.push_back((place, launch.id));
+                }
+                if kept.len() > count
+                    && let Some((place, id)) = kept.pop_front()
+                {
+                    bounds[place].0 = Some(id);
+                }
+            });
+            Ok(())
+        })?;
+        for (place, (dropped, seen)) in bounds.into_iter().enumerate() {
+            self.is_early |= dropped.is_some();
+            let first = dropped.map_or(0, |id: LaunchId| id.saturating_add(1));
+            let last = if open_ended { LaunchId::MAX } else { seen };
+            grown(&mut self.processes, place).window = Some(first..=last);
+        }
+        Ok(())
+    }
+
+    /// Hands `show` the event if it is picked, after the graph launch that it belongs to.
+    #[inline]
+    pub fn pick(&mut self, place: usize, event: Event<'_>, mut show: impl FnMut(Event<'_>)) {
+        grown(&mut self.processes, place);
+        match event {
+            Event::Launch(launch) if self.keeps_launch(launch, &self.processes[place]) => {
+                self.is_early = false;
+                let heading = self.processes[place].heading.take();
+                if let Some(heading) = heading.filter(|_| launch.graph.is_some()) {
+                    show(Event::Note(&heading));
+                }
+                show(event);
+            }
+            Event::Launch(_) => {}
+            Event::Note(note) => {
+                let is_kept = self.keeps_note(note);
+                if let Body::GraphLaunch(graph) = &note.body {
+                    let state = &mut self.processes[place];
+                    state.heading = (!is_kept).then(|| note.clone());
+                    let kernels = graph.id..=graph.id.saturating_add(graph.kernels.into());
+                    state.named_kernels = self.ids.contains(&graph.id).then_some(kernels);
+                }
+                if is_kept {
+                    show(event);
+                }
+            }
+        }
+    }
+
+    fn keeps_launch(&self, launch: &Launch<'_>, state: &ProcessState) -> bool {
+        let holds = |ids: &RangeInclusive<LaunchId>| ids.contains(&launch.id);
+        let is_named = self.ids.contains(&launch.id) || state.named_kernels.iter().any(holds);
+        (self.ids.is_empty() || is_named)
+            && (!self.failed || launch.failed())
+            && state.window.iter().all(holds)
+    }
+
+    fn keeps_note(&self, note: &Note) -> bool {
+        let (id, symbol) = match &note.body {
+            Body::Loss(_) if self.all_losses => return true,
+            _ if self.is_early => return false,
+            Body::GraphLaunch(graph) => (Some(graph.id), None),
+            _ if self.all_notes => return true,
+            // The look-up of a kernel that has no code for this GPU is all there is of its launch.
+            Body::Error(image) => (None, image.symbol.as_deref()),
+            _ => (None, None),
+        };
+        let names = |filter: &Filter| symbol.is_some_and(|s| filter.matches(s, &Names::of(s)));
+        (self.ids.is_empty() || id.is_some_and(|id| self.ids.contains(&id)))
+            && (!self.failed || note.failure().is_some())
+            && self.kernel.iter().all(names)
+    }
+}
