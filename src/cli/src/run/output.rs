@@ -1,7 +1,9 @@
 //! Where the trace goes, checked before the program starts.
 
 use std::ffi::CString;
+use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -17,6 +19,15 @@ pub struct Output {
     /// For the shim: absolute, and still with its `%p`, `%h` and `%r`.
     pub pattern: Option<PathBuf>,
     pub format: Format,
+    /// A recording's folder that we made, so that `show --follow` has something to wait on.
+    made: Option<PathBuf>,
+}
+
+impl Drop for Output {
+    /// This removes only an empty folder: a program that never used CUDA leaves nothing.
+    fn drop(&mut self) {
+        let _ = self.made.as_ref().map(fs::remove_dir);
+    }
 }
 
 impl Output {
@@ -47,11 +58,29 @@ impl Output {
             prepare(path, format, job)
                 .with_context(|| format!("cannot write the trace to {}", path.display()))
         });
-        Ok(Self {
+        let mut output = Self {
             pattern: pattern.transpose()?,
             named,
             format,
-        })
+            made: None,
+        };
+        // Another rank's shim may be about to use a shared folder, so that is never ours to remove.
+        let is_made = |folder: &&Path| DirBuilder::new().mode(0o700).create(folder).is_ok();
+        output.made = output
+            .folder()
+            .filter(is_made)
+            .filter(|_| !job.is_shared)
+            .map(Path::to_owned);
+        Ok(output)
+    }
+
+    /// The recording's folder, where all processes have the same.
+    pub fn folder(&self) -> Option<&Path> {
+        let pattern = self
+            .pattern
+            .as_deref()
+            .filter(|_| self.format == Format::Binary);
+        pattern.filter(|pattern| !pattern.as_os_str().as_bytes().contains(&b'%'))
     }
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{mem, ptr};
+use std::{mem, process, ptr, thread};
 
 use libc::{c_int, sigset_t};
 
@@ -77,9 +77,16 @@ impl Signals {
 
     /// Whether we have been told to end since the last [`wait`](Self::wait).
     pub fn told_to_end(&self) -> bool {
-        let ending = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-        let heeded = ending.into_iter().filter(|&signal| !is_ignored(signal));
-        take(&set_of(heeded), Duration::ZERO).is_some()
+        take(&ending(), Duration::ZERO).is_some()
+    }
+
+    /// From now on, exits with `code` the moment that we are told to end.
+    pub fn exit_when_told(&self, code: u8) {
+        // Without the thread, we merely finish first.
+        let _ = thread::Builder::new().spawn(move || {
+            while take(&ending(), Duration::from_secs(3600)).is_none() {}
+            process::exit(code.into())
+        });
     }
 
     /// Lets a stop signal act on us, so that the shell sees its job stop. Returns when continued.
@@ -115,6 +122,11 @@ fn is_ignored(signal: c_int) -> bool {
         libc::sigaction(signal, ptr::null(), &mut action);
         action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+fn ending() -> sigset_t {
+    let ending = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+    set_of(ending.into_iter().filter(|&signal| !is_ignored(signal)))
 }
 
 fn all() -> sigset_t {

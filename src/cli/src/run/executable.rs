@@ -1,0 +1,137 @@
+//! What a program's file says about whether the loader will honour `LD_PRELOAD` for it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, fmt, ptr};
+
+use cudatrace_trace::text::Escaped;
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Endianness, FileKind, elf};
+
+/// The kernel follows no more interpreters than this.
+const MOST_SCRIPTS: usize = 4;
+
+/// Why the shim cannot get into a program.
+pub struct Obstacle {
+    file: PathBuf,
+    is_interpreter: bool,
+    reason: &'static str,
+}
+
+impl Obstacle {
+    pub fn of(program: &OsStr) -> Option<Self> {
+        let mut file = locate(program)?;
+        for depth in 0..=MOST_SCRIPTS {
+            match interpreter(&file) {
+                Some(next) => file = next,
+                None => {
+                    return Some(Self {
+                        reason: privilege(&file).or_else(|| linkage(&file))?,
+                        is_interpreter: depth > 0,
+                        file,
+                    });
+                }
+            }
+        }
+        None
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let role = if self.is_interpreter {
+            "its interpreter "
+        } else {
+            ""
+        };
+        write!(
+            f,
+            "{role}{} {}",
+            Escaped(&self.file.to_string_lossy()),
+            self.reason
+        )
+    }
+}
+
+/// The file that `execvp` would start.
+pub fn locate(program: &OsStr) -> Option<PathBuf> {
+    let runs = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|m| m.is_file() && m.mode() & 0o111 != 0)
+    };
+    if program.as_bytes().contains(&b'/') {
+        return Some(program.into()).filter(runs);
+    }
+    let folders = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    env::split_paths(&folders)
+        .map(|folder| folder.join(program))
+        .find(runs)
+}
+
+/// What a script's first line names, looking through `env`.
+pub fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(script)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut start)
+        .ok()?;
+    let line = start
+        .strip_prefix(b"#!")?
+        .split(|&byte| byte == b'\n')
+        .next()?;
+    let words = line
+        .split(|byte| b" \t".contains(byte))
+        .filter(|word| !word.is_empty());
+    let mut words = words.map(OsStr::from_bytes);
+    let first = Path::new(words.next()?);
+    let behind_env = words
+        .next()
+        .filter(|_| first.ends_with("env"))
+        .and_then(locate);
+    Some(behind_env.unwrap_or_else(|| first.to_owned()))
+}
+
+/// The loader distrusts the environment of a program that gains privileges.
+fn privilege(path: &Path) -> Option<&'static str> {
+    let found = path.metadata().ok()?;
+    // SAFETY: these take no argument and cannot fail.
+    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    if found.mode() & libc::S_ISUID != 0 && found.uid() != user {
+        Some(
+            "is setuid, so the loader ignores LD_PRELOAD; trace a copy without that bit, or as its owner",
+        )
+    } else if found.mode() & libc::S_ISGID != 0 && found.gid() != group {
+        Some("is setgid, so the loader ignores LD_PRELOAD; trace a copy without that bit")
+    } else if user != 0 && has_capabilities(path) {
+        Some("has file capabilities, so the loader ignores LD_PRELOAD; trace a copy without them")
+    } else {
+        None
+    }
+}
+
+fn has_capabilities(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| {
+        let name = c"security.capability";
+        // SAFETY: `name` is a C string, and a length of zero asks only for the value's size.
+        unsafe { libc::fgetxattr(file.as_raw_fd(), name.as_ptr(), ptr::null_mut(), 0) > 0 }
+    })
+}
+
+fn linkage(path: &Path) -> Option<&'static str> {
+    // SAFETY: only read. The program has just been run from this file, so it is not being written.
+    let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
+    if FileKind::parse(&*bytes).ok()? == FileKind::Elf32 {
+        return Some("is a 32-bit program, which cannot load the shim");
+    }
+    let file = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
+    let mut segments = file.elf_program_headers().iter();
+    let has_loader = segments.any(|segment| segment.p_type(file.endian()) == elf::PT_INTERP);
+    (!has_loader)
+        .then_some("is statically linked, so nothing can be preloaded into it; link it dynamically")
+}

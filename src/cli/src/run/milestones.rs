@@ -1,0 +1,72 @@
+//! How far each process that had the shim got, which it says in a file that we name.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::{env, fs};
+
+use cudatrace_trace::settings::Milestone;
+use tempfile::NamedTempFile;
+
+pub struct MilestoneFile(NamedTempFile);
+
+impl MilestoneFile {
+    /// `None` where no folder is writable, which costs only the explanation of an empty trace.
+    pub fn create(last_resort: Option<&Path>) -> Option<Self> {
+        let usual = env::temp_dir();
+        let mut folders = [&usual, Path::new("/tmp"), Path::new("/dev/shm")]
+            .into_iter()
+            .chain(last_resort);
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".cudatrace-milestones-");
+        folders.find_map(|folder| builder.tempfile_in(folder).ok().map(Self))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// `None` if the program removed it, as one that empties `/tmp` does.
+    pub fn read(self) -> Option<Milestones> {
+        let lines = BufReader::new(fs::File::open(self.path()).ok()?).split(b'\n');
+        let lines = lines.map_while(Result::ok);
+        let reached = lines.filter_map(|line| parse(&String::from_utf8_lossy(&line)));
+        Some(Milestones(reached.collect()))
+    }
+}
+
+pub struct Milestones(Vec<Reached>);
+
+pub struct Reached {
+    pub milestone: Milestone,
+    pub pid: u32,
+    pub program: String,
+}
+
+impl Milestones {
+    pub fn furthest(&self) -> Option<Milestone> {
+        self.0.iter().map(|reached| reached.milestone).max()
+    }
+
+    pub fn at(&self, milestone: Milestone) -> impl Iterator<Item = &Reached> {
+        self.0
+            .iter()
+            .filter(move |line| line.milestone == milestone)
+    }
+
+    /// The processes that may have left a trace.
+    pub fn cuda_users(&self) -> BTreeSet<u32> {
+        let users = self.0.iter().filter(|r| r.milestone > Milestone::Preloaded);
+        users.map(|reached| reached.pid).collect()
+    }
+}
+
+fn parse(line: &str) -> Option<Reached> {
+    let mut fields = line.splitn(3, ' ');
+    let word = fields.next()?;
+    Some(Reached {
+        milestone: Milestone::ALL.into_iter().find(|m| m.word() == word)?,
+        pid: fields.next()?.parse().ok()?,
+        program: fields.next().unwrap_or_default().to_owned(),
+    })
+}

@@ -1,0 +1,197 @@
+//! What is done with a recording once the program has ended.
+//!
+//! Thousands of commands may share the folder, so only our own processes' files are opened.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use cudatrace_analysis::pass::Pass;
+use cudatrace_analysis::report::{self, By, Report};
+use cudatrace_trace::format::EXTENSION;
+use cudatrace_trace::read::{Selection, Source, Trace};
+use cudatrace_trace::settings::expand_path;
+use cudatrace_trace::text::{Bytes, Escaped};
+use cudatrace_trace::write;
+
+use super::job::Job;
+use super::signals::Signals;
+use crate::progress::Progress;
+use crate::reading;
+
+/// The files of the processes that one command started on this host.
+pub struct Recording(Trace);
+
+impl Recording {
+    /// Without `pids`, every process of the run on this host counts.
+    pub fn find(pattern: &Path, job: &Job, pids: Option<&BTreeSet<u32>>) -> Self {
+        let mut trace = Trace {
+            sources: Vec::new(),
+            run: Some(job.run.clone()),
+            other_runs: Vec::new(),
+            unreadable: Vec::new(),
+        };
+        let is_ours = |pid| pids.is_none_or(|pids| pids.contains(&pid));
+        let files = folders(pattern)
+            .into_iter()
+            .flat_map(|folder| entries(&folder));
+        for path in files.filter(|path| pid_in_name(path).is_some_and(is_ours)) {
+            match Trace::open(&path, &Selection::default()) {
+                Ok(own) => trace
+                    .sources
+                    .extend(own.sources.into_iter().filter(|source| {
+                        source.process.host == job.host && source.process.run == trace.run
+                    })),
+                Err(error) => eprintln!("cudatrace: warning: cannot read {error}"),
+            }
+        }
+        trace
+            .sources
+            .sort_by_key(|source| (source.process.rank, source.process.start_unix_ns));
+        Self(trace)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.sources.is_empty()
+    }
+
+    /// Compacts and sums up. The recording is whole without either, so a signal cuts them short.
+    pub fn finish(&self, job: &Job, exit_code: u8, signals: &Signals) {
+        let has_time = self.compact(signals);
+        signals.exit_when_told(exit_code);
+        if !has_time || !self.summarise(job, exit_code != 0) {
+            eprintln!("cudatrace: the recording is in {}", self.place());
+        }
+    }
+
+    /// Signals are heeded only between files, so that no half-written copy is left behind.
+    fn compact(&self, signals: &Signals) -> bool {
+        let progress = Progress::new("compacting");
+        for (done, source) in self.0.sources.iter().enumerate() {
+            if signals.told_to_end() {
+                return false;
+            }
+            progress.set(done as f64 / self.0.sources.len() as f64);
+            if source.is_running() {
+                eprintln!(
+                    "cudatrace: pid {} is still running, and still recording",
+                    source.process.pid
+                );
+            } else if let Err(error) = write::compact(&source.path) {
+                let path = source.path.to_string_lossy();
+                eprintln!(
+                    "cudatrace: warning: {} is left uncompacted: {error}",
+                    Escaped(&path)
+                );
+            }
+        }
+        true
+    }
+
+    fn summarise(&self, job: &Job, has_failed: bool) -> bool {
+        let (trace, progress) = (&self.0, Progress::new("summing up"));
+        let pass = Pass {
+            trace,
+            selection: &Selection::default(),
+            progress: &|done| progress.set(done),
+        };
+        let report = Report::of(pass, By::Kernel);
+        drop(progress);
+        let report = match report {
+            Ok(report) => report,
+            Err(error) => {
+                eprintln!("cudatrace: warning: cannot read {error}");
+                return false;
+            }
+        };
+        let (totals, place) = (report.totals, self.place());
+        let size = |source: &Source| source.path.metadata().map_or(0, |found| found.len());
+        let losses = trace
+            .sources
+            .iter()
+            .map(|source| source.losses().len() as u64);
+        eprintln!(
+            "cudatrace: recorded {} ({} failed, {}) of {} in {place} ({})",
+            counted(totals.launches, "launch", "launches"),
+            totals.failed,
+            counted(losses.sum(), "loss", "losses"),
+            counted(trace.sources.len() as u64, "process", "processes"),
+            Bytes(trace.sources.iter().map(size).sum()),
+        );
+        reading::warn_of_losses(trace);
+        // One rank says the rest for all.
+        if totals.launches > 0 && !(job.is_shared && job.rank.is_some_and(|rank| rank > 0)) {
+            let mut summary = Vec::new();
+            let _ =
+                report::write_summary(&mut summary, &report, crate::report::width_of(io::stderr()));
+            let verb = if has_failed || totals.failed > 0 {
+                "why"
+            } else {
+                "report"
+            };
+            eprintln!(
+                "{}cudatrace: next, `cudatrace {verb} {place}` or `cudatrace show {place} --last 20`",
+                String::from_utf8_lossy(&summary)
+            );
+        }
+        true
+    }
+
+    /// The folder that holds all the files, as it would be typed here.
+    fn place(&self) -> String {
+        let paths = || self.0.sources.iter().map(|source| &source.path);
+        let mut folders = paths().take(1).flat_map(|path| path.ancestors().skip(1));
+        let folder = folders.find(|folder| paths().all(|path| path.starts_with(folder)));
+        let folder = folder.unwrap_or(Path::new("/"));
+        let here = std::env::current_dir().ok();
+        let relative = here.and_then(|here| folder.strip_prefix(here).ok());
+        quoted(&relative.unwrap_or(folder).to_string_lossy())
+    }
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+fn quoted(path: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-+@%,=:".contains(c);
+    match path {
+        "" => ".".to_owned(),
+        _ if path.starts_with('-') => quoted(&format!("./{path}")),
+        _ if path.chars().all(is_plain) => path.to_owned(),
+        _ => format!("'{}'", Escaped(&path.replace('\'', "'\\''"))),
+    }
+}
+
+/// A process's file is named `HOST-PID-SALT.ctrace`.
+fn pid_in_name(path: &Path) -> Option<u32> {
+    path.extension()
+        .filter(|extension| *extension == EXTENSION)?;
+    path.file_stem()?.to_str()?.rsplit('-').nth(1)?.parse().ok()
+}
+
+/// The folders that `pattern` can have stood for: each process has its own pid, and may have been
+/// given its rank by a launcher below us.
+fn folders(pattern: &Path) -> Vec<PathBuf> {
+    pattern.iter().fold(vec![PathBuf::new()], |found, part| {
+        let [one, other] =
+            [(1, "a"), (2, "b")].map(|(n, host)| expand_path(part.as_ref(), n, host, Some(n)));
+        if one == other {
+            return found.iter().map(|folder| folder.join(&one)).collect();
+        }
+        let (one, other) = (one.as_os_str().as_bytes(), other.as_os_str().as_bytes());
+        let fixed = one.iter().zip(other).take_while(|(a, b)| a == b).count();
+        let fits = |name: &OsStr| name.as_bytes().starts_with(&one[..fixed]);
+        let below = found.iter().flat_map(|folder| entries(folder));
+        below
+            .filter(|path| path.file_name().is_some_and(fits))
+            .collect()
+    })
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).collect()
+}
