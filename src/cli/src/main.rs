@@ -12,6 +12,7 @@ macro_rules! eprintln {
 }
 
 mod completions;
+mod diff;
 mod inspect;
 mod preload;
 mod progress;
@@ -41,6 +42,7 @@ enum Verb {
     Record(record::Args),
     Show(show::Args),
     Report(report::Args),
+    Diff(diff::Args),
     Inspect(inspect::Args),
     Lib(preload::Args),
     Completions(completions::Args),
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         Verb::Record(args) => record::run(args),
         Verb::Report(args) => report::run(args),
         Verb::Show(args) => show::run(args),
+        Verb::Diff(args) => diff::run(args),
         Verb::Inspect(args) => inspect::run(args),
         Verb::Lib(args) => preload::run(args),
         Verb::Completions(args) => completions::run(args),

@@ -1,0 +1,247 @@
+//! Pairs the launches of two lanes.
+//!
+//! Aligning by name alone cannot tell which of several launches of one kernel went missing. Aligning
+//! by everything is misled when most launches changed. So both are done, and each stretch is taken
+//! from the one that explains it better. What is left is paired with kernels of a like name.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::catalog::{Catalog, NameId};
+use super::myers::Search;
+use super::sequence::Step;
+use super::words;
+
+/// For each launch of the first lane, the index of its partner in the second, or `ALONE`.
+pub type Partners = Vec<u32>;
+pub const ALONE: u32 = u32::MAX;
+
+/// What a pair is worth to an alignment.
+mod worth {
+    pub const EQUAL: u64 = 16;
+    pub const SAME_KERNEL: u64 = 12;
+    pub const SAME_FAMILY: u64 = 8;
+    pub const LIKE_NAME: u64 = 6;
+    pub const SAME_PLACE: u64 = 1;
+}
+
+/// Names are alike from this share of words in common, in percent.
+const LIKE: u32 = 50;
+/// The most candidate pairs in a gap that is searched for like names.
+const MOST_CANDIDATES: usize = 1 << 12;
+/// Work to spend on crossing long blocks, besides a share for each launch.
+const SEARCH_ALLOWANCE: usize = 16 << 20;
+
+pub struct Aligner<'a> {
+    catalog: &'a Catalog,
+    likeness: HashMap<(NameId, NameId), u32>,
+}
+
+/// One lane's keys, from the finest to the coarsest.
+struct Keys {
+    whole: Vec<u32>,
+    names: Vec<NameId>,
+}
+
+impl<'a> Aligner<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        Self {
+            catalog,
+            likeness: HashMap::default(),
+        }
+    }
+
+    pub fn align(&mut self, a: &[Step], b: &[Step]) -> Partners {
+        if a.iter()
+            .map(|step| step.key)
+            .eq(b.iter().map(|step| step.key))
+        {
+            return (0..a.len() as u32).collect();
+        }
+        let keys = |steps: &[Step]| Keys {
+            whole: steps.iter().map(|step| step.key).collect(),
+            names: steps
+                .iter()
+                .map(|step| self.catalog.form(step.form).name)
+                .collect(),
+        };
+        let (a, b) = (keys(a), keys(b));
+        let mut search = Search::new(SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len()));
+
+        let mut partners = vec![ALONE; a.names.len()];
+        fill(&mut partners, &a.names, &b.names, &mut search);
+        let has_changed = |(key, &y): (&u32, &u32)| y != ALONE && *key != b.whole[y as usize];
+        if a.whole.iter().zip(&partners).any(has_changed) {
+            let mut by_whole = vec![ALONE; a.names.len()];
+            fill(
+                &mut by_whole,
+                &a.whole,
+                &b.whole,
+                &mut Search::new(SEARCH_ALLOWANCE / 4),
+            );
+            fill(&mut by_whole, &a.names, &b.names, &mut search);
+            self.take_better(&mut partners, &by_whole, &a, &b);
+        }
+
+        for (xs, ys) in gaps(&partners, b.names.len()) {
+            let families = |names: &[NameId]| -> Vec<u32> {
+                names
+                    .iter()
+                    .map(|&name| self.catalog.name(name).family)
+                    .collect()
+            };
+            let (in_a, in_b) = (
+                families(&a.names[xs.clone()]),
+                families(&b.names[ys.clone()]),
+            );
+            search.common(&in_a, &in_b, |x, y| {
+                partners[xs.start + x] = (ys.start + y) as u32
+            });
+        }
+        for (xs, ys) in gaps(&partners, b.names.len()) {
+            for (x, y) in self.like_names(&a.names[xs.clone()], &b.names[ys.clone()]) {
+                partners[xs.start + x] = (ys.start + y) as u32;
+            }
+        }
+        self.straighten(&mut partners, &a, &b);
+        partners
+    }
+
+    /// Between any two pairs that both alignments have, keeps the one that is worth more.
+    fn take_better(&mut self, partners: &mut [u32], other: &[u32], a: &Keys, b: &Keys) {
+        let (mut start, mut own_worth, mut other_worth) = (0, 0, 0);
+        for x in 0..=partners.len() {
+            if x == partners.len() || partners[x] == other[x] && other[x] != ALONE {
+                if other_worth > own_worth {
+                    partners[start..x].copy_from_slice(&other[start..x]);
+                }
+                (start, own_worth, other_worth) = (x + 1, 0, 0);
+            } else {
+                own_worth += self.worth(a, b, x, partners[x]);
+                other_worth += self.worth(a, b, x, other[x]);
+            }
+        }
+    }
+
+    /// Where the alignment comes back to an offset that it had before, pairs what lies between one to
+    /// one if that is worth more. This is what finds a kernel replaced by a wholly different one.
+    fn straighten(&mut self, partners: &mut [u32], a: &Keys, b: &Keys) {
+        let len = partners.len();
+        // By offset: the index after its last pair, and the worth of everything before that.
+        let mut left_at = HashMap::<i64, (usize, u64)>::default();
+        let (mut offset, mut next, mut total) = (0, 0, 0);
+        let mut allowance = 8 * len + 1000;
+        for x in 0..=len {
+            let y = partners.get(x).map_or(b.names.len() as u32, |&y| y);
+            if y == ALONE {
+                continue;
+            }
+            let new_offset = i64::from(y) - x as i64;
+            if new_offset != offset || x != next {
+                left_at.insert(offset, (next, total));
+                let straight = |x: usize| (x as i64 + new_offset) as u32;
+                let stands = |from: usize| from == 0 || partners[from - 1] == straight(from - 1);
+                if let Some(&(from, before)) =
+                    left_at.get(&new_offset).filter(|(from, _)| stands(*from))
+                    && (new_offset == offset || allowance > 0)
+                {
+                    let mut at_best = before + worth::EQUAL * (x - from) as u64;
+                    let is_better = (from..x).all(|x| {
+                        allowance = allowance.saturating_sub(1);
+                        at_best -= worth::EQUAL - self.worth(a, b, x, straight(x));
+                        at_best > total
+                    });
+                    if is_better {
+                        (from..x).for_each(|x| partners[x] = straight(x));
+                        total = at_best;
+                    }
+                }
+            }
+            if x < len {
+                total += self.worth(a, b, x, y);
+            }
+            (offset, next) = (new_offset, x + 1);
+        }
+    }
+
+    /// The pairs, in order, whose names have most in common.
+    fn like_names(&mut self, a: &[NameId], b: &[NameId]) -> Vec<(usize, usize)> {
+        if a.len() * b.len() > MOST_CANDIDATES {
+            return Vec::new();
+        }
+        let cell = |x: usize, y: usize| x * (b.len() + 1) + y;
+        let mut best = vec![0; cell(a.len(), b.len()) + 1];
+        for x in (0..a.len()).rev() {
+            for y in (0..b.len()).rev() {
+                let paired = self.likeness(a[x], b[y]) + best[cell(x + 1, y + 1)];
+                best[cell(x, y)] = paired.max(best[cell(x + 1, y)]).max(best[cell(x, y + 1)]);
+            }
+        }
+        let (mut x, mut y, mut pairs) = (0, 0, Vec::new());
+        while best[cell(x, y)] > 0 {
+            if best[cell(x, y)] == best[cell(x + 1, y)] {
+                x += 1;
+            } else if best[cell(x, y)] == best[cell(x, y + 1)] {
+                y += 1;
+            } else {
+                pairs.push((x, y));
+                (x, y) = (x + 1, y + 1);
+            }
+        }
+        pairs
+    }
+
+    #[inline]
+    fn worth(&mut self, a: &Keys, b: &Keys, x: usize, y: u32) -> u64 {
+        let Some(&other) = b.names.get(y as usize) else {
+            return 0;
+        };
+        if a.whole[x] == b.whole[y as usize] {
+            worth::EQUAL
+        } else if a.names[x] == other {
+            worth::SAME_KERNEL
+        } else if self.catalog.name(a.names[x]).family == self.catalog.name(other).family {
+            worth::SAME_FAMILY
+        } else if self.likeness(a.names[x], other) > 0 {
+            worth::LIKE_NAME
+        } else {
+            worth::SAME_PLACE
+        }
+    }
+
+    /// 0 for names that are not alike.
+    fn likeness(&mut self, a: NameId, b: NameId) -> u32 {
+        *self.likeness.entry((a, b)).or_insert_with(|| {
+            let likeness =
+                words::likeness(&self.catalog.name(a).words, &self.catalog.name(b).words);
+            if likeness >= LIKE { likeness } else { 0 }
+        })
+    }
+}
+
+/// Pairs equal keys inside each gap.
+fn fill(partners: &mut [u32], a: &[u32], b: &[u32], search: &mut Search) {
+    for (xs, ys) in gaps(partners, b.len()) {
+        search.common(&a[xs.clone()], &b[ys.clone()], |x, y| {
+            partners[xs.start + x] = (ys.start + y) as u32
+        });
+    }
+}
+
+/// The stretches between pairs that have launches on both sides.
+fn gaps(partners: &[u32], b_len: usize) -> Vec<(Range<usize>, Range<usize>)> {
+    let pairs = partners
+        .iter()
+        .enumerate()
+        .filter(|&(_, &y)| y != ALONE)
+        .map(|(x, &y)| (x, y as usize));
+    let (mut next, mut found) = ((0, 0), Vec::new());
+    for (x, y) in pairs.chain([(partners.len(), b_len)]) {
+        if next.0 < x && next.1 < y {
+            found.push((next.0..x, next.1..y));
+        }
+        next = (x + 1, y + 1);
+    }
+    found
+}

@@ -1,0 +1,189 @@
+//! Numbers for kernels and launch shapes that mean the same in both traces.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Argument, Dim3, Kernel, KernelFacts, Launch, Value};
+use cudatrace_trace::names::{ArgClass, stable_symbol};
+use foldhash::HashMap;
+
+use super::{digest, words};
+
+pub type NameId = u32;
+pub type BuildId = u32;
+pub type FormId = u32;
+
+/// A kernel's identity across rebuilds.
+#[derive(Debug)]
+pub struct Name {
+    /// The first kernel seen under it.
+    pub kernel: Arc<Kernel>,
+    pub title: String,
+    pub words: BTreeSet<String>,
+    pub family: u32,
+}
+
+/// One compilation of a kernel.
+#[derive(Debug)]
+pub struct Build {
+    pub name: NameId,
+    pub kernel: Arc<Kernel>,
+    pub scalars: Vec<Scalar>,
+}
+
+/// A parameter whose value is compared.
+#[derive(Clone, Copy, Debug)]
+pub struct Scalar {
+    pub index: usize,
+    /// Its place among the packed arguments.
+    pub at: usize,
+    pub size: usize,
+}
+
+/// All of a launch that is compared, but for its scalars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub build: BuildId,
+    pub name: NameId,
+    pub dimensions: Dimensions,
+    pub status: Option<i32>,
+    pub has_values: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimensions {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub shared_bytes: u64,
+    pub cluster: Option<Dim3>,
+    pub cooperative: bool,
+}
+
+impl Dimensions {
+    pub fn of(launch: &Launch<'_>) -> Self {
+        let shape = launch.shape;
+        Self {
+            grid: shape.grid,
+            block: shape.block,
+            shared_bytes: shape.shared_bytes,
+            cluster: shape.cluster,
+            cooperative: shape.cooperative,
+        }
+    }
+}
+
+/// Whole words, since this is hashed for every launch and arrays are hashed as slices.
+impl std::hash::Hash for Dimensions {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let word = |[x, y, z]: Dim3| u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64;
+        (
+            word(self.grid),
+            word(self.block),
+            self.shared_bytes,
+            self.cluster,
+            self.cooperative,
+        )
+            .hash(state);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub names: Vec<Name>,
+    builds: Vec<Build>,
+    /// Each with a digest that leaves out how its kernel was compiled.
+    forms: Vec<(Form, u64)>,
+    name_ids: HashMap<Option<String>, NameId>,
+    family_ids: HashMap<String, u32>,
+    build_ids: HashMap<(NameId, KernelFacts), BuildId>,
+    form_ids: HashMap<Form, FormId>,
+}
+
+impl Catalog {
+    pub fn name(&self, id: NameId) -> &Name {
+        &self.names[id as usize]
+    }
+
+    pub fn build(&self, id: BuildId) -> &Build {
+        &self.builds[id as usize]
+    }
+
+    pub fn form(&self, id: FormId) -> &Form {
+        &self.forms[id as usize].0
+    }
+
+    pub fn form_digest(&self, id: FormId) -> u64 {
+        self.forms[id as usize].1
+    }
+
+    #[inline]
+    pub fn add_form(&mut self, form: Form) -> FormId {
+        *self.form_ids.entry(form).or_insert_with(|| {
+            self.forms
+                .push((form, digest((form.name, form.dimensions))));
+            self.forms.len() as FormId - 1
+        })
+    }
+
+    pub fn add_kernel(&mut self, kernel: &Arc<Kernel>) -> BuildId {
+        let name = self.add_name(kernel);
+        let compared = KernelFacts {
+            layout: kernel.facts.layout.clone(),
+            registers: kernel.facts.registers,
+            static_shared_bytes: kernel.facts.static_shared_bytes,
+            code_hash: kernel.facts.code_hash,
+            ..KernelFacts::default()
+        };
+        *self.build_ids.entry((name, compared)).or_insert_with(|| {
+            self.builds.push(Build {
+                name,
+                kernel: kernel.clone(),
+                scalars: scalars(kernel),
+            });
+            self.builds.len() as BuildId - 1
+        })
+    }
+
+    fn add_name(&mut self, kernel: &Arc<Kernel>) -> NameId {
+        let symbol = kernel.facts.symbol.as_deref().map(stable_symbol);
+        *self.name_ids.entry(symbol).or_insert_with(|| {
+            let title = words::title(kernel.names().map_or("", |names| &names.full));
+            let unused = self.family_ids.len() as u32;
+            self.names.push(Name {
+                kernel: kernel.clone(),
+                title: title.to_owned(),
+                words: words::words(title),
+                family: *self
+                    .family_ids
+                    .entry(words::family(title))
+                    .or_insert(unused),
+            });
+            self.names.len() as NameId - 1
+        })
+    }
+}
+
+impl Build {
+    /// What `bits` mean as this scalar.
+    pub fn value(&self, scalar: Scalar, bits: u64) -> Option<Value> {
+        let argument = Argument {
+            param: self.kernel.params()[scalar.index],
+            ty: self.kernel.types()[scalar.index].as_ref(),
+            bytes: Some(&bits.to_le_bytes()[..scalar.size]),
+        };
+        argument.value()
+    }
+}
+
+fn scalars(kernel: &Kernel) -> Vec<Scalar> {
+    let (mut found, mut at) = (Vec::new(), 0);
+    for (index, argument) in kernel.arguments(None).enumerate() {
+        let size = argument.param.size as usize;
+        let class = argument.ty.map(|ty| ty.class);
+        if class.is_some_and(|class| !matches!(class, ArgClass::Pointer | ArgClass::Opaque)) {
+            found.push(Scalar { index, at, size });
+        }
+        at += size;
+    }
+    found
+}

@@ -1,0 +1,353 @@
+//! Changes, each counted once however often it repeats.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use cudatrace_trace::event::LaunchId;
+use foldhash::HashMap;
+use serde::{Serialize, Serializer};
+
+use super::catalog::{Catalog, NameId};
+
+/// How many of a change's values and launches are listed.
+const MOST_VALUES: usize = 8;
+const MOST_PLACES: usize = 100;
+/// A counter or a seed has endless ratios, none of which explains anything.
+const MOST_RATIOS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Process,
+    Status,
+    Replaced,
+    Removed,
+    Added,
+    Moved,
+    Grid,
+    Block,
+    Shared,
+    Attributes,
+    Scalar,
+    Layout,
+    Registers,
+    Code,
+}
+
+impl Kind {
+    pub const ALL: [Self; 14] = [
+        Self::Process,
+        Self::Status,
+        Self::Replaced,
+        Self::Removed,
+        Self::Added,
+        Self::Moved,
+        Self::Grid,
+        Self::Block,
+        Self::Shared,
+        Self::Attributes,
+        Self::Scalar,
+        Self::Layout,
+        Self::Registers,
+        Self::Code,
+    ];
+
+    /// Its name in text, in JSON and for `--fail-on`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Process => "process",
+            Self::Status => "status",
+            Self::Replaced => "replaced",
+            Self::Removed => "removed",
+            Self::Added => "added",
+            Self::Moved => "moved",
+            Self::Grid => "grid",
+            Self::Block => "block",
+            Self::Shared => "shared",
+            Self::Attributes => "attributes",
+            Self::Scalar => "scalar",
+            Self::Layout => "layout",
+            Self::Registers => "registers",
+            Self::Code => "code",
+        }
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.word())
+    }
+}
+
+/// The ids of a launch on each side that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Place {
+    pub rank: Option<u32>,
+    pub a: Option<LaunchId>,
+    pub b: Option<LaunchId>,
+}
+
+impl Place {
+    /// Up to the first divergence the two sides' ids run together.
+    fn order(&self) -> LaunchId {
+        self.a.into_iter().chain(self.b).min().unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct KernelName {
+    pub name: Option<String>,
+    pub symbol: Option<String>,
+    #[serde(skip)]
+    pub short: String,
+}
+
+impl KernelName {
+    pub fn of(kernel: &cudatrace_trace::event::Kernel) -> Self {
+        Self {
+            name: kernel.names().map(|names| names.full.clone()),
+            symbol: kernel.facts.symbol.clone(),
+            short: kernel.short_name().to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub kind: Kind,
+    /// A's kernel, if A has one.
+    #[serde(flatten)]
+    pub kernel: KernelName,
+    pub count: u64,
+    /// B's kernel, where its name is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<KernelName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub argument: Option<usize>,
+    pub values: Vec<Values>,
+    pub launches: Vec<Place>,
+}
+
+/// What something was, what it became, and in how many launches.
+#[derive(Clone, Debug, Serialize)]
+pub struct Values {
+    pub a: String,
+    pub b: String,
+    pub count: u64,
+    #[serde(skip)]
+    digest: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Divergence {
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub kernel: KernelName,
+    #[serde(flatten)]
+    pub place: Place,
+    /// The change as it is at that launch.
+    #[serde(skip)]
+    pub change: Change,
+}
+
+/// What became of the launches. A pair counts once.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Summary {
+    pub same: u64,
+    pub changed: u64,
+    pub replaced: u64,
+    pub moved: u64,
+    pub removed: u64,
+    pub added: u64,
+}
+
+/// What makes two changes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    pub kind: Kind,
+    pub name: NameId,
+    pub by: Option<NameId>,
+    pub argument: Option<usize>,
+}
+
+impl Subject {
+    pub fn new(kind: Kind, name: NameId) -> Self {
+        Self {
+            kind,
+            name,
+            by: None,
+            argument: None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Entry {
+    count: u64,
+    values: Vec<Values>,
+    places: Vec<Place>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub summary: Summary,
+    /// Launches that belong to each kind, however many of its changes they have.
+    pub launches: BTreeMap<Kind, u64>,
+    entries: HashMap<Subject, Entry>,
+    processes: Vec<Change>,
+    first: Option<(Subject, Place, Option<Values>)>,
+    /// By kind and by B's value as a percentage of A's.
+    ratios: BTreeMap<Kind, BTreeMap<u64, u64>>,
+    last_counted: Option<(Kind, Place)>,
+}
+
+impl Tally {
+    pub fn add(&mut self, subject: Subject, place: Place) {
+        let entry = self.entries.entry(subject).or_default();
+        entry.count += 1;
+        if entry.places.len() < MOST_PLACES {
+            entry.places.push(place);
+        }
+        if self.last_counted.replace((subject.kind, place)) != Some((subject.kind, place)) {
+            *self.launches.entry(subject.kind).or_default() += 1;
+        }
+        if self.is_first(place) {
+            self.first = Some((subject, place, None));
+        }
+    }
+
+    /// Counts a change from `a` to `b`, which are spelled only if they are going to be listed.
+    pub fn add_values<T: std::hash::Hash>(
+        &mut self,
+        subject: Subject,
+        place: Place,
+        a: T,
+        b: T,
+        spell: impl Fn(&T) -> String,
+    ) {
+        let digest = super::digest((&a, &b));
+        let spelled = || Values {
+            a: spell(&a),
+            b: spell(&b),
+            count: 1,
+            digest,
+        };
+        if self.is_first(place) {
+            self.first = Some((subject, place, Some(spelled())));
+        }
+        self.add(subject, place);
+        let values = &mut self.entries.entry(subject).or_default().values;
+        if let Some(known) = values.iter_mut().find(|known| known.digest == digest) {
+            known.count += 1;
+        } else if values.len() < MOST_VALUES {
+            values.push(spelled());
+        }
+    }
+
+    /// Counts launches that have no place, because the traces were not aligned.
+    pub fn add_unplaced(&mut self, subject: Subject, count: u64) {
+        self.entries.entry(subject).or_default().count += count;
+        *self.launches.entry(subject.kind).or_default() += count;
+    }
+
+    pub fn add_ratio(&mut self, kind: Kind, a: f64, b: f64) {
+        let percent = (100.0 * b / a).round();
+        let ratios = self.ratios.entry(kind).or_default();
+        if (1.0..1e6).contains(&percent)
+            && (ratios.len() < MOST_RATIOS || ratios.contains_key(&(percent as u64)))
+        {
+            *ratios.entry(percent as u64).or_default() += 1;
+        }
+    }
+
+    /// Counts a process that only one side has.
+    pub fn add_process(&mut self, name: String, launches: u64, is_in_a: bool) {
+        let [a, b] = if is_in_a {
+            ["present", "absent"]
+        } else {
+            ["absent", "present"]
+        }
+        .map(str::to_owned);
+        *self.launches.entry(Kind::Process).or_default() += launches;
+        self.processes.push(Change {
+            kind: Kind::Process,
+            kernel: KernelName {
+                name: Some(name.clone()),
+                symbol: None,
+                short: name,
+            },
+            count: launches,
+            by: None,
+            argument: None,
+            values: vec![Values {
+                a,
+                b,
+                count: launches,
+                digest: 0,
+            }],
+            launches: Vec::new(),
+        });
+    }
+
+    /// For each kind, the factor by which at least a third of its values changed.
+    pub fn common_factors(&self) -> BTreeMap<Kind, f64> {
+        let factor = |(&kind, ratios): (&Kind, &BTreeMap<u64, u64>)| {
+            let of_kind = self
+                .entries
+                .iter()
+                .filter(|(subject, _)| subject.kind == kind);
+            let all: u64 = of_kind.map(|(_, entry)| entry.count).sum();
+            let (&percent, &count) = ratios.iter().max_by_key(|&(_, count)| count)?;
+            (percent != 100 && count > 1 && 3 * count >= all)
+                .then_some((kind, percent as f64 / 100.0))
+        };
+        self.ratios.iter().filter_map(factor).collect()
+    }
+
+    /// The changes by kind and then by count, and the first of them.
+    pub fn into_changes(self, catalog: &Catalog) -> (Vec<Change>, Option<Divergence>) {
+        let change = |subject: Subject, mut entry: Entry| {
+            let named = |name| KernelName::of(&catalog.name(name).kernel);
+            entry.values.sort_by_key(|values| Reverse(values.count));
+            Change {
+                kind: subject.kind,
+                kernel: named(subject.name),
+                count: entry.count,
+                by: subject.by.map(named),
+                argument: subject.argument,
+                values: entry.values,
+                launches: entry.places,
+            }
+        };
+        let first = self.first.map(|(subject, place, values)| {
+            let change = change(
+                subject,
+                Entry {
+                    count: 1,
+                    values: values.into_iter().collect(),
+                    places: vec![place],
+                },
+            );
+            Divergence {
+                kind: subject.kind,
+                kernel: change.kernel.clone(),
+                place,
+                change,
+            }
+        });
+        let mut entries: Vec<_> = self.entries.into_iter().collect();
+        entries.sort_by_key(|(subject, entry)| (subject.kind, Reverse(entry.count), *subject));
+        let mut changes = self.processes;
+        changes.extend(
+            entries
+                .into_iter()
+                .map(|(subject, entry)| change(subject, entry)),
+        );
+        (changes, first)
+    }
+
+    fn is_first(&self, place: Place) -> bool {
+        self.first
+            .as_ref()
+            .is_none_or(|(_, first, _)| place.order() < first.order())
+    }
+}

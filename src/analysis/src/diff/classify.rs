@@ -1,0 +1,321 @@
+//! Turns two processes' lanes into changes.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use cudatrace_trace::status;
+use foldhash::HashMap;
+
+use super::align::{ALONE, Aligner};
+use super::catalog::{Build, Catalog, Form};
+use super::changes::{Kind, Place, Subject, Tally};
+use super::lanes::{Pairing, Sketch};
+use super::pair::Pair;
+use super::sequence::{Lane, Sequence, Step};
+
+/// Counts of launches that qualify the answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Coverage {
+    /// Paired with the same kernel or one of its family.
+    pub related: u64,
+    /// Paired, but a side lacks their scalars' values; their machine code; their names.
+    pub without_values: u64,
+    pub without_code: u64,
+    pub without_name: u64,
+    /// The same on both sides but for which thread made them, and so not held to an order.
+    pub pooled: u64,
+}
+
+/// A launch, by its lane.
+#[derive(Clone, Copy)]
+struct Cursor<'a> {
+    lane: &'a Lane,
+    at: usize,
+}
+
+impl<'a> Cursor<'a> {
+    fn step(self) -> &'a Step {
+        &self.lane.steps[self.at]
+    }
+
+    fn scalars(self) -> &'a [u64] {
+        self.lane.scalars(self.at)
+    }
+}
+
+/// A launch without a partner, and the number of its pair of lanes.
+type Stray<'a> = (Cursor<'a>, usize);
+
+pub struct Classifier<'a> {
+    pub catalog: &'a Catalog,
+    pub tally: &'a mut Tally,
+    pub coverage: &'a mut Coverage,
+    pub rank: Option<u32>,
+}
+
+impl Classifier<'_> {
+    pub fn processes(&mut self, a: &Sequence, b: &Sequence) {
+        let (a_lanes, b_lanes) = self.without_pools(&a.lanes, &b.lanes);
+        let mut pairing = Pairing::new(a_lanes.len(), b_lanes.len());
+        pairing.by_key(
+            |x| a_lanes[x].sequence_digest,
+            |y| b_lanes[y].sequence_digest,
+        );
+        pairing.by_likeness(|x| self.sketch(a_lanes[x]), |y| self.sketch(b_lanes[y]));
+
+        let (mut aligner, empty) = (Aligner::new(self.catalog), Lane::default());
+        let (mut removed, mut added) = (Vec::new(), Vec::new());
+        for (number, (x, y)) in pairing.all().enumerate() {
+            let (a_lane, b_lane) = (
+                x.map_or(&empty, |x| a_lanes[x]),
+                y.map_or(&empty, |y| b_lanes[y]),
+            );
+            // What one side launched before the other's oldest kept launch cannot be judged.
+            let (a_len, b_len) = (a_lane.steps.len(), b_lane.steps.len());
+            let a_from = if b.is_cut {
+                a_len.saturating_sub(b_len)
+            } else {
+                0
+            };
+            let b_from = if a.is_cut {
+                b_len.saturating_sub(a_len)
+            } else {
+                0
+            };
+            let partners = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..]);
+
+            let (mut next, mut is_at_cut) = (b_from, a.is_cut || b.is_cut);
+            let stray = |lane, at| (Cursor { lane, at }, number);
+            for (x, &y) in (a_from..).zip(&partners) {
+                if y == ALONE {
+                    removed.extend((!is_at_cut).then(|| stray(a_lane, x)));
+                    continue;
+                }
+                let y = b_from + y as usize;
+                if !std::mem::take(&mut is_at_cut) {
+                    added.extend((next..y).map(|y| stray(b_lane, y)));
+                }
+                next = y + 1;
+                self.pair(
+                    Cursor {
+                        lane: a_lane,
+                        at: x,
+                    },
+                    Cursor {
+                        lane: b_lane,
+                        at: y,
+                    },
+                );
+            }
+            added.extend((next..b_len).map(|y| stray(b_lane, y)));
+        }
+        self.strays(&removed, &added);
+    }
+
+    /// Its launches count as removed or added too, so that a gate on either sees them.
+    pub fn lone_process(&mut self, name: String, alone: &Sequence, is_in_a: bool) {
+        let launches = alone
+            .lanes
+            .iter()
+            .flat_map(|lane| (0..lane.steps.len()).map(move |at| Cursor { lane, at }));
+        let strays: Vec<Stray<'_>> = launches.map(|launch| (launch, 0)).collect();
+        self.tally.add_process(name, strays.len() as u64, is_in_a);
+        if is_in_a {
+            self.strays(&strays, &[]);
+        } else {
+            self.strays(&[], &strays);
+        }
+    }
+
+    /// Sets aside the streams that got the same launches from differently loaded threads.
+    fn without_pools<'l>(
+        &mut self,
+        a: &'l [Lane],
+        b: &'l [Lane],
+    ) -> (Vec<&'l Lane>, Vec<&'l Lane>) {
+        let streams = |lanes: &[Lane]| {
+            let mut streams = BTreeMap::<u32, Vec<u64>>::new();
+            for lane in lanes {
+                streams
+                    .entry(lane.stream)
+                    .or_default()
+                    .push(lane.content_digest);
+            }
+            streams
+                .values_mut()
+                .for_each(|digests| digests.sort_unstable());
+            Vec::from_iter(streams)
+        };
+        let (a_streams, b_streams) = (streams(a), streams(b));
+        let content =
+            |(_, digests): &(u32, Vec<u64>)| digests.iter().copied().fold(0, u64::wrapping_add);
+        let mut pairing = Pairing::new(a_streams.len(), b_streams.len());
+        pairing.by_key(|x| &a_streams[x].1, |y| &b_streams[y].1);
+        pairing.by_key(|x| content(&a_streams[x]), |y| content(&b_streams[y]));
+        let pairs = pairing
+            .all()
+            .filter_map(|(x, y)| Some((&a_streams[x?], &b_streams[y?])));
+        let (a_pools, b_pools): (Vec<u32>, Vec<u32>) = pairs
+            .filter(|(a, b)| a.1 != b.1)
+            .map(|(a, b)| (a.0, b.0))
+            .unzip();
+
+        let (pooled, a): (Vec<&Lane>, _) =
+            a.iter().partition(|lane| a_pools.contains(&lane.stream));
+        let pooled: u64 = pooled.iter().map(|lane| lane.steps.len() as u64).sum();
+        self.coverage.pooled += pooled;
+        self.coverage.related += pooled;
+        self.tally.summary.same += pooled;
+        (
+            a,
+            b.iter()
+                .filter(|lane| !b_pools.contains(&lane.stream))
+                .collect(),
+        )
+    }
+
+    fn sketch(&self, lane: &Lane) -> Sketch {
+        let mut sketch = Sketch::default();
+        for step in &lane.steps {
+            sketch.add(
+                self.catalog.name(self.catalog.form(step.form).name).family,
+                step.key,
+            );
+        }
+        sketch
+    }
+
+    /// A launch that one lane lost and another gained has moved.
+    fn strays(&mut self, removed: &[Stray<'_>], added: &[Stray<'_>]) {
+        let mut lost = HashMap::<_, VecDeque<usize>>::default();
+        let mut pairs = removed.iter().chain(added).map(|&(_, pair)| pair);
+        if pairs
+            .next()
+            .is_some_and(|first| pairs.any(|pair| pair != first))
+        {
+            for (index, (a, _)) in removed.iter().enumerate() {
+                lost.entry((a.step().form, a.scalars()))
+                    .or_default()
+                    .push_back(index);
+            }
+        }
+        let mut has_moved = vec![false; removed.len()];
+        for &(b, pair) in added {
+            let candidates = lost.get_mut(&(b.step().form, b.scalars()));
+            let elsewhere =
+                candidates.filter(|all| all.front().is_some_and(|&index| removed[index].1 != pair));
+            if let Some(index) = elsewhere.and_then(VecDeque::pop_front) {
+                has_moved[index] = true;
+                self.coverage.related += 1;
+                self.tally.summary.moved += 1;
+                self.whole_launch(Kind::Moved, b, self.place(Some(removed[index].0), Some(b)));
+            } else {
+                self.tally.summary.added += 1;
+                self.whole_launch(Kind::Added, b, self.place(None, Some(b)));
+            }
+        }
+        for (&(a, _), _) in removed
+            .iter()
+            .zip(has_moved)
+            .filter(|(_, has_moved)| !has_moved)
+        {
+            self.tally.summary.removed += 1;
+            self.whole_launch(Kind::Removed, a, self.place(Some(a), None));
+        }
+    }
+
+    fn whole_launch(&mut self, kind: Kind, launch: Cursor<'_>, place: Place) {
+        self.tally.add(
+            Subject::new(kind, self.catalog.form(launch.step().form).name),
+            place,
+        );
+    }
+
+    fn place(&self, a: Option<Cursor<'_>>, b: Option<Cursor<'_>>) -> Place {
+        let [a, b] = [a, b].map(|launch| launch.map(|launch| launch.step().id));
+        Place {
+            rank: self.rank,
+            a,
+            b,
+        }
+    }
+
+    #[inline]
+    fn pair(&mut self, a: Cursor<'_>, b: Cursor<'_>) {
+        let (old, new) = (
+            self.catalog.form(a.step().form),
+            self.catalog.form(b.step().form),
+        );
+        if old.name == new.name {
+            let builds = [old, new].map(|form| self.catalog.build(form.build));
+            let lacks_values = !(old.has_values && new.has_values || builds[0].scalars.is_empty());
+            let lacks_code = builds
+                .iter()
+                .any(|build| build.kernel.facts.code_hash.is_none());
+            self.coverage.related += 1;
+            self.coverage.without_values += u64::from(lacks_values);
+            self.coverage.without_code += u64::from(lacks_code);
+            self.coverage.without_name += u64::from(builds[0].kernel.facts.symbol.is_none());
+        }
+        if a.step().form == b.step().form && a.scalars().iter().eq(b.scalars()) {
+            self.tally.summary.same += 1;
+        } else {
+            self.unequal_pair(a, b, old, new);
+        }
+    }
+
+    #[inline(never)]
+    fn unequal_pair(&mut self, a: Cursor<'_>, b: Cursor<'_>, old: &Form, new: &Form) {
+        let (old_name, new_name) = (self.catalog.name(old.name), self.catalog.name(new.name));
+        let mut pair = Pair {
+            place: self.place(Some(a), Some(b)),
+            subject: Subject {
+                by: (old.name != new.name).then_some(new.name),
+                ..Subject::new(Kind::Replaced, old.name)
+            },
+            tally: self.tally,
+            has_changed: false,
+        };
+        let spell_status = |status: &Option<i32>| match *status {
+            None => "never returned".to_owned(),
+            Some(0) => "success".to_owned(),
+            Some(code) => status::name("cuda", code).into(),
+        };
+        pair.compare(Kind::Status, old.status, new.status, spell_status);
+
+        let builds = [old, new].map(|form| self.catalog.build(form.build));
+        if old.name != new.name {
+            self.coverage.related += u64::from(old_name.family == new_name.family);
+            // Parameters are part of a C++ symbol, so a kernel that gains one has a new name.
+            let parameters = |build: &Build| {
+                build
+                    .kernel
+                    .names()
+                    .map(|names| names.full[old_name.title.len()..].to_owned())
+            };
+            let signatures = (old_name.title == new_name.title).then(|| builds.map(parameters));
+            match signatures {
+                Some([Some(a), Some(b)]) if a != b => {
+                    pair.compare(Kind::Layout, a, b, String::clone)
+                }
+                _ => {
+                    pair.tally.add(pair.subject, pair.place);
+                    pair.tally.summary.replaced += 1;
+                    return;
+                }
+            };
+        }
+        pair.dimensions(&old.dimensions, &new.dimensions);
+        if old.name == new.name {
+            pair.scalars(builds, a.scalars(), b.scalars());
+        }
+        if old.build != new.build {
+            pair.builds(&builds[0].kernel, &builds[1].kernel);
+        }
+        let summary = &mut pair.tally.summary;
+        *(if pair.has_changed {
+            &mut summary.changed
+        } else {
+            &mut summary.same
+        }) += 1;
+    }
+}

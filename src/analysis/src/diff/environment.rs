@@ -1,0 +1,74 @@
+//! The GPUs, driver and CUDA libraries that a trace was made with.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cudatrace_trace::event::{Body, Note};
+use serde::Serialize;
+
+/// In the order in which they are shown. Libraries come after.
+const MACHINE: [&str; 3] = ["GPU", "driver", "CUDA"];
+
+#[derive(Debug, Default)]
+pub struct Environment {
+    machine: [BTreeSet<String>; 3],
+    /// The versions of each library. Its path is left out, since it moves with the installation.
+    libraries: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub what: String,
+    /// `None` where that side does not have it.
+    pub a: Option<String>,
+    pub b: Option<String>,
+}
+
+impl Environment {
+    pub fn note(&mut self, note: &Note) {
+        match &note.body {
+            Body::Device(device) => {
+                let facts = [&device.model, &device.driver, &device.cuda];
+                for (known, fact) in self.machine.iter_mut().zip(facts) {
+                    known.extend(fact.clone());
+                }
+            }
+            Body::Library(library) => {
+                let versions = self.libraries.entry(library.name.clone()).or_default();
+                versions.insert(library.version.clone().unwrap_or("loaded".to_owned()));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn is_known(&self) -> bool {
+        !self.libraries.is_empty() || self.machine.iter().any(|known| !known.is_empty())
+    }
+
+    pub fn differences(&self, other: &Self) -> Vec<Difference> {
+        let machine = MACHINE.into_iter().zip(&self.machine).zip(&other.machine);
+        let machine = machine.map(|((what, a), b)| (what, Some(a), Some(b)));
+        let names: BTreeSet<&String> = self
+            .libraries
+            .keys()
+            .chain(other.libraries.keys())
+            .collect();
+        let libraries = names.into_iter().map(|name| {
+            (
+                &name[..],
+                self.libraries.get(name),
+                other.libraries.get(name),
+            )
+        });
+        let listed = |values: Option<&BTreeSet<String>>| {
+            let values = values.filter(|values| !values.is_empty())?;
+            Some(Vec::from_iter(values.iter().map(String::as_str)).join(" and "))
+        };
+        let all = machine.chain(libraries).map(|(what, a, b)| Difference {
+            what: what.to_owned(),
+            a: listed(a),
+            b: listed(b),
+        });
+        all.filter(|difference| difference.a != difference.b)
+            .collect()
+    }
+}

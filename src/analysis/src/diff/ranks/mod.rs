@@ -1,0 +1,363 @@
+//! Groups the ranks of one job by what they launched, and says where the odd ones left the others.
+//!
+//! Ranks are read one at a time into digests, so time is linear in their number and memory does not
+//! depend on their length. Only the first rank of each group is read again.
+
+mod parting;
+mod scan;
+mod text;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use cudatrace_trace::event::LaunchId;
+use cudatrace_trace::read::{Error, Selection, Trace};
+use serde::Serialize;
+
+use self::parting::{Parting, parting};
+use self::scan::{Level, Profile, Shown, State};
+use super::OnProgress;
+use super::caveats::{self, Caveat};
+use super::gate::Verdict;
+use super::spelling::rank_list;
+
+/// Where `--keep` has made digests an unsure guide, each group is tried against this many larger ones.
+const MOST_REUNIONS: usize = 3;
+/// A stray rank number in the millions is no reason to list all below it.
+const MOST_MISSING: usize = 4096;
+
+#[derive(Debug, Serialize)]
+pub struct RankDiff {
+    pub verdict: Verdict,
+    caveats: Vec<Caveat>,
+    compared: Level,
+    /// The largest first: the one that the others are held against.
+    groups: Vec<Group>,
+    changes: Vec<RankChange>,
+}
+
+#[derive(Debug, Serialize)]
+struct Group {
+    ranks: Vec<u32>,
+    /// The rest describes its first rank.
+    process: String,
+    launches: u64,
+    divergence: Option<Divergence>,
+    last_launches: Vec<Shown>,
+    states: Vec<RankState>,
+    #[serde(skip)]
+    last_id: LaunchId,
+    #[serde(skip)]
+    cut: LaunchId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Departure {
+    Differs,
+    Stops,
+    Continues,
+}
+
+#[derive(Debug, Serialize)]
+struct Divergence {
+    kind: Departure,
+    launch: Option<Shown>,
+    /// The first group's launch at that place.
+    expected: Option<Shown>,
+}
+
+#[derive(Debug, Serialize)]
+struct RankState {
+    ranks: Vec<u32>,
+    state: &'static str,
+    call: Option<String>,
+    #[serde(skip)]
+    what: State,
+}
+
+/// A group's divergence, in the form that `diff A B` gives its changes.
+#[derive(Debug, Serialize)]
+struct RankChange {
+    kind: Departure,
+    name: Option<String>,
+    count: usize,
+    ranks: Vec<u32>,
+}
+
+/// Ranks that launched the same, the lowest first.
+type Members<'a> = Vec<&'a Profile<'a>>;
+
+pub fn compare_ranks(
+    trace: &Trace,
+    selection: &Selection,
+    progress: OnProgress<'_>,
+) -> Result<RankDiff, Error> {
+    let mut found = Vec::new();
+    let mut profiles = read_ranks(trace, selection, progress, &mut found)?;
+    let is_cut = profiles.iter().any(|profile| profile.cut > 0);
+    if is_cut {
+        cut_alike(&mut profiles, selection)?;
+    }
+    let grouped = |level| group(&profiles, level, is_cut, selection);
+    let (by_kernels, by_dimensions) = (grouped(Level::Kernels)?, grouped(Level::Dimensions)?);
+    // Where the data sets each rank's dimensions, they would hide the one rank that matters.
+    let largest = |groups: &[Members<'_>]| groups.first().map_or(0, Vec::len);
+    let (level, members) =
+        if 2 * largest(&by_dimensions) > largest(&by_kernels) || profiles.len() <= 2 {
+            (Level::Dimensions, by_dimensions)
+        } else {
+            found.push(Caveat::note(
+                "most ranks have dimensions of their own, so only the kernels are compared".into(),
+            ));
+            (Level::Kernels, by_kernels)
+        };
+    let groups = describe(&members, level, selection)?;
+
+    found.extend(caveats::of_losses("the trace", trace));
+    found.extend(doubts(&profiles, selection));
+    let filters = caveats::filters(trace);
+    if filters.len() > 1 {
+        found.push(Caveat::blocking(
+            "the ranks were recorded with different --kernel filters".into(),
+        ));
+    }
+    let is_blocked = |profile: &Profile<'_>| matches!(profile.state, State::Blocked(_));
+    let some_wait_for_others = profiles.iter().any(is_blocked) && !profiles.iter().all(is_blocked);
+    let differs = groups.len() > 1 && !caveats::has_holes(trace) && filters.len() == 1;
+    Ok(RankDiff {
+        verdict: Verdict::of(differs || some_wait_for_others, &found),
+        caveats: found,
+        compared: level,
+        changes: groups.iter().filter_map(Group::change).collect(),
+        groups,
+    })
+}
+
+/// One profile a rank: that of its busiest process.
+fn read_ranks<'a>(
+    trace: &'a Trace,
+    selection: &Selection,
+    progress: OnProgress<'_>,
+    found: &mut Vec<Caveat>,
+) -> Result<Vec<Profile<'a>>, Error> {
+    let (mut profiles, mut crowded) = (Vec::<Profile<'a>>::new(), Vec::new());
+    for (at, source) in trace
+        .sources
+        .iter()
+        .enumerate()
+        .filter(|(_, source)| source.process.rank.is_some())
+    {
+        let profile = Profile::read(source, selection, 0)?;
+        match profiles.last_mut().filter(|last| last.rank == profile.rank) {
+            Some(last) => {
+                crowded.extend((last.launches.min(profile.launches) > 0).then_some(last.rank));
+                if profile.last_id > last.last_id {
+                    *last = profile;
+                }
+            }
+            None => profiles.push(profile),
+        }
+        progress(at as f64 / trace.sources.len() as f64);
+    }
+    crowded.dedup();
+    if !crowded.is_empty() {
+        let ranks = rank_list(&crowded);
+        found.push(Caveat::note(format!("several processes launched as {ranks}; the busiest is compared, and --pid chooses others")));
+    }
+    Ok(profiles)
+}
+
+/// Reads ranks that came equally far again from one id, so that their digests can agree.
+fn cut_alike(profiles: &mut [Profile<'_>], selection: &Selection) -> Result<(), Error> {
+    let mut cuts = BTreeMap::<LaunchId, LaunchId>::new();
+    for profile in profiles.iter().filter(|profile| profile.launches > 0) {
+        let cut = cuts.entry(profile.last_id).or_default();
+        *cut = profile.cut.max(*cut);
+    }
+    for profile in profiles {
+        if let Some(&cut) = cuts.get(&profile.last_id).filter(|&&cut| cut > profile.cut) {
+            *profile = Profile::read(profile.source, selection, cut)?;
+        }
+    }
+    Ok(())
+}
+
+/// The largest group first; among equals the one that came furthest.
+fn group<'a>(
+    profiles: &'a [Profile<'a>],
+    level: Level,
+    is_cut: bool,
+    selection: &Selection,
+) -> Result<Vec<Members<'a>>, Error> {
+    let order = |members: &Members<'_>| {
+        (
+            Reverse(members.len()),
+            Reverse(members[0].last_id),
+            members[0].rank,
+        )
+    };
+    let mut by_digest = BTreeMap::<_, Members<'a>>::new();
+    for profile in profiles {
+        // Whole steps fewer leave the kept launches alike, and show only in the ids.
+        by_digest
+            .entry((profile.digest(level), is_cut.then_some(profile.last_id)))
+            .or_default()
+            .push(profile);
+    }
+    let mut apart = Vec::from_iter(by_digest.into_values());
+    apart.sort_by_key(order);
+    if !is_cut {
+        return Ok(apart);
+    }
+    let mut groups = Vec::<Members<'a>>::new();
+    'next: for members in apart {
+        for larger in groups.iter_mut().take(MOST_REUNIONS) {
+            if parting(members[0], larger[0], level, selection)? == Parting::Never {
+                larger.extend(members);
+                continue 'next;
+            }
+        }
+        groups.push(members);
+    }
+    groups
+        .iter_mut()
+        .for_each(|members| members.sort_by_key(|profile| profile.rank));
+    groups.sort_by_key(order);
+    Ok(groups)
+}
+
+fn describe(
+    members: &[Members<'_>],
+    level: Level,
+    selection: &Selection,
+) -> Result<Vec<Group>, Error> {
+    let Some(reference) = members.first().map(|members| members[0]) else {
+        return Ok(Vec::new());
+    };
+    let mut partings = vec![Parting::Never];
+    for members in &members[1..] {
+        partings.push(parting(members[0], reference, level, selection)?);
+    }
+    let ids = |parting: &Parting| match *parting {
+        Parting::At { own, reference } => (own, reference),
+        _ => (None, None),
+    };
+    let mut expected_ids: Vec<LaunchId> = partings
+        .iter()
+        .filter_map(|parting| ids(parting).1)
+        .collect();
+    expected_ids.sort_unstable();
+
+    let (mut groups, mut expected) = (Vec::new(), Vec::new());
+    for (members, parting) in members.iter().zip(&partings) {
+        let (first, (own_id, expected_id)) = (members[0], ids(parting));
+        let wanted = if groups.is_empty() {
+            &expected_ids[..]
+        } else {
+            own_id.as_slice()
+        };
+        let (last_launches, mut shown) = first.show(selection, wanted)?;
+        let kind = match (own_id, expected_id) {
+            (Some(_), None) => Departure::Continues,
+            (None, Some(_)) => Departure::Stops,
+            (None, None) if first.last_id < reference.last_id => Departure::Stops,
+            (None, None) if first.last_id > reference.last_id => Departure::Continues,
+            _ => Departure::Differs,
+        };
+        let divergence = if groups.is_empty() {
+            expected = shown;
+            None
+        } else {
+            let expected = expected
+                .iter()
+                .find(|launch| Some(launch.id) == expected_id)
+                .cloned();
+            Some(Divergence {
+                kind,
+                launch: shown.pop(),
+                expected,
+            })
+        };
+        groups.push(Group {
+            ranks: members.iter().map(|profile| profile.rank).collect(),
+            process: first.source.process.key.clone(),
+            launches: first.launches,
+            divergence,
+            last_launches,
+            states: states(members),
+            last_id: first.last_id,
+            cut: first.cut,
+        });
+    }
+    Ok(groups)
+}
+
+fn states(members: &Members<'_>) -> Vec<RankState> {
+    let mut ranks = BTreeMap::<&State, Vec<u32>>::new();
+    for profile in members {
+        ranks.entry(&profile.state).or_default().push(profile.rank);
+    }
+    let each = ranks.into_iter().map(|(what, ranks)| {
+        let (state, call) = match what {
+            State::Blocked(call) => ("blocked", Some(call.clone())),
+            State::Exited => ("exited", None),
+            State::Running => ("running", None),
+            State::Silent => ("unknown", None),
+        };
+        RankState {
+            ranks,
+            state,
+            call,
+            what: what.clone(),
+        }
+    });
+    each.collect()
+}
+
+/// Why these ranks may not be enough to call the job consistent.
+fn doubts(profiles: &[Profile<'_>], selection: &Selection) -> Option<Caveat> {
+    let are_all_wanted = selection.ranks.is_empty() && selection.pids.is_empty();
+    let highest = profiles
+        .last()
+        .filter(|_| are_all_wanted)
+        .map_or(0, |profile| profile.rank);
+    let is_missing = |rank: &u32| {
+        profiles
+            .binary_search_by_key(rank, |profile| profile.rank)
+            .is_err()
+    };
+    let missing: Vec<u32> = (0..highest).filter(is_missing).take(MOST_MISSING).collect();
+    let text = match profiles {
+        [] => {
+            "no process has a rank: none had RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID"
+                .to_owned()
+        }
+        _ if !missing.is_empty() => {
+            format!(
+                "there is no recording of {}: it never used CUDA, or its host's files are not here",
+                rank_list(&missing)
+            )
+        }
+        [_] => "there is only one rank".to_owned(),
+        _ if profiles.iter().all(|profile| profile.launches == 0) => {
+            "no rank has a launch to compare".to_owned()
+        }
+        _ => return None,
+    };
+    Some(Caveat::blocking(text))
+}
+
+impl Group {
+    fn change(&self) -> Option<RankChange> {
+        let divergence = self.divergence.as_ref()?;
+        let launch = divergence.launch.as_ref().or(divergence.expected.as_ref());
+        let name = launch.and_then(|launch| launch.kernel.name.clone());
+        Some(RankChange {
+            kind: divergence.kind,
+            name,
+            count: self.ranks.len(),
+            ranks: self.ranks.clone(),
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! `cudatrace diff`: what changed between two runs, and which rank left the others.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use cudatrace_analysis::diff::{self, Condition, Verdict};
+
+use crate::progress::Progress;
+use crate::reading::{self, Narrowing};
+
+const EXAMPLES: &str = "Examples:
+  cudatrace diff before after
+  cudatrace diff before after --fail-on added,replaced,time=5%
+  cudatrace diff --ranks job
+
+Exit status: 0 for no change, 1 for a change, 2 for unreadable input, 3 where too much is missing to say.";
+
+/// Say what changed between two runs, or which rank left the others
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The earlier run, or with --ranks the job: a recording folder, one file of it, or a JSON Lines log
+    a: PathBuf,
+    /// The later run
+    #[arg(required_unless_present = "ranks", conflicts_with = "ranks")]
+    b: Option<PathBuf>,
+    /// Compare the ranks of one job with each other
+    #[arg(long)]
+    ranks: bool,
+    /// Exit 1 only for these: any, process, status, replaced, removed, added, moved, grid, block, shared,
+    /// attributes, scalar, layout, registers, code, environment, launches[=N|N%], time[=N%] [default: any]
+    #[arg(
+        long,
+        value_name = "WHAT",
+        value_delimiter = ',',
+        conflicts_with = "ranks"
+    )]
+    fail_on: Vec<Condition>,
+    /// List every change or group, not only what fits a screen
+    #[arg(long)]
+    all: bool,
+    /// One JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let selection = args.narrowing.selection();
+    let a = reading::open(&args.a, &selection)?;
+    let b = args
+        .b
+        .as_ref()
+        .map(|b| reading::open(b, &selection))
+        .transpose()?;
+    let progress = Progress::new("comparing");
+    let on_progress = &mut |done| progress.set(done);
+    let (verdict, answer) = if let Some(b) = &b {
+        let diff = diff::compare([&a, b], &selection, &args.fail_on, on_progress)?;
+        (diff.verdict, args.render(&diff, |all| diff.text(all))?)
+    } else {
+        let diff = diff::compare_ranks(&a, &selection, on_progress)?;
+        (diff.verdict, args.render(&diff, |all| diff.text(all))?)
+    };
+    drop(progress);
+    [&a].into_iter().chain(&b).for_each(reading::warn_of_losses);
+    // A gate piped into `head` still has to fail.
+    match io::stdout().write_all(answer.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::from(match verdict {
+            Verdict::Pass => 0,
+            Verdict::Fail => 1,
+            Verdict::Inconclusive => 3,
+        })),
+    }
+}
+
+impl Args {
+    fn render(
+        &self,
+        diff: &impl serde::Serialize,
+        text: impl Fn(bool) -> String,
+    ) -> serde_json::Result<String> {
+        Ok(if self.json {
+            serde_json::to_string(diff)? + "\n"
+        } else {
+            text(self.all)
+        })
+    }
+}
