@@ -88,8 +88,9 @@ pub struct Place {
 
 impl Place {
     /// Up to the first divergence the two sides' ids run together.
-    fn order(&self) -> LaunchId {
-        self.a.into_iter().chain(self.b).min().unwrap_or(0)
+    fn order(&self) -> (Option<LaunchId>, Option<LaunchId>) {
+        let ids = || self.a.into_iter().chain(self.b);
+        (ids().min(), ids().max())
     }
 }
 

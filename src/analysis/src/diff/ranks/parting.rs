@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use cudatrace_trace::event::{Event, LaunchId};
 use cudatrace_trace::read::{Error, Events, Selection};
 
-use super::scan::{Level, Profile, Token, Tokens};
+use super::scan::{LaneProfile, Level, Profile, Token, Tokens};
 use crate::diff::lanes::{self, LaneKey, Pairing};
 use crate::diff::myers::common_prefix;
 
@@ -42,45 +42,79 @@ pub fn parting(
     if cut > 0 && own.last_id.min(reference.last_id) <= cut {
         return Ok(Parting::OutOfSight);
     }
-    let (a, b) = (&own.lanes, &reference.lanes);
-    let mut pairing = Pairing::new(a.len(), b.len());
-    let digest = |lanes: &[(LaneKey, super::scan::LaneProfile)], at: usize| {
-        lanes[at].1.digests[level as usize]
+    let ranks = Ranks {
+        own,
+        reference,
+        level,
+        selection,
     };
-    pairing.by_key(|x| digest(a, x), |y| digest(b, y));
-    pairing.by_likeness(|x| a[x].1.sketch.clone(), |y| b[y].1.sketch.clone());
-    let mut pairs: Vec<_> = pairing
-        .all()
-        .filter(|(x, y)| x.map(|x| digest(a, x)) != y.map(|y| digest(b, y)))
-        .collect();
-    pairs.sort_by_key(|&(x, y)| {
-        x.map(|x| &a[x])
-            .or(y.map(|y| &b[y]))
-            .map(|(_, lane)| lane.first_id)
-    });
-
-    let mut partings = Vec::new();
-    for (x, y) in pairs.into_iter().take(MOST_LANES) {
-        let mut own = Cursor::open(own, x, cut, selection)?;
-        let mut reference = Cursor::open(reference, y, cut, selection)?;
-        if cut > 0 {
-            skip_shift(&mut own, &mut reference, level);
+    let (parting, is_shifted) = ranks.walk_from([cut, cut])?;
+    // Steps repeat, so the least shift that fits may be whole steps short. If the two then seem to end
+    // apart, they may as well end together.
+    if is_shifted && parting != Parting::Never {
+        let kept = (own.last_id - own.cut).min(reference.last_id - reference.cut);
+        if ranks
+            .walk_from([own.last_id - kept, reference.last_id - kept])?
+            .0
+            == Parting::Never
+        {
+            return Ok(Parting::Never);
         }
-        partings.extend(walk(own, reference, level));
     }
-    // With as many launches in all, a lane only seems to end early because its thread ran ahead at the cut.
-    let is_even = cut > 0 && own.last_id == reference.last_id;
-    partings.retain(|(own, reference)| !is_even || own.is_some() && reference.is_some());
-    // A launch of its own says more than the lanes that then stood still.
-    let first = partings
-        .into_iter()
-        .min_by_key(|&(own, reference)| (own.is_none(), own, reference));
-    Ok(
-        first.map_or(Parting::Never, |(own, reference)| Parting::At {
-            own,
-            reference,
-        }),
-    )
+    Ok(parting)
+}
+
+struct Ranks<'a> {
+    own: &'a Profile<'a>,
+    reference: &'a Profile<'a>,
+    level: Level,
+    selection: &'a Selection,
+}
+
+impl Ranks<'_> {
+    /// Compares what each launched after its id in `cuts`, and says if a lane had to be shifted.
+    fn walk_from(&self, cuts: [LaunchId; 2]) -> Result<(Parting, bool), Error> {
+        let is_cut = cuts != [0, 0];
+        let (mut partings, mut is_shifted) = (Vec::new(), false);
+        for (x, y) in self.unequal_lanes().into_iter().take(MOST_LANES) {
+            let mut own = Cursor::open(self.own, x, cuts[0], self.selection)?;
+            let mut reference = Cursor::open(self.reference, y, cuts[1], self.selection)?;
+            is_shifted |= is_cut && skip_shift(&mut own, &mut reference, self.level);
+            partings.extend(walk(own, reference, self.level));
+        }
+        // With as many launches in all, a lane only seems to end early because its thread ran ahead at the cut.
+        let is_even = is_cut && self.own.last_id - cuts[0] == self.reference.last_id - cuts[1];
+        partings.retain(|(own, reference)| !is_even || own.is_some() && reference.is_some());
+        // A launch of its own says more than the lanes that then stood still.
+        let first = partings
+            .into_iter()
+            .min_by_key(|&(own, reference)| (own.is_none(), own, reference));
+        Ok((
+            first.map_or(Parting::Never, |(own, reference)| Parting::At {
+                own,
+                reference,
+            }),
+            is_shifted,
+        ))
+    }
+
+    /// The pairs of lanes that differ, the earliest first.
+    fn unequal_lanes(&self) -> Vec<(Option<usize>, Option<usize>)> {
+        let (a, b) = (
+            |x: usize| &self.own.lanes[x].1,
+            |y: usize| &self.reference.lanes[y].1,
+        );
+        let digest = |lane: &LaneProfile| lane.digests[self.level as usize];
+        let mut pairing = Pairing::new(self.own.lanes.len(), self.reference.lanes.len());
+        pairing.by_key(|x| digest(a(x)), |y| digest(b(y)));
+        pairing.by_likeness(|x| a(x).sketch.clone(), |y| b(y).sketch.clone());
+        let unequal = pairing
+            .all()
+            .filter(|(x, y)| x.map(a).map(digest) != y.map(b).map(digest));
+        let mut pairs = Vec::from_iter(unequal);
+        pairs.sort_by_key(|(x, y)| x.map(a).or(y.map(b)).map(|lane| lane.first_id));
+        pairs
+    }
 }
 
 fn walk(
@@ -99,36 +133,28 @@ fn walk(
 
 /// Both start at the same id, which is the same place only if they did as much at start-up. Moves the
 /// one that is behind to where their launches agree longest, by as little as will do.
-fn skip_shift(a: &mut Cursor, b: &mut Cursor, level: Level) {
+fn skip_shift(a: &mut Cursor, b: &mut Cursor, level: Level) -> bool {
     let [in_a, in_b] =
-        [&mut *a, &mut *b].map(|cursor| cursor.peek(MOST_SHIFT + SHIFTED_RUN, level));
+        [&mut *a, &mut *b].map(|cursor| cursor.peek(MOST_SHIFT + 2 * SHIFTED_RUN, level));
+    // Agreement far from the start earns nothing more, or a shift could win by hiding a late divergence.
+    let enough = (in_a.len().min(in_b.len()) / 2).clamp(LEAST_RUN, SHIFTED_RUN);
     let run = |(x, y): (usize, usize)| {
         let (a, b) = (
             in_a.get(x..).unwrap_or_default(),
             in_b.get(y..).unwrap_or_default(),
         );
-        let run = common_prefix(&a[..a.len().min(SHIFTED_RUN)], b);
-        let reaches_an_end = run == a.len().min(b.len());
-        if reaches_an_end && (run >= LEAST_RUN || x + y == 0) {
-            SHIFTED_RUN
-        } else {
-            run
-        }
+        common_prefix(&a[..a.len().min(enough)], b)
     };
-    let are_whole = a.has_ended() && b.has_ended();
-    let ends_together = (
-        in_a.len().saturating_sub(in_b.len()),
-        in_b.len().saturating_sub(in_a.len()),
-    );
     let shifts = (1..=MOST_SHIFT).flat_map(|shift| [(shift, 0), (0, shift)]);
-    let shifts = are_whole.then_some(ends_together).into_iter().chain(shifts);
     if run((0, 0)) < UNSHIFTED_RUN
         && let Some((x, y)) = shifts.min_by_key(|&shift| std::cmp::Reverse(run(shift)))
         && run((x, y)) > run((0, 0)).max(LEAST_RUN - 1)
     {
         a.ahead.drain(..x);
         b.ahead.drain(..y);
+        return true;
     }
+    false
 }
 
 /// One lane of one rank, read as it is needed.
@@ -164,10 +190,6 @@ impl Cursor {
     fn peek(&mut self, count: usize, level: Level) -> Vec<u64> {
         self.ahead = std::iter::from_fn(|| self.read()).take(count).collect();
         self.ahead.iter().map(|token| token.at(level)).collect()
-    }
-
-    fn has_ended(&self) -> bool {
-        self.source.is_none()
     }
 
     fn read(&mut self) -> Option<Token> {
