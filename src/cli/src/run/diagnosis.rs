@@ -118,7 +118,11 @@ impl Seen<'_> {
     }
 
     fn lost_preload(&self) -> Option<String> {
-        if let Some(obstacle) = Obstacle::of(&self.command[0]) {
+        let mut preloaded = self.milestones.at(Milestone::Preloaded);
+        // A setuid bit does nothing on some mounts and in some containers.
+        if let Some(obstacle) = Obstacle::of(&self.command[0])
+            && !preloaded.any(|reached| obstacle.is_in(reached.program.as_ref()))
+        {
             return Some(obstacle.to_string());
         }
         let file_name = |word: &OsString| Some(Path::new(word).file_name()?.to_str()?.to_owned());

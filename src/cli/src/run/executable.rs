@@ -40,6 +40,11 @@ impl Obstacle {
         }
         None
     }
+
+    /// Whether `program` is the file that the obstacle was found in.
+    pub fn is_in(&self, program: &Path) -> bool {
+        self.file.canonicalize().is_ok_and(|file| file == program)
+    }
 }
 
 impl fmt::Display for Obstacle {
