@@ -37,6 +37,8 @@ int main(void) {
                           .WidthInBytes = 100,
                           .Height = 3};
     CALL(cuMemcpy2D, &rows);
+    CALL(cuMemcpyAsync, (CUdeviceptr)host, plain, 18, stream);
+    CALL(cuMemcpyAsync, plain + 100, (CUdeviceptr)pinned, 19, stream);
     SAY("%s\n", back);
 
     MUST(cuEventCreate, &event, 0);

@@ -169,6 +169,13 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    QUERY();
+    REQUIRE_DEVICE(device);
+    *flags = 0;
+    ANSWER(active, primary[device].users > 0);
+}
+
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
     API();
     return push(context);

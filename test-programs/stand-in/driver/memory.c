@@ -9,10 +9,11 @@ static const size_t ARENA_BYTES = 16ull << 30, ALIGNMENT = 512;
 static struct Allocation {
     CUdeviceptr address;
     size_t size;
+    CUmemorytype type;
     struct Allocation *next;
 } *allocations;
 
-static CUresult allocate(CUdeviceptr *address, size_t size) {
+static CUresult allocate(CUdeviceptr *address, size_t size, CUmemorytype type) {
     static void *arena;
     REQUIRE(address && size, INVALID_VALUE);
     REQUIRE(holds(&contexts, current_context), INVALID_CONTEXT);
@@ -27,7 +28,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size) {
         start = ((*link)->address + (*link)->size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     REQUIRE(start + size <= ARENA + ARENA_BYTES, OUT_OF_MEMORY);
     struct Allocation *made = malloc(sizeof *made);
-    *made = (struct Allocation){start, size, *link};
+    *made = (struct Allocation){start, size, type, *link};
     *link = made;
     *address = start;
     return CUDA_SUCCESS;
@@ -44,35 +45,35 @@ static CUresult release(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
-static CUresult allocate_now(void *address, size_t size) {
+static CUresult allocate_now(void *address, size_t size, CUmemorytype type) {
     TRY(refuse_during_capture());
-    return allocate(address, size);
+    return allocate(address, size, type);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     API();
-    return allocate_now(address, size);
+    return allocate_now(address, size, CU_MEMORYTYPE_DEVICE);
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
     API();
-    return allocate_now(address, size);
+    return allocate_now(address, size, CU_MEMORYTYPE_DEVICE);
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
     API();
     *pitch = (width + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    return allocate_now(address, *pitch * height);
+    return allocate_now(address, *pitch * height, CU_MEMORYTYPE_DEVICE);
 }
 
 CUresult cuMemAllocHost_v2(void **address, size_t size) {
     API();
-    return allocate_now(address, size);
+    return allocate_now(address, size, CU_MEMORYTYPE_HOST);
 }
 
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
     API();
-    return allocate_now(address, size);
+    return allocate_now(address, size, CU_MEMORYTYPE_HOST);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
@@ -88,7 +89,7 @@ CUresult cuMemFreeHost(void *address) {
 static CUresult allocate_on(CUstream stream, CUdeviceptr *address, size_t size, bool per_thread) {
     TRY(stream_for_work(&stream, per_thread));
     if (stream->capture) capture_node(stream, CU_GRAPH_NODE_TYPE_MEM_ALLOC);
-    return allocate(address, size);
+    return allocate(address, size, CU_MEMORYTYPE_DEVICE);
 }
 TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr * address, size_t size, CUstream s),
       allocate_on(s, address, size, per_thread))
@@ -101,6 +102,21 @@ static CUresult release_on(CUstream stream, CUdeviceptr address, bool per_thread
     return release(address);
 }
 TWINS(cuMemFreeAsync, _ptsz, (CUdeviceptr address, CUstream s), release_on(s, address, per_thread))
+
+static const struct Allocation *allocation_at(CUdeviceptr address) {
+    const struct Allocation *one = allocations;
+    while (one && address - one->address >= one->size) one = one->next;
+    return one;
+}
+
+// Knows only the memory type, which is 0 for plain host memory.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address) {
+    QUERY();
+    REQUIRE(count == 1 && attributes[0] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE, NOT_SUPPORTED);
+    const struct Allocation *found = allocation_at(address);
+    *(CUmemorytype *)values[0] = found ? found->type : 0;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned flags) {
     API();

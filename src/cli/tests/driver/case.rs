@@ -200,11 +200,12 @@ impl Case {
 
 /// How often each call reached the driver, apart from the questions that a tracer may ask.
 fn work_given(log: &[Value]) -> BTreeMap<&str, usize> {
-    const HARMLESS: [&str; 21] = [
+    const HARMLESS: [&str; 22] = [
         "cuCtxGet",
         "cuCtxPopCurrent",
         "cuCtxPushCurrent",
         "cuDeviceGet",
+        "cuDevicePrimaryCtxGetState",
         "cuDeviceTotalMem",
         "cuDriverGetVersion",
         "cuFuncGet",

@@ -42,19 +42,24 @@ fn allocations_copies_and_waits_are_recorded_in_their_place() {
                     down,
                     "memset",
                     "memset",
+                    up,
+                    down,
                     up
                 ]);
                 assert_eq!(column(&copies, "direction"), directions);
                 assert_eq!(
                     column(&copies, "bytes"),
-                    json!([11, 12, 13, 14, 15, 16, 4 * 17, 300])
+                    json!([11, 12, 13, 14, 15, 16, 4 * 17, 300, 18, 19])
                 );
-                assert_eq!(column(&copies, "stream"), json!([2, 2, 2, 1, 1, 2, 1, 2]));
+                assert_eq!(
+                    column(&copies, "stream"),
+                    json!([2, 2, 2, 1, 1, 2, 1, 2, 1, 1])
+                );
                 assert_eq!(
                     (&copies[1]["from"], &copies[1]["to"]),
                     (&addresses[0], &addresses[3])
                 );
-                assert_eq!(column(&copies, "next_id"), json!(vec![2; 8]));
+                assert_eq!(column(&copies, "next_id"), json!(vec![2; 10]));
 
                 // The event was recorded before the second launch, so it does not vouch for it.
                 assert_eq!(column(&waits, "stream"), json!([1, 1, null]));

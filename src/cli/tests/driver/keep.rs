@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Stdio;
 
 use cudatrace_trace::event::LossKind;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::case::{Case, SAXPY, bytes_under, column, done, launches_in, program};
 use crate::streamed::{Job, Tally, memory_growth, preloaded, wait_until};
-use crate::support::cudatrace;
+use crate::support::{cudatrace, json_lines, shim};
 
 const MIB: u64 = 1 << 20;
 /// Generous for the few kernels of these programs.
@@ -110,6 +110,40 @@ fn a_graph_outlasts_the_records_that_built_and_updated_it() {
         shown.stderr.contains("keep"),
         "the reader says that older launches are gone: {shown:?}"
     );
+}
+
+#[test]
+fn allocations_ranges_and_stacks_outlast_their_records() {
+    let case = Case::new("long_lived")
+        .arg("200000")
+        .env("CUDATRACE_KEEP", "1M")
+        .env("CUDATRACE_STACKS", "1");
+    let run = case
+        .env("NVTX_INJECTION64_PATH", shim())
+        .env("CUDATRACE_OUTPUT", "out")
+        .unlogged()
+        .run();
+    let lines = json_lines(&run.cudatrace(&["show", "--json", "out"]).stdout);
+    let first = lines.iter().find(|line| line["type"] == "launch").unwrap();
+    assert!(
+        first["id"].as_u64().unwrap() > 1 && first["range"] == "training",
+        "{first}"
+    );
+    assert!(
+        lines
+            .iter()
+            .any(|line| line["type"] == "stack" && line["stack"] == first["stack"])
+    );
+
+    let checked = run.cudatrace(&["check", "--json", "out"]);
+    let answer: Value = serde_json::from_str(&checked.stdout).unwrap();
+    let findings: Vec<_> = answer["findings"].as_array().unwrap().iter().collect();
+    assert_eq!(
+        column(&findings, "launches"),
+        json!([[200_000]]),
+        "{answer}"
+    );
+    assert_eq!(findings[0]["certain"], true, "{answer}");
 }
 
 #[test]
