@@ -1,8 +1,13 @@
 //! Events to answers.
 #![forbid(unsafe_code)]
 
+pub mod check;
 pub mod diff;
+pub mod dump;
+pub mod findings;
+pub mod memory;
 pub mod pass;
 pub mod report;
 mod spreadsheet;
 pub mod stacks;
+pub mod why;

@@ -1,7 +1,7 @@
 //! One pass over the selected events of a trace, with its progress.
 
 use cudatrace_trace::event::Event;
-use cudatrace_trace::read::{self, Selection, Source, Trace};
+use cudatrace_trace::read::{self, Events, Selection, Source, Trace};
 
 /// Asking a reader how far it has come walks its index, so it is done only this often.
 const EVENTS_BETWEEN_UPDATES: u32 = 1 << 16;
@@ -22,13 +22,9 @@ impl Pass<'_> {
         place: usize,
         mut visit: impl FnMut(Event<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let sources = &self.trace.sources;
-        let size = |sources: &[Source]| sources.iter().map(Source::stored_len).sum::<u64>() as f64;
-        let (before, own) = (size(&sources[..place]), size(&sources[place..=place]));
-        let whole = size(sources).max(1.0);
-        let mut events = sources[place].events(self.selection)?;
+        let mut events = self.trace.sources[place].events(self.selection)?;
         loop {
-            (self.progress)((before + own * events.progress()) / whole);
+            self.tell(place, &events);
             for _ in 0..EVENTS_BETWEEN_UPDATES {
                 match events.next(&mut visit) {
                     Some(outcome) => outcome?,
@@ -36,5 +32,32 @@ impl Pass<'_> {
                 }
             }
         }
+    }
+
+    /// Hands `visit` every event of that process and whether it is selected, for analyses in which
+    /// what came before a launch decides what is true of it.
+    pub fn read_all(
+        &self,
+        place: usize,
+        mut visit: impl FnMut(Event<'_>, bool),
+    ) -> Result<(), read::Error> {
+        let mut events = self.trace.sources[place].events(self.selection)?;
+        loop {
+            self.tell(place, &events);
+            for _ in 0..EVENTS_BETWEEN_UPDATES {
+                if !events.advance_any() {
+                    return Ok(());
+                }
+                let selected = events.is_selected();
+                events.with(|event| visit(event, selected));
+            }
+        }
+    }
+
+    fn tell(&self, place: usize, events: &Events) {
+        let sources = &self.trace.sources;
+        let size = |sources: &[Source]| sources.iter().map(Source::stored_len).sum::<u64>() as f64;
+        let (before, own) = (size(&sources[..place]), size(&sources[place..=place]));
+        (self.progress)((before + own * events.progress()) / size(sources).max(1.0));
     }
 }

@@ -11,6 +11,9 @@ macro_rules! eprintln {
     }};
 }
 
+mod aftermath;
+mod answering;
+mod check;
 mod completions;
 mod diff;
 mod inspect;
@@ -21,6 +24,7 @@ mod record;
 mod report;
 mod run;
 mod show;
+mod why;
 
 use std::io;
 use std::process::ExitCode;
@@ -43,6 +47,8 @@ enum Verb {
     Show(show::Args),
     Report(report::Args),
     Diff(diff::Args),
+    Why(why::Args),
+    Check(check::Args),
     Inspect(inspect::Args),
     Lib(preload::Args),
     Completions(completions::Args),
@@ -59,6 +65,8 @@ fn main() -> ExitCode {
         Verb::Report(args) => report::run(args),
         Verb::Show(args) => show::run(args),
         Verb::Diff(args) => diff::run(args),
+        Verb::Why(args) => why::run(args),
+        Verb::Check(args) => check::run(args),
         Verb::Inspect(args) => inspect::run(args),
         Verb::Lib(args) => preload::run(args),
         Verb::Completions(args) => completions::run(args),

@@ -14,7 +14,7 @@ mod process;
 mod step;
 mod table;
 mod verdict;
-mod wording;
+pub(crate) mod wording;
 
 use cudatrace_trace::event::Event;
 use cudatrace_trace::read;

@@ -5,7 +5,7 @@ use cudatrace_trace::text::{Dims, Duration};
 use super::Dimensions;
 
 /// `1,234,567`
-pub(super) fn number(value: u64) -> String {
+pub(crate) fn number(value: u64) -> String {
     match value {
         ..1000 => value.to_string(),
         _ => format!("{},{:03}", number(value / 1000), value % 1000),
@@ -13,7 +13,7 @@ pub(super) fn number(value: u64) -> String {
 }
 
 /// `1 launch`, `2 launches`
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     let plural = match noun.strip_suffix('y') {
         _ if count == 1 => noun.to_owned(),
         Some(stem) => format!("{stem}ies"),

@@ -1,0 +1,273 @@
+//! The pointers among a launch's arguments, and what they point at.
+
+use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Argument, Launch, Memory};
+use cudatrace_trace::names::ArgClass;
+use cudatrace_trace::text::{Bytes, Escaped};
+
+use super::{AddressSpace, Allocation, Release};
+use crate::report::wording::counted;
+
+/// `show` names this many of the pointers that it finds in one struct.
+const SHOWN_IN_STRUCT: usize = 4;
+
+/// Why some bytes are taken for a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// The kernel's name says that the parameter is one.
+    Typed,
+    /// An argument of eight bytes and no known type.
+    Untyped,
+    /// A word at this offset in a struct. It may be padding, which holds stale stack contents.
+    Field(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Null,
+    Live(Arc<Allocation>),
+    /// One past the end, as an end iterator is.
+    End(Arc<Allocation>),
+    Freed(Arc<Allocation>, Release, Option<Doubt>),
+    Unknown,
+}
+
+/// Why an address in freed memory may be sound after all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Doubt {
+    AlsoAnEnd,
+    OtherStream,
+    HostMemory,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pointer {
+    pub argument: usize,
+    pub origin: Origin,
+    pub address: u64,
+    pub target: Target,
+}
+
+impl AddressSpace {
+    /// Hands over every typed pointer of a launch, and the other words that seem to be pointers.
+    pub fn scan(&self, launch: &Launch<'_>, mut visit: impl FnMut(Pointer)) {
+        for (index, argument) in launch.arguments().enumerate() {
+            self.scan_argument(launch.stream, index, &argument, &mut visit);
+        }
+    }
+
+    /// Appends what an argument of a launch on `stream` points at, such as ` [alloc 3+512]`. A
+    /// question mark ends what is only a guess.
+    pub fn annotate(&self, out: &mut String, stream: u32, argument: &Argument<'_>) {
+        if self.is_empty() {
+            return;
+        }
+        let mut found = 0;
+        self.scan_argument(stream, 0, argument, &mut |pointer: Pointer| {
+            if pointer.target != Target::Null {
+                found += 1;
+                if found <= SHOWN_IN_STRUCT {
+                    out.push_str(if found == 1 { " [" } else { "; " });
+                    let _ = pointer.write_brief(out);
+                }
+            }
+        });
+        if found > SHOWN_IN_STRUCT {
+            let _ = write!(out, "; {} more", found - SHOWN_IN_STRUCT);
+        }
+        if found > 0 {
+            out.push(']');
+        }
+    }
+
+    fn scan_argument(
+        &self,
+        stream: u32,
+        index: usize,
+        argument: &Argument<'_>,
+        visit: &mut impl FnMut(Pointer),
+    ) {
+        let Some(bytes) = argument.bytes else { return };
+        let origin = match argument.ty {
+            // A pointer to a function is in no allocation.
+            Some(ty) if ty.class == ArgClass::Pointer && ty.name.ends_with(')') => return,
+            Some(ty) if ty.class == ArgClass::Pointer => Some(Origin::Typed),
+            Some(ty) if ty.class != ArgClass::Opaque => return,
+            None if bytes.len() == 8 => Some(Origin::Untyped),
+            _ => None,
+        };
+        for (at, word) in bytes.as_chunks::<8>().0.iter().enumerate() {
+            let address = u64::from_le_bytes(*word);
+            let origin = origin.unwrap_or(Origin::Field(8 * at as u32));
+            let target = self.locate(address, stream);
+            let counts = match (&target, origin) {
+                (_, Origin::Typed) => true,
+                (Target::Unknown, Origin::Untyped) => self.is_near_allocations(address),
+                (Target::Null | Target::Unknown, _) => false,
+                _ => true,
+            };
+            if counts {
+                visit(Pointer {
+                    argument: index,
+                    origin,
+                    address,
+                    target,
+                });
+            }
+        }
+    }
+
+    /// What `address` refers to, for work that is now put on `stream`.
+    pub fn locate(&self, address: u64, stream: u32) -> Target {
+        if address == 0 {
+            return Target::Null;
+        } else if address < self.span.start || address > self.span.end {
+            return Target::Unknown;
+        }
+        let ending_here = || self.extent_at(address - 1).filter(|it| it.end == address);
+        let live_ending_here = || ending_here().filter(|it| it.release.is_none());
+        let Some(extent) = self.extent_at(address) else {
+            return live_ending_here()
+                .map_or(Target::Unknown, |it| Target::End(it.allocation.clone()));
+        };
+        let Some(release) = extent.release else {
+            return Target::Live(extent.allocation.clone());
+        };
+        let facts = &extent.allocation.facts;
+        let doubt = if live_ending_here().is_some() {
+            Some(Doubt::AlsoAnEnd)
+        } else if release.stream.is_some_and(|own| own != stream)
+            && !self.has_run(&release, facts.device)
+        {
+            Some(Doubt::OtherStream)
+        } else if facts.memory == Memory::Pinned && self.pageable_access != Some(false) {
+            Some(Doubt::HostMemory)
+        } else {
+            None
+        };
+        Target::Freed(extent.allocation.clone(), release, doubt)
+    }
+
+    /// Whether a number has the leading digits of some allocation's address, which counts, sizes
+    /// and doubles seldom do.
+    fn is_near_allocations(&self, address: u64) -> bool {
+        let reach = address / 16;
+        let near = address - reach..=address.saturating_add(reach);
+        address >> 32 != 0 && self.extents.range(near).next().is_some()
+    }
+}
+
+impl Pointer {
+    /// Whether it points at freed memory or at none that is known.
+    pub fn is_bad(&self) -> bool {
+        matches!(self.target, Target::Freed(..) | Target::Unknown)
+    }
+
+    /// An unknown address never is: globals that the host did not look up, the device's heap and
+    /// plain host memory are in no recorded allocation.
+    pub fn is_surely_bad(&self) -> bool {
+        self.origin == Origin::Typed && matches!(self.target, Target::Freed(_, _, None))
+    }
+
+    pub fn allocation(&self) -> Option<&Arc<Allocation>> {
+        match &self.target {
+            Target::Live(it) | Target::End(it) | Target::Freed(it, ..) => Some(it),
+            Target::Null | Target::Unknown => None,
+        }
+    }
+
+    /// From the start of its allocation.
+    pub fn offset(&self) -> Option<u64> {
+        Some(self.address - self.allocation()?.facts.address)
+    }
+
+    fn write_brief(&self, out: &mut String) -> fmt::Result {
+        if let Origin::Field(offset) = self.origin {
+            write!(out, "at {offset}: ")?;
+        }
+        if matches!(self.target, Target::Freed(..)) {
+            out.push_str("freed ");
+        }
+        match self.allocation().zip(self.offset()) {
+            Some((allocation, offset)) => match &allocation.facts.name {
+                Some(name) => write!(out, "{}+{offset}", Escaped(name))?,
+                None => write!(out, "alloc {}+{offset}", allocation.number)?,
+            },
+            None => out.push_str("unknown"),
+        }
+        if self.origin != Origin::Typed || matches!(self.target, Target::Freed(_, _, Some(_))) {
+            out.push('?');
+        }
+        Ok(())
+    }
+}
+
+/// A sentence: `argument 0 points 512 bytes into a 4 MiB allocation that was freed after launch #31`.
+impl Display for Pointer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (argument, address) = (self.argument, self.address);
+        match self.origin {
+            Origin::Typed => write!(f, "argument {argument} ")?,
+            Origin::Untyped => write!(f, "argument {argument}, if it is a pointer, ")?,
+            Origin::Field(at) => write!(
+                f,
+                "{address:#x} at byte {at} of argument {argument}, if it is a pointer, "
+            )?,
+        }
+        match (self.allocation(), self.offset(), &self.target) {
+            (None, _, Target::Null) => f.write_str("is null")?,
+            (None, ..) => f.write_str("points into no known allocation")?,
+            (Some(it), _, Target::End(_)) => write!(f, "points one past the end of {it}")?,
+            (Some(it), None | Some(0), _) => write!(f, "points at the start of {it}")?,
+            (Some(it), Some(offset), _) => {
+                write!(f, "points {} into {it}", counted(offset, "byte"))?;
+            }
+        }
+        let Target::Freed(_, release, doubt) = &self.target else {
+            return Ok(());
+        };
+        write!(f, " that was {release}")?;
+        f.write_str(match doubt {
+            None => "",
+            Some(Doubt::AlsoAnEnd) => ", unless it marks the end of the live one before it",
+            Some(Doubt::OtherStream) => ", unless that stream runs the free later",
+            Some(Doubt::HostMemory) => {
+                ", unless it is now plain host memory, which this GPU may use"
+            }
+        })
+    }
+}
+
+impl Display for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = Bytes(self.facts.bytes);
+        let kind = match self.facts.memory {
+            Memory::Device | Memory::Unknown => "allocation",
+            Memory::Pitched => "pitched allocation",
+            Memory::Pool => "pool allocation",
+            Memory::Managed => "managed allocation",
+            Memory::Pinned => "pinned host allocation",
+            Memory::Mapped => "mapping",
+            Memory::Global => "global",
+            Memory::Imported => "imported allocation",
+            Memory::Graph => "graph allocation",
+        };
+        match &self.facts.name {
+            Some(name) => write!(f, "the {size} {kind} {name}"),
+            None => write!(f, "a {size} {kind}"),
+        }
+    }
+}
+
+impl Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.after_id {
+            0 => f.write_str("freed before the first launch")?,
+            id => write!(f, "freed after launch #{id}")?,
+        }
+        self.stream
+            .map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
+    }
+}

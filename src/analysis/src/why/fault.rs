@@ -1,0 +1,310 @@
+//! Which launch faulted on the GPU.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use cudatrace_trace::event::{Blame, Body, Direction, Event, Fault, Launch, Transfer};
+use cudatrace_trace::names::Names;
+use cudatrace_trace::read::Error;
+use cudatrace_trace::text::Elapsed;
+
+use super::candidates::{Queues, Ranking, State};
+use super::suspicion::{Candidate, Judge, Suspicion};
+use super::{Selected, Subject, errors};
+use crate::findings::{Finding, Kind};
+use crate::memory::Target;
+use crate::report::wording::counted;
+use crate::stacks::Symbolizer;
+
+/// How many candidates are described.
+const DESCRIBED: usize = 5;
+/// How many of the last copies are held against the allocations at the fault.
+const COPIES_KEPT: usize = 1024;
+
+/// The likeliest is the smallest.
+type Rank = (Reverse<(bool, bool, Suspicion)>, u64);
+type Pool = Ranking<Rank, Rc<Candidate>>;
+
+/// The launches that may have faulted, and those of them that fit the dump.
+#[derive(Default)]
+struct Pools {
+    all: Pool,
+    same_kernel: Pool,
+    alike: Pool,
+}
+
+pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Selected, Error> {
+    let survey = &subject.survey;
+    let error = survey.fault.as_ref().map(|call| call.error());
+    let dump = survey.dump.as_ref().map(Dump::new);
+    let fault_ns = survey.fault.as_ref().map_or(u64::MAX, |it| it.returned_ns);
+    let mut judge = Judge::new(error.as_deref());
+    let (mut pools, mut copies) = (Pools::default(), VecDeque::new());
+    let queues = Queues::walk(subject, |event, state, selected| match (event, state) {
+        (Event::Note(note), _) if note.time_ns <= fault_ns => {
+            judge.space.apply(note);
+            if let (Body::Copy(copy), None) = (&note.body, note.failure()) {
+                copies.push_front((note.next_id, *copy));
+                copies.truncate(COPIES_KEPT);
+            }
+        }
+        (Event::Launch(launch), State::Finished) => judge.acquit(launch),
+        (Event::Launch(launch), State::Oldest | State::Later) => {
+            let candidate = Rc::new(judge.weigh(launch));
+            let rank = rank(subject, &candidate, candidate.suspicion);
+            if let Some(dump) = dump.as_ref().filter(|dump| dump.may_be_kernel(launch)) {
+                pools.same_kernel.add(rank, candidate.clone(), selected);
+                if dump.may_be(launch) {
+                    pools.alike.add(rank, candidate.clone(), selected);
+                }
+            }
+            pools.all.add(rank, candidate, selected);
+        }
+        _ => {}
+    })?;
+
+    let bad_copy = copies.iter().find(|(next_id, copy)| {
+        !survey.finished.is_past(copy.stream, None, *next_id) && is_unsound(copy, &judge)
+    });
+    let by_hardware = error.as_deref().is_some_and(errors::is_hardware_fault);
+    let (pool, grounds) = pools.choose(subject, &queues, bad_copy.is_some());
+    let mut ranked: Vec<&Rc<Candidate>> = pool.iter().collect();
+    ranked.sort_by_cached_key(|it| {
+        let early = judge.freed_early(it).map(|_| Suspicion::Some);
+        rank(
+            subject,
+            it,
+            it.suspicion.max(early.unwrap_or(Suspicion::None)),
+        )
+    });
+
+    let mut finding = match &survey.fault {
+        Some(call) => call.finding(Kind::DeviceFault, subject),
+        None => {
+            let time = Elapsed(survey.last_ns);
+            let summary = format!("the GPU faulted, and no call up to {time} returned the error");
+            let process = &subject.source.process;
+            Finding::new(Kind::DeviceFault, process, survey.last_ns, summary)
+        }
+    };
+    finding.certain = matches!(grounds, Grounds::Sure(_)) && !by_hardware;
+    finding.reason = match (grounds, ranked.first()) {
+        (Grounds::Sure(how), Some(it)) if finding.certain => cause(subject, it, how),
+        (Grounds::Candidates(which), Some(_)) => {
+            let launches = counted(pool.count, "launch");
+            format!("candidates, likeliest first: {launches} {which}")
+        }
+        (_, Some(_)) => "the only candidate:".to_owned(),
+        (_, None) => "no recorded launch can be the cause: all had finished".to_owned(),
+    };
+    finding.count = pool.count;
+    finding.launches = ranked.iter().map(|it| it.launch.id).collect();
+    let describe = |it: &&Rc<Candidate>| it.launch.describe(judge.remarks(it), symbolizer);
+    finding.suspects = ranked.iter().take(DESCRIBED).map(describe).collect();
+    finding.fault = survey.dump.clone();
+    finding
+        .notes
+        .extend(survey.dump.as_ref().map(dump_in_words));
+    finding.notes.extend(bad_copy.map(|(next_id, copy)| {
+        let (id, stream) = (next_id.saturating_sub(1), copy.stream);
+        format!("a copy on stream {stream} after launch #{id} reaches outside live memory")
+    }));
+    let advice = advice(subject, finding.certain, by_hardware);
+    finding.notes.extend(advice.map(str::to_owned));
+    let selected = pool.any_selected || !subject.pass.selection.narrows_events();
+    let call_selected = survey.fault.as_ref().is_some_and(|call| call.selected);
+    Ok((finding, selected || call_selected))
+}
+
+/// A bad pointer faults the first time that it is used. With nothing to go by, the newest launch is
+/// the likeliest, since an error surfaces soon. One from before the last wait is on a side stream,
+/// and has most likely finished.
+fn rank(subject: &Subject<'_>, candidate: &Candidate, suspicion: Suspicion) -> Rank {
+    let launch = &candidate.launch;
+    let is_recent = launch.id >= subject.survey.finished.last_wait_id;
+    let order = match suspicion {
+        Suspicion::None => u64::MAX - launch.id,
+        _ => launch.id,
+    };
+    let is_strong = suspicion == Suspicion::Strong;
+    (Reverse((is_strong, is_recent, suspicion)), order)
+}
+
+#[derive(Clone, Copy)]
+enum Grounds {
+    Sure(&'static str),
+    Candidates(&'static str),
+}
+
+impl Pools {
+    fn choose(
+        &self,
+        subject: &Subject<'_>,
+        queues: &Queues<'_>,
+        bad_copy: bool,
+    ) -> (&Pool, Grounds) {
+        let (survey, gaps) = (&subject.survey, subject.gaps);
+        if let Some(dump) = survey.dump.as_ref().filter(|it| it.blame != Blame::Running) {
+            // A twin of the launch could be in a part of the trace that is missing. The kernel
+            // filter keeps all of a kernel's launches or none.
+            let has_no_twin = |pool: &Pool| {
+                let launch = pool.iter().next().map(|it| &it.launch);
+                launch.filter(|_| pool.count == 1).is_some_and(|it| {
+                    let is_past = |id| survey.finished.is_past(it.stream, it.device, id);
+                    let is_named = dump.symbol.is_some() && it.shape.kernel.names().is_some();
+                    let is_whole = !gaps.lost && !gaps.unseen && gaps.evicted.is_none_or(is_past);
+                    is_whole && (is_named || queues.are_complete())
+                })
+            };
+            // With its warp gone, the grid that the dump describes may be another of that kernel.
+            let fitting = match dump.blame {
+                Blame::Warp => &self.alike,
+                _ => &self.same_kernel,
+            };
+            if has_no_twin(fitting) {
+                return (fitting, Grounds::Sure("the driver's fault dump names it"));
+            } else if fitting.count > 0 {
+                return (fitting, Grounds::Candidates("that the fault dump fits"));
+            } else if self.same_kernel.count > 0 {
+                let which = "of the fault dump's kernel, though with other arguments";
+                return (&self.same_kernel, Grounds::Candidates(which));
+            }
+            let which = "not known to have finished, none of the fault dump's kernel";
+            return (&self.all, Grounds::Candidates(which));
+        }
+        // A graph holds copies too, which the trace does not list.
+        let is_alone = self.all.count == 1 && self.all.iter().all(|it| it.launch.graph.is_none());
+        let grounds = match (
+            is_alone && queues.are_complete() && !bad_copy,
+            &survey.marks,
+        ) {
+            (true, Some(_)) => Grounds::Sure("the marks show that the GPU stopped in it"),
+            (true, None) => Grounds::Sure("every other launch had finished"),
+            (false, Some(_)) => {
+                Grounds::Candidates("that the GPU may have stopped in, by the marks")
+            }
+            (false, None) => Grounds::Candidates("not known to have finished"),
+        };
+        (&self.all, grounds)
+    }
+}
+
+fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
+    let id = culprit.launch.id;
+    let distance = subject.survey.fault.as_ref().map_or(0, |call| {
+        (call.next_id.saturating_sub(id)).saturating_sub(u64::from(!call.is_launch))
+    });
+    let earlier = match distance {
+        0 => String::new(),
+        _ => format!(", {} earlier", counted(distance, "launch")),
+    };
+    format!("caused by launch #{id}{earlier} (certain: {how})")
+}
+
+/// The host's side of a copy may be plain memory, which the driver reads itself.
+fn is_unsound(copy: &Transfer, judge: &Judge) -> bool {
+    let from_host = matches!(
+        copy.direction,
+        Direction::HostToDevice | Direction::HostToHost
+    );
+    let to_host = matches!(
+        copy.direction,
+        Direction::DeviceToHost | Direction::HostToHost
+    );
+    [(copy.from, from_host), (copy.to, to_host)]
+        .into_iter()
+        .any(|(address, on_host)| {
+            let ends = address.map(|it| [it, it.saturating_add(copy.bytes.saturating_sub(1))]);
+            ends.into_iter()
+                .flatten()
+                .any(|end| match judge.space.locate(end, copy.stream) {
+                    Target::Live(_) => false,
+                    Target::Freed(_, release, _) => release.stream != Some(copy.stream) && !on_host,
+                    _ => !on_host && copy.direction != Direction::Unknown,
+                })
+        })
+}
+
+fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'static str> {
+    let (survey, modes) = (&subject.survey, &subject.source.process.modes);
+    if by_hardware {
+        return Some(
+            "this error comes from the hardware or a peer GPU; look for Xid lines in dmesg",
+        );
+    }
+    Some(match (&survey.dump, modes.fault_dump, modes.marks) {
+        (None, true, _) => "--fault-dump was on, but no dump of this process was found",
+        _ if certain => return None,
+        (None, false, _) => "to be sure, record again with --fault-dump",
+        (Some(_), _, false) => {
+            "to tell launches that are alike apart, record again with --marks too"
+        }
+        (Some(_), _, true) => return None,
+    })
+}
+
+fn dump_in_words(dump: &Fault) -> String {
+    let exception = dump.exception.as_deref().unwrap_or("an exception");
+    let mut text = format!("the fault dump says: {exception}");
+    if let Some(address) = dump.address {
+        text += &format!(" at {address:#x}");
+    }
+    if let Some(symbol) = &dump.symbol {
+        let is_blamed = dump.blame != Blame::Running;
+        let how = if is_blamed { "in" } else { "while the GPU ran" };
+        text += &format!(" {how} {}", Names::of(symbol).short);
+    }
+    for (what, index) in [("block", dump.block_index), ("thread", dump.thread_index)] {
+        text.extend(index.map(|it| format!(", {what} {}", Index(it))));
+    }
+    if let Some((file, line)) = dump.file.as_ref().zip(dump.line) {
+        text += &format!(", at {file}:{line}");
+    }
+    text
+}
+
+/// A block's or thread's index, without the axes that are 0 at its end: `3`, `(3,1)`.
+struct Index([u32; 3]);
+
+impl std::fmt::Display for Index {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0 {
+            [x, 0, 0] => write!(f, "{x}"),
+            [x, y, 0] => write!(f, "({x},{y})"),
+            [x, y, z] => write!(f, "({x},{y},{z})"),
+        }
+    }
+}
+
+/// What a dump said, to hold launches against. Whatever either side lacks rules nothing out.
+struct Dump<'a> {
+    fault: &'a Fault,
+    params: Option<Vec<u8>>,
+}
+
+impl<'a> Dump<'a> {
+    fn new(fault: &'a Fault) -> Self {
+        let params = fault.params.as_deref();
+        Self {
+            fault,
+            params: params.and_then(|hex| hex_simd::decode_to_vec(hex).ok()),
+        }
+    }
+
+    fn may_be_kernel(&self, launch: &Launch<'_>) -> bool {
+        let symbols = (self.fault.symbol.as_ref()).zip(launch.kernel().facts.symbol.as_ref());
+        symbols.is_none_or(|(dumped, own)| dumped == own)
+    }
+
+    fn may_be(&self, launch: &Launch<'_>) -> bool {
+        let same_arguments = launch.arguments().all(|argument| {
+            let (offset, size) = (argument.param.offset as usize, argument.param.size as usize);
+            let dumped = (self.params.as_ref()).and_then(|it| it.get(offset..offset + size));
+            dumped.zip(argument.bytes).is_none_or(|(a, b)| a == b)
+        });
+        self.fault.grid.is_none_or(|it| it == launch.shape.grid)
+            && self.fault.block.is_none_or(|it| it == launch.shape.block)
+            && same_arguments
+    }
+}

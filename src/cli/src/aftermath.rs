@@ -1,0 +1,145 @@
+//! What a process leaves outside its trace: the GPU's marks in shared memory, and the driver's
+//! fault dump.
+
+mod dump;
+mod marks;
+
+use std::time::{Duration, SystemTime};
+
+use cudatrace_analysis::why::Evidence;
+use cudatrace_trace::event::{Body, Note};
+use cudatrace_trace::read::{Selection, Source, Trace};
+use cudatrace_trace::write;
+
+use marks::Page;
+
+/// A running process's stream is stuck only if its mark stays put for this many looks.
+const LOOKS: u32 = 50;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+
+/// Folds what each of this host's finished processes left into its file, and removes its marks from
+/// shared memory. Whatever cannot be folded stays where it is, for [`gather`].
+pub fn settle(trace: &Trace) {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    for source in &trace.sources {
+        let page = Page::of(source);
+        if !source.is_recording()
+            || source.process.host != host.trim_end()
+            || is_running(source, page.as_ref())
+        {
+            continue;
+        }
+        let folded = Folded::of(source);
+        let fold = |body| write::append_note(&source.path, &Note::bare(body)).is_ok();
+        if let Some(page) = page
+            && (folded.marks || page.read().is_some_and(|it| fold(Body::Marks(it))))
+        {
+            page.remove();
+        }
+        if let (false, Some(Ok(fault))) = (folded.fault, dump::of(source)) {
+            fold(Body::Fault(Box::new(fault)));
+        }
+    }
+}
+
+/// For each source, what its trace does not hold. It changes nothing, and takes up to a second if a
+/// running process has work on the GPU.
+pub fn gather(trace: &Trace) -> Vec<Evidence> {
+    let pages: Vec<_> = trace.sources.iter().map(Page::of).collect();
+    let sources = || trace.sources.iter().zip(&pages);
+    let mut evidence: Vec<_> = sources()
+        .map(|(source, page)| look(source, page.as_ref()))
+        .collect();
+    for _ in 0..LOOKS {
+        let watched = evidence.iter_mut().zip(&pages);
+        let watched = watched.filter_map(|(evidence, page)| Some((evidence, page.as_ref()?)));
+        if watched
+            .map(|(evidence, page)| watch(evidence, page))
+            .sum::<usize>()
+            == 0
+        {
+            break;
+        }
+        std::thread::sleep(BETWEEN_LOOKS);
+    }
+    for (evidence, (source, page)) in evidence.iter_mut().zip(sources()) {
+        if evidence.running_at_unix_ns.is_none() {
+            continue;
+        } else if is_running(source, page.as_ref()) {
+            evidence.running_at_unix_ns = Some(now_unix_ns());
+        } else {
+            *evidence = look(source, page.as_ref());
+        }
+    }
+    evidence
+}
+
+fn look(source: &Source, page: Option<&Page>) -> Evidence {
+    let mut evidence = Evidence {
+        running_at_unix_ns: is_running(source, page).then(now_unix_ns),
+        marks: page.and_then(Page::read),
+        ..Evidence::default()
+    };
+    if !Folded::of(source).fault {
+        match dump::of(source) {
+            Some(Ok(fault)) => evidence.fault = Some(fault),
+            Some(Err(problem)) => evidence.problems.push(problem),
+            None => {}
+        }
+    }
+    evidence
+}
+
+/// Notes the streams that have moved since the first look. Returns how many have work and have not.
+fn watch(evidence: &mut Evidence, page: &Page) -> usize {
+    let (Some(_), Some(first), Some(now)) =
+        (evidence.running_at_unix_ns, &evidence.marks, page.read())
+    else {
+        return 0;
+    };
+    let mut still = 0;
+    for mark in &now.streams {
+        let before = first.streams.iter().find(|it| it.stream == mark.stream);
+        if before.is_none_or(|before| before.finished_id != mark.finished_id) {
+            if !evidence.moving_streams.contains(&mark.stream) {
+                evidence.moving_streams.push(mark.stream);
+            }
+        } else if before.is_some_and(|it| it.finished_id < it.marked_id) {
+            still += 1;
+        }
+    }
+    still
+}
+
+/// A log has no lock to ask, and nor has a copy of a live recording.
+fn is_running(source: &Source, page: Option<&Page>) -> bool {
+    source.is_running() || page.is_some_and(|page| page.is_mapped_by(source.process.pid))
+}
+
+fn now_unix_ns() -> u64 {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX)
+}
+
+/// Which notes a trace holds already.
+#[derive(Default)]
+struct Folded {
+    marks: bool,
+    fault: bool,
+}
+
+impl Folded {
+    fn of(source: &Source) -> Self {
+        let mut folded = Self::default();
+        let process = &source.process;
+        if process.marks_file.is_none() && process.dump_file.is_none() {
+            return folded;
+        }
+        let events = source.events(&Selection::default());
+        for note in events.iter().flat_map(|events| events.declared()) {
+            folded.marks |= matches!(note.body, Body::Marks(_));
+            folded.fault |= matches!(note.body, Body::Fault(_));
+        }
+        folded
+    }
+}

@@ -1,0 +1,51 @@
+//! What `why` and `check` share: their flags, their output and their exit codes.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use cudatrace_analysis::findings::Answer;
+use cudatrace_analysis::pass::Pass;
+use cudatrace_trace::read;
+
+use crate::progress::Progress;
+use crate::reading::{self, Narrowing};
+
+#[derive(Debug, clap::Args)]
+pub struct Question {
+    /// A recording folder, one file of it, or a JSON Lines log
+    trace: PathBuf,
+    /// One JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+impl Question {
+    pub fn answer(
+        &self,
+        analyse: impl FnOnce(Pass<'_>) -> Result<Answer, read::Error>,
+    ) -> anyhow::Result<ExitCode> {
+        let selection = self.narrowing.selection();
+        let trace = reading::open(&self.trace, &selection)?;
+        let progress = Progress::new("reading");
+        let answer = analyse(Pass {
+            trace: &trace,
+            selection: &selection,
+            progress: &|done| progress.set(done),
+        })?;
+        drop(progress);
+        reading::warn_of_losses(&trace);
+        let text = if self.json {
+            serde_json::to_string(&answer)? + "\n"
+        } else {
+            answer.to_text()
+        };
+        match io::stdout().write_all(text.as_bytes()) {
+            // A reader that has had enough must not turn a failure into a success.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(answer.verdict.exit_code().into()),
+        }
+    }
+}
