@@ -6,10 +6,13 @@ mod merge;
 mod pick;
 mod text;
 
+use std::cell::RefCell;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
 
+use cudatrace_analysis::stacks::Symbolizer;
 use cudatrace_trace::event::{Event, LaunchId, Process};
 use cudatrace_trace::read::{Selection, Trace};
 use cudatrace_trace::settings::NameStyle;
@@ -27,7 +30,8 @@ use crate::reading::{self, Narrowing};
   cudatrace show trace --follow
 
 In text, a graph's kernels are listed at its first replay only, unless --all, --kernel, --id,
---failed or --last asks for them.")]
+--failed or --last asks for them. A pointer is followed by its allocation and offset, such as
+[alloc 3+512]. A launch recorded with --stacks has its call site, or under --id its whole stack.")]
 pub struct Args {
     /// A recording folder, one file of it, or a JSON Lines log
     trace: PathBuf,
@@ -64,6 +68,9 @@ fn parse_id(text: &str) -> Result<LaunchId, std::num::ParseIntError> {
 /// Turns one process's picked events into lines.
 trait Printer {
     fn print(&mut self, out: &mut String, event: Event<'_>);
+
+    /// Is shown every event first, picked or not.
+    fn observe(&mut self, _: Event<'_>) {}
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -112,6 +119,8 @@ struct Listing<'a> {
     /// By the place of their process in the trace.
     printers: Vec<Option<Box<dyn Printer>>>,
     has_launch: bool,
+    /// Shared, since ranks run the same binaries.
+    symbolizer: Rc<RefCell<Symbolizer>>,
 }
 
 impl<'a> Listing<'a> {
@@ -125,6 +134,7 @@ impl<'a> Listing<'a> {
             picker,
             printers: Vec::new(),
             has_launch: false,
+            symbolizer: Rc::default(),
         })
     }
 
@@ -138,10 +148,16 @@ impl<'a> Listing<'a> {
                 let Some(printer) = &mut self.printers[place] else {
                     return;
                 };
+                printer.observe(event);
                 self.picker.pick(place, event, |event| {
                     self.has_launch |= matches!(event, Event::Launch(_));
                     printer.print(out, event);
                 });
+            }
+            Step::Skipped(event) => {
+                if let Some(printer) = &mut self.printers[place] {
+                    printer.observe(event);
+                }
             }
             Step::End => self.printers[place] = None,
         }
@@ -155,8 +171,9 @@ impl<'a> Listing<'a> {
             names: self.args.names,
             all_notes: self.args.all,
             all_replays: self.args.all || self.picker.asks_for_kernels(),
+            whole_stacks: !self.args.id.is_empty(),
         };
-        Box::new(text::Text::new(process, style))
+        Box::new(text::Text::new(process, style, self.symbolizer.clone()))
     }
 }
 

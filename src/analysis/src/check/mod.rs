@@ -7,7 +7,7 @@ use cudatrace_trace::read::{Error, Source};
 use cudatrace_trace::settings::ArgMode;
 use cudatrace_trace::text::Elapsed;
 
-use crate::findings::{Answer, Caveat, Finding, Gaps, Kept, Kind, MAX_LAUNCHES, Verdict};
+use crate::findings::{Answer, Caveat, Finding, Gaps, Ids, Kept, Kind, MAX_LAUNCHES, Verdict};
 use crate::memory::{AddressSpace, Origin, Pointer, Target};
 use crate::pass::Pass;
 use crate::report::wording::counted;
@@ -22,12 +22,16 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
     let mut symbolizer = Symbolizer::default();
     for (at, source) in trace.sources.iter().enumerate() {
         let mut scan = Scan::default();
-        pass.read_all(at, |event, selected| match event {
-            Event::Note(note) => scan.space.apply(note),
-            Event::Launch(launch) if selected => scan.launch(launch),
-            Event::Launch(_) => {}
+        let mut ids = Ids::default();
+        pass.read_all(at, |event, selected| {
+            ids.take(event);
+            match event {
+                Event::Note(note) => scan.space.apply(note),
+                Event::Launch(launch) if selected => scan.launch(launch),
+                Event::Launch(_) => {}
+            }
         })?;
-        let gaps = Gaps::of(source);
+        let gaps = Gaps::of(source, ids);
         caveats.extend(gaps.caveats(source).chain(scan.caveats(source)));
         if !scan.is_blind() {
             checked += scan.checked;

@@ -6,7 +6,7 @@ mod text;
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Fault, LaunchId, LossKind, Process};
+use cudatrace_trace::event::{Body, Event, Fault, LaunchId, LossKind, Note, Process};
 use cudatrace_trace::read::Source;
 use serde::{Serialize, Serializer};
 
@@ -171,6 +171,34 @@ impl Caveat {
     }
 }
 
+/// Finds ids that no event has, as in a log that was cut down by hand or by `show`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ids {
+    last_seen: LaunchId,
+    last_missing: LaunchId,
+}
+
+impl Ids {
+    pub fn take(&mut self, event: Event<'_>) {
+        let id = match event {
+            Event::Launch(launch) => launch.id,
+            Event::Note(Note {
+                body: Body::GraphLaunch(graph),
+                ..
+            }) => graph.id,
+            Event::Note(note) => return self.reach(note.next_id.saturating_sub(1)),
+        };
+        self.reach(id.saturating_sub(1));
+        self.last_seen = self.last_seen.max(id);
+    }
+
+    fn reach(&mut self, id: LaunchId) {
+        if id > self.last_seen {
+            self.last_missing = self.last_missing.max(id);
+        }
+    }
+}
+
 /// What a process's trace lacks.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Gaps {
@@ -185,7 +213,7 @@ pub(crate) struct Gaps {
 
 impl Gaps {
     /// Ask once the source has been read, which is when damage is found.
-    pub fn of(source: &Source) -> Self {
+    pub fn of(source: &Source, ids: Ids) -> Self {
         let mut gaps = Self {
             filtered: source.process.modes.kernel.is_some(),
             ..Self::default()
@@ -198,6 +226,12 @@ impl Gaps {
                 LossKind::GpuTimes => {}
             }
         }
+        // A live process has threads that have taken an id and not yet written it down.
+        let is_explained = gaps.filtered
+            || gaps.unseen
+            || source.is_running()
+            || ids.last_missing <= gaps.evicted.unwrap_or(0);
+        gaps.lost |= !is_explained;
         gaps
     }
 

@@ -79,6 +79,11 @@ impl AddressSpace {
         self.allocations == 0
     }
 
+    /// The number of the allocation that holds `address`, or last did.
+    pub fn number_at(&self, address: u64) -> Option<u64> {
+        Some(self.extent_at(address)?.allocation.number)
+    }
+
     fn allocate(&mut self, note: &Note, alloc: &Alloc) {
         let (start, end) = (alloc.address, alloc.address.saturating_add(alloc.bytes));
         // A global is noted each time that it is looked up.

@@ -52,13 +52,14 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence]) -> Result<Answer, Error> {
     let (mut findings, mut caveats, mut launches) = (Vec::new(), Vec::new(), 0);
     let mut symbolizer = Symbolizer::default();
     for (place, (source, evidence)) in trace.sources.iter().zip(evidence).enumerate() {
+        let survey = Survey::of(pass, place, evidence)?;
         let subject = Subject {
             source,
             pass,
             place,
             evidence,
-            survey: Survey::of(pass, place, evidence)?,
-            gaps: Gaps::of(source),
+            gaps: Gaps::of(source, survey.ids),
+            survey,
         };
         let on_gpu = if subject.survey.has_faulted() {
             Some(fault::explain(&subject, &mut symbolizer)?)

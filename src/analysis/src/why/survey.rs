@@ -9,6 +9,7 @@ use cudatrace_trace::read::Error;
 use super::Evidence;
 use super::errors::{self, Errors};
 use super::finished::{Finished, Proof, Submission};
+use crate::findings::Ids;
 use crate::pass::Pass;
 
 /// A thread is in one call at a time, so more open calls than this say nothing new.
@@ -81,6 +82,7 @@ pub struct Survey {
     pub last_accepted: Option<Submission>,
     pub last_ns: u64,
     pub ended_ns: Option<u64>,
+    pub ids: Ids,
     current: Submission,
 }
 
@@ -128,6 +130,7 @@ impl Survey {
     }
 
     fn take(&mut self, event: Event<'_>, selected: bool) {
+        self.ids.take(event);
         let attempt = Attempt::of(event, selected);
         if let Some(work) = Submission::of(event, &self.current) {
             self.current = work;

@@ -19,7 +19,7 @@ use cudatrace_trace::write;
 use super::job::Job;
 use super::signals::Signals;
 use crate::progress::Progress;
-use crate::reading;
+use crate::{aftermath, reading};
 
 /// The files of the processes that one command started on this host.
 pub struct Recording(Trace);
@@ -59,6 +59,7 @@ impl Recording {
 
     /// Compacts and sums up. The recording is whole without either, so a signal cuts them short.
     pub fn finish(&self, job: &Job, exit_code: u8, signals: &Signals) {
+        aftermath::settle(&self.0);
         let has_time = self.compact(signals);
         signals.exit_when_told(exit_code);
         if !has_time || !self.summarise(job, exit_code != 0) {

@@ -14,6 +14,8 @@ const EVENTS_PER_UPDATE: u64 = 1 << 18;
 pub enum Step<'a> {
     Begin(&'a Process),
     Event(Event<'a>),
+    /// One that the selection leaves out, though it may bear on those that it keeps.
+    Skipped(Event<'a>),
     End,
 }
 
@@ -117,8 +119,10 @@ impl<'a> Merge<'a> {
         events
             .with(|event| visit(place, Step::Event(event)))
             .transpose()?;
-        loop {
-            let outcome = events.next(|event| match start.saturating_add(event.time_ns()) {
+        while events.advance_any() {
+            let is_selected = events.is_selected();
+            let outcome = events.with(|event| match start.saturating_add(event.time_ns()) {
+                _ if !is_selected => visit(place, Step::Skipped(event)).map(|()| None),
                 time if time > until => Ok(Some(time)),
                 _ => visit(place, Step::Event(event)).map(|()| None),
             });
@@ -126,11 +130,11 @@ impl<'a> Merge<'a> {
             if self.steps.is_multiple_of(EVENTS_PER_UPDATE) {
                 self.show_progress(sources, (&place, events));
             }
-            match outcome.transpose()? {
-                Some(None) => {}
-                stop => return Ok(stop.flatten()),
+            if let Some(time) = outcome.transpose()?.flatten() {
+                return Ok(Some(time));
             }
         }
+        Ok(None)
     }
 
     fn show_progress(&self, sources: &[Source], current: (&usize, &Events)) {

@@ -1,10 +1,15 @@
 //! One process's lines for people.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::fmt::Write;
+use std::rc::Rc;
 
-use cudatrace_trace::event::{Event, Launch, Process};
+use cudatrace_analysis::memory::AddressSpace;
+use cudatrace_analysis::stacks::Symbolizer;
+use cudatrace_trace::event::{Body, Event, Launch, Process, Stack};
 use cudatrace_trace::settings::NameStyle;
-use cudatrace_trace::text;
+use cudatrace_trace::text::{self, Escaped};
 
 use super::Printer;
 
@@ -15,6 +20,8 @@ pub struct Style {
     pub all_notes: bool,
     /// The kernels of every replay, not only of a graph's first.
     pub all_replays: bool,
+    /// Every frame of a launch's stack, not only its call site.
+    pub whole_stacks: bool,
 }
 
 pub struct Text {
@@ -22,14 +29,24 @@ pub struct Text {
     style: Style,
     /// By graph, the replay whose kernels were listed.
     listed_replays: HashMap<u32, u64>,
+    space: AddressSpace,
+    symbolizer: Rc<RefCell<Symbolizer>>,
+    /// By stack, its lines.
+    stacks: HashMap<u32, String>,
+    /// The graph and replay of the last launch printed. Its kernels share one stack.
+    last_replay: Option<(u32, u64)>,
 }
 
 impl Text {
-    pub fn new(process: &Process, style: Style) -> Self {
+    pub fn new(process: &Process, style: Style, symbolizer: Rc<RefCell<Symbolizer>>) -> Self {
         Self {
             process: process.clone(),
             style,
             listed_replays: HashMap::new(),
+            space: AddressSpace::default(),
+            symbolizer,
+            stacks: HashMap::new(),
+            last_replay: None,
         }
     }
 
@@ -39,18 +56,59 @@ impl Text {
             *self.listed_replays.entry(place.id).or_insert(place.replay) != place.replay
         })
     }
+
+    fn print_launch(&mut self, out: &mut String, launch: &Launch<'_>) {
+        text::write_annotated_launch(
+            out,
+            &self.process,
+            launch,
+            self.style.names,
+            &mut |out, _, argument| {
+                self.space.annotate(out, launch.stream, argument);
+            },
+        );
+        let replay = launch.graph.map(|place| (place.id, place.replay));
+        let is_same_replay =
+            std::mem::replace(&mut self.last_replay, replay) == replay && replay.is_some();
+        if let Some(stack) = launch.stack.filter(|_| !is_same_replay) {
+            let lines = || stack_lines(stack, self.style, &mut self.symbolizer.borrow_mut());
+            out.push_str(self.stacks.entry(stack.id).or_insert_with(lines));
+        }
+    }
+}
+
+fn stack_lines(stack: &Stack, style: Style, symbolizer: &mut Symbolizer) -> String {
+    let lines = if style.whole_stacks {
+        symbolizer.lines(stack)
+    } else {
+        Vec::from_iter(symbolizer.call_site(stack))
+    };
+    lines.iter().fold(String::new(), |mut out, line| {
+        let _ = writeln!(out, "    from {}", Escaped(line));
+        out
+    })
 }
 
 impl Printer for Text {
     fn print(&mut self, out: &mut String, event: Event<'_>) {
         match event {
-            Event::Launch(launch) if !self.is_repeat(launch) => {
-                text::write_launch(out, &self.process, launch, self.style.names);
-            }
+            Event::Launch(launch) if !self.is_repeat(launch) => self.print_launch(out, launch),
             Event::Note(note) if self.style.all_notes || text::is_listed(note) => {
                 text::write_note(out, &self.process, note);
+                if let Body::Alloc(alloc) = &note.body
+                    && let Some(number) = self.space.number_at(alloc.address)
+                {
+                    out.pop();
+                    let _ = writeln!(out, " [alloc {number}]");
+                }
             }
             _ => {}
+        }
+    }
+
+    fn observe(&mut self, event: Event<'_>) {
+        if let Event::Note(note) = event {
+            self.space.apply(note);
         }
     }
 }

@@ -9,6 +9,17 @@ use crate::{push_address, push_float, push_hex, push_int};
 
 /// Appends a launch's line and its newline.
 pub fn write_launch(out: &mut String, process: &Process, launch: &Launch<'_>, names: NameStyle) {
+    write_annotated_launch(out, process, launch, names, &mut |_, _, _| {});
+}
+
+/// The same, with `annotate` as in [`write_call`].
+pub fn write_annotated_launch(
+    out: &mut String,
+    process: &Process,
+    launch: &Launch<'_>,
+    names: NameStyle,
+    annotate: &mut dyn FnMut(&mut String, usize, &Argument<'_>),
+) {
     out.push('#');
     push_int(out, launch.id);
     out.push(' ');
@@ -19,7 +30,7 @@ pub fn write_launch(out: &mut String, process: &Process, launch: &Launch<'_>, na
     if let Some(place) = launch.graph {
         let _ = write!(out, "  graph {} node {}: ", place.id, place.node);
     }
-    write_call(out, launch, names, &mut |_, _, _| {});
+    write_call(out, launch, names, annotate);
     write_outcome(out, launch.api, launch.status);
     if let Some(span) = launch.gpu {
         let _ = write!(out, " ran {}", Duration(span.duration_ns()));

@@ -6,7 +6,7 @@ mod note;
 mod units;
 
 pub use escape::Escaped;
-pub use launch::{write_call, write_launch};
+pub use launch::{write_annotated_launch, write_call, write_launch};
 pub use note::{is_listed, write_note};
 pub use units::{Bytes, Dims, Duration, Elapsed};
 
