@@ -1,0 +1,14 @@
+//! `why`, `check` and the pointers in `show`, through the real command.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod aftermath;
+mod answer;
+mod core_file;
+mod dumps;
+mod errors;
+mod faults;
+mod hangs;
+mod pointers;
+mod story;
