@@ -80,7 +80,8 @@ fn assert_has(text: &str, parts: &[&str]) {
 
 /// Written past the test harness, which would hide it.
 fn say_skipped(test: &str, reason: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {test}: {reason}").unwrap();
+    let line = format!("SKIPPED {test}: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Containers often forbid namespaces, and nothing can be installed to change that.

@@ -49,6 +49,10 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
             continue;
         } else if let Some(cause) = unfinished {
             return Err(cause);
+        } else if matches!(text, [b'['] | [b'[', b'{', ..]) {
+            return Err(bad(
+                "this is a JSON array; `jq -c '.[]'` gives one object a line".to_owned(),
+            ));
         } else if log.processes.is_empty() && !text.starts_with(b"{") {
             let is_text = matches!(text, [b'#' | b'+', b'0'..=b'9', ..]);
             return Err(if is_text {

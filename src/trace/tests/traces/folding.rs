@@ -15,7 +15,7 @@ fn span(id: LaunchId) -> GpuSpan {
 
 #[test]
 fn gpu_times_that_come_late_and_out_of_order_reach_their_launches() {
-    let is_timed = |id: &LaunchId| id % 5 != 0;
+    let is_timed = |id: &LaunchId| !id.is_multiple_of(5);
     let time = |id| Item::Note(Note::bare(Body::GpuTime(GpuTime { id, span: span(id) })));
     let mut items = Vec::new();
     for first in [1, 3001] {

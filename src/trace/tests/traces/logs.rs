@@ -129,6 +129,7 @@ fn a_bad_line_is_refused_with_its_number_and_cause() {
         (clean.replace("01000000", "010"), 2, "argument 0"),
         (clean.replace(",\"api\"", ",\n\"api\""), 2, "one line"),
         (clean.replace("\"size\":4", "\"size\":40000"), 2, "limit"),
+        (format!("[\n{clean}]"), 1, "array"),
         (format!("{clean}Killed\n"), 4, "expected"),
     ] {
         let found = refusal(text);

@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
-    Launch(Box<Launched>),
+    Launch(Launched),
     Note(Note),
 }
 
@@ -70,7 +70,7 @@ impl Launched {
 
 impl From<Launched> for Item {
     fn from(launch: Launched) -> Self {
-        Self::Launch(Box::new(launch))
+        Self::Launch(launch)
     }
 }
 
@@ -142,7 +142,7 @@ pub fn numbered(ids: impl IntoIterator<Item = LaunchId>) -> Vec<Item> {
 
 pub fn launches(items: &[Item]) -> Vec<&Launched> {
     let launches = items.iter().filter_map(|item| match item {
-        Item::Launch(launch) => Some(&**launch),
+        Item::Launch(launch) => Some(launch),
         Item::Note(_) => None,
     });
     launches.collect()
