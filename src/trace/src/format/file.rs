@@ -12,6 +12,8 @@ pub const BLOCK_MAGIC: [u8; 4] = *b"\xc7blk";
 pub const CHUNK_LEN: usize = (64 << 10) - size_of::<BlockHeader>();
 /// The most that any block holds, stored or unpacked.
 pub const MAX_BLOCK_LEN: usize = 256 << 20;
+/// The most that a block of records unpacks to. A reader holds one for every lane.
+pub const MAX_PACK_LEN: usize = 8 << 20;
 
 /// The recorder keeps this mapped, so the counts in it survive a kill and a full disk.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -12,8 +12,8 @@ use super::Cause;
 use super::dictionary::Dictionary;
 use crate::event::Process;
 use crate::format::{
-    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, VERSION, block,
-    flag,
+    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN,
+    VERSION, block, flag,
 };
 
 const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
@@ -307,7 +307,7 @@ impl Index {
         if read_payload(&self.file, chunk.offset, header, payload).is_err() {
             if is_packed {
                 // What decompresses before the cut is sound.
-                let _ = unpack(payload);
+                let _ = unpack(header, payload);
             }
             return Err(damaged);
         }
@@ -317,7 +317,7 @@ impl Index {
         } else {
             header.checksum_with(payload)
         };
-        if header.checksum == checksum && (!is_packed || unpack(payload).is_ok()) {
+        if header.checksum == checksum && (!is_packed || unpack(header, payload).is_ok()) {
             return Ok(());
         }
         payload.clear();
@@ -331,12 +331,20 @@ impl Index {
     }
 }
 
-fn unpack(payload: &mut Vec<u8>) -> io::Result<()> {
+fn unpack(header: &BlockHeader, payload: &mut Vec<u8>) -> io::Result<()> {
+    let most = match header.kind {
+        block::SEALED => MAX_PACK_LEN,
+        _ => MAX_BLOCK_LEN,
+    };
     let packed = std::mem::take(payload);
     zstd::Decoder::with_buffer(packed.as_slice())?
-        .take(MAX_BLOCK_LEN as u64)
-        .read_to_end(payload)
-        .map(drop)
+        .take(most as u64 + 1)
+        .read_to_end(payload)?;
+    if payload.len() > most {
+        *payload = Vec::new();
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(())
 }
 
 /// On an error, `payload` holds what there was.

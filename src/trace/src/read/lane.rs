@@ -8,6 +8,7 @@ use zerocopy::FromBytes;
 
 use super::decode::{self, fields};
 use super::index::{Index, LoadError};
+use super::slots::{Slot, Slots};
 use crate::event::{GraphNode, GraphPlace, LaunchId, Loss, LossKind, Shape};
 use crate::format::block;
 use crate::format::record::{self, Anchor, Outcome, Timed, config, kind};
@@ -15,17 +16,6 @@ use crate::format::record::{self, Anchor, Outcome, Timed, config, kind};
 /// Where an event falls among a process's: by id, a note before the launch of its `next_id`, then
 /// by time.
 pub(super) type Order = (LaunchId, bool, u64);
-
-#[derive(Debug)]
-pub(super) struct Slot {
-    pub shape: Shape,
-    pub api: Arc<str>,
-    pub stream: u32,
-    pub device: Option<u32>,
-    pub captured: bool,
-    /// The arguments' length, if they are stored.
-    pub args_len: Option<usize>,
-}
 
 /// The timed record that the lane stands at.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +48,7 @@ pub(super) struct Lane {
     records: Vec<u8>,
     position: usize,
     anchor: Option<Anchor>,
-    slots: Vec<Option<Slot>>,
+    slots: Slots,
     has_extras: bool,
     pub head: Head,
     pub extras: Extras,
@@ -92,7 +82,7 @@ impl Lane {
     /// The shape of the launch that the lane stands at.
     #[inline]
     pub fn slot(&self) -> Option<&Slot> {
-        self.slots.get(usize::from(self.head.tag))?.as_ref()
+        self.slots.get(self.head.tag)
     }
 
     /// Moves to the next timed record, if there is one yet. With `wait`, it stops short of a call
@@ -188,13 +178,9 @@ impl Lane {
             }
             kind::SHAPE => {
                 let stored: record::Shape = fields(body)?;
-                let (at, shape) = (
-                    usize::from(stored.slot),
-                    index.dictionary.shape(&stored.config),
-                );
-                self.slots
-                    .resize_with(self.slots.len().max(at + 1), || None);
-                self.slots[at] = Some(Slot {
+                let shape = index.dictionary.shape(&stored.config);
+                self.slots.insert(Slot {
+                    number: stored.slot,
                     args_len: stored_len(&stored.config, &shape),
                     shape,
                     api: index.dictionary.api(stored.api).clone(),

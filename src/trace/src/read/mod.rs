@@ -25,6 +25,7 @@ mod lane;
 mod open;
 mod ranges;
 mod selection;
+mod slots;
 mod source;
 mod times;
 

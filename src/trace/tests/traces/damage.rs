@@ -1,10 +1,14 @@
 //! A cut or damaged recording gives up what is readable, and says where the rest went.
 
 use std::fs;
+use std::io::Read;
 use std::ops::Range;
 
 use cudatrace_trace::event::LossKind;
-use cudatrace_trace::format::{BlockHeader, FileHeader, VERSION, block};
+use cudatrace_trace::format::record::{self, kind};
+use cudatrace_trace::format::{
+    BlockHeader, Encoder, FileHeader, MAX_BLOCK_LEN, Stamp, VERSION, block, flag,
+};
 use cudatrace_trace::read::{Cause, Selection, Trace};
 use cudatrace_trace::write::compact;
 use proptest::collection::vec;
@@ -180,6 +184,49 @@ fn a_newer_version_is_refused_by_name() {
         message.contains("new.ctrace") && message.contains(&version),
         "{message}"
     );
+}
+
+/// A file with a chunk of `records` in each of many lanes.
+fn lanes_of(records: &[u8], flags: u8, count: u32) -> Vec<u8> {
+    let chunk = |lane| {
+        BlockHeader {
+            lane,
+            flags,
+            ..BlockHeader::new(block::SEALED)
+        }
+        .frame(records)
+    };
+    with_length(
+        recording(&[])
+            .into_iter()
+            .chain((1..=count).flat_map(chunk))
+            .collect(),
+    )
+}
+
+#[test]
+fn small_chunks_cannot_claim_much_memory() {
+    cap_memory();
+    let mut chunk = Encoder::new(vec![0; 256]);
+    chunk.anchor(1, 1, 0, 1.0);
+    chunk.plain(
+        kind::SHAPE,
+        &record::Shape {
+            slot: u16::MAX,
+            ..Default::default()
+        },
+        &[],
+    );
+    chunk.timed(kind::LAUNCH, u16::MAX, Stamp::default(), 0);
+    assert_eq!(
+        read(lanes_of(chunk.records(), 0, 1000)).unwrap().len(),
+        1000
+    );
+
+    let zeros = std::io::repeat(0).take(MAX_BLOCK_LEN as u64 - 256);
+    let bomb = zstd::encode_all(chunk.records().chain(zeros), 1).unwrap();
+    let found = read(lanes_of(&bomb, flag::ZSTD, 16)).unwrap();
+    assert_eq!(losses(&found).len(), 16);
 }
 
 /// Values that lengths, counts and ids go wrong with.
