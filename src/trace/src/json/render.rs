@@ -105,7 +105,8 @@ impl Renderer {
         if shape.cooperative {
             out.push_str(",\"cooperative\":true");
         }
-        arguments(out, launch, text);
+        out.push_str(",\"args\":");
+        Self::arguments(out, launch);
         out.push_str(&text.resources);
         number(out, ",\"status\":", launch.status);
         if let Some(code) = launch.status.filter(|&code| code != 0) {
@@ -127,6 +128,33 @@ impl Renderer {
             field(out, "range", range);
         }
         out.push_str("}\n");
+    }
+
+    /// Appends the value of a launch's `args`, with no newline.
+    pub fn arguments(out: &mut String, launch: &Launch<'_>) {
+        let kernel = launch.kernel();
+        let text = kernel.json.get_or_init(|| KernelText::of(kernel));
+        if kernel.facts.layout.is_none() {
+            return out.push_str("null");
+        }
+        out.push('[');
+        for (index, (argument, opening)) in launch.arguments().zip(&text.params).enumerate() {
+            if index > 0 {
+                out.push(',');
+            }
+            out.push_str(opening);
+            if let Some(known) = argument.value() {
+                out.push_str(",\"value\":");
+                value(out, known);
+            }
+            if let Some(bytes) = argument.bytes {
+                out.push_str(",\"bytes\":\"");
+                push_hex(out, bytes);
+                out.push('"');
+            }
+            out.push('}');
+        }
+        out.push(']');
     }
 }
 
@@ -183,30 +211,6 @@ impl KernelText {
             resources,
         }
     }
-}
-
-fn arguments(out: &mut String, launch: &Launch<'_>, text: &KernelText) {
-    if launch.kernel().facts.layout.is_none() {
-        return out.push_str(",\"args\":null");
-    }
-    out.push_str(",\"args\":[");
-    for (index, (argument, opening)) in launch.arguments().zip(&text.params).enumerate() {
-        if index > 0 {
-            out.push(',');
-        }
-        out.push_str(opening);
-        if let Some(known) = argument.value() {
-            out.push_str(",\"value\":");
-            value(out, known);
-        }
-        if let Some(bytes) = argument.bytes {
-            out.push_str(",\"bytes\":\"");
-            push_hex(out, bytes);
-            out.push('"');
-        }
-        out.push('}');
-    }
-    out.push(']');
 }
 
 fn value(out: &mut String, value: Value) {
