@@ -16,6 +16,7 @@ mod answering;
 mod check;
 mod completions;
 mod diff;
+mod export;
 mod inspect;
 mod preload;
 mod progress;
@@ -49,6 +50,7 @@ enum Verb {
     Diff(diff::Args),
     Why(why::Args),
     Check(check::Args),
+    Export(export::Args),
     Inspect(inspect::Args),
     Lib(preload::Args),
     Completions(completions::Args),
@@ -62,6 +64,7 @@ fn main() -> ExitCode {
     let result = match verb {
         Verb::Run(args) => run::run(args),
         Verb::Record(args) => record::run(args),
+        Verb::Export(args) => export::run(args),
         Verb::Report(args) => report::run(args),
         Verb::Show(args) => show::run(args),
         Verb::Diff(args) => diff::run(args),

@@ -2,12 +2,17 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::ensure;
+use cudatrace_analysis::output::{self, NewFile};
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::report::{self, By, Report, Screen, Topic};
+use cudatrace_trace::read::{Selection, Trace};
+use cudatrace_trace::text::Escaped;
 
+use crate::export::writing;
 use crate::progress::Progress;
 use crate::reading::{self, Narrowing};
 
@@ -19,7 +24,8 @@ const ROWS_ON_A_TERMINAL: usize = 20;
 #[command(after_help = "Examples:
   cudatrace record --timing -o trace -- python train.py
   cudatrace report trace
-  cudatrace report trace --by shape --since 30s")]
+  cudatrace report trace --by shape --since 30s
+  cudatrace report trace --html report.html")]
 pub struct Args {
     /// A recording folder, one file of it, or a JSON Lines log
     trace: PathBuf,
@@ -32,6 +38,9 @@ pub struct Args {
     /// The table, in the columns of nsys's kernel summary
     #[arg(long)]
     csv: bool,
+    /// Write a self-contained page with a timeline to this new file; `-` is stdout
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     narrowing: Narrowing,
 }
@@ -66,6 +75,18 @@ impl From<Key> for By {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
     let trace = reading::open(&args.trace, &selection)?;
+    let is_to_stdout = args.html.as_deref() == Some(Path::new("-"));
+    ensure!(
+        !is_to_stdout || !args.json && !args.csv,
+        "stdout cannot take both the page and another format"
+    );
+    // Made first, so that a name that is taken costs no wait.
+    let create = |path| {
+        NewFile::create(path)
+            .map(|file| (file, path))
+            .map_err(|error| writing(path, error))
+    };
+    let page = args.html.as_deref().map(create).transpose()?;
     let progress = Progress::new("reading");
     let pass = Pass {
         trace: &trace,
@@ -74,6 +95,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let report = Report::of(pass, args.by.into())?;
     drop(progress);
+    if let Some((file, path)) = page {
+        write_page(file, &report, &trace, &selection).map_err(|error| writing(path, error))?;
+        eprintln!(
+            "cudatrace: wrote the page to {}",
+            Escaped(&path.to_string_lossy())
+        );
+    }
 
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
@@ -87,7 +115,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         for line in report.verdict.iter().filter(|line| qualifies(line.topic)) {
             eprintln!("cudatrace: {}", line.text);
         }
-    } else {
+    } else if args.html.is_none() {
         let screen = Screen {
             width: width_of(io::stdout()),
             rows: io::stdout().is_terminal().then_some(ROWS_ON_A_TERMINAL),
@@ -97,6 +125,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     out.flush()?;
     reading::warn_of_losses(&trace);
     Ok(ExitCode::SUCCESS)
+}
+
+fn write_page(
+    mut file: NewFile,
+    report: &Report,
+    trace: &Trace,
+    selection: &Selection,
+) -> Result<(), output::Error> {
+    let progress = Progress::new("drawing");
+    let pass = Pass {
+        trace,
+        selection,
+        progress: &|done| progress.set(done),
+    };
+    report::write_html(&mut file.out, report, pass)?;
+    Ok(file.finish()?)
 }
 
 /// `COLUMNS`, else the terminal's width; no limit in a pipe.

@@ -7,6 +7,7 @@ mod csv;
 mod durations;
 mod groups;
 mod host;
+mod html;
 mod labels;
 mod model;
 mod occupancy;
@@ -21,6 +22,7 @@ use cudatrace_trace::read;
 
 pub use csv::write_csv;
 pub use groups::By;
+pub use html::write_html;
 pub use model::*;
 pub use table::{Screen, write_summary, write_text};
 

@@ -215,6 +215,9 @@ pub struct Step {
     pub first_id: LaunchId,
     pub start_ns: u64,
     pub startup_launches: u64,
+    /// The first launch of a step that is past any warming up, to show as an example.
+    #[serde(skip)]
+    pub later_id: LaunchId,
     /// From the start of one step to the start of the next.
     pub time: Spread,
     pub clock: Clock,
@@ -252,6 +255,9 @@ pub struct GpuUse {
     pub typical_timing_cost_ns: u64,
     #[serde(skip)]
     pub calls: Calls,
+    /// So many launches are untimed or left out that shares of the rest would mislead.
+    #[serde(skip)]
+    pub is_patchy: bool,
 }
 
 impl GpuUse {

@@ -89,7 +89,7 @@ impl Tally {
             .max(usage.idle_queued_ns);
         let without_timing = launching_ns.saturating_sub(usage.typical_timing_cost_ns);
         let untimed_ns = usage.known_ns() - (launching_ns - without_timing);
-        if self.kernels < FEWEST_KERNELS || self.after_unseen * 10 > self.kernels {
+        if self.kernels < FEWEST_KERNELS || usage.is_patchy {
             Bound::Unknown
         } else if usage.share(usage.busy_ns) >= GPU_BOUND_SHARE {
             Bound::Gpu
@@ -225,6 +225,7 @@ impl Occupancy {
             let mut tally = tally.filter(|tally| tally.kernels > 0)?;
             tally.usage.device = number;
             tally.usage.typical_timing_cost_ns = tally.usage.calls.count * cost_ns;
+            tally.usage.is_patchy = tally.after_unseen.saturating_sub(1) * 10 > tally.kernels;
             tally.usage.bound = tally.bound();
             if let Some(gap) = &mut tally.usage.longest_gap {
                 gap.next_kernel = kernel_name(tally.next_kernel);

@@ -73,8 +73,17 @@ fn write_line(out: &mut impl Write, line: &Line, width: Option<usize>) -> io::Re
     let room = width.map_or(usize::MAX, |width| width.saturating_sub(TOPIC_WIDTH));
     write!(out, "{:TOPIC_WIDTH$}", line.topic.heading())?;
     let mut used = 0;
-    for word in line.text.split(' ') {
-        let len = word.chars().count();
+    let words: Vec<Vec<char>> = line
+        .text
+        .split(' ')
+        .map(|word| word.chars().collect())
+        .collect();
+    // A name can be longer than a line.
+    for word in words
+        .iter()
+        .flat_map(|word| word.chunks(room.max(NARROWEST_NAME)))
+    {
+        let (len, word) = (word.len(), String::from_iter(word));
         if used > 0 && used + 1 + len > room {
             write!(out, "\n{:TOPIC_WIDTH$}", "")?;
             used = 0;
@@ -107,13 +116,7 @@ fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Res
     }
     let name_width = room(&columns).max(NARROWEST_NAME * 2 / 3);
     let names = labels::fit(rows, name_width, report.by == By::Shape);
-    let heading = match report.by {
-        By::Kernel | By::Shape => "Kernel",
-        By::Range => "Range",
-        By::Stream => "Stream",
-        By::Rank => "Process",
-        By::Line => "Launched from",
-    };
+    let heading = report.by.heading();
     let widths: Vec<usize> = columns.iter().map(Column::width).collect();
     let names = std::iter::once(heading).chain(names.iter().map(String::as_str));
     for (at, name) in names.enumerate() {
@@ -190,6 +193,18 @@ impl Row {
             _ if self.more_shapes => format!("{shape} +many"),
             0 => shape,
             others => format!("{shape} +{others}"),
+        }
+    }
+}
+
+impl By {
+    pub(super) fn heading(self) -> &'static str {
+        match self {
+            Self::Kernel | Self::Shape => "Kernel",
+            Self::Range => "Range",
+            Self::Stream => "Stream",
+            Self::Rank => "Process",
+            Self::Line => "Call site",
         }
     }
 }

@@ -6,6 +6,8 @@
 
 mod find;
 
+use cudatrace_trace::event::LaunchId;
+
 use super::durations::Durations;
 use super::process::Sample;
 use super::{Calls, Clock, Step};
@@ -92,10 +94,9 @@ impl Pattern {
         best.map(|(pattern, _)| pattern)
     }
 
-    /// Calls `found` with each stretch of the window that is one step. Returns where the next
-    /// could begin.
+    /// Calls `found` with each stretch of the window that is one step.
     #[inline]
-    fn scan(&self, window: &[Sample], mut found: impl FnMut(usize, usize)) -> usize {
+    fn scan(&self, window: &[Sample], mut found: impl FnMut(usize, usize)) {
         let (mut first, mut len, mut sum) = (0, 0, 0u64);
         for (at, sample) in window.iter().enumerate() {
             if !self.threads.has(sample) {
@@ -117,7 +118,6 @@ impl Pattern {
                 }
             }
         }
-        first
     }
 
     /// How many of the window's launches are in steps.
@@ -135,6 +135,7 @@ struct Followed {
     repeats: u64,
     /// The first step's first launch, and how many launches came before it.
     first: Option<(Sample, u64)>,
+    later_id: LaunchId,
     last_start: Option<Sample>,
     host_times: Durations,
     gpu_times: Durations,
@@ -147,6 +148,9 @@ impl Followed {
     fn add(&mut self, step: &[Sample], launches_before: u64) {
         let start = step[0];
         self.repeats += 1;
+        if self.repeats <= FEWEST_REPEATS {
+            self.later_id = start.id;
+        }
         self.first.get_or_insert((start, launches_before));
         if let Some(last) = self.last_start.replace(start) {
             self.host_times
@@ -188,31 +192,43 @@ impl Steps {
     /// Sets the phase of the window's launches. Returns how many are settled: the rest may be the
     /// beginning of a step, and must begin the next window.
     pub fn mark(&mut self, window: &mut [Sample], is_last: bool) -> usize {
-        if !self.fitted {
+        let had_fitted = self.fitted;
+        if !had_fitted {
             self.search(window);
         }
-        let mut settled = window.len();
-        if let Some(at) = self.current {
-            let followed = &mut self.followed[at];
-            let (pattern, launches) = (followed.pattern, followed.launches());
-            // Whatever comes between two steps belongs to their phase.
-            let (mut from, mut to) = (followed.last_start.map(|_| 0), 0);
-            let open = pattern.scan(window, |first, end| {
-                followed.add(&window[first..end], self.settled + first as u64);
-                (from, to) = (from.or(Some(first)), end);
-            });
-            for sample in &mut window[from.unwrap_or(0)..to] {
-                sample.phase = Phase(at as u8 + 1);
-            }
-            followed.host_times.fold_above(MOST_EXACT_TIMES);
-            followed.gpu_times.fold_above(MOST_EXACT_TIMES);
-            self.fitted = (followed.launches() - launches) * 2 >= window.len() as u64;
-            if !is_last {
-                settled = open.max(window.len() / 2);
-            }
+        let mut reached = self.follow(window, 0);
+        if had_fitted && reached < window.len() / 2 {
+            // The job has moved on to something else.
+            self.search(&window[reached..]);
+            reached = self.follow(window, reached);
         }
+        let settled = if is_last {
+            window.len()
+        } else {
+            reached.max(window.len() / 2)
+        };
         self.settled += settled as u64;
         settled
+    }
+
+    /// Takes in the current pattern's steps from `start` on, and returns where the last one ends.
+    fn follow(&mut self, window: &mut [Sample], start: usize) -> usize {
+        let Some(at) = self.current else { return start };
+        let (followed, window) = (&mut self.followed[at], &mut window[start..]);
+        let (pattern, launches) = (followed.pattern, followed.launches());
+        // Whatever comes between two steps belongs to their phase.
+        let (mut from, mut to) = (followed.last_start.map(|_| 0), 0);
+        pattern.scan(window, |first, end| {
+            followed.add(&window[first..end], self.settled + (start + first) as u64);
+            (from, to) = (from.or(Some(first)), end);
+        });
+        for sample in &mut window[from.unwrap_or(0)..to] {
+            sample.phase = Phase(at as u8 + 1);
+        }
+        followed.host_times.fold_above(MOST_EXACT_TIMES);
+        followed.gpu_times.fold_above(MOST_EXACT_TIMES);
+        self.fitted = (followed.launches() - launches) * 2 >= window.len() as u64;
+        start + to
     }
 
     fn search(&mut self, window: &[Sample]) {
@@ -251,6 +267,7 @@ impl Steps {
             pattern,
             repeats: 0,
             first: None,
+            later_id: 0,
             last_start: None,
             host_times: Durations::default(),
             gpu_times: Durations::default(),
@@ -279,6 +296,7 @@ impl Steps {
             first_id: first.id,
             start_ns: first.time_ns,
             startup_launches,
+            later_id: best.later_id,
             time: times.spread()?,
             clock,
             calls: best.calls,

@@ -10,7 +10,7 @@ use crate::report::{Bound, Gap, GpuUse, ProcessReport, Topic};
 const CALLS_NAMED: usize = 2;
 
 /// The device that the detailed lines are about.
-pub(super) fn main_gpu(process: &ProcessReport) -> Option<&GpuUse> {
+pub fn main_gpu(process: &ProcessReport) -> Option<&GpuUse> {
     process.gpus.iter().rev().max_by_key(|gpu| gpu.busy_ns)
 }
 
@@ -30,7 +30,7 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
         Duration(gpu.busy_ns),
         Duration(gpu.known_ns() + gpu.unknown_ns),
     );
-    if gpu.unknown_ns > gpu.known_ns() {
+    if gpu.is_patchy {
         return say(
             Topic::Gpu,
             format!(
@@ -51,7 +51,7 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
     let others = process
         .gpus
         .iter()
-        .filter(|other| other.device != gpu.device);
+        .filter(|other| other.device != gpu.device && !other.is_patchy);
     let others: Vec<String> = others
         .map(|other| {
             format!(

@@ -9,6 +9,7 @@ use cudatrace_trace::text::{Bytes, Duration, Elapsed, Escaped};
 use super::wording::{self, counted, each, number, percent, time};
 use super::{Clock, Line, ProcessReport, Report, Step, Topic};
 use crate::pass::Pass;
+pub(super) use gpu::main_gpu;
 
 const LONGEST_COMMAND: usize = 60;
 
@@ -20,12 +21,7 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
         .iter()
         .filter(|process| process.totals.launches > 0)
         .collect();
-    // The first of equals, which is the lowest rank.
-    let main = active
-        .iter()
-        .rev()
-        .max_by_key(|process| process.totals.launches);
-    let Some(&main) = main else {
+    let Some((_, main)) = main_process(report) else {
         say(Topic::Trace, nothing(report, pass));
         caveats::say_all(report, pass, &mut say);
         return lines;
@@ -45,6 +41,13 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
     gpu::say_bound(main, pass, &mut say);
     caveats::say_all(report, pass, &mut say);
     lines
+}
+
+/// The process that the verdict is about, and its place: the first of those with most launches.
+pub(super) fn main_process(report: &Report) -> Option<(usize, &ProcessReport)> {
+    let processes = report.processes.iter().enumerate().rev();
+    let active = processes.filter(|(_, process)| process.totals.launches > 0);
+    active.max_by_key(|(_, process)| process.totals.launches)
 }
 
 fn name(process: &ProcessReport) -> String {
@@ -132,7 +135,11 @@ fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
     );
     let busy = extremes(
         processes,
-        |it| gpu::main_gpu(it).map(|gpu| gpu.share(gpu.busy_ns)),
+        |it| {
+            gpu::main_gpu(it)
+                .filter(|gpu| !gpu.is_patchy)
+                .map(|gpu| gpu.share(gpu.busy_ns))
+        },
         percent,
     );
     let parts = [

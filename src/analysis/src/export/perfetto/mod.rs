@@ -1,0 +1,282 @@
+//! Perfetto's protobuf: a track a thread and a stream, with an arrow from each call to its kernels.
+
+mod proto;
+mod sequence;
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Write};
+
+use cudatrace_trace::event::{self, Body, Launch, LaunchId, Note};
+use cudatrace_trace::text::Dims;
+
+use super::{Exported, error_name, full_name, source_name};
+use crate::output::Error;
+use crate::pass::Pass;
+use crate::timeline::{self, Item, Span};
+use proto::{
+    DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value,
+};
+use sequence::{Sequence, Track};
+
+/// Linux gives no pid this large, so multiples of it keep processes with one pid apart.
+const PID_SPAN: u32 = 1 << 22;
+/// More kernels than this in one graph launch can only be damage.
+const MOST_ARROWS: u32 = 1 << 20;
+/// Of a struct, this many bytes are shown.
+const MOST_BYTES_SHOWN: usize = 64;
+
+pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Result<(), Error> {
+    let (mut sequence, mut pids) = (Sequence::new(out), HashSet::new());
+    for (place, source) in pass.trace.sources.iter().enumerate() {
+        let process = &source.process;
+        let mut pid_shift = 0u32;
+        while !pids.insert(process.pid.wrapping_add(pid_shift)) {
+            // An odd step reaches every number, however many containers share a pid.
+            pid_shift = pid_shift.wrapping_add(PID_SPAN + 1) & i32::MAX as u32;
+        }
+        let pid = process.pid.wrapping_add(pid_shift).cast_signed();
+        let process_name = timeline::title(process);
+        let root = sequence.track(TrackDescriptor {
+            process: Some(ProcessDescriptor { pid, process_name }),
+            ..TrackDescriptor::default()
+        })?;
+        let mut writer = ProcessWriter {
+            sequence: &mut sequence,
+            root,
+            pid,
+            pid_shift,
+            first_arrow: (place as u64) << 44,
+            offset_ns: timeline::offset_ns(pass.trace, process),
+            threads: HashMap::new(),
+            rows: HashMap::new(),
+        };
+        timeline::read(pass, place, |item| {
+            let written = match item {
+                Item::Launch(launch) => {
+                    done.count(launch);
+                    writer.launch(launch)
+                }
+                Item::Note(note) => writer.note(note),
+                Item::Range(span) => writer.range(span),
+            };
+            written.map_err(Error::Write)
+        })?;
+    }
+    Ok(())
+}
+
+/// Something whose slices may overlap, which those of one track may not.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    Stream { device: u32, stream: u32 },
+    Ranges,
+}
+
+struct ProcessWriter<'a, W> {
+    sequence: &'a mut Sequence<W>,
+    root: Track,
+    pid: i32,
+    pid_shift: u32,
+    first_arrow: u64,
+    offset_ns: u64,
+    threads: HashMap<u32, Track>,
+    /// Each lane's tracks, and when each is free from.
+    rows: HashMap<Lane, Vec<(Track, u64)>>,
+}
+
+impl<W: Write> ProcessWriter<'_, W> {
+    fn thread(&mut self, tid: u32) -> io::Result<Track> {
+        if let Some(&track) = self.threads.get(&tid) {
+            return Ok(track);
+        }
+        let track = self.sequence.track(TrackDescriptor {
+            thread: Some(ThreadDescriptor {
+                pid: self.pid,
+                // A log may lack it, and Perfetto takes 0 for the idle task.
+                tid: if tid == 0 {
+                    self.pid
+                } else {
+                    tid.wrapping_add(self.pid_shift).cast_signed()
+                },
+                thread_name: "CUDA calls".into(),
+            }),
+            ..TrackDescriptor::default()
+        })?;
+        self.threads.insert(tid, track);
+        Ok(track)
+    }
+
+    /// A track of the lane that is free at `start_ns`. Perfetto draws tracks of one name as one.
+    fn row(&mut self, lane: Lane, start_ns: u64, end_ns: u64) -> io::Result<Track> {
+        let rows = self.rows.entry(lane).or_default();
+        if let Some((track, free_ns)) = rows.iter_mut().find(|(_, free_ns)| *free_ns <= start_ns) {
+            *free_ns = end_ns;
+            return Ok(*track);
+        }
+        let track = self.sequence.track(TrackDescriptor {
+            name: match lane {
+                Lane::Stream { device, stream } => format!("GPU {device} stream {stream}"),
+                Lane::Ranges => "Ranges".into(),
+            },
+            parent_uuid: self.root,
+            ..TrackDescriptor::default()
+        })?;
+        rows.push((track, end_ns));
+        Ok(track)
+    }
+
+    fn slice(
+        &mut self,
+        name: &str,
+        start_ns: u64,
+        length_ns: Option<u64>,
+        event: TrackEvent,
+    ) -> io::Result<()> {
+        let start_ns = self.offset_ns.saturating_add(start_ns);
+        let end_ns = length_ns.map(|length_ns| start_ns.saturating_add(length_ns));
+        self.sequence.slice(name, start_ns, end_ns, event)
+    }
+
+    fn arrow(&self, id: LaunchId) -> u64 {
+        self.first_arrow.wrapping_add(id)
+    }
+
+    fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
+        let kernel = launch.kernel().short_name();
+        let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
+            // With nothing to draw on the GPU, the call itself carries the kernel.
+            let event = TrackEvent {
+                track_uuid: self.thread(launch.tid)?,
+                debug_annotations: self.annotations(launch),
+                ..TrackEvent::default()
+            };
+            let name = match launch {
+                Launch { captured: true, .. } => format!("capture {kernel}"),
+                _ if launch.failed() => format!("failed launch {kernel}"),
+                _ => format!("launch {kernel}"),
+            };
+            return self.slice(&name, launch.time_ns, launch.host_ns, event);
+        };
+        if launch.graph.is_none() {
+            let call = TrackEvent {
+                track_uuid: self.thread(launch.tid)?,
+                flow_ids: vec![self.arrow(launch.id)],
+                ..TrackEvent::default()
+            };
+            self.slice(launch.api, launch.time_ns, launch.host_ns, call)?;
+        }
+        let (device, stream) = (launch.device.unwrap_or(0), launch.stream);
+        let event = TrackEvent {
+            track_uuid: self.row(Lane::Stream { device, stream }, span.start_ns, span.end_ns)?,
+            terminating_flow_ids: vec![self.arrow(launch.id)],
+            debug_annotations: self.annotations(launch),
+            ..TrackEvent::default()
+        };
+        self.slice(kernel, span.start_ns, Some(span.duration_ns()), event)
+    }
+
+    fn annotations(&mut self, launch: &Launch<'_>) -> Vec<DebugAnnotation> {
+        let (out, shape) = (&mut *self.sequence, launch.shape);
+        let mut all = vec![
+            out.value("id", Value::Unsigned(launch.id)),
+            out.text("name", full_name(launch)),
+            out.text("api", launch.api),
+            out.text("grid", &Dims(shape.grid).to_string()),
+            out.text("block", &Dims(shape.block).to_string()),
+            out.value("shared_bytes", Value::Unsigned(shape.shared_bytes)),
+            out.value("stream", Value::Unsigned(launch.stream.into())),
+        ];
+        all.extend(error_name(launch).map(|error| out.text("error", &error)));
+        all.extend(launch.range.map(|range| out.text("range", range)));
+        all.extend(
+            launch
+                .gpu
+                .map(|span| out.text("gpu_time_from", source_name(span.source))),
+        );
+        if let Some(place) = launch.graph {
+            all.push(out.value("graph", Value::Unsigned(place.id.into())));
+            all.push(out.value("node", Value::Unsigned(place.node.into())));
+        }
+        for (index, argument) in launch.arguments().enumerate() {
+            let key = match argument.ty {
+                Some(ty) => format!("arg {index} ({})", ty.short),
+                None => format!("arg {index}"),
+            };
+            let value = argument.value().map(|value| match value {
+                event::Value::Signed(value) => Value::Signed(value),
+                event::Value::Unsigned(value) => Value::Unsigned(value),
+                event::Value::Bool(value) => Value::Bool(value),
+                event::Value::F32(value) => Value::Double(value.into()),
+                event::Value::F64(value) => Value::Double(value),
+                event::Value::Pointer(address) => Value::Pointer(address),
+            });
+            all.push(match value {
+                Some(value) => out.value(&key, value),
+                None => out.text(&key, &raw(&argument)),
+            });
+        }
+        all
+    }
+
+    fn note(&mut self, note: &Note) -> io::Result<()> {
+        let (name, length_ns) = match (&note.call, &note.body) {
+            (Some(call), _) => (&*call.api, call.host_ns),
+            (None, Body::Loss(_)) => ("loss", None),
+            _ => return Ok(()),
+        };
+        let mut event = TrackEvent {
+            track_uuid: if note.call.is_some() {
+                self.thread(note.tid)?
+            } else {
+                self.root
+            },
+            debug_annotations: vec![self.sequence.text("what", &timeline::describe(note))],
+            ..TrackEvent::default()
+        };
+        if let Body::GraphLaunch(replay) = note.body {
+            let nodes = 1..=replay.kernels.min(MOST_ARROWS);
+            event.flow_ids = nodes
+                .map(|nth| self.arrow(replay.id.saturating_add(nth.into())))
+                .collect();
+        }
+        self.slice(name, note.time_ns, length_ns, event)
+    }
+
+    fn range(&mut self, span: &Span) -> io::Result<()> {
+        let event = TrackEvent {
+            track_uuid: if span.nests {
+                self.thread(span.tid)?
+            } else {
+                self.row(Lane::Ranges, span.start_ns, span.end_ns)?
+            },
+            ..TrackEvent::default()
+        };
+        self.slice(
+            &span.name,
+            span.start_ns,
+            Some(span.end_ns - span.start_ns),
+            event,
+        )
+    }
+}
+
+/// `16 bytes: 00ff…`, in memory order.
+fn raw(argument: &event::Argument<'_>) -> String {
+    let size = argument.param.size;
+    let Some(bytes) = argument.bytes else {
+        return format!("{size} bytes");
+    };
+    let hex: String = bytes
+        .iter()
+        .take(MOST_BYTES_SHOWN)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    format!(
+        "{size} bytes: {hex}{}",
+        if bytes.len() > MOST_BYTES_SHOWN {
+            "…"
+        } else {
+            ""
+        }
+    )
+}

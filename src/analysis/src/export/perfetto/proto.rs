@@ -1,0 +1,120 @@
+//! The few messages and fields of Perfetto's trace schema that the export writes.
+
+use prost::{Message, Oneof};
+
+/// `Trace.packet`: a trace is this field, repeated.
+pub const PACKET_FIELD: u32 = 1;
+
+pub const INCREMENTAL_STATE_CLEARED: u32 = 1;
+pub const NEEDS_INCREMENTAL_STATE: u32 = 2;
+
+pub const SLICE_BEGIN: i32 = 1;
+pub const SLICE_END: i32 = 2;
+pub const INSTANT: i32 = 3;
+
+#[derive(Message)]
+pub struct TracePacket {
+    #[prost(uint64, optional, tag = "8")]
+    pub timestamp: Option<u64>,
+    #[prost(uint32, tag = "10")]
+    pub trusted_packet_sequence_id: u32,
+    #[prost(message, optional, tag = "11")]
+    pub track_event: Option<TrackEvent>,
+    #[prost(message, optional, tag = "12")]
+    pub interned_data: Option<InternedData>,
+    #[prost(uint32, tag = "13")]
+    pub sequence_flags: u32,
+    #[prost(message, optional, tag = "60")]
+    pub track_descriptor: Option<TrackDescriptor>,
+}
+
+#[derive(Message)]
+pub struct TrackDescriptor {
+    #[prost(uint64, tag = "1")]
+    pub uuid: u64,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, optional, tag = "3")]
+    pub process: Option<ProcessDescriptor>,
+    #[prost(message, optional, tag = "4")]
+    pub thread: Option<ThreadDescriptor>,
+    #[prost(uint64, tag = "5")]
+    pub parent_uuid: u64,
+}
+
+#[derive(Message)]
+pub struct ProcessDescriptor {
+    #[prost(int32, required, tag = "1")]
+    pub pid: i32,
+    #[prost(string, tag = "6")]
+    pub process_name: String,
+}
+
+#[derive(Message)]
+pub struct ThreadDescriptor {
+    #[prost(int32, required, tag = "1")]
+    pub pid: i32,
+    #[prost(int32, required, tag = "2")]
+    pub tid: i32,
+    #[prost(string, tag = "5")]
+    pub thread_name: String,
+}
+
+#[derive(Message)]
+pub struct TrackEvent {
+    #[prost(message, repeated, tag = "4")]
+    pub debug_annotations: Vec<DebugAnnotation>,
+    #[prost(int32, tag = "9")]
+    pub r#type: i32,
+    #[prost(uint64, tag = "10")]
+    pub name_iid: u64,
+    #[prost(uint64, tag = "11")]
+    pub track_uuid: u64,
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flow_ids: Vec<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "48")]
+    pub terminating_flow_ids: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct DebugAnnotation {
+    #[prost(uint64, tag = "1")]
+    pub name_iid: u64,
+    #[prost(oneof = "Value", tags = "2, 3, 4, 5, 7, 17")]
+    pub value: Option<Value>,
+}
+
+#[derive(Oneof)]
+pub enum Value {
+    #[prost(bool, tag = "2")]
+    Bool(bool),
+    #[prost(uint64, tag = "3")]
+    Unsigned(u64),
+    #[prost(int64, tag = "4")]
+    Signed(i64),
+    #[prost(double, tag = "5")]
+    Double(f64),
+    #[prost(uint64, tag = "7")]
+    Pointer(u64),
+    #[prost(uint64, tag = "17")]
+    InternedString(u64),
+}
+
+#[derive(Message)]
+pub struct InternedData {
+    #[prost(message, repeated, tag = "2")]
+    pub event_names: Vec<Interned>,
+    #[prost(message, repeated, tag = "3")]
+    pub debug_annotation_names: Vec<Interned>,
+    #[prost(message, repeated, tag = "29")]
+    pub debug_annotation_string_values: Vec<Interned>,
+}
+
+/// `EventName`, `DebugAnnotationName` and `InternedString`, which are the same on the wire.
+#[derive(Message)]
+pub struct Interned {
+    #[prost(uint64, tag = "1")]
+    pub iid: u64,
+    #[prost(string, tag = "2")]
+    pub text: String,
+}

@@ -1,0 +1,236 @@
+//! GPU use, what holds a job back, and what the verdict admits that it does not know.
+
+use cudatrace_trace::event::{Body, Image, Loss, LossKind, TimeSource, Wait};
+use serde_json::{Value, json};
+
+use crate::job::Job;
+use crate::{Recording, assert_has, column};
+
+fn steps(mut step: impl FnMut(&mut Job)) -> Recording {
+    Recording::of(|job| (0..50).for_each(|_| step(job)))
+}
+
+fn gpu(recording: &Recording, flags: &[&str]) -> Value {
+    recording.json(flags)["processes"][0]["gpus"][0].take()
+}
+
+fn split(gpu: &Value) -> Value {
+    json!([
+        gpu["bound"],
+        gpu["busy_ns"],
+        gpu["idle_launching_ns"],
+        gpu["idle_paused_ns"],
+        gpu["idle_queued_ns"]
+    ])
+}
+
+#[test]
+fn short_kernels_are_launch_bound_whatever_start_up_did() {
+    let recording = Recording::of(|job| {
+        job.launch("initialise", 900_000_000);
+        job.synchronize();
+        job.now_ns += 5_000_000_000;
+        for _ in 0..50 {
+            job.launch("a", 1_000);
+            job.now_ns += 7_000;
+        }
+    });
+    assert_eq!(
+        split(&gpu(&recording, &[])),
+        json!(["launch", 50_000, 49 * 9_000, 0, 0])
+    );
+    assert_has(
+        &recording.report(&[]),
+        &[
+            "Launch-bound",
+            "typically adds 1.45 us",
+            "not measured here",
+            "took 3.00 us",
+        ],
+    );
+}
+
+#[test]
+fn a_launch_still_on_its_way_was_not_queued() {
+    // Each call returns just as the kernel before it ends.
+    let recording = steps(|job| job.launch("a", 1_000));
+    assert_eq!(gpu(&recording, &[])["idle_queued_ns"], 0);
+}
+
+#[test]
+fn gaps_that_timing_could_explain_are_not_called_launch_bound() {
+    let recording = steps(|job| job.launch("a", 1_800));
+    assert_eq!(gpu(&recording, &[])["bound"], "launch_or_timing");
+    assert_has(&recording.report(&[]), &["Perhaps launch-bound"]);
+}
+
+#[test]
+fn kernels_that_overlap_count_once() {
+    let recording = steps(|job| {
+        for (stream, ns) in [(1, 100_000), (2, 30_000)] {
+            job.stream = stream;
+            job.launch("a", ns);
+        }
+    });
+    assert_eq!(
+        split(&gpu(&recording, &[])),
+        json!(["gpu", 5_000_000, 0, 0, 0])
+    );
+}
+
+#[test]
+fn devices_are_apart() {
+    let recording = steps(|job| {
+        for (device, ns) in [(0, 1_000), (1, 100_000)] {
+            (job.device, job.stream) = (device, device + 1);
+            job.launch("a", ns);
+        }
+    });
+    assert_eq!(
+        column(&recording.json(&[])["processes"][0]["gpus"], "busy_ns"),
+        json!([50_000, 5_000_000])
+    );
+}
+
+#[test]
+fn gaps_behind_a_queue_are_not_blamed_on_the_host() {
+    let recording = steps(|job| {
+        job.launch("a", 50_000);
+        job.block_stream(100_000);
+    });
+    assert_eq!(
+        split(&gpu(&recording, &[])),
+        json!(["queue", 2_500_000, 0, 0, 4_900_000])
+    );
+    assert_has(
+        &recording.report(&[]),
+        &["Copies and memsets do not count", "does not show why"],
+    );
+}
+
+#[test]
+fn the_longest_gap_says_what_the_host_did() {
+    let mut nth = 0;
+    let recording = steps(|job| {
+        job.launch_all("forward backward", 100_000);
+        job.synchronize();
+        nth += 1;
+        job.range("load batch", |job| {
+            job.now_ns += 2_000_000;
+            if nth == 30 {
+                job.call("cuModuleLoadData", Body::Load(Image::default()), 6_000_000);
+            }
+        });
+    });
+    let gpu = gpu(&recording, &[]);
+    let gap = &gpu["longest_gap"];
+    assert_eq!(
+        json!([gpu["bound"], gap["length_ns"], gap["next_id"]]),
+        json!(["host", 8_005_200, 61])
+    );
+    assert_eq!(
+        gap["host"],
+        json!([{"api": "cuModuleLoadData", "count": 1, "host_ns": 6_000_000}])
+    );
+    let said = [
+        "before #61 forward",
+        "6.00 ms in cuModuleLoadData",
+        "2.01 ms outside",
+        "\"load batch\"",
+        "1 blocking wait",
+    ];
+    assert_has(&recording.report(&[]), &said);
+}
+
+#[test]
+fn launches_that_are_untimed_or_left_out_are_not_idle_time() {
+    let partly_timed = steps(|job| {
+        for (kernel, timing) in [("a", Some(TimeSource::Cupti)), ("b", None)] {
+            job.timing = timing;
+            job.launch(kernel, 50_000);
+        }
+    });
+    let whole = steps(|job| job.launch_all("a b", 50_000));
+    for gpu in [gpu(&partly_timed, &[]), gpu(&whole, &["--kernel", "a"])] {
+        assert_eq!(split(&gpu), json!(["unknown", 2_500_000, 0, 0, 0]));
+        assert_eq!(gpu["unknown_ns"], 49 * 50_000);
+    }
+    assert_has(
+        &partly_timed.report(&[]),
+        &["No GPU time for 50 of 100 launches", "not known"],
+    );
+}
+
+#[test]
+fn event_times_and_captures_are_labelled() {
+    let recording = steps(|job| {
+        job.timing = Some(TimeSource::Events);
+        job.capturing = !job.capturing;
+        job.launch("a", 1_000);
+    });
+    assert_has(
+        &recording.report(&[]),
+        &["25 launches of", "from events", "25 captures", "2.40 us"],
+    );
+}
+
+#[test]
+fn a_killed_job_says_so() {
+    let recording = Recording::of(|job| {
+        job.launch("a", 1_000);
+        job.note(
+            Body::Loss(Loss {
+                kind: LossKind::Unrecorded,
+                count: Some(3),
+                reason: "the disk is full".into(),
+            }),
+            None,
+        );
+        (job.status, job.exits) = (None, false);
+        job.call("cuStreamSynchronize", Body::Sync(Wait::default()), 0);
+    });
+    assert_has(
+        &recording.report(&[]),
+        &[
+            "No clean exit",
+            "inside cuStreamSynchronize",
+            "the disk is full",
+        ],
+    );
+}
+
+#[test]
+fn an_empty_trace_is_a_report_too() {
+    let recording = Recording::of(|_| {});
+    assert_has(&recording.report(&[]), &["No kernel launch"]);
+    assert_eq!(recording.json(&[])["kernels"], json!([]));
+    assert_eq!(recording.report(&["--csv"]).lines().count(), 1);
+    assert_has(
+        &steps(|job| job.launch("a", 1)).report(&["--kernel", "b"]),
+        &["No launch matches"],
+    );
+    let log = Recording::empty();
+    std::fs::write(log.path("trace"), "").unwrap();
+    assert_has(&log.report(&[]), &["empty"]);
+}
+
+#[test]
+fn ranks_are_compared_and_summed() {
+    let recording = Recording::empty();
+    for (rank, ns) in [(0, 50_000), (1, 50_000), (2, 80_000)] {
+        recording.add(Some(rank), |job| {
+            job.module = 1 + rank;
+            (0..30).for_each(|_| job.launch_all("a b", ns));
+        });
+    }
+    let report = recording.json(&["--by", "rank"]);
+    assert_eq!(column(&report["kernels"], "count"), json!([90, 90]));
+    assert_eq!(
+        column(&report["groups"], "name"),
+        json!(["rank 2", "rank 0", "rank 1"])
+    );
+    assert_has(
+        &recording.report(&[]),
+        &["in 3 processes", "to 160 us (rank 2)", "of rank 0 alone"],
+    );
+}
