@@ -1,10 +1,9 @@
 //! Sums launches by kernel, and by whatever else was asked for.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use cudatrace_trace::event::{Kernel, Launch, Process};
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 use serde::Serialize;
 
 use super::durations::Durations;
@@ -132,7 +131,7 @@ pub(super) struct Tables {
     kernels: Table,
     kernel_rows: HashMap<(Option<String>, Variant), KernelRow>,
     shapes: Vec<ShapeCount>,
-    shape_places: FxHashMap<(KernelRow, Option<Dimensions>), u32>,
+    shape_places: HashMap<(KernelRow, Option<Dimensions>), u32>,
     /// By kernel row, the shape of its last launch.
     last_shapes: Vec<u32>,
     groups: Table,
@@ -148,7 +147,7 @@ struct Current {
     /// By `Kernel::index`.
     rows: Vec<Option<KernelRow>>,
     modules: HashMap<Option<String>, Vec<Option<u32>>>,
-    groups: FxHashMap<Key, u32>,
+    groups: HashMap<Key, u32>,
     /// Holding the name keeps its address from being reused.
     last_range: Option<(Arc<str>, u32)>,
 }

@@ -7,7 +7,7 @@ use cudatrace_trace::event::{Body, Launch, Note, TimeSource};
 use cudatrace_trace::read;
 use cudatrace_trace::status;
 use cudatrace_trace::text::Escaped;
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 use serde::Serialize;
 
 use super::packed::{Bar, Packed, Packer};
@@ -163,7 +163,7 @@ struct Layout {
     process: usize,
     offset_ns: u64,
     owner: Option<String>,
-    places: FxHashMap<(Kind, (u32, u32)), u64>,
+    places: HashMap<(Kind, (u32, u32)), u64>,
     most_others: u64,
     most_lanes: usize,
     call: String,

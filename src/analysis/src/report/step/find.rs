@@ -5,7 +5,7 @@
 //! marker: if the stretches between its launches repeat, that is a period. The period with the
 //! longest unbroken run wins, which is what prefers a whole step to the layers inside it.
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 /// A step, as a number of launches and the sum of their weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub(super) struct Period {
 
 /// The period, and how many launches its longest run covers.
 pub(super) fn period(weights: impl Iterator<Item = u64>) -> Option<(Period, usize)> {
-    let mut marks: FxHashMap<u64, Vec<Mark>> = FxHashMap::default();
+    let mut marks: HashMap<u64, Vec<Mark>> = HashMap::default();
     let mut sum = 0u64;
     for (at, weight) in weights.enumerate() {
         marks.entry(weight).or_default().push(Mark { at, sum });
