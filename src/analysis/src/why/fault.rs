@@ -96,7 +96,7 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
             format!("candidates, likeliest first: {launches} {which}")
         }
         (_, Some(_)) => "the only candidate:".to_owned(),
-        (_, None) => "no recorded launch can be the cause: all had finished".to_owned(),
+        (_, None) => "no recorded launch can be the cause".to_owned(),
     };
     finding.count = pool.count;
     finding.launches = ranked.iter().map(|it| it.launch.id).collect();
@@ -173,8 +173,11 @@ impl Pools {
             let which = "not known to have finished, none of the fault dump's kernel";
             return (&self.all, Grounds::Candidates(which));
         }
-        // A graph holds copies too, which the trace does not list.
-        let is_alone = self.all.count == 1 && self.all.iter().all(|it| it.launch.graph.is_none());
+        // A graph holds copies too, which the trace does not list, and may hold nothing else.
+        let is_alone = self.all.count == 1
+            && self.all.iter().all(|it| it.launch.graph.is_none())
+            && queues.streams.len() == 1
+            && (queues.streams.values()).all(|queue| queue.len == 1 || queue.is_pinned_down);
         let grounds = match (
             is_alone && queues.are_complete() && !bad_copy,
             &survey.marks,

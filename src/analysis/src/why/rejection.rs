@@ -94,7 +94,8 @@ fn resources(shape: &Shape, device: &Device) -> Option<String> {
     }
     if let Some((each, limit)) = facts.registers.zip(device.max_registers) {
         // Registers are given out to whole warps, eight a thread at a time.
-        let needed = u64::from(each).next_multiple_of(8) * count.next_multiple_of(32);
+        let needed =
+            (u64::from(each).next_multiple_of(8)).saturating_mul(count.next_multiple_of(32));
         if needed > limit.into() {
             let (needed, limit) = (number(needed), number(limit.into()));
             return Some(format!(

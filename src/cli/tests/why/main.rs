@@ -10,5 +10,7 @@ mod dumps;
 mod errors;
 mod faults;
 mod hangs;
+mod model;
 mod pointers;
+mod programs;
 mod story;
