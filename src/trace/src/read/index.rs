@@ -230,7 +230,8 @@ impl Index {
         self.lanes.clear();
         while let Some(header) = read_block_header(&self.file, offset).filter(|_| offset < self.end)
         {
-            if header.kind == block::SEALED {
+            let is_new_lane = header.kind == block::LANE && !self.unsealed.contains(&offset);
+            if header.kind == block::SEALED || is_new_lane {
                 self.add(offset, header);
             }
             offset += BLOCK_HEADER_LEN + u64::from(header.span);

@@ -1,0 +1,343 @@
+//! Records a kernel launch: the hot path.
+//!
+//! The outermost hook writes the record before the real call, and its outcome after. Hooks below it
+//! see the same launch pass, and add nothing unless they know more.
+
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Body, Launch, LaunchId, Stack};
+use cudatrace_trace::format::record::kind;
+use cudatrace_trace::format::{Entry, Open};
+
+use super::plan::{self, Key, Plan};
+use super::request::Request;
+use super::{after_success, legacy};
+use crate::gpu::Ticket;
+use crate::hook::{Call, Enclosing, HookId, LaunchForm, Status};
+use crate::output::Output;
+use crate::thread::Thread;
+
+/// No machine has more GPUs; a larger count is an error that the call will report.
+const MOST_DEVICES: usize = 64;
+
+/// The launch that a thread is in.
+#[derive(Default)]
+pub struct Flight {
+    id: LaunchId,
+    /// Ticks in a recording, nanoseconds in a live log.
+    began: u64,
+    open: Option<Open>,
+    /// Kept only for a live log and the GPU modes.
+    plan: Option<Arc<Plan>>,
+    /// For a live log.
+    args: Vec<u8>,
+    stack: Option<Arc<Stack>>,
+    ticket: Option<Ticket>,
+    /// The runtime's request, if the driver will know more; and whether its kernel was known.
+    provisional: Option<(HookId, Request, bool)>,
+}
+
+#[inline(always)]
+pub fn handle(call: &Call, form: LaunchForm) -> Status {
+    let request = match form {
+        LaunchForm::Driver { cooperative } => Request::driver(call, cooperative),
+        LaunchForm::Runtime { cooperative } => Request::runtime(call, cooperative),
+        LaunchForm::DriverEx | LaunchForm::RuntimeEx => match Request::extended(call) {
+            Some(request) => request,
+            None => return unreadable(call),
+        },
+        LaunchForm::RuntimeLegacy => return legacy::launch_runtime(call),
+        LaunchForm::DriverLegacy { has_grid, stream } => {
+            return legacy::launch_driver(call, has_grid, stream);
+        }
+        LaunchForm::MultiDevice => return launch_list(call),
+    };
+    if Enclosing::of(call).is_some() {
+        return launch(call, &request);
+    }
+    record(call, &request, || call.enclose(true, || call.forward()))
+}
+
+/// Any single launch, inside another hooked call or not.
+#[inline(never)]
+pub fn launch(call: &Call, request: &Request) -> Status {
+    let forward = || call.enclose(true, || call.forward());
+    match Enclosing::of(call) {
+        None => record(call, request, forward),
+        Some(enclosing) if enclosing.awaits_launch => pass_through(call, enclosing, Some(request)),
+        Some(_) => call.local.nested(|| record(call, request, forward)),
+    }
+}
+
+/// The enclosing launch has reached a lower layer.
+#[inline(always)]
+fn pass_through(call: &Call, mut enclosing: Enclosing, request: Option<&Request>) -> Status {
+    if call.hook.is_driver() {
+        call.local.work(|thread| {
+            thread.session.cuda.notice_call(thread.session, call);
+            if let (Some(_), Some(request)) = (&thread.flight.provisional, request) {
+                refine(thread, request);
+            }
+        });
+    }
+    let status = call.enclose(true, || call.forward());
+    // After a failure the layer above may try again; after a success, any further launch is another.
+    enclosing.awaits_launch = !status.is_ok();
+    call.local.enclosing.set(enclosing);
+    status
+}
+
+#[inline(always)]
+fn record(call: &Call, request: &Request, forward: impl FnOnce() -> Status) -> Status {
+    let session = call.local.work(|thread| {
+        let session = thread.session;
+        session.cuda.notice_call(session, call);
+        if session.config.modes.stacks {
+            thread.flight.stack = capture_stack(thread);
+        }
+        begin(thread, call.id, request, call.hook.is_driver(), None);
+        session
+    });
+    let Some(session) = session else {
+        return unrecorded(call, forward);
+    };
+    let status = forward();
+    call.local.resume(session, |thread| end(thread, status));
+    status
+}
+
+#[inline(always)]
+fn begin(
+    thread: &mut Thread,
+    hook: HookId,
+    request: &Request,
+    is_handle: bool,
+    id: Option<LaunchId>,
+) {
+    let session = thread.session;
+    let captured = session.cuda.streams.is_capturing(session, request.stream);
+    let key = Key::new(
+        hook,
+        request,
+        request.stream.deciding_context(session),
+        captured,
+    );
+    if let Err(id) = write(thread, key, request, id) {
+        begin_slowly(thread, hook, key, request, is_handle, id);
+    }
+}
+
+/// Makes the plan that `write` lacked; or, if it had one, the arguments were not there to be read.
+#[cold]
+fn begin_slowly(
+    thread: &mut Thread,
+    hook: HookId,
+    key: Key,
+    request: &Request,
+    is_handle: bool,
+    mut id: Option<LaunchId>,
+) {
+    for key in [key, key.without_values()] {
+        if !thread.shapes.entries.contains_key(&key) {
+            plan::make(thread, hook, key, request, is_handle);
+        }
+        match write(thread, key, request, id) {
+            Ok(()) => return,
+            Err(taken) => id = taken,
+        }
+    }
+}
+
+/// Fails, with the id if one has been taken, where there is no plan or an argument is missing.
+#[inline(always)]
+fn write(
+    thread: &mut Thread,
+    key: Key,
+    request: &Request,
+    id: Option<LaunchId>,
+) -> Result<(), Option<LaunchId>> {
+    let (session, flight) = (thread.session, &mut thread.flight);
+    let entry = thread.shapes.entries.get_mut(&key).ok_or(id)?;
+    let take_id = || id.unwrap_or_else(|| session.take_ids(1));
+    flight.open = None;
+    flight.provisional = None;
+    if entry.is_provisional {
+        flight.provisional = Some((
+            entry.plan.hook,
+            *request,
+            entry.plan.known.kernel.facts.layout.is_some(),
+        ));
+    }
+    if entry.is_hidden {
+        flight.id = take_id();
+        return Ok(());
+    }
+    if let Some(lane) = thread.pen.lane() {
+        lane.make_room(entry.args_len);
+        if entry.written_in != lane.chunk {
+            lane.encoder.plain(kind::SHAPE, &entry.stored, &[]);
+            entry.written_in = lane.chunk;
+        }
+        if let Some(stack) = &flight.stack {
+            lane.encoder.plain(kind::STACK, &stack.id, &[]);
+        }
+        (flight.id, flight.began) = (take_id(), lane.clock.ticks());
+        let stamp = lane.stamp(flight.id, flight.began);
+        let (open, room) =
+            lane.encoder
+                .timed(kind::LAUNCH, entry.stored.slot, stamp, entry.args_len);
+        if !request.arguments.pack(&entry.params, room) {
+            lane.void(open);
+            return Err(Some(flight.id));
+        }
+        lane.launches += u64::from(id.is_none());
+        lane.commit();
+        flight.open = Some(open);
+        if !session.gpu.is_on() {
+            return Ok(());
+        }
+    } else {
+        if !request.arguments.to_packed(&entry.params, &mut flight.args) {
+            return Err(id);
+        }
+        (flight.id, flight.began) = (take_id(), session.clock.now_ns());
+    }
+    flight.ticket = session.gpu.before_launch(
+        session,
+        flight.id,
+        &entry.plan.stream,
+        entry.plan.captured,
+        (&entry.plan.known, &entry.plan.shape),
+    );
+    flight.plan = Some(entry.plan.clone());
+    Ok(())
+}
+
+/// Writes the runtime's launch again under its own id, now that it has reached the driver.
+#[cold]
+fn refine(thread: &mut Thread, inner: &Request) {
+    let Some((hook, outer, was_known)) = thread.flight.provisional.take() else {
+        return;
+    };
+    let (session, id) = (thread.session, thread.flight.id);
+    if let (Some(open), Some(lane)) = (thread.flight.open.take(), thread.pen.lane()) {
+        lane.void(open);
+    }
+    thread.flight.plan = None;
+    thread
+        .flight
+        .ticket
+        .take()
+        .inspect(|ticket| session.gpu.after_launch(session, ticket, false));
+    // The runtime's own handle still gives the host stub.
+    let request = if was_known { outer } else { *inner };
+    if request.stream.deciding_context(session) == 0 {
+        thread.shapes.clear();
+        thread.streams.clear();
+    }
+    begin(thread, hook, &request, !was_known, Some(id));
+    thread.flight.provisional = None;
+}
+
+#[inline(always)]
+fn end(thread: &mut Thread, status: Status) {
+    let open = thread.flight.open.take();
+    if let Some((open, lane)) = open.and_then(|open| Some((open, thread.pen.lane()?))) {
+        lane.finish(open, status, thread.flight.began);
+    }
+    if thread.flight.plan.is_some() {
+        end_slowly(thread, status, open.is_some());
+    }
+}
+
+#[inline(never)]
+fn end_slowly(thread: &mut Thread, status: Status, is_recorded: bool) {
+    let (session, flight) = (thread.session, &mut thread.flight);
+    let Some(plan) = flight.plan.take() else {
+        return;
+    };
+    let host_ns = (!is_recorded).then(|| session.clock.now_ns().saturating_sub(flight.began));
+    flight
+        .ticket
+        .take()
+        .inspect(|ticket| session.gpu.after_launch(session, ticket, status.is_ok()));
+    match session.output() {
+        _ if is_recorded => {}
+        Output::Live(live) => {
+            let launch = Launch {
+                tid: thread.pen.tid,
+                time_ns: flight.began,
+                host_ns,
+                status: Some(status.code()),
+                stream: plan.stream.number,
+                device: plan.stream.device_number(),
+                captured: plan.captured,
+                args: plan.has_values.then_some(&flight.args),
+                stack: flight.stack.as_ref(),
+                ..Launch::new(flight.id, plan.hook.row().name, &plan.shape)
+            };
+            live.launch(&mut thread.pen.lines, &launch);
+        }
+        Output::Recorder(recorder) => recorder.lose(1),
+        Output::Off => {}
+    }
+}
+
+/// The calling thread's stack, written to the trace if it is new.
+#[inline(never)]
+pub fn capture_stack(thread: &mut Thread) -> Option<Arc<Stack>> {
+    let session = thread.session;
+    let output = session.output();
+    thread
+        .walker
+        .capture(&session.stacks, &mut |stack| match output {
+            Output::Live(_) => session.declare(Body::Stack(stack.clone())),
+            _ => output.define(|| Entry::Stack(stack.clone())),
+        })
+}
+
+/// Each launch of the list has its own record open during the one call.
+#[cold]
+fn launch_list(call: &Call) -> Status {
+    fn launch_from(call: &Call, requests: &[Request]) -> Status {
+        match requests {
+            [] => call.enclose(true, || call.forward()),
+            [last] => record(call, last, || launch_from(call, &[])),
+            [first, rest @ ..] => record(call, first, || {
+                call.local.nested(|| launch_from(call, rest))
+            }),
+        }
+    }
+    let count = Some(call.u32(1) as usize).filter(|count| (1..=MOST_DEVICES).contains(count));
+    let read = || {
+        (0..count?)
+            .map(|index| Request::listed(call, index))
+            .collect::<Option<Vec<_>>>()
+    };
+    match (Enclosing::of(call), crate::sys::contained(read).flatten()) {
+        (Some(enclosing), _) if enclosing.awaits_launch => pass_through(call, enclosing, None),
+        (_, None) => unreadable(call),
+        (None, Some(requests)) => launch_from(call, &requests),
+        (Some(_), Some(requests)) => call.local.nested(|| launch_from(call, &requests)),
+    }
+}
+
+/// A launch with no dimensions to record. CUDA refuses it, which makes it an `error`.
+#[cold]
+pub fn unreadable(call: &Call) -> Status {
+    after_success(call, |thread| {
+        thread.session.declare_lost(
+            1,
+            "a launch succeeded without a configuration that could be read",
+        )
+    })
+}
+
+/// The shim was at work on this thread, so this launch comes from a signal handler; or it has stopped.
+#[cold]
+fn unrecorded(call: &Call, forward: impl FnOnce() -> Status) -> Status {
+    if let Some(session) = crate::session::existing().filter(|_| call.local.is_busy()) {
+        session.count_interrupting_launch();
+    }
+    forward()
+}

@@ -1,0 +1,62 @@
+//! Arms the driver's own small dump, which costs a launch nothing. The command reads it.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::time::SystemTime;
+
+use cudatrace_trace::settings::{self, Format};
+
+use crate::config::{export, value};
+
+const FILE: &str = "CUDA_COREDUMP_FILE";
+/// Leaves out the memory, and with `skip_abort` lets the program see its error as it would untraced.
+const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_abort";
+
+/// Sets each variable that the user has not. `output` is the trace's path, if it has one.
+pub fn arm(output: Option<&Path>, format: Format) {
+    let set_default = |name, default: &OsStr| {
+        if value(name).is_none() {
+            export(name, default);
+        }
+    };
+    // The driver fills in only `%h` and `%p`, and must be told before the rank may be known.
+    let folder = output.and_then(|path| {
+        if format == Format::Binary {
+            Some(path)
+        } else {
+            path.parent()
+        }
+    });
+    let is_fixed = |folder: &&Path| {
+        settings::expand_path(folder, 0, "", None) == *folder && !folder.starts_with("/dev")
+    };
+    let folder = folder
+        .and_then(|folder| folder.ancestors().find(is_fixed))
+        .map(Path::to_owned);
+    let folder = folder
+        .or_else(|| std::env::current_dir().ok())
+        .unwrap_or_default();
+    // A restarted container has the same host name and pid.
+    let token = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_micros());
+    set_default(
+        FILE,
+        folder
+            .join(format!("fault-{token:x}-%h-%p.dump"))
+            .as_os_str(),
+    );
+    set_default("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1".as_ref());
+    set_default("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS.as_ref());
+}
+
+/// Where this process's dump would be. A `%t` of the user's stays, for the reader to match.
+pub fn path(pid: u32, host: &str) -> Option<String> {
+    let pattern = std::path::absolute(value(FILE)?).ok()?;
+    Some(
+        pattern
+            .to_string_lossy()
+            .replace("%p", &pid.to_string())
+            .replace("%h", host),
+    )
+}

@@ -1,0 +1,76 @@
+//! Runs the shim's work on either side of a real call, once, however many layers the call crosses.
+
+use super::{Call, Status};
+use crate::thread::{Local, Thread};
+
+/// The hooked call that a thread is inside of.
+#[derive(Clone, Copy, Debug)]
+pub struct Enclosing {
+    /// Its place on the stack; 0 for none.
+    address: usize,
+    /// It is the driver's, so hooks inside it are a front library passing the same call on.
+    is_driver: bool,
+    /// It is a launch, and has not yet been seen to reach the layer below.
+    pub awaits_launch: bool,
+}
+
+impl Enclosing {
+    pub const NONE: Self = Self {
+        address: 0,
+        is_driver: false,
+        awaits_launch: false,
+    };
+
+    /// A call that was left by `longjmp` encloses nothing.
+    #[inline(always)]
+    pub fn of(call: &Call) -> Option<Self> {
+        Some(call.local.enclosing.get())
+            .filter(|enclosing| enclosing.address > call.stack_address())
+    }
+}
+
+impl Call {
+    /// Runs `forward`, with hooks that it reaches knowing that they are inside this call.
+    #[inline(always)]
+    pub fn enclose(&self, awaits_launch: bool, forward: impl FnOnce() -> Status) -> Status {
+        struct Restore(&'static Local, Enclosing);
+        impl Drop for Restore {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.enclosing.set(self.1);
+            }
+        }
+        let _restore = Restore(self.local, Enclosing::of(self).unwrap_or(Enclosing::NONE));
+        self.local.enclosing.set(Enclosing {
+            address: self.stack_address(),
+            is_driver: self.hook.is_driver(),
+            awaits_launch,
+        });
+        forward()
+    }
+}
+
+/// For calls other than launches. `after` gets what `before` returned.
+pub fn observe<S>(
+    call: &Call,
+    before: impl FnOnce(&mut Thread) -> S,
+    after: impl FnOnce(&mut Thread, S, Status),
+) -> Status {
+    let run = || {
+        let begun = call.local.work(|thread| {
+            thread.session.cuda.notice_call(thread.session, call);
+            (thread.session, before(thread))
+        });
+        let status = call.enclose(false, || call.forward());
+        if let Some((session, state)) = begun {
+            call.local
+                .resume(session, |thread| after(thread, state, status));
+        }
+        status
+    };
+    match Enclosing::of(call) {
+        None => run(),
+        Some(enclosing) if enclosing.is_driver => call.forward(),
+        Some(_) => call.local.nested(run),
+    }
+}

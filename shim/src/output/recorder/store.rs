@@ -1,0 +1,257 @@
+//! The process's file. Blocks are added one at a time, so a kill can tear only the last.
+
+use std::collections::VecDeque;
+use std::fs::{DirBuilder, OpenOptions};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use cudatrace_trace::event::{LaunchId, Process};
+use cudatrace_trace::format::{
+    BlockHeader, CHUNK_LEN, DISK_FLOOR, EXTENSION, Entry, FileHeader, block, loss_reason,
+};
+use zerocopy::IntoBytes;
+
+use super::region::Region;
+use crate::sys::descriptor::{Descriptor, Reopen};
+
+pub const BLOCK_HEADER_LEN: usize = size_of::<BlockHeader>();
+pub const BLOCK_LEN: usize = BLOCK_HEADER_LEN + CHUNK_LEN;
+/// Under `--keep`, the blocks that come on top of its size, so that even the smallest keeps something.
+const SPARE_BLOCKS: usize = 4;
+
+/// A sealed chunk that `--keep` may overwrite, and how far the process had come when it was sealed.
+#[derive(Clone, Copy)]
+struct Sealed {
+    offset: u64,
+    last_id: LaunchId,
+    time_ns: u64,
+}
+
+pub struct Store {
+    descriptor: Descriptor,
+    header: FileHeader,
+    stored_header: Region,
+    lane_count: u32,
+    /// Under `--keep`, how many blocks lanes and sealed chunks may take between them.
+    budget: Option<usize>,
+    /// Oldest first.
+    ring: VecDeque<Sealed>,
+}
+
+impl Store {
+    pub fn create(folder: &Path, process: &Process) -> io::Result<Self> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+        let path = folder.join(format!("{}.{EXTENSION}", process.key));
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)?;
+        // Readers take the lock to mean that the process lives. A mapping holds it even if the
+        // program closes our descriptor.
+        let _ = file.try_lock();
+        let first = Entry::Process(process.clone()).to_block();
+        let header = FileHeader {
+            length: (size_of::<FileHeader>() + first.len()) as u64,
+            ..FileHeader::default()
+        };
+        let begun =
+            Descriptor::new(file, Reopen::Random(path.clone())).and_then(|mut descriptor| {
+                let file = descriptor.check()?;
+                file.write_at(&[header.as_bytes(), &first].concat(), 0)
+                    .inspect_err(|_| descriptor.close())?;
+                Ok((Region::over(&file, 0, header.as_bytes())?, descriptor))
+            });
+        let (stored_header, descriptor) =
+            begun.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        let budget = process
+            .modes
+            .keep
+            .map(|keep| keep as usize / BLOCK_LEN + SPARE_BLOCKS);
+        Ok(Self {
+            descriptor,
+            header,
+            stored_header,
+            lane_count: 0,
+            budget,
+            ring: VecDeque::new(),
+        })
+    }
+
+    /// Names are written even when the disk is low, since launches in the lanes still need them.
+    pub fn define(&mut self, block: &[u8]) {
+        let at = self.header.length;
+        match self
+            .descriptor
+            .check()
+            .and_then(|file| file.write_at(block, at))
+        {
+            Ok(()) => self.extend_to(at + block.len() as u64),
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    /// A new lane and its header.
+    pub fn add_lane(&mut self, flags: u8) -> Option<(Region, BlockHeader)> {
+        let header = BlockHeader {
+            flags,
+            span: CHUNK_LEN as u32,
+            lane: self.lane_count + 1,
+            ..BlockHeader::new(block::LANE)
+        };
+        let mut initial = vec![0; BLOCK_LEN];
+        initial[..BLOCK_HEADER_LEN].copy_from_slice(header.as_bytes());
+        let place = if self.is_full() {
+            self.vacate()
+        } else {
+            Ok(self.header.length)
+        };
+        let added =
+            place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial)?)));
+        let (at, region) = added.inspect_err(|error| self.fail(error)).ok()?;
+        self.lane_count += 1;
+        self.extend_to(self.header.length.max(at + BLOCK_LEN as u64));
+        Some((region, header))
+    }
+
+    /// Whether `--keep` has no room for another block.
+    fn is_full(&self) -> bool {
+        let taken = self.lane_count as usize + self.ring.len();
+        self.budget.is_some_and(|budget| taken >= budget) && self.ring.len() >= SPARE_BLOCKS
+    }
+
+    /// Stores a copy of a full lane. Its `launches` are counted as lost if that fails.
+    pub fn seal(
+        &mut self,
+        header: BlockHeader,
+        records: &[u8],
+        launches: u64,
+        (last_id, time_ns): (LaunchId, u64),
+    ) {
+        let span = if self.budget.is_some() {
+            CHUNK_LEN as u32
+        } else {
+            0
+        };
+        let header = BlockHeader {
+            kind: block::SEALED,
+            span,
+            ..header
+        }
+        .covering(records);
+        match if self.is_full() {
+            self.overwrite(&header, records)
+        } else {
+            self.append(&header, records)
+        } {
+            Ok(offset) if self.budget.is_some() => self.ring.push_back(Sealed {
+                offset,
+                last_id,
+                time_ns,
+            }),
+            Ok(_) => {}
+            Err(error) => {
+                self.fail(&error);
+                self.count_lost(launches);
+            }
+        }
+    }
+
+    fn append(&mut self, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
+        let (file, at) = (self.descriptor.check()?, self.header.length);
+        if file.is_disk_low() {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let padding = vec![0; header.span as usize - records.len()];
+        file.write_parts_at([header.as_bytes(), records, &padding], at)?;
+        self.extend_to(at + BLOCK_HEADER_LEN as u64 + u64::from(header.span));
+        Ok(at)
+    }
+
+    /// The header goes last, so that a kill leaves a vacant place and not a damaged chunk.
+    fn overwrite(&mut self, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
+        let at = self.vacate()?;
+        let file = self.descriptor.check()?;
+        file.write_at(records, at + BLOCK_HEADER_LEN as u64)?;
+        file.write_at(header.as_bytes(), at).map(|()| at)
+    }
+
+    /// Evicts the oldest chunk, and returns its place.
+    fn vacate(&mut self) -> io::Result<u64> {
+        let oldest = self.ring.pop_front().ok_or(io::ErrorKind::NotFound)?;
+        self.header.evicted_id = self.header.evicted_id.max(oldest.last_id);
+        self.header.evicted_ns = self.header.evicted_ns.max(oldest.time_ns);
+        self.publish_header();
+        let vacant = BlockHeader {
+            span: CHUNK_LEN as u32,
+            ..BlockHeader::new(block::VACANT)
+        };
+        self.descriptor
+            .check()?
+            .write_at(vacant.as_bytes(), oldest.offset)
+            .map(|()| oldest.offset)
+    }
+
+    /// Copies a change to a lane that could not be mapped.
+    pub fn sync(&mut self, region: &Region, changed: Range<usize>) {
+        let copied = self.descriptor.check().and_then(|file| {
+            region.sync(&file, changed)?;
+            region.sync(&file, 0..BLOCK_HEADER_LEN)
+        });
+        copied.unwrap_or_else(|error| self.fail(&error));
+    }
+
+    pub fn count_lost(&mut self, launches: u64) {
+        self.header.lost += launches;
+        self.publish_header();
+    }
+
+    pub fn mark_end(&mut self, time_ns: u64) {
+        self.header.ended_ns = time_ns.max(1);
+        self.publish_header();
+    }
+
+    pub fn close(&mut self) {
+        self.descriptor.close();
+    }
+
+    fn fail(&mut self, error: &io::Error) {
+        if self.header.lost_errno == 0 {
+            let own = if error.kind() == io::ErrorKind::QuotaExceeded {
+                DISK_FLOOR
+            } else {
+                libc::EIO as u64
+            };
+            self.header.lost_errno = error.raw_os_error().map_or(own, |errno| errno as u64);
+            self.publish_header();
+            let reason = loss_reason(self.header.lost_errno);
+            tracing::warn!(
+                "{reason}; the recording counts the launches that it lacks, and the program goes on"
+            );
+        }
+    }
+
+    fn extend_to(&mut self, length: u64) {
+        self.header.length = length;
+        self.publish_header();
+    }
+
+    fn publish_header(&mut self) {
+        self.stored_header
+            .bytes
+            .as_mut()
+            .copy_from_slice(self.header.as_bytes());
+        if !self.stored_header.is_mapped() {
+            let _ = self
+                .descriptor
+                .check()
+                .and_then(|file| self.stored_header.sync(&file, 0..size_of::<FileHeader>()));
+        }
+    }
+}

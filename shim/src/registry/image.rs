@@ -1,0 +1,189 @@
+//! A module's device code: where its bytes are, kept or borrowed, and unparsed until a launch.
+
+use std::ffi::CString;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use cudatrace_image::Wrapper;
+
+use super::resolve::Parsed;
+use crate::loader::objects;
+use crate::sys;
+use crate::sys::memory::read_unsure;
+
+/// The most that is copied for one image.
+const MAX_COPY_LEN: usize = 1 << 30;
+/// A separately compiled program has a part for each source file.
+const MAX_PARTS: usize = 1 << 16;
+
+pub struct Image {
+    /// Its number in the process.
+    pub module: u32,
+    /// The file that it came from.
+    pub object: Option<Arc<str>>,
+    /// Its fatbin's address, or the address that it was loaded from.
+    pub address: usize,
+    /// The loaded object that holds it, and that object's addresses.
+    home: Option<(CString, Range<usize>)>,
+    parts: Result<Vec<Part>, String>,
+    pub(super) parsed: Mutex<Parsed>,
+}
+
+enum Part {
+    /// From its start to the end of its read-only segment, in the image's home.
+    Borrowed(Range<usize>),
+    Copied(Vec<u8>),
+}
+
+impl Image {
+    /// The address of the code that a load or registration names, through a wrapper or not.
+    pub fn address_behind(given: usize) -> usize {
+        wrapper_at(given).map_or(given, |wrapper| wrapper.fatbin as usize)
+    }
+
+    /// `given` is a wrapper, a fatbin, a cubin or PTX. Bytes that the program can free or overwrite
+    /// are copied now, still compressed.
+    pub fn in_memory(given: usize) -> Self {
+        let wrapper = wrapper_at(given);
+        let address = wrapper
+            .as_ref()
+            .map_or(given, |wrapper| wrapper.fatbin as usize);
+        let list = wrapper.map_or(0, |wrapper| wrapper.list as usize);
+        let listed = (0..MAX_PARTS)
+            .map_while(|index| word_at(list + 8 * index).filter(|&part| list != 0 && part != 0));
+        let found = objects::at(address, |object| {
+            let constant = object.headers().iter().filter(|h| {
+                h.p_type == libc::PT_LOAD && h.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
+            });
+            let segments: Vec<_> = constant.map(|header| object.range_of(header)).collect();
+            (
+                object.path(),
+                (object.name().to_owned(), object.span()),
+                segments,
+            )
+        });
+        let (path, home, segments) = found
+            .map_or_else(Default::default, |(path, home, segments)| {
+                (Some(path), Some(home), segments)
+            });
+        let part = |start: usize| match segments.iter().find(|segment| segment.contains(&start)) {
+            Some(segment) => Ok(Part::Borrowed(start..segment.end)),
+            None => copy(start).map(Part::Copied),
+        };
+        let parts = std::iter::once(address).chain(listed).map(part).collect();
+        Self::new(path.as_deref(), address, home, parts)
+    }
+
+    /// Read now, since compilers delete and rewrite the files that they load.
+    pub fn in_file(path: &Path) -> Self {
+        let read = || match path.metadata() {
+            Ok(metadata) if !metadata.is_file() => Err("it is not a regular file".to_owned()),
+            Ok(metadata) if metadata.len() > MAX_COPY_LEN as u64 => {
+                Err(too_large(metadata.len() as usize))
+            }
+            _ => std::fs::read(path).map_err(|error| error.to_string()),
+        };
+        let parts = sys::uncancelled(read).map(|bytes| vec![Part::Copied(bytes)]);
+        Self::new(
+            Some(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned())),
+            0,
+            None,
+            parts,
+        )
+    }
+
+    fn new(
+        path: Option<&Path>,
+        address: usize,
+        home: Option<(CString, Range<usize>)>,
+        parts: Result<Vec<Part>, String>,
+    ) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let object = path.map(|path| path.to_string_lossy().into());
+        Self {
+            module: COUNT.fetch_add(1, Relaxed) + 1,
+            object,
+            address,
+            home,
+            parts,
+            parsed: Mutex::default(),
+        }
+    }
+
+    /// Whether `address` is in the object that holds the image.
+    pub fn is_beside(&self, address: usize) -> bool {
+        self.home
+            .as_ref()
+            .is_some_and(|(_, span)| span.contains(&address))
+    }
+
+    /// The image's bytes, or why they cannot be had. It asks the loader, so hold no lock.
+    pub fn parts(&self) -> Result<Vec<&[u8]>, String> {
+        let parts = self.parts.as_ref().map_err(String::clone)?;
+        let is_home = |object: objects::Object<'_>| {
+            self.home.as_ref().is_some_and(|(name, span)| {
+                object.name() == name.as_c_str() && object.span() == *span
+            })
+        };
+        if parts.iter().any(|part| matches!(part, Part::Borrowed(_)))
+            && objects::at(self.address, is_home) != Some(true)
+        {
+            return Err("the library that held it has been unloaded".to_owned());
+        }
+        let bytes = parts.iter().map(|part| match part {
+            // SAFETY: it is a read-only segment of an object that is still loaded, and whose code is in use.
+            Part::Borrowed(range) => unsafe {
+                std::slice::from_raw_parts(range.start as *const u8, range.len())
+            },
+            Part::Copied(bytes) => bytes.as_slice(),
+        });
+        Ok(bytes.collect())
+    }
+
+    pub fn architectures(&self) -> Vec<String> {
+        cudatrace_image::architectures(&self.parts().unwrap_or_default())
+            .iter()
+            .map(ToString::to_string)
+            .collect()
+    }
+}
+
+fn wrapper_at(address: usize) -> Option<Wrapper> {
+    let mut bytes = [0; Wrapper::LEN];
+    let len = read_unsure(address, &mut bytes);
+    Wrapper::parse(&bytes[..len])
+}
+
+fn word_at(address: usize) -> Option<usize> {
+    let mut bytes = [0; 8];
+    (address >= sys::mapping::PAGE && read_unsure(address, &mut bytes) == 8)
+        .then(|| usize::from_ne_bytes(bytes))
+}
+
+fn copy(address: usize) -> Result<Vec<u8>, String> {
+    let measure = || {
+        cudatrace_image::measure(&mut |offset, out| read_unsure(address.wrapping_add(offset), out))
+    };
+    let len = sys::on_large_stack(measure).map_err(|error| error.to_string())?;
+    let mut bytes = Vec::new();
+    if len > MAX_COPY_LEN || bytes.try_reserve_exact(len).is_err() {
+        return Err(too_large(len));
+    }
+    // In steps, so that a wrong length costs no more memory than there is to read.
+    while bytes.len() < len {
+        let start = bytes.len();
+        bytes.resize(len.min(start + (1 << 20)), 0);
+        if read_unsure(address + start, &mut bytes[start..]) < bytes.len() - start {
+            return Err(format!(
+                "it says that it is {len} bytes long, and runs into unreadable memory"
+            ));
+        }
+    }
+    Ok(bytes)
+}
+
+fn too_large(len: usize) -> String {
+    format!("at {len} bytes it is too large to keep")
+}
