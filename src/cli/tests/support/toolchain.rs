@@ -51,10 +51,12 @@ pub(super) fn forget_settings(command: &mut Command) {
     }
 }
 
-/// `libcudatrace.so` as it is released.
+/// `libcudatrace.so` as it is released; or the one that `CUDATRACE_TEST_SHIM` names, such as a packaged one.
 pub fn shim() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| build_shim("release"))
+    PATH.get_or_init(|| {
+        std::env::var_os("CUDATRACE_TEST_SHIM").map_or_else(|| build_shim("release"), PathBuf::from)
+    })
 }
 
 /// `libcudatrace.so` without optimisation, where no call becomes a jump and stack frames are large.
