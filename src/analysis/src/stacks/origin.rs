@@ -1,6 +1,8 @@
 //! Which frames are the user's own code.
 
-use super::binary::Call;
+use cudatrace_trace::names::Names;
+
+use super::binary::{Call, Function};
 
 /// How the file names of NVIDIA's libraries begin. A user who calls cuBLAS wants that call's line.
 const CUDA_LIBRARIES: [&str; 13] = [
@@ -23,7 +25,7 @@ const CUDA_LIBRARIES: [&str; 13] = [
 const RUNTIME_SYMBOLS: [&str; 4] = ["__cuda", "libcudart_static_", "_ZN6cudart", "_ZNK6cudart"];
 
 /// The runtime's launch calls, and the templates of its headers that wrap them.
-const RUNTIME_CALLS: [&str; 2] = ["cudaLaunch", "cudaGraphLaunch"];
+const RUNTIME_CALLS: [&str; 3] = ["__cudaLaunch", "cudaLaunch", "cudaGraphLaunch"];
 
 /// The folders of the libraries that come with the toolkit as headers, Thrust among them.
 const HEADER_FOLDERS: [&str; 6] = [
@@ -59,8 +61,8 @@ pub(super) fn is_cuda_library(file_name: &str) -> bool {
 /// Follows a stack outwards through the code that CUDA put into the user's own binary.
 #[derive(Default)]
 pub(super) struct LaunchPath {
-    /// The symbols of the stubs since the last frame that was none.
-    stubs: Vec<String>,
+    /// The kernel whose stub was the last frame.
+    kernel: Option<Names>,
 }
 
 impl LaunchPath {
@@ -75,14 +77,17 @@ impl LaunchPath {
             return in_cuda_file;
         };
         if function.symbol.contains(STUB) {
-            self.stubs.push(function.symbol.clone());
+            // A stub is named after its kernel's symbol. A template's has a wrapper, which is not.
+            let full = Names::of(&function.symbol).full;
+            let name = full.split('(').next().unwrap_or(&full);
+            if let Some(symbol) = name.strip_prefix(STUB) {
+                self.kernel = Some(Names::of(symbol));
+            }
             return true;
         }
-        // nvcc also writes a host function with the kernel's own name and line, to call the stub.
-        let stubs = std::mem::take(&mut self.stubs);
-        let identifier = mangled_identifier(&function.name);
+        let kernel = self.kernel.take();
         in_cuda_file
-            || stubs.iter().any(|stub| stub.contains(&identifier))
+            || kernel.is_some_and(|kernel| is_host_side(function, &kernel))
             || RUNTIME_SYMBOLS
                 .iter()
                 .any(|it| function.symbol.starts_with(it))
@@ -90,9 +95,18 @@ impl LaunchPath {
     }
 }
 
-/// `ns::scale<float>` as it appears inside a mangled name: `5scale`.
-fn mangled_identifier(name: &str) -> String {
+/// nvcc writes a host function with the kernel's own name and line, which calls the stub. Where that
+/// was optimised away, the stub's caller is the user's, and may well have a similar name.
+fn is_host_side(function: &Function, kernel: &Names) -> bool {
+    if function.symbol.starts_with("_Z") && !kernel.short.contains('<') {
+        return Names::of(&function.symbol).full == kernel.full;
+    }
+    // The two compilers spell lambdas differently, and a local function may have only a bare name.
+    identifier(&function.name) == identifier(&kernel.short)
+}
+
+/// `scale`, of `ns::scale<float>`.
+fn identifier(name: &str) -> &str {
     let qualified = name.split(['<', '#']).next().unwrap_or(name);
-    let identifier = qualified.rsplit("::").next().unwrap_or(qualified);
-    format!("{}{identifier}", identifier.len())
+    qualified.rsplit("::").next().unwrap_or(qualified)
 }
