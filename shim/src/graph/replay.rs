@@ -27,6 +27,8 @@ struct Replay {
     nodes: Option<Arc<Vec<Node>>>,
     stack: Option<Arc<Stack>>,
     ticket: Option<Ticket>,
+    /// Its instantiation was not seen. Only the driver can say whether it is a graph at all.
+    is_unknown: bool,
 }
 
 pub fn handle(call: &Call) -> Status {
@@ -53,16 +55,9 @@ fn begin(thread: &mut Thread, call: &Call) -> Option<Replay> {
         .stacks
         .then(|| capture_stack(thread))
         .flatten();
-    let unknown = || {
-        session.graphs.insert(
-            call.word(0),
-            Contents {
-                unseen: Some(Contents::UNREADABLE),
-                ..Contents::default()
-            },
-        )
-    };
-    let exec = session.graphs.get(call.word(0)).unwrap_or_else(unknown);
+    let known = session.graphs.get(call.word(0));
+    let is_unknown = known.is_none();
+    let exec = known.unwrap_or_else(|| session.graphs.insert(call.word(0), Contents::default()));
     let mut exec = sys::lock(&exec);
     if let Some(why) = exec.unseen.take() {
         session.declare_loss(LossKind::Unseen, format!("graph {} {why}", exec.id));
@@ -120,6 +115,7 @@ fn begin(thread: &mut Thread, call: &Call) -> Option<Replay> {
         nodes,
         stack,
         ticket,
+        is_unknown,
     })
 }
 
@@ -192,6 +188,12 @@ fn end(thread: &mut Thread, call: &Call, replay: Replay, status: Status) {
         (Output::Live(live), None) => log(thread, live, call, &replay, status),
         (Output::Recorder(recorder), None) => recorder.lose(replay.launch.kernels.into()),
         (Output::Off, None) => {}
+    }
+    if replay.is_unknown && status.is_ok() {
+        let reason = format!("graph {} {}", replay.launch.graph, Contents::UNREADABLE);
+        session.declare_loss(LossKind::Unseen, reason);
+    } else if replay.is_unknown {
+        session.graphs.execs.remove(&call.word(0));
     }
     replay
         .ticket
