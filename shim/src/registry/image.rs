@@ -15,6 +15,9 @@ use crate::sys::memory::read_unsure;
 
 /// The most that is copied for one image.
 const MAX_COPY_LEN: usize = 1 << 30;
+/// A library can be closed while the driver still has an image from it. The runtime unloads its
+/// own first; any other is copied, unless it is so large that the driver's layouts are the better deal.
+const MAX_PRECAUTION_LEN: usize = 1 << 20;
 /// A separately compiled program has a part for each source file.
 const MAX_PARTS: usize = 1 << 16;
 
@@ -50,6 +53,7 @@ impl Image {
         let address = wrapper
             .as_ref()
             .map_or(given, |wrapper| wrapper.fatbin as usize);
+        let is_runtimes = wrapper.is_some();
         let list = wrapper.map_or(0, |wrapper| wrapper.list as usize);
         let listed = (0..MAX_PARTS)
             .map_while(|index| word_at(list + 8 * index).filter(|&part| list != 0 && part != 0));
@@ -69,8 +73,10 @@ impl Image {
                 (Some(path), Some(home), segments)
             });
         let part = |start: usize| match segments.iter().find(|segment| segment.contains(&start)) {
-            Some(segment) => Ok(Part::Borrowed(start..segment.end)),
-            None => copy(start).map(Part::Copied),
+            Some(segment) if is_runtimes => Ok(Part::Borrowed(start..segment.end)),
+            Some(segment) => Ok(copy(start, MAX_PRECAUTION_LEN)
+                .map_or(Part::Borrowed(start..segment.end), Part::Copied)),
+            None => copy(start, MAX_COPY_LEN).map(Part::Copied),
         };
         let parts = std::iter::once(address).chain(listed).map(part).collect();
         Self::new(path.as_deref(), address, home, parts)
@@ -162,13 +168,13 @@ fn word_at(address: usize) -> Option<usize> {
         .then(|| usize::from_ne_bytes(bytes))
 }
 
-fn copy(address: usize) -> Result<Vec<u8>, String> {
+fn copy(address: usize, max_len: usize) -> Result<Vec<u8>, String> {
     let measure = || {
         cudatrace_image::measure(&mut |offset, out| read_unsure(address.wrapping_add(offset), out))
     };
     let len = sys::on_large_stack(measure).map_err(|error| error.to_string())?;
     let mut bytes = Vec::new();
-    if len > MAX_COPY_LEN || bytes.try_reserve_exact(len).is_err() {
+    if len > max_len || bytes.try_reserve_exact(len).is_err() {
         return Err(too_large(len));
     }
     // In steps, so that a wrong length costs no more memory than there is to read.
