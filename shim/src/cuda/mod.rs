@@ -70,7 +70,9 @@ impl Cuda {
     fn adopt_driver(&self, session: &'static Session, function: usize) {
         milestone::reach(Milestone::Driver);
         if self.driver().is_none() {
-            let driver = Box::into_raw(Box::new(Driver::find(function)));
+            let driver = Driver::find(function);
+            tracing::debug!("the driver is {}", driver.path.display());
+            let driver = Box::into_raw(Box::new(driver));
             let _ = self
                 .driver
                 .compare_exchange(null_mut(), driver, AcqRel, Acquire);

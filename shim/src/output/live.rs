@@ -27,6 +27,8 @@ pub struct Live {
     pub process: Process,
     json: Option<Renderer>,
     names: NameStyle,
+    /// Where it goes, for a warning.
+    place: String,
     sink: Mutex<Sink>,
 }
 
@@ -57,6 +59,7 @@ impl Live {
             json: (config.format == Format::Jsonl).then(|| Renderer::new(&process)),
             process,
             names: config.names,
+            place: super::place(path),
             sink: Mutex::new(Sink {
                 descriptor,
                 until_disk_check: 0,
@@ -116,7 +119,8 @@ impl Live {
         // The first loss is written at once, in case the process is killed; the rest at its end.
         if !std::mem::replace(&mut sink.warned, true) {
             tracing::warn!(
-                "{}; launches are missing from the log, and the program goes on",
+                "{}: {}; launches are missing from the log, and the program goes on",
+                self.place,
                 loss_reason(errno)
             );
             self.report_loss(session, &mut sink);

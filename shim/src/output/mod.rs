@@ -5,6 +5,8 @@ mod live;
 mod pen;
 mod recorder;
 
+use std::path::Path;
+
 use cudatrace_trace::event::{Body, GpuSpan, GpuTime, LaunchId, Note, Process};
 use cudatrace_trace::format::Entry;
 use cudatrace_trace::settings::{self, Format};
@@ -38,8 +40,13 @@ impl Output {
                 .map(Box::new)
                 .map(Self::Live),
         };
+        let place = place(path.as_deref());
+        tracing::debug!(
+            "tracing to {place} as {:?}, with {:?}",
+            config.format,
+            config.modes
+        );
         opened.unwrap_or_else(|error| {
-            let place = path.map_or("stderr".into(), |path| path.display().to_string());
             tracing::warn!(
                 "cannot write {place}: {error}; no launch of this process is traced, and it goes on"
             );
@@ -106,5 +113,14 @@ impl Output {
             Self::Live(live) => live.close_inherited(),
             Self::Off => {}
         }
+    }
+}
+
+/// An output's name in a message.
+fn place(path: Option<&Path>) -> String {
+    match path {
+        None => "stderr".to_owned(),
+        Some(path) if path == Path::new("-") => "stdout".to_owned(),
+        Some(path) => path.display().to_string(),
     }
 }

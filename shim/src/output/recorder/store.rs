@@ -5,7 +5,7 @@ use std::fs::{DirBuilder, OpenOptions};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cudatrace_trace::event::{LaunchId, Process};
 use cudatrace_trace::format::{
@@ -30,6 +30,7 @@ struct Sealed {
 }
 
 pub struct Store {
+    path: PathBuf,
     descriptor: Descriptor,
     header: FileHeader,
     stored_header: Region,
@@ -75,6 +76,7 @@ impl Store {
             .keep
             .map(|keep| keep as usize / BLOCK_LEN + SPARE_BLOCKS);
         Ok(Self {
+            path,
             descriptor,
             header,
             stored_header,
@@ -232,7 +234,8 @@ impl Store {
             self.publish_header();
             let reason = loss_reason(self.header.lost_errno);
             tracing::warn!(
-                "{reason}; the recording counts the launches that it lacks, and the program goes on"
+                "{}: {reason}; the recording counts the launches that it lacks, and the program goes on",
+                self.path.display()
             );
         }
     }
