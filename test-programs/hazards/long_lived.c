@@ -8,7 +8,7 @@ int main(int argc, char **argv) {
     CUdeviceptr memory[2];
     use_device(0);
     CUfunction fill = load_kernel("_Z4fillPf", SIZES(8), NULL);
-    for (int i = 0; i < 2; i++) MUST(cuMemAlloc, &memory[i], 4096);
+    for (int i = 0; i < 2; i++) MUST(cuMemAlloc, &memory[i], 4000);
     nvtxRangePushA("training");
     for (int left = atoi(argv[1]); left > 0; left--) {
         if (left == 2) MUST(cuMemFree, memory[1]);

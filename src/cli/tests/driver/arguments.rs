@@ -133,10 +133,7 @@ fn a_driver_without_queries_leaves_layouts_unknown_and_says_why_once() {
         assert_eq!(column(&launches, "args"), json!(vec![Value::Null; 8]));
         assert_eq!(column(&launches, "grid"), column(&run.ran(), "grid"));
         assert_eq!(
-            run.stderr
-                .lines()
-                .filter(|line| line.contains("saxpy"))
-                .count(),
+            run.stderr.matches("cannot read argument layouts").count(),
             1,
             "{}",
             run.stderr

@@ -304,7 +304,10 @@ const ODD_NAMES: [&[u8]; 7] = [
 ];
 
 fn odd_names() -> Case {
-    Case::new("named_kernels").args(ODD_NAMES.map(OsStr::from_bytes))
+    // No PTX can hold these names, so the shim warns that it has no layouts of its own.
+    Case::new("named_kernels")
+        .args(ODD_NAMES.map(OsStr::from_bytes))
+        .sharing_stderr()
 }
 
 #[track_caller]
@@ -330,6 +333,7 @@ fn odd_kernel_names_stay_text_in_logs() {
             .run();
         assert_eq!(run.log.matches("<<<").count(), ODD_NAMES.len());
         assert_safe_for_a_terminal(&run.log);
+        assert_safe_for_a_terminal(&run.stderr);
     }
 }
 

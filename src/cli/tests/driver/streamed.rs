@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use cudatrace_trace::event::{Event, Launch, Loss};
+use cudatrace_trace::event::{Event, Launch, Loss, LossKind};
 use cudatrace_trace::read::{Selection, Trace};
 
 use crate::case::SAXPY;
@@ -22,7 +22,7 @@ pub fn preloaded(program: impl AsRef<OsStr>, output: impl AsRef<OsStr>) -> Comma
     command
 }
 
-/// One caller's launches that returned, which are numbered `first` to `last` without a gap.
+/// One caller's launches that returned, which are numbered `first` to `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Numbers {
     pub first: u32,
@@ -34,12 +34,15 @@ pub struct Tally {
     pub callers: BTreeMap<u64, Numbers>,
     pub returned: u64,
     pub never_returned: u64,
+    /// Numbers missing from the midst of a caller's launches.
+    skipped: u64,
     pub last_id: u64,
     pub losses: Vec<Loss>,
 }
 
 impl Tally {
-    /// Reads one process's trace. A torn, unnamed, doubled or skipped launch fails the test.
+    /// Reads one process's trace. A torn, unnamed or doubled launch fails the test, as does a gap
+    /// that the trace does not count as unrecorded.
     #[track_caller]
     pub fn of(trace: &Path) -> Self {
         let everything = Selection::default();
@@ -55,10 +58,16 @@ impl Tally {
             }
         };
         while events.next(&mut visit).is_some() {}
-        Self {
-            losses: source.losses(),
-            ..tally
-        }
+        tally.losses = source.losses();
+        let unrecorded = tally
+            .losses
+            .iter()
+            .filter(|loss| loss.kind == LossKind::Unrecorded);
+        assert!(
+            tally.skipped <= unrecorded.filter_map(|loss| loss.count).sum(),
+            "{tally:?}"
+        );
+        tally
     }
 
     fn add(&mut self, launch: &Launch<'_>) {
@@ -88,7 +97,8 @@ impl Tally {
             first: n,
             last: n - 1,
         });
-        assert_eq!(n, numbers.last + 1, "a gap or a repeat before {launch:?}");
+        assert!(n > numbers.last, "a repeat: {launch:?}");
+        self.skipped += u64::from(n - numbers.last - 1);
         numbers.last = n;
     }
 
