@@ -5,15 +5,16 @@
 
 mod elf;
 mod native;
-mod objects;
 mod python;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cudatrace_trace::event::{NativeFrame, PythonFrame, Stack};
 use rustc_hash::FxHashMap;
+
+use crate::sys;
 
 /// The innermost frames that are kept, of each kind.
 const MAX_FRAMES: usize = 256;
@@ -67,7 +68,7 @@ impl Stacks {
 
     /// The lock is held across `define`, so that no thread can use an id that is not yet written.
     fn intern(&self, mut stack: Stack, define: &mut dyn FnMut(&Stack)) -> Arc<Stack> {
-        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut table = sys::lock(&self.table);
         stack.id = table.stacks.len() as u32 + 1;
         let mut key = Unnumbered(Arc::new(stack));
         if table.frames >= MAX_STORED_FRAMES && !table.stacks.contains(&key) {

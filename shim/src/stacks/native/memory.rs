@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
-const PAGE: u64 = 4096;
+const PAGE: u64 = crate::sys::mapping::PAGE as u64;
 /// Under `ulimit -s unlimited` the main thread claims room that other mappings can take, but the
 /// kernel keeps them further than this from its top.
 const TRUSTED_DEPTH: u64 = 64 << 20;

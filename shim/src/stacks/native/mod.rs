@@ -9,8 +9,9 @@ use std::fs;
 use cudatrace_trace::event::NativeFrame;
 use rustc_hash::FxHashMap;
 
-use super::objects::{self, Object};
 use super::{MAX_FRAMES, elf};
+use crate::loader::objects::{self, Object};
+use crate::sys;
 use memory::StackMemory;
 use rule::{Registers, Rule};
 
@@ -87,14 +88,10 @@ impl Unwinder {
     fn learn(&mut self, return_address: u64) -> Site {
         // A call that never returns can be its function's last instruction.
         let call = return_address - 1;
-        let site = objects::find_map(|object| {
-            elf::segment_at(object, call)?;
-            let in_shim = elf::segment_at(object, Self::walk as *const () as u64).is_some();
-            Some(Site {
-                rule: Rule::at(object, call),
-                in_shim,
-                file: Some(self.file(object, call)),
-            })
+        let site = objects::at(call as usize, |object| Site {
+            rule: Rule::at(object, call),
+            in_shim: object.is_shim(),
+            file: Some(self.file(object, call)),
         });
         *self
             .sites
@@ -102,14 +99,17 @@ impl Unwinder {
             .or_insert(site.unwrap_or_default())
     }
 
-    fn file(&mut self, object: &Object<'_>, inside: u64) -> u32 {
-        let known = self.files.iter().position(|it| it.bias == object.bias);
+    fn file(&mut self, object: Object<'_>, inside: u64) -> u32 {
+        let known = self
+            .files
+            .iter()
+            .position(|it| it.bias == object.bias() as u64);
         known.unwrap_or_else(|| {
             // A relative name was relative to a folder that the program may since have left.
-            let name = object.name.to_string_lossy();
+            let name = object.name().to_string_lossy();
             let mapped = (!name.starts_with('/')).then(|| mapped_path(inside));
             self.files.push(File {
-                bias: object.bias,
+                bias: object.bias() as u64,
                 path: mapped.flatten().unwrap_or_else(|| name.into_owned()),
                 build_id: elf::build_id(object),
             });
@@ -120,7 +120,7 @@ impl Unwinder {
 
 /// The kernel's name for the file that is mapped at `address`.
 fn mapped_path(address: u64) -> Option<String> {
-    let maps = fs::read("/proc/thread-self/maps").ok()?;
+    let maps = sys::uncancelled(|| fs::read("/proc/thread-self/maps")).ok()?;
     String::from_utf8_lossy(&maps).lines().find_map(|line| {
         let (start, end) = line.split(' ').next()?.split_once('-')?;
         let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;

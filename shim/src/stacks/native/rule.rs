@@ -7,8 +7,8 @@ use gimli::{
 };
 
 use super::memory::StackMemory;
+use crate::loader::objects::Object;
 use crate::stacks::elf;
-use crate::stacks::objects::Object;
 
 type Frames<'a> = EhFrame<EndianSlice<'a, NativeEndian>>;
 
@@ -49,15 +49,14 @@ impl UnwindContextStorage<usize> for SmallRows {
 impl Rule {
     /// `None` for the outermost frame, for code with no unwind information, and for frames of
     /// another form, such as the one that calls a signal handler.
-    pub fn at(object: &Object<'_>, address: u64) -> Option<Self> {
+    pub fn at(object: Object<'_>, address: u64) -> Option<Self> {
         let header = elf::headers(object, libc::PT_GNU_EH_FRAME).next()?;
-        let bases =
-            BaseAddresses::default().set_eh_frame_hdr(object.bias.wrapping_add(header.p_vaddr));
+        let bases = BaseAddresses::default().set_eh_frame_hdr(object.range_of(header).start as u64);
         let index = EhFrameHdr::new(elf::contents(object, header)?, NativeEndian);
         let index = index.parse(&bases, 8).ok()?;
         let frames_at = index.eh_frame_ptr().direct().ok()?;
         let bases = bases.set_eh_frame(frames_at);
-        let frames = EhFrame::new(elf::bytes_from(object, frames_at)?, NativeEndian);
+        let frames = EhFrame::new(elf::bytes_from(object, frames_at as usize)?, NativeEndian);
 
         let function = index
             .table()?

@@ -5,8 +5,8 @@ use std::mem::transmute;
 
 use super::layout::{LAYOUTS, Layout};
 use super::memory::Pointer;
+use crate::loader::objects::{self, Object};
 use crate::stacks::elf;
-use crate::stacks::objects::{self, Object};
 
 /// Symbols that only builds with other layouts export.
 const OTHER_BUILDS: [(&str, &str); 3] = [
@@ -29,13 +29,13 @@ impl Interpreter {
     /// `None` if the process holds no Python, and the reason if it is one that cannot be read.
     pub fn find() -> Option<Result<Self, String>> {
         objects::find_map(|object| {
-            let this_thread_state = elf::export(object, "PyGILState_GetThisThreadState")?;
+            let this_thread_state = object.function("PyGILState_GetThisThreadState")?;
             Some(Self::within(object, this_thread_state))
         })
     }
 
-    fn within(object: &Object<'_>, this_thread_state: u64) -> Result<Self, String> {
-        let export = |name| elf::export(object, name);
+    fn within(object: Object<'_>, this_thread_state: usize) -> Result<Self, String> {
+        let export = |name| Some(object.symbols()?.definition(name)?.address);
         let version = export("Py_Version").and_then(|at| elf::bytes_from(object, at));
         let [release, _, minor, major] = match version.and_then(<[u8]>::first_chunk) {
             Some(version) => *version,
@@ -60,10 +60,10 @@ impl Interpreter {
         unsafe {
             Ok(Self {
                 layout,
-                this_thread_state: transmute::<u64, extern "C" fn() -> Option<Pointer>>(
+                this_thread_state: transmute::<usize, extern "C" fn() -> Option<Pointer>>(
                     this_thread_state,
                 ),
-                is_finalizing: transmute::<u64, extern "C" fn() -> c_int>(is_finalizing),
+                is_finalizing: transmute::<usize, extern "C" fn() -> c_int>(is_finalizing),
             })
         }
     }
