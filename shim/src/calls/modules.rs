@@ -95,8 +95,7 @@ fn loaded(thread: &mut Thread, call: &Call, step: ModuleStep, began: Began, stat
 }
 
 fn found(thread: &mut Thread, call: &Call, step: ModuleStep) {
-    let context =
-        matches!(step, ModuleStep::LibraryModule).then(|| thread.session.cuda.current_context());
+    let context = thread.session.cuda.current_context();
     // The program's list may be longer than what was written to it.
     let driver = thread
         .session
@@ -124,10 +123,8 @@ fn found(thread: &mut Thread, call: &Call, step: ModuleStep) {
                 table.set_handle(call.word(2), handle, Symbol::Unasked) | was_other
             })
         }
-        ModuleStep::LibraryModule => {
-            table.add_child(call.word(1), call.output(0), context.unwrap_or(0))
-        }
-        _ => table.alias(call.word(1), call.output(0)),
+        ModuleStep::LibraryModule => table.add_child(call.word(1), call.output(0), context),
+        _ => table.alias(call.word(1), call.output(0), context),
     };
     if registry::with(|registry| update(&registry.driver)) {
         thread.session.invalidate();
@@ -170,6 +167,13 @@ fn describe(image: &Image, with_architectures: bool) -> event::Image {
 /// "No code for this GPU" can come before any launch, and means little without the GPU.
 fn note_device(thread: &Thread) {
     let cuda = &thread.session.cuda;
-    cuda.devices.of(thread.session, cuda.current_context());
+    // A library's kernels are looked up without a context.
+    if cuda
+        .devices
+        .of(thread.session, cuda.current_context())
+        .is_none()
+    {
+        cuda.devices.record_all(thread.session);
+    }
     cuda.notice_libraries(thread.session);
 }

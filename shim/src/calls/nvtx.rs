@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use cudatrace_trace::event::{Body, Edge, Range};
 
-use crate::hook::{Call, HookId, NvtxLabel, NvtxStep, Status, thunks};
+use crate::hook::{Call, Enclosing, HookId, NvtxLabel, NvtxStep, Status, thunks};
+use crate::loader::objects;
 use crate::sys::memory::Pointer;
 use crate::thread::Thread;
 use crate::{Map, sys};
@@ -58,6 +59,11 @@ pub fn no_other_tool() -> usize {
 
 /// `InitializeInjectionNvtx2`.
 pub fn attach(call: &Call) -> Status {
+    // The driver annotates its own insides: millions of ranges while it writes one fault dump.
+    let is_drivers = || objects::at(call.word(0), |object| is_driver_file(&object.path()));
+    if call.local.shielded(is_drivers).flatten() == Some(true) {
+        return call.forward();
+    }
     let slots = call.local.shielded(|| {
         SLOTS.map(|(table, index, _)| slot(call.word(0), table, index).unwrap_or_default())
     });
@@ -76,6 +82,13 @@ pub fn attach(call: &Call) -> Status {
         }
     });
     Status(1)
+}
+
+fn is_driver_file(path: &std::path::Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ["libcuda.", "libcudadebugger.", "libnvidia-"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 /// Where one copy of NVTX keeps a function's address.
@@ -99,60 +112,68 @@ pub fn handle(call: &Call, step: NvtxStep) -> Status {
     const NOT_TRACKED: Status = Status(-2isize as usize);
     let is_alone = call.real == no_other_tool();
     let theirs = call.forward();
-    let result = call.local.work(|thread| {
-        let ranges = &thread.session.calls.ranges;
-        let domain = |has_domain| if has_domain { call.word(0) } else { 0 };
-        match step {
-            NvtxStep::Push(label) => {
-                let range = start(thread, read_label(call, label), true);
-                let has_domain = matches!(label, NvtxLabel::Attributes { has_domain: true });
-                let pushed = &mut thread.personal.ranges;
-                pushed.drain(
-                    ..if pushed.len() == MOST_OPEN {
-                        MOST_OPEN / 2
+    let record = || {
+        call.local.work(|thread| {
+            let ranges = &thread.session.calls.ranges;
+            let domain = |has_domain| if has_domain { call.word(0) } else { 0 };
+            match step {
+                NvtxStep::Push(label) => {
+                    let range = start(thread, read_label(call, label), true);
+                    let has_domain = matches!(label, NvtxLabel::Attributes { has_domain: true });
+                    let pushed = &mut thread.personal.ranges;
+                    pushed.drain(
+                        ..if pushed.len() == MOST_OPEN {
+                            MOST_OPEN / 2
+                        } else {
+                            0
+                        },
+                    );
+                    pushed.push((domain(has_domain), range));
+                    NOT_TRACKED
+                }
+                NvtxStep::Pop { has_domain } => {
+                    if let Some(at) = thread
+                        .personal
+                        .ranges
+                        .iter()
+                        .rposition(|(own, _)| *own == domain(has_domain))
+                    {
+                        let (_, range) = thread.personal.ranges.remove(at);
+                        end(thread, range);
+                    }
+                    NOT_TRACKED
+                }
+                NvtxStep::Start(label) => {
+                    let range = start(thread, read_label(call, label), false);
+                    let id = if is_alone {
+                        range.range as usize
                     } else {
-                        0
-                    },
-                );
-                pushed.push((domain(has_domain), range));
-                NOT_TRACKED
-            }
-            NvtxStep::Pop { has_domain } => {
-                if let Some(at) = thread
-                    .personal
-                    .ranges
-                    .iter()
-                    .rposition(|(own, _)| *own == domain(has_domain))
-                {
-                    let (_, range) = thread.personal.ranges.remove(at);
-                    end(thread, range);
+                        theirs.0
+                    };
+                    let mut started = sys::lock(&ranges.started);
+                    if started.len() < MOST_OPEN {
+                        started.insert(id, range);
+                    }
+                    Status(id)
                 }
-                NOT_TRACKED
-            }
-            NvtxStep::Start(label) => {
-                let range = start(thread, read_label(call, label), false);
-                let id = if is_alone {
-                    range.range as usize
-                } else {
-                    theirs.0
-                };
-                let mut started = sys::lock(&ranges.started);
-                if started.len() < MOST_OPEN {
-                    started.insert(id, range);
+                NvtxStep::End(id) => {
+                    let range = sys::lock(&ranges.started).remove(&call.word(id));
+                    range.into_iter().for_each(|range| end(thread, range));
+                    theirs
                 }
-                Status(id)
+                NvtxStep::RegisterString { wide } => Status(strings::register(
+                    text(call.pointer(1), wide),
+                    (!is_alone).then_some(theirs.0),
+                )),
             }
-            NvtxStep::End(id) => {
-                let range = sys::lock(&ranges.started).remove(&call.word(id));
-                range.into_iter().for_each(|range| end(thread, range));
-                theirs
-            }
-            NvtxStep::RegisterString { wide } => Status(strings::register(
-                text(call.pointer(1), wide),
-                (!is_alone).then_some(theirs.0),
-            )),
-        }
-    });
+        })
+    };
+    // Inside a hooked call, that call's record is still open.
+    let result = if Enclosing::of(call).is_some() {
+        call.local.nested(record)
+    } else {
+        record()
+    };
     result.filter(|_| is_alone).unwrap_or(theirs)
 }
 

@@ -30,7 +30,7 @@ pub fn handle(call: &Call, step: RegisterStep) -> Status {
             RegisterStep::GetKernel => {
                 call.output(0) != 0
                     && registry::with(|registry| {
-                        registry.runtime.alias(call.word(1), call.output(0))
+                        registry.runtime.alias(call.word(1), call.output(0), 0)
                     })
             }
             RegisterStep::Unregister => false,

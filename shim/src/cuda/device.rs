@@ -37,7 +37,7 @@ pub struct Devices(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     by_context: Map<Context, Device>,
-    described: Vec<u32>,
+    described: foldhash::HashSet<u32>,
     primaries: Map<u32, Context>,
 }
 
@@ -50,19 +50,30 @@ impl Devices {
         let driver = session.cuda.driver().filter(|_| context != 0)?;
         let number =
             driver.in_context(context, || ask(|number| driver.call.context_device(number)))??;
+        let device = self.record(session, driver, number);
+        sys::lock(&self.0).by_context.insert(context, device);
+        Some(device)
+    }
+
+    pub fn record_all(&self, session: &'static Session) {
+        let Some(driver) = session.cuda.driver() else {
+            return;
+        };
+        for number in 0..ask(|count| driver.call.device_count(count)).unwrap_or(0) {
+            self.record(session, driver, number);
+        }
+    }
+
+    fn record(&self, session: &'static Session, driver: &Driver, number: u32) -> Device {
         let read = |attribute| ask(|value| driver.call.device_attribute(value, attribute, number));
         let capability = read(attribute::MAJOR)
             .zip(read(attribute::MINOR))
             .map(|(major, minor)| ComputeCapability { major, minor });
         let device = Device { number, capability };
-        let mut known = sys::lock(&self.0);
-        known.by_context.insert(context, device);
-        if !known.described.contains(&number) {
-            known.described.push(number);
-            drop(known);
+        if sys::lock(&self.0).described.insert(number) {
             session.declare(Body::Device(sys::uncancelled(|| describe(driver, device))));
         }
-        Some(device)
+        device
     }
 
     /// Whether a wait for `context` is a wait for all that the process has launched on its device.

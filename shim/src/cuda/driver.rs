@@ -49,6 +49,7 @@ pub type KernelNodeParams = [usize; 12];
 c_functions! {
     pub struct Functions {
         driver_version = "cuDriverGetVersion"(version: &mut u32);
+        device_count = "cuDeviceGetCount"(count: &mut u32);
         device_name = "cuDeviceGetName"(name: *mut c_char, len: i32, device: u32);
         device_pci = "cuDeviceGetPCIBusId"(name: *mut c_char, len: i32, device: u32);
         device_memory = "cuDeviceTotalMem_v2"(bytes: &mut u64, device: u32);
@@ -67,6 +68,7 @@ c_functions! {
         kernel_param = "cuKernelGetParamInfo"(kernel: usize, index: usize, offset: &mut usize, size: &mut usize);
         function_count = "cuModuleGetFunctionCount"(count: &mut u32, module: usize);
         kernel_count = "cuLibraryGetKernelCount"(count: &mut u32, library: usize);
+        kernel_function = "cuKernelGetFunction"(function: &mut usize, kernel: usize);
         function_module = "cuFuncGetModule"(module: &mut usize, function: usize);
         kernel_library = "cuKernelGetLibrary"(library: &mut usize, kernel: usize);
         graph_nodes = "cuGraphGetNodes"(graph: usize, nodes: *mut usize, count: &mut usize);

@@ -62,6 +62,8 @@ pub struct Function {
     pub symbol: Symbol,
     pub host_fn: Option<u64>,
     owner: usize,
+    /// The context that the handle dies with; 0 for none.
+    context: Context,
 }
 
 #[derive(Clone, PartialEq)]
@@ -111,6 +113,19 @@ impl Table {
         self.functions.get(&key)?.first().cloned()
     }
 
+    /// The `CUkernel`s of that name, each with its library.
+    pub fn kernels_named(&self, symbol: &str) -> Vec<(usize, usize)> {
+        let is_named = |function: &&Function| {
+            function.context == 0
+                && matches!(&function.symbol, Symbol::Copied(name) if **name == *symbol)
+        };
+        let named = self
+            .functions
+            .iter()
+            .filter_map(|entry| Some((*entry.key(), entry.first().filter(is_named)?.owner)));
+        named.collect()
+    }
+
     pub fn image(&self, owner: usize) -> Option<Arc<Image>> {
         self.owners.get(&owner).map(|owner| owner.image.clone())
     }
@@ -158,6 +173,7 @@ impl Table {
             image: known.image.clone(),
             host_fn: Some(stub as u64),
             owner,
+            context: 0,
         };
         drop(known);
         self.functions
@@ -168,24 +184,35 @@ impl Table {
 
     /// Returns whether the handle had stood for something else, as do the methods below.
     pub fn set_handle(&self, owner: usize, handle: usize, symbol: Symbol) -> bool {
-        match self.image(owner) {
-            Some(image) => self.set(
+        let known = self
+            .owners
+            .get(&owner)
+            .map(|known| (known.image.clone(), known.context));
+        match known {
+            Some((image, context)) => self.set(
                 handle,
                 Function {
                     image,
                     symbol,
                     host_fn: None,
                     owner,
+                    context,
                 },
             ),
             None => self.functions.remove(&handle).is_some(),
         }
     }
 
-    /// Makes `handle` stand for what `key` does.
-    pub fn alias(&self, key: usize, handle: usize) -> bool {
+    /// Makes `handle` stand for what `key` does, for as long as `context` lives if that is not 0.
+    pub fn alias(&self, key: usize, handle: usize, context: Context) -> bool {
         match self.function(key) {
-            Some(function) => self.set(handle, function),
+            Some(function) => self.set(
+                handle,
+                Function {
+                    context,
+                    ..function
+                },
+            ),
             None => self.functions.remove(&handle).is_some(),
         }
     }
@@ -227,6 +254,8 @@ impl Table {
     }
 
     pub fn remove_context(&self, context: Context) {
+        self.functions
+            .retain(|_, functions| functions.iter().all(|function| function.context != context));
         let doomed: Vec<usize> = self
             .owners
             .iter()

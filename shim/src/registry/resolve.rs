@@ -10,6 +10,8 @@ use cudatrace_trace::event::{
 use cudatrace_trace::format::Entry;
 
 use super::Image;
+use crate::cuda::Driver;
+use crate::cuda::driver::ask;
 use crate::output::Output;
 use crate::session::Session;
 use crate::{Map, fork, registry, sys};
@@ -84,10 +86,7 @@ impl Resolver {
         let image = function
             .as_ref()
             .map(|function| function.image.clone())
-            .or_else(|| {
-                let owner = driver?.owner(subject.key)?;
-                registry::with(|registry| registry.driver.image(owner))
-            });
+            .or_else(|| image_of(driver?, subject.key, symbol.as_deref()));
         let ask_layout = || {
             Some(Layout {
                 from: ArgsFrom::Driver,
@@ -195,6 +194,25 @@ impl Variant {
             params,
         })
     }
+}
+
+/// The image of a handle that no hook has seen.
+fn image_of(driver: &Driver, handle: usize, symbol: Option<&str>) -> Option<Arc<Image>> {
+    let owner = driver.owner(handle)?;
+    let known = || registry::with(|registry| registry.driver.image(owner));
+    known().or_else(|| {
+        // A graph's node gives a function even if a library's kernel was launched into it. The name
+        // only narrows the search; the driver says which kernel is that function.
+        let is_it = |&(kernel, _): &(usize, usize)| {
+            ask(|function| driver.call.kernel_function(function, kernel)) == Some(handle)
+        };
+        let (_, library) = registry::with(|registry| Some(registry.driver.kernels_named(symbol?)))?
+            .into_iter()
+            .find(is_it)?;
+        let context = driver.current_context();
+        registry::with(|registry| registry.driver.add_child(library, owner, context));
+        known()
+    })
 }
 
 /// The image's kernels that this session's dictionary has.
