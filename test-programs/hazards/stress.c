@@ -8,6 +8,7 @@
 
 enum { RELOAD_EVERY = 500 };
 static int launches;
+static pthread_barrier_t all_loaded;
 static volatile uint64_t *progress;
 
 static void *launch_all(void *number) {
@@ -16,6 +17,7 @@ static void *launch_all(void *number) {
     use_device(0);
     CUstream stream = new_stream();
     CUfunction saxpy = load_kernel(SAXPY, SAXPY_SIZES, &module);
+    pthread_barrier_wait(&all_loaded);
     for (int n = 1; n <= launches; n++) {
         launch_saxpy(saxpy, n, caller, stream);
         if (!caller && (n == launches / 10 || n == launches)) note_memory_use();
@@ -36,6 +38,7 @@ int main(int argc, char **argv) {
         progress = mmap(NULL, count * sizeof *progress, PROT_WRITE, MAP_SHARED, open(argv[3], O_RDWR), 0);
         ENSURE(progress != MAP_FAILED);
     }
+    pthread_barrier_init(&all_loaded, NULL, count);
     for (intptr_t i = 0; i < count; i++) threads[i] = spawn(launch_all, (void *)i);
     for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
 }

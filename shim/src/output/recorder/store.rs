@@ -20,6 +20,8 @@ pub const BLOCK_HEADER_LEN: usize = size_of::<BlockHeader>();
 pub const BLOCK_LEN: usize = BLOCK_HEADER_LEN + CHUNK_LEN;
 /// Under `--keep`, the blocks that come on top of its size, so that even the smallest keeps something.
 const SPARE_BLOCKS: usize = 4;
+/// A lane cannot be evicted. With this many more than fit, a recording is 1 MiB over its size.
+const OVERDRAFT_BLOCKS: usize = (1 << 20) / BLOCK_LEN - SPARE_BLOCKS;
 
 /// A sealed chunk that `--keep` may overwrite, and how far the process had come when it was sealed.
 #[derive(Clone, Copy)]
@@ -118,6 +120,15 @@ impl Store {
             place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial)?)));
         let (at, region) = added.inspect_err(|error| self.fail(error)).ok()?;
         self.lane_count += 1;
+        if self.budget.is_some_and(|budget| {
+            self.lane_count as usize + SPARE_BLOCKS == budget + OVERDRAFT_BLOCKS
+        }) {
+            tracing::warn!(
+                "{}: {} threads use CUDA at once and each needs 64 KiB, so the recording outgrows --keep; raise it",
+                self.path.display(),
+                self.lane_count
+            );
+        }
         self.extend_to(self.header.length.max(at + BLOCK_LEN as u64));
         Some((region, header))
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::case::{Case, SAXPY, bytes_under, column, done, launches_in, program};
 use crate::streamed::{Job, Tally, memory_growth, preloaded, wait_until};
-use crate::support::{cudatrace, json_lines, shim};
+use crate::support::{Format, cudatrace, json_lines, shim};
 
 const MIB: u64 = 1 << 20;
 /// Generous for the few kernels of these programs.
@@ -36,7 +36,7 @@ fn run_keeping(folder: &Path, name: &str, args: [&str; 2]) {
 
 #[test]
 fn only_the_newest_launches_stay_and_the_rest_are_counted() {
-    for (threads, each) in [(1, 2_000_000), (8, 250_000), (64, 20_000)] {
+    for (threads, each) in [(1, 2_000_000), (8, 250_000), (32, 40_000)] {
         let folder = tempfile::tempdir().unwrap();
         run_keeping(
             folder.path(),
@@ -68,6 +68,27 @@ fn only_the_newest_launches_stay_and_the_rest_are_counted() {
         );
         assert!(threads > 8 || tally.returned > MIB / 64, "{tally:?}");
     }
+}
+
+/// Each thread that is using CUDA has a chunk of its own, whatever the size asked for.
+#[test]
+fn more_threads_than_the_size_holds_get_one_warning_and_lose_nothing_recent() {
+    let case = Case::new("stress")
+        .args(["64", "10"])
+        .env("CUDATRACE_KEEP", "1M");
+    let run = case
+        .format(Format::Recording)
+        .unlogged()
+        .sharing_stderr()
+        .run();
+    assert_eq!(
+        run.stderr.matches("outgrows --keep").count(),
+        1,
+        "{}",
+        run.stderr
+    );
+    assert_eq!(run.launches().len(), 640);
+    assert!(bytes_under(&run.trace) <= 64 * (64 << 10) + MIB);
 }
 
 /// The dictionary is never evicted and each load adds to it, so only memory is flat.
