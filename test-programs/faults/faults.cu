@@ -46,6 +46,12 @@ static void bad_pointer() { one_stream_with([](float *) { return WILD; }); }
 static void null_pointer() { one_stream_with([](float *) -> float * { return nullptr; }); }
 static void misaligned() { one_stream_with([](float *x) { return reinterpret_cast<float *>(reinterpret_cast<char *>(x) + 1); }); }
 
+static void whole_gpu() {
+    float *x = ones<float>(COUNT);
+    culprit(BAD);
+    series([&](cudaStream_t stream, int tag, bool bad) { scale<<<COUNT / 256, 256, 0, stream>>>(bad ? WILD : x, COUNT, tag); });
+}
+
 static void four_streams() {
     cudaStream_t streams[4];
     float *buffers[4];
@@ -183,6 +189,7 @@ int main(int argc, char **argv) {
         {"bad-pointer", bad_pointer},
         {"null-pointer", null_pointer},
         {"misaligned", misaligned},
+        {"whole-gpu", whole_gpu},
         {"four-streams", four_streams},
         {"in-graph", in_graph},
         {"use-after-free", use_after_free},

@@ -20,7 +20,8 @@ __global__ void hold(int microseconds, int tag) {
     while (now_ns() < end) {}
 }
 
-static void scale_on(cudaStream_t stream, float *x, int tag) { scale<<<COUNT / 256, 256, 0, stream>>>(x, COUNT, tag); }
+// Few threads, since the driver takes its time over each one that is resident when it writes a dump.
+static void scale_on(cudaStream_t stream, float *x, int tag) { scale<<<4, 64, 0, stream>>>(x, 256, tag); }
 
 static cudaStream_t new_stream() {
     cudaStream_t stream;
