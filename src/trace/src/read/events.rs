@@ -273,18 +273,19 @@ impl Events {
         self.index_changed = true;
         self.times.update(&self.index);
         self.declared.update(&self.index);
-        for note in self.declared.all() {
-            if let Body::Loss(loss) = &note.body {
-                self.losses.add(loss);
-            }
-        }
+        let declared = self.declared.all().iter();
+        self.losses
+            .foresee(declared.filter_map(|note| match &note.body {
+                Body::Loss(loss) => Some(loss),
+                _ => None,
+            }));
     }
 
     #[cold]
     fn next_queued(&mut self) {
         let (next_id, time_ns) = (self.reached.0.saturating_add(1), self.reached.1);
         for loss in self.found.drain(..) {
-            self.losses.add(&loss);
+            self.losses.foresee([&loss]);
             self.queued.push_back(Note {
                 next_id,
                 time_ns,
