@@ -40,7 +40,7 @@ fn it_waits_for_the_first_process_takes_in_later_ones_and_ends_with_the_last() {
             assert_eq!(next_launch(&follower), made);
         }
     }
-    let mut second = rank("$0");
+    let mut second = rank("exec $0");
     second.line();
     second.ask("1");
     assert_eq!(next_launch(&follower), 1);

@@ -6,4 +6,5 @@ mod folding;
 mod logs;
 mod model;
 mod round_trips;
+mod samples;
 mod strategies;
