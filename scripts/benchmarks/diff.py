@@ -2,7 +2,7 @@
 """`diff` on a million launches against `report`, and `diff --ranks` as ranks and their traces grow."""
 
 import json
-import os
+import re
 import subprocess
 import sys
 import time
@@ -22,19 +22,26 @@ RANK_STEPS = 5000
 @dataclass(frozen=True)
 class Cost:
     ms: float
-    peak_mib: float
     output: str
 
 
 def cost(status: int, *args: Word) -> Cost:
     start = time.perf_counter()
-    with subprocess.Popen([CUDATRACE, *map(str, args)], stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdout
-        output = child.stdout.read()
-        _, ended, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(ended) != status:
-        sys.exit(f"cudatrace {args[0]} did not end with {status}:\n{output}")
-    return Cost((time.perf_counter() - start) * 1e3, usage.ru_maxrss / 1024, output)
+    done = subprocess.run([CUDATRACE, *map(str, args)], stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != status:
+        sys.exit(f"cudatrace {args[0]} ended with {done.returncode}, not {status}:\n{done.stdout}")
+    return Cost((time.perf_counter() - start) * 1e3, done.stdout)
+
+
+def peak_mib(*args: Word) -> float:
+    """Sampled while it runs: the peak that `wait4` gives is never below this script's own."""
+    child = subprocess.Popen([CUDATRACE, *map(str, args)], stdout=subprocess.DEVNULL)
+    peak = 0
+    while child.poll() is None:
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
+            peak = int(found[1])
+        time.sleep(0.001)
+    return peak / 1024
 
 
 def milliseconds(status: int, *args: Word) -> float:
@@ -87,9 +94,10 @@ def many_ranks(rig: Rig) -> None:
     many, few = ([it[name] for it in rounds] for name in ("many", "few"))
     rig.judge_ratio(f"{RANKS} ranks against a quarter as many", many, few, "ms", 4.4)
 
-    short, long = (cost(1, "diff", "--ranks", it) for it in (jobs["many"], job(RANKS, 10 * RANK_STEPS)))
-    assert f"rank {RANKS - 1} left" in long.output, long.output
-    rig.judge_ratio("memory on traces ten times as long", [long.peak_mib], [short.peak_mib], "MiB", 1.1)
+    longer = job(RANKS, 10 * RANK_STEPS)
+    assert f"rank {RANKS - 1} left" in cost(1, "diff", "--ranks", longer).output, "the odd rank was not named"
+    short, long = (peak_mib("diff", "--ranks", it) for it in (jobs["many"], longer))
+    rig.judge_ratio("memory on traces ten times as long", [long], [short], "MiB", 1.1)
 
 
 def main(rig: Rig) -> None:

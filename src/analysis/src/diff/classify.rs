@@ -83,15 +83,16 @@ impl Classifier<'_> {
             };
             let partners = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..]);
 
-            let (mut next, mut is_at_cut) = (b_from, a.is_cut || b.is_cut);
+            let (a_is_short, b_is_short) = (a.is_cut || a_from > 0, b.is_cut || b_from > 0);
+            let (mut next, mut is_at_start) = (b_from, true);
             let stray = |lane, at| (Cursor { lane, at }, number);
             for (x, &y) in (a_from..).zip(&partners) {
                 if y == ALONE {
-                    removed.extend((!is_at_cut).then(|| stray(a_lane, x)));
+                    removed.extend((!(is_at_start && b_is_short)).then(|| stray(a_lane, x)));
                     continue;
                 }
                 let y = b_from + y as usize;
-                if !std::mem::take(&mut is_at_cut) {
+                if !(std::mem::take(&mut is_at_start) && a_is_short) {
                     added.extend((next..y).map(|y| stray(b_lane, y)));
                 }
                 next = y + 1;

@@ -125,6 +125,22 @@ fn runs_that_keep_cut_apart_are_compared_where_both_are_kept() {
 }
 
 #[test]
+fn a_stream_that_the_whole_run_lacks_is_not_blamed_on_keep() {
+    let b = steps(&ops("a b c"), 10);
+    let a = [
+        b.clone(),
+        vec![Op {
+            stream: 2,
+            ..op("extra")
+        }],
+    ]
+    .concat();
+    diff_runs(&[process(&a).keep(12)], &[process(&b)], &[])
+        .exits(1)
+        .changes(&["removed extra 1"]);
+}
+
+#[test]
 fn a_wrong_call_names_its_fault() {
     let trace = recording(&[process(&ops("k"))]);
     let trace = trace.path().to_str().unwrap();

@@ -72,6 +72,31 @@ fn each_way_of_leaving_is_named_with_its_launch() {
 }
 
 #[test]
+fn a_skipped_collective_is_named_though_it_has_a_stream_of_its_own() {
+    let collective = Op {
+        stream: 2,
+        ..op("all_reduce")
+    };
+    let agreed = steps(&[op("forward"), collective.clone()], 3);
+    let skips = |others: &[Op], stray: &str| {
+        let end = |rank| {
+            if rank == 1 {
+                ops(stray)
+            } else {
+                others.to_vec()
+            }
+        };
+        job(3, |rank| process(&[agreed.clone(), end(rank)].concat()))
+            .exits(1)
+            .says("rank 0:   #7 all_reduce")
+    };
+    skips(std::slice::from_ref(&collective), "update")
+        .says("differs at launch #7")
+        .says("here:     #7 update");
+    skips(&[collective, op("update")], "update forward").says("without a launch that rank 0 made");
+}
+
+#[test]
 fn dimensions_count_unless_every_rank_has_its_own() {
     let odd_grid = |rank| {
         process(&each(&training(5), |at, op| {

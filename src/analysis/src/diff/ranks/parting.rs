@@ -85,10 +85,12 @@ impl Ranks<'_> {
         // With as many launches in all, a lane only seems to end early because its thread ran ahead at the cut.
         let is_even = is_cut && self.own.last_id - cuts[0] == self.reference.last_id - cuts[1];
         partings.retain(|(own, reference)| !is_even || own.is_some() && reference.is_some());
-        // A launch of its own says more than the lanes that then stood still.
-        let first = partings
-            .into_iter()
-            .min_by_key(|&(own, reference)| (own.is_none(), own, reference));
+        partings.sort_by_key(|&(own, reference)| (own.or(reference), own.is_none()));
+        let first = match partings[..] {
+            // It went on with one stream where the others launched on another, such as a collective's.
+            [(own, None), (None, reference), ..] if own == reference => Some((own, reference)),
+            _ => partings.first().copied(),
+        };
         Ok((
             first.map_or(Parting::Never, |(own, reference)| Parting::At {
                 own,

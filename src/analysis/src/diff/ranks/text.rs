@@ -112,13 +112,16 @@ fn write_divergence(
     reference: &Group,
 ) -> fmt::Result {
     let others = rank_list(&reference.ranks[..1]);
+    let expected_id = divergence.expected.as_ref().map(|launch| launch.id);
+    let has_gone_on = expected_id.is_some_and(|id| id <= group.last_id);
     match (divergence.kind, &divergence.launch) {
         (Departure::Stops, _) if group.last_id == 0 => {
             writeln!(out, "  stops before its first launch")?
         }
-        (Departure::Stops, _) if group.last_id >= reference.last_id => {
-            writeln!(out, "  stops early on one thread and stream")?
-        }
+        (Departure::Stops, _) if has_gone_on => writeln!(
+            out,
+            "  stops on one thread and stream, without a launch that {others} made"
+        )?,
         (Departure::Stops, _) => writeln!(out, "  stops after launch #{}", group.last_id)?,
         (Departure::Differs, Some(launch)) => writeln!(out, "  differs at launch #{}", launch.id)?,
         (Departure::Continues, Some(launch)) => writeln!(
