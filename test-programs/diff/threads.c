@@ -2,9 +2,9 @@
 //
 // Three threads, each with a stream of its own, start one after another from thread FIRST and then race.
 // They pass saxpy's pointers, and an address as an integer, that differ from run to run.
-#include <semaphore.h>
-
 #include "program.h"
+
+#include <semaphore.h>
 
 enum { THREADS = 3, LAUNCHES = 500 };
 static CUfunction saxpy, handled;

@@ -1,8 +1,9 @@
 //! Pairs the launches of two lanes.
 //!
-//! Aligning by name alone cannot tell which of several launches of one kernel went missing. Aligning
-//! by everything is misled when most launches changed. So both are done, and each stretch is taken
-//! from the one that explains it better. What is left is paired with kernels of a like name.
+//! Aligning by name cannot tell which of several launches of one kernel went missing, and after a change
+//! of precision is misled by the few kernels that kept their name. Aligning by everything is misled when
+//! most launches changed. So it is done by name, by everything and by family, and each stretch is taken
+//! from the alignment that explains it best.
 
 use std::ops::Range;
 
@@ -42,6 +43,38 @@ pub struct Aligner<'a> {
 struct Keys {
     whole: Vec<u32>,
     names: Vec<NameId>,
+    families: Vec<u32>,
+}
+
+type Level = fn(&Keys) -> &[u32];
+
+impl Keys {
+    fn of(steps: &[Step], catalog: &Catalog) -> Self {
+        let names: Vec<NameId> = steps
+            .iter()
+            .map(|step| catalog.form(step.form).name)
+            .collect();
+        Self {
+            whole: steps.iter().map(|step| step.key).collect(),
+            families: names
+                .iter()
+                .map(|&name| catalog.name(name).family)
+                .collect(),
+            names,
+        }
+    }
+
+    fn whole(&self) -> &[u32] {
+        &self.whole
+    }
+
+    fn names(&self) -> &[u32] {
+        &self.names
+    }
+
+    fn families(&self) -> &[u32] {
+        &self.families
+    }
 }
 
 impl<'a> Aligner<'a> {
@@ -59,52 +92,50 @@ impl<'a> Aligner<'a> {
         {
             return (0..a.len() as u32).collect();
         }
-        let keys = |steps: &[Step]| Keys {
-            whole: steps.iter().map(|step| step.key).collect(),
-            names: steps
+        let (a, b) = (Keys::of(a, self.catalog), Keys::of(b, self.catalog));
+        let allowance = SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len());
+        let mut partners = self.by_levels(&a, &b, &[Keys::names, Keys::families], allowance);
+
+        let pairs = || {
+            partners
                 .iter()
-                .map(|step| self.catalog.form(step.form).name)
-                .collect(),
+                .enumerate()
+                .filter(|&(_, &y)| y != ALONE)
+                .map(|(x, &y)| (x, y as usize))
         };
-        let (a, b) = (keys(a), keys(b));
-        let mut search = Search::new(SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len()));
-
-        let mut partners = vec![ALONE; a.names.len()];
-        fill(&mut partners, &a.names, &b.names, &mut search);
-        let has_changed = |(key, &y): (&u32, &u32)| y != ALONE && *key != b.whole[y as usize];
-        if a.whole.iter().zip(&partners).any(has_changed) {
-            let mut by_whole = vec![ALONE; a.names.len()];
-            fill(
-                &mut by_whole,
-                &a.whole,
-                &b.whole,
-                &mut Search::new(SEARCH_ALLOWANCE / 4),
-            );
-            fill(&mut by_whole, &a.names, &b.names, &mut search);
-            self.take_better(&mut partners, &by_whole, &a, &b);
+        let has_changed =
+            pairs().any(|(x, y)| a.names[x] == b.names[y] && a.whole[x] != b.whole[y]);
+        let has_renamed =
+            pairs().any(|(x, y)| a.families[x] == b.families[y] && a.names[x] != b.names[y]);
+        if has_changed {
+            let levels = [Keys::whole, Keys::names, Keys::families];
+            let other = self.by_levels(&a, &b, &levels, SEARCH_ALLOWANCE);
+            self.take_better(&mut partners, &other, &a, &b);
         }
+        if has_renamed {
+            let other = self.by_levels(&a, &b, &[Keys::families], SEARCH_ALLOWANCE);
+            self.take_better(&mut partners, &other, &a, &b);
+        }
+        self.straighten(&mut partners, &a, &b);
+        partners
+    }
 
-        for (xs, ys) in gaps(&partners, b.names.len()) {
-            let families = |names: &[NameId]| -> Vec<u32> {
-                names
-                    .iter()
-                    .map(|&name| self.catalog.name(name).family)
-                    .collect()
-            };
-            let (in_a, in_b) = (
-                families(&a.names[xs.clone()]),
-                families(&b.names[ys.clone()]),
-            );
-            search.common(&in_a, &in_b, |x, y| {
-                partners[xs.start + x] = (ys.start + y) as u32
-            });
+    /// Pairs equal keys at each level in turn, inside the gaps that the last one left, and then like names.
+    fn by_levels(&mut self, a: &Keys, b: &Keys, levels: &[Level], allowance: usize) -> Partners {
+        let (mut partners, mut search) = (vec![ALONE; a.names.len()], Search::new(allowance));
+        for level in levels {
+            for (xs, ys) in gaps(&partners, b.names.len()) {
+                let (in_a, in_b) = (&level(a)[xs.clone()], &level(b)[ys.clone()]);
+                search.common(in_a, in_b, |x, y| {
+                    partners[xs.start + x] = (ys.start + y) as u32
+                });
+            }
         }
         for (xs, ys) in gaps(&partners, b.names.len()) {
             for (x, y) in self.like_names(&a.names[xs.clone()], &b.names[ys.clone()]) {
                 partners[xs.start + x] = (ys.start + y) as u32;
             }
         }
-        self.straighten(&mut partners, &a, &b);
         partners
     }
 
@@ -201,7 +232,7 @@ impl<'a> Aligner<'a> {
             worth::EQUAL
         } else if a.names[x] == other {
             worth::SAME_KERNEL
-        } else if self.catalog.name(a.names[x]).family == self.catalog.name(other).family {
+        } else if a.families[x] == b.families[y as usize] {
             worth::SAME_FAMILY
         } else if self.likeness(a.names[x], other) > 0 {
             worth::LIKE_NAME
@@ -217,15 +248,6 @@ impl<'a> Aligner<'a> {
                 words::likeness(&self.catalog.name(a).words, &self.catalog.name(b).words);
             if likeness >= LIKE { likeness } else { 0 }
         })
-    }
-}
-
-/// Pairs equal keys inside each gap.
-fn fill(partners: &mut [u32], a: &[u32], b: &[u32], search: &mut Search) {
-    for (xs, ys) in gaps(partners, b.len()) {
-        search.common(&a[xs.clone()], &b[ys.clone()], |x, y| {
-            partners[xs.start + x] = (ys.start + y) as u32
-        });
     }
 }
 

@@ -274,9 +274,9 @@ fn own_words(catalog: &Catalog, own: &Totals, other: &Totals) -> Vec<(String, u6
     let mut counts = BTreeMap::<String, u64>::new();
     for name in names(catalog) {
         let words = catalog.name(name).words.iter();
-        for word in
-            words.filter(|word| !shared.contains(word) && word.starts_with(char::is_alphabetic))
-        {
+        for word in words.filter(|word| {
+            !shared.contains(word) && word.len() > 2 && word.starts_with(char::is_alphabetic)
+        }) {
             *counts.entry(word.clone()).or_default() += own.usage(name).launches;
         }
     }

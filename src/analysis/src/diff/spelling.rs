@@ -6,6 +6,11 @@ use cudatrace_trace::text::Escaped;
 
 use super::caveats::Caveat;
 
+/// With its `#`.
+const TAG_LEN: usize = 7;
+/// Names that start with less than this in common are both spelled out.
+const LEAST_PREFIX: usize = 8;
+
 /// `1,048,576`
 pub fn grouped(count: u64) -> String {
     match count {
@@ -42,12 +47,42 @@ pub fn clipped(text: &str, width: usize) -> String {
     if chars.len() <= width {
         return String::from_iter(chars);
     }
-    let (head, tail) = (width / 3, width - width / 3 - 1);
+    let tail = TAG_LEN.min(width / 2);
+    let head = width - tail - 1;
     chars[..head]
         .iter()
         .chain(&['…'])
         .chain(&chars[chars.len() - tail..])
         .collect()
+}
+
+/// `old -> new` in about `width`, with what the two share written once: `add<{float -> half}, 4>`.
+pub fn renamed(old: &str, new: &str, width: usize) -> String {
+    let [a, b] = [old, new].map(|name| {
+        let untagged = name.rsplit_once('#').map_or(name, |(name, _)| name);
+        Vec::from_iter(untagged.split_inclusive(|c: char| !c.is_alphanumeric()))
+    });
+    let head = a.iter().zip(&b).take_while(|(a, b)| a == b).count();
+    let ends = a[head..].iter().rev().zip(b[head..].iter().rev());
+    let tail = ends.take_while(|(a, b)| a == b).count();
+    let (prefix, suffix) = (a[..head].concat(), a[a.len() - tail..].concat());
+    let [from, to] = [&a, &b].map(|words| words[head..words.len() - tail].concat());
+    // Each word has kept the mark that ended it, which belongs outside the braces.
+    let marks = from.chars().rev().zip(to.chars().rev());
+    let marks = marks
+        .take_while(|(a, b)| a == b && a.is_ascii() && !a.is_alphanumeric())
+        .count();
+    let (from, marks, to) = (
+        &from[..from.len() - marks],
+        &from[from.len() - marks..],
+        &to[..to.len() - marks],
+    );
+    let brief = Escaped(&format!("{prefix}{{{from} -> {to}}}{marks}{suffix}")).to_string();
+    if prefix.len() >= LEAST_PREFIX && from != to && brief.chars().count() <= width {
+        brief
+    } else {
+        format!("{} -> {}", clipped(old, width / 2), clipped(new, width / 2))
+    }
 }
 
 pub fn write_caveats(out: &mut String, caveats: &[Caveat]) -> fmt::Result {
@@ -68,7 +103,15 @@ mod tests {
     #[test]
     fn lists_and_counts_are_brief() {
         assert_eq!(rank_list(&[0, 1, 2, 4, 6, 7]), "ranks 0-2,4,6-7");
+        assert_eq!(
+            renamed("transpose<float, 4>#ab", "transpose<half, 4>#cd", 80),
+            "transpose<{float -> half}, 4>"
+        );
+        assert_eq!(
+            renamed("transpose<…#ab", "transpose<…#cd", 80),
+            "transpose<…#ab -> transpose<…#cd"
+        );
         assert_eq!(counted(1_002_030, "launch"), "1,002,030 launches");
-        assert_eq!(clipped("abcdefghijklmnop", 9), "abc…lmnop");
+        assert_eq!(clipped("abcdefghijklmnop", 9), "abcd…mnop");
     }
 }

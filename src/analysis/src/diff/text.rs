@@ -7,14 +7,14 @@ use cudatrace_trace::text::{Duration, Escaped};
 use super::changes::{Change, Divergence, Kind};
 use super::compare::{Diff, Side};
 use super::gate::Verdict;
-use super::spelling::{clipped, counted, grouped, write_caveats};
+use super::spelling::{clipped, counted, grouped, renamed, write_caveats};
 use super::time::TimeChange;
 
 /// Lines for the changes and their headings. Each kind gets its heading and one change regardless.
 const CHANGE_LINES: usize = 14;
 const TIMED_KERNELS: usize = 4;
 const ENVIRONMENT_LINES: usize = 6;
-const WORDS: usize = 4;
+const WORDS: usize = 3;
 /// Fewer changed names than this speak for themselves.
 const NAMES_WORTH_SUMMING_UP: usize = 4;
 const NAME_WIDTH: usize = 84;
@@ -86,7 +86,12 @@ impl Page<'_> {
             write!(self.out, " in {} processes", side.processes)?;
         }
         if !side.argv.is_empty() {
-            let command = clipped(&side.argv.join(" "), self.most(COMMAND_WIDTH));
+            // Folders would push out the arguments, which are what tells two runs apart.
+            let words = side.argv.iter().map(|word| match word.rsplit_once('/') {
+                Some((_, file)) if word.starts_with('/') && !self.in_full => file,
+                _ => word,
+            });
+            let command = clipped(&Vec::from_iter(words).join(" "), self.most(COMMAND_WIDTH));
             write!(self.out, ", by {command}")?;
         }
         writeln!(self.out)
@@ -106,7 +111,7 @@ impl Page<'_> {
         for (at, difference) in differences.iter().take(shown).enumerate() {
             let label = if at == 0 { "Environment:" } else { "" };
             let [a, b] = [&difference.a, &difference.b]
-                .map(|value| Escaped(value.as_deref().unwrap_or("none")));
+                .map(|value| Escaped(value.as_deref().unwrap_or("absent")));
             writeln!(
                 self.out,
                 "{label:12} {} {a} -> {b}",
@@ -177,7 +182,7 @@ impl Page<'_> {
                 .own_words
                 .iter()
                 .take(WORDS)
-                .filter(|(_, count)| 10 * count >= launches);
+                .filter(|(_, count)| 4 * count >= launches);
             let words: Vec<String> = common
                 .map(|(word, count)| format!("{} ({})", clipped(word, 24), grouped(*count)))
                 .collect();
@@ -268,8 +273,11 @@ impl Page<'_> {
     fn describe(&self, change: &Change) -> String {
         let name = |name: &str, width| clipped(name, self.most(width));
         if let (Kind::Replaced, Some(by)) = (change.kind, &change.by) {
-            let [a, b] = [&change.kernel, by].map(|kernel| name(&kernel.short, PAIRED_NAME_WIDTH));
-            return format!("{a} -> {b}");
+            let [a, b] = [&change.kernel, by].map(|kernel| &kernel.short);
+            return match self.in_full {
+                true => format!("{} -> {}", Escaped(a), Escaped(b)),
+                false => renamed(a, b, 2 * PAIRED_NAME_WIDTH),
+            };
         }
         let values = change.values.iter().take(self.most(1));
         let is_varied = change

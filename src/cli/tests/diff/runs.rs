@@ -139,6 +139,14 @@ fn another_precision_pairs_each_kernel_with_its_own_kind() {
     answer
         .says("10x relu<float> -> relu<__half>")
         .says("20x cast<__half>");
+
+    // The fills that keep their type must not drag the rest out of place.
+    let layers = "fill conv fill relu fill pool";
+    let b = [typed(layers, "6__half"), typed("fill fill", "f")].concat();
+    let answer = diff_ops(&steps(&typed(layers, "f"), 10), &steps(&b, 10));
+    answer
+        .says("10x conv<float> -> conv<__half>")
+        .says("10x pool<float> -> pool<__half>");
 }
 
 #[test]
