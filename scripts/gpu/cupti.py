@@ -27,6 +27,7 @@ class Kernel:
     symbol: str
     grid: Dim3
     block: Dim3
+    start_ns: int
     duration_ns: int
     in_graph: bool
 
@@ -60,7 +61,8 @@ class CuptiCounter:
                     counted.layouts[fields[0]].add(pairs)
                 elif kind == "kernel":
                     symbol, grid, block, start, end, graph = fields
-                    kernel = Kernel(symbol, numbers(grid), numbers(block), int(end) - int(start), graph != "0")
+                    took = int(end) - int(start)
+                    kernel = Kernel(symbol, numbers(grid), numbers(block), int(start), took, graph != "0")
                     if kernel.in_graph and DRIVERS_OWN.fullmatch(symbol):
                         counted.drivers_own += 1
                     else:

@@ -38,7 +38,7 @@ impl Clock {
         self.origin.elapsed().as_nanos() as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn ticks(&self) -> u64 {
         if self.origin_ticks.is_some() {
             counter()
@@ -71,7 +71,7 @@ impl Clock {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn counter() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { _rdtsc() }

@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence};
 
 use cudatrace_trace::event::LossKind;
 
@@ -79,11 +80,14 @@ impl Local {
             self.errno.set(unsafe { libc::__errno_location() });
         }
         self.busy.set(true);
+        // A signal handler on this thread must see the flag before any of the work.
+        compiler_fence(SeqCst);
         // SAFETY: the location is this thread's own.
         let saved = unsafe { *self.errno.get() };
         let result = catch_unwind(AssertUnwindSafe(work)).map_err(stop).ok();
         // SAFETY: as above.
         unsafe { *self.errno.get() = saved };
+        compiler_fence(SeqCst);
         self.busy.set(false);
         result
     }
@@ -100,6 +104,27 @@ impl Local {
             };
             work(thread)
         })
+    }
+
+    /// [`work`](Self::work) for the warm path: it gives up unless all is ready, and `work` must leave
+    /// `errno` alone. A panic changes the epoch, so nothing is ready after one.
+    #[inline(always)]
+    pub fn if_ready<R>(&self, work: impl FnOnce(&mut Thread) -> Option<R>) -> Option<R> {
+        if self.busy.get() {
+            return None;
+        }
+        self.busy.set(true);
+        compiler_fence(SeqCst);
+        // SAFETY: as in `work`.
+        let thread = unsafe { self.thread.get().as_mut() }
+            .filter(|thread| thread.epoch == thread.session.epoch());
+        let result = catch_unwind(AssertUnwindSafe(|| thread.and_then(work)))
+            .map_err(stop)
+            .ok()
+            .flatten();
+        compiler_fence(SeqCst);
+        self.busy.set(false);
+        result
     }
 
     /// Goes on after a real call with the state as [`work`](Self::work) left it. Does nothing in a
@@ -232,6 +257,7 @@ fn stop(panic: Box<dyn std::any::Any + Send>) {
     );
     if !STOPPED.swap(true, Relaxed) {
         sys::contained(|| {
+            session::existing().inspect(|session| session.invalidate());
             tracing::warn!("{reason}; the program goes on");
             session::existing()
                 .inspect(|session| session.declare_loss(LossKind::Unrecorded, reason));

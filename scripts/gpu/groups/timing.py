@@ -45,7 +45,8 @@ def paired_durations(trace: Trace, counted: Counted, source: str) -> tuple[Durat
     ours, theirs = defaultdict(list), defaultdict(list)
     for launch in trace.launches:
         ours[launch["symbol"]].append(launch["gpu_end_ns"] - launch["gpu_start_ns"])
-    for kernel in counted.kernels:
+    # CUPTI hands over each thread's records apart.
+    for kernel in sorted(counted.kernels, key=lambda kernel: kernel.start_ns):
         theirs[kernel.symbol].append(kernel.duration_ns)
     return ours, theirs
 

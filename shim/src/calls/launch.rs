@@ -1,4 +1,4 @@
-//! Records a kernel launch: the hot path.
+//! Records a kernel launch, in any form and to any output.
 //!
 //! The outermost hook writes the record before the real call, and its outcome after. Hooks below it
 //! see the same launch pass, and add nothing unless they know more.
@@ -9,7 +9,7 @@ use cudatrace_trace::event::{Body, Launch, LaunchId, Stack};
 use cudatrace_trace::format::record::kind;
 use cudatrace_trace::format::{Entry, Open};
 
-use super::plan::{self, Key, Plan};
+use super::plan::{self, Key, Plan, Provisional};
 use super::request::Request;
 use super::{after_success, legacy};
 use crate::gpu::Ticket;
@@ -33,52 +33,69 @@ pub struct Flight {
     args: Vec<u8>,
     stack: Option<Arc<Stack>>,
     ticket: Option<Ticket>,
-    /// The runtime's request, if the driver will know more; and whether its kernel was known.
-    provisional: Option<(HookId, Request, bool)>,
+    provisional: Option<Provisional>,
+    /// Taken by the warm path before it found an argument missing.
+    pub unused_id: Option<LaunchId>,
 }
 
-#[inline(always)]
-pub fn handle(call: &Call, form: LaunchForm) -> Status {
-    let request = match form {
-        LaunchForm::Driver { cooperative } => Request::driver(call, cooperative),
-        LaunchForm::Runtime { cooperative } => Request::runtime(call, cooperative),
-        LaunchForm::DriverEx | LaunchForm::RuntimeEx => match Request::extended(call) {
-            Some(request) => request,
-            None => return unreadable(call),
-        },
-        LaunchForm::RuntimeLegacy => return legacy::launch_runtime(call),
-        LaunchForm::DriverLegacy { has_grid, stream } => {
-            return legacy::launch_driver(call, has_grid, stream);
-        }
-        LaunchForm::MultiDevice => return launch_list(call),
-    };
-    if Enclosing::of(call).is_some() {
-        return launch(call, &request);
+impl Flight {
+    /// For a launch that needs nothing but its record.
+    #[inline(always)]
+    pub fn set_plain(
+        &mut self,
+        id: LaunchId,
+        began: u64,
+        open: Open,
+        provisional: Option<Provisional>,
+    ) {
+        (self.id, self.began, self.open, self.provisional) = (id, began, Some(open), provisional);
     }
-    record(call, &request, || call.enclose(true, || call.forward()))
+
+    /// The open record and when it began, if finishing that is all there is to do.
+    #[inline(always)]
+    pub fn take_plain(&mut self) -> Option<(Open, u64)> {
+        if self.plan.is_none() {
+            self.open.take().zip(Some(self.began))
+        } else {
+            None
+        }
+    }
 }
 
-/// Any single launch, inside another hooked call or not.
 #[inline(never)]
+pub fn handle(call: &Call, form: LaunchForm) -> Status {
+    match form {
+        LaunchForm::RuntimeLegacy => legacy::launch_runtime(call),
+        LaunchForm::DriverLegacy { has_grid, stream } => {
+            legacy::launch_driver(call, has_grid, stream)
+        }
+        LaunchForm::MultiDevice => launch_list(call),
+        _ => Request::read(call, form)
+            .map_or_else(|| unreadable(call), |request| launch(call, &request)),
+    }
+}
+
+/// A single launch that no enclosing call has recorded.
 pub fn launch(call: &Call, request: &Request) -> Status {
-    let forward = || call.enclose(true, || call.forward());
-    match Enclosing::of(call) {
-        None => record(call, request, forward),
-        Some(enclosing) if enclosing.awaits_launch => pass_through(call, enclosing, Some(request)),
-        Some(_) => call.local.nested(|| record(call, request, forward)),
+    apart(call, || {
+        record(call, request, || call.enclose(true, || call.forward()))
+    })
+}
+
+fn apart(call: &Call, work: impl FnOnce() -> Status) -> Status {
+    if Enclosing::of(call).is_some() {
+        call.local.nested(work)
+    } else {
+        work()
     }
 }
 
 /// The enclosing launch has reached a lower layer.
-#[inline(always)]
-fn pass_through(call: &Call, mut enclosing: Enclosing, request: Option<&Request>) -> Status {
-    if call.hook.is_driver() {
-        call.local.work(|thread| {
-            thread.session.cuda.notice_call(thread.session, call);
-            if let (Some(_), Some(request)) = (&thread.flight.provisional, request) {
-                refine(thread, request);
-            }
-        });
+#[inline(never)]
+pub fn pass_through(call: &Call, mut enclosing: Enclosing, form: LaunchForm) -> Status {
+    let is_settled = |thread: &mut Thread| thread.flight.provisional.is_none().then_some(());
+    if call.hook.is_driver() && call.local.if_ready(is_settled).is_none() {
+        call.local.work(|thread| refine(thread, call, form));
     }
     let status = call.enclose(true, || call.forward());
     // After a failure the layer above may try again; after a success, any further launch is another.
@@ -87,7 +104,6 @@ fn pass_through(call: &Call, mut enclosing: Enclosing, request: Option<&Request>
     status
 }
 
-#[inline(always)]
 fn record(call: &Call, request: &Request, forward: impl FnOnce() -> Status) -> Status {
     let session = call.local.work(|thread| {
         let session = thread.session;
@@ -95,7 +111,15 @@ fn record(call: &Call, request: &Request, forward: impl FnOnce() -> Status) -> S
         if session.config.modes.stacks {
             thread.flight.stack = capture_stack(thread);
         }
-        begin(thread, call.id, request, call.hook.is_driver(), None);
+        let id = thread.flight.unused_id.take();
+        begin(thread, call.id, request, call.hook.is_driver(), id);
+        if let Some(lane) = thread
+            .pen
+            .held_lane()
+            .filter(|_| thread.flight.open.is_some())
+        {
+            lane.launches += 1;
+        }
         session
     });
     let Some(session) = session else {
@@ -106,69 +130,46 @@ fn record(call: &Call, request: &Request, forward: impl FnOnce() -> Status) -> S
     status
 }
 
-#[inline(always)]
 fn begin(
     thread: &mut Thread,
     hook: HookId,
     request: &Request,
     is_handle: bool,
-    id: Option<LaunchId>,
+    mut id: Option<LaunchId>,
 ) {
     let session = thread.session;
     let captured = session.cuda.streams.is_capturing(session, request.stream);
+
     let key = Key::new(
         hook,
         request,
         request.stream.deciding_context(session),
         captured,
     );
-    if let Err(id) = write(thread, key, request, id) {
-        begin_slowly(thread, hook, key, request, is_handle, id);
-    }
-}
-
-/// Makes the plan that `write` lacked; or, if it had one, the arguments were not there to be read.
-#[cold]
-fn begin_slowly(
-    thread: &mut Thread,
-    hook: HookId,
-    key: Key,
-    request: &Request,
-    is_handle: bool,
-    mut id: Option<LaunchId>,
-) {
     for key in [key, key.without_values()] {
-        if !thread.shapes.entries.contains_key(&key) {
+        if thread.shapes.find(&key).is_none() {
             plan::make(thread, hook, key, request, is_handle);
         }
-        match write(thread, key, request, id) {
+        match write(thread, request, id) {
             Ok(()) => return,
             Err(taken) => id = taken,
         }
     }
 }
 
-/// Fails, with the id if one has been taken, where there is no plan or an argument is missing.
-#[inline(always)]
+/// Writes the launch whose plan was found last. Fails, with the id if one has been taken, where an
+/// argument is not there to be read.
 fn write(
     thread: &mut Thread,
-    key: Key,
     request: &Request,
     id: Option<LaunchId>,
 ) -> Result<(), Option<LaunchId>> {
     let (session, flight) = (thread.session, &mut thread.flight);
-    let entry = thread.shapes.entries.get_mut(&key).ok_or(id)?;
+    let entry = thread.shapes.last();
     let take_id = || id.unwrap_or_else(|| session.take_ids(1));
     flight.open = None;
-    flight.provisional = None;
-    if entry.is_provisional {
-        flight.provisional = Some((
-            entry.plan.hook,
-            *request,
-            entry.plan.known.kernel.facts.layout.is_some(),
-        ));
-    }
-    if entry.is_hidden {
+    flight.provisional = entry.provisional;
+    if entry.plan.known.is_hidden {
         flight.id = take_id();
         return Ok(());
     }
@@ -190,7 +191,7 @@ fn write(
             lane.void(open);
             return Err(Some(flight.id));
         }
-        lane.launches += u64::from(id.is_none());
+
         lane.commit();
         flight.open = Some(open);
         if !session.gpu.is_on() {
@@ -215,8 +216,14 @@ fn write(
 
 /// Writes the runtime's launch again under its own id, now that it has reached the driver.
 #[cold]
-fn refine(thread: &mut Thread, inner: &Request) {
-    let Some((hook, outer, was_known)) = thread.flight.provisional.take() else {
+fn refine(thread: &mut Thread, call: &Call, form: LaunchForm) {
+    thread.session.cuda.notice_call(thread.session, call);
+    let Some((outer, inner)) = thread
+        .flight
+        .provisional
+        .take()
+        .zip(Request::read(call, form))
+    else {
         return;
     };
     let (session, id) = (thread.session, thread.flight.id);
@@ -229,29 +236,30 @@ fn refine(thread: &mut Thread, inner: &Request) {
         .ticket
         .take()
         .inspect(|ticket| session.gpu.after_launch(session, ticket, false));
-    // The runtime's own handle still gives the host stub.
-    let request = if was_known { outer } else { *inner };
+    // The runtime's own key still gives the host stub.
+    let request = Request {
+        function: outer.function.unwrap_or(inner.function),
+        ..inner
+    };
     if request.stream.deciding_context(session) == 0 {
         thread.shapes.clear();
         thread.streams.clear();
     }
-    begin(thread, hook, &request, !was_known, Some(id));
+    begin(
+        thread,
+        outer.hook,
+        &request,
+        outer.function.is_none(),
+        Some(id),
+    );
     thread.flight.provisional = None;
 }
 
-#[inline(always)]
-fn end(thread: &mut Thread, status: Status) {
-    let open = thread.flight.open.take();
-    if let Some((open, lane)) = open.and_then(|open| Some((open, thread.pen.lane()?))) {
-        lane.finish(open, status, thread.flight.began);
-    }
-    if thread.flight.plan.is_some() {
-        end_slowly(thread, status, open.is_some());
-    }
-}
-
-#[inline(never)]
-fn end_slowly(thread: &mut Thread, status: Status, is_recorded: bool) {
+pub fn end(thread: &mut Thread, status: Status) {
+    let recorded = thread.flight.open.take().zip(thread.pen.held_lane());
+    let is_recorded = recorded
+        .map(|(open, lane)| lane.finish(open, status, thread.flight.began))
+        .is_some();
     let (session, flight) = (thread.session, &mut thread.flight);
     let Some(plan) = flight.plan.take() else {
         return;
@@ -314,11 +322,9 @@ fn launch_list(call: &Call) -> Status {
             .map(|index| Request::listed(call, index))
             .collect::<Option<Vec<_>>>()
     };
-    match (Enclosing::of(call), crate::sys::contained(read).flatten()) {
-        (Some(enclosing), _) if enclosing.awaits_launch => pass_through(call, enclosing, None),
-        (_, None) => unreadable(call),
-        (None, Some(requests)) => launch_from(call, &requests),
-        (Some(_), Some(requests)) => call.local.nested(|| launch_from(call, &requests)),
+    match crate::sys::contained(read).flatten() {
+        Some(requests) => apart(call, || launch_from(call, &requests)),
+        None => unreadable(call),
     }
 }
 

@@ -12,6 +12,7 @@ mod proc_address;
 mod register;
 pub mod request;
 mod waits;
+mod warm;
 
 use std::sync::atomic::AtomicU64;
 
@@ -56,7 +57,7 @@ pub struct Personal {
 #[inline(always)]
 pub fn handle(call: &Call) -> Status {
     match call.hook.action {
-        Action::Launch(form) => launch::handle(call, form),
+        Action::Launch(form) => warm::handle(call, form),
         Action::Forward => call.forward(),
         _ => handle_other(call),
     }

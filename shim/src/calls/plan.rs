@@ -114,22 +114,66 @@ pub struct Entry {
     pub stored: record::Shape,
     /// The chunk in which `stored` was last written.
     pub written_in: u64,
-    /// The runtime has yet to choose a context, or its function is unknown to us; the driver will know.
-    pub is_provisional: bool,
-    pub is_hidden: bool,
+    pub provisional: Option<Provisional>,
+    /// A launch needs nothing but its record in a mapped lane.
+    pub is_plain: bool,
+    key: Key,
+    /// The entry that was found after this one, last time.
+    successor: usize,
+}
+
+/// A runtime launch of which the driver will know more: the runtime has yet to choose a context, or
+/// its function is unknown to us.
+#[derive(Clone, Copy, Debug)]
+pub struct Provisional {
+    pub hook: HookId,
+    /// The runtime's key for the kernel, if that is known.
+    pub function: Option<usize>,
 }
 
 #[derive(Default)]
 pub struct ShapeCache {
-    pub entries: Map<Key, Entry>,
-    /// Slots are not reused until all are.
-    slots_taken: usize,
+    /// By slot.
+    entries: Vec<Entry>,
+    slots: Map<Key, usize>,
+    last: usize,
+    /// Programs repeat themselves, so the next launch is usually the one that came next before.
+    /// Checking that guess is off the critical path, where a hash look-up is all on it.
+    expected: usize,
 }
 
 impl ShapeCache {
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.slots_taken = 0;
+        self.slots.clear();
+    }
+
+    #[inline(always)]
+    pub fn find(&mut self, key: &Key) -> Option<&mut Entry> {
+        if self
+            .entries
+            .get(self.expected)
+            .is_none_or(|entry| entry.key != *key)
+        {
+            self.expected = self.look_up(*key)?;
+        }
+        let entry = self.entries.get_mut(self.expected)?;
+        self.last = std::mem::replace(&mut self.expected, entry.successor);
+        Some(entry)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: Key) -> Option<usize> {
+        let slot = *self.slots.get(&key)?;
+        if let Some(previous) = self.entries.get_mut(self.last) {
+            previous.successor = slot;
+        }
+        Some(slot)
+    }
+
+    /// The entry that was last found or made.
+    pub fn last(&mut self) -> &mut Entry {
+        &mut self.entries[self.last]
     }
 }
 
@@ -172,11 +216,12 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
         captured: key.has(Key::CAPTURED),
         has_values,
     };
-    if thread.shapes.slots_taken == MOST_SHAPES {
+    if thread.shapes.entries.len() == MOST_SHAPES {
         thread.shapes.clear();
     }
+    let slot = thread.shapes.entries.len();
     let stored = record::Shape {
-        slot: thread.shapes.slots_taken as u16,
+        slot: slot as u16,
         api: hook.api(),
         stream: plan.stream.number,
         device: plan.stream.device_number().into(),
@@ -184,15 +229,26 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
             .with(config::CAPTURED, plan.captured)
             .with(config::VALUES, has_values),
     };
-    thread.shapes.slots_taken += 1;
+    let is_provisional = !is_handle && (plan.stream.device.is_none() || !has_layout);
+    let is_mapped = thread.pen.lane().is_some_and(|lane| lane.is_mapped());
     let entry = Entry {
         args_len: params.iter().map(|param| param.size as usize).sum(),
         params,
         stored,
         written_in: 0,
-        is_provisional: !is_handle && (plan.stream.device.is_none() || !has_layout),
-        is_hidden: plan.known.is_hidden,
+        provisional: is_provisional.then_some(Provisional {
+            hook,
+            function: has_layout.then_some(request.function),
+        }),
+        is_plain: is_mapped
+            && !plan.known.is_hidden
+            && !session.gpu.is_on()
+            && !session.config.modes.stacks,
+        key,
+        successor: slot,
         plan: Arc::new(plan),
     };
-    thread.shapes.entries.insert(key, entry);
+    thread.shapes.entries.push(entry);
+    thread.shapes.slots.insert(key, slot);
+    thread.shapes.last = slot;
 }

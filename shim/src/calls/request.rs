@@ -3,7 +3,7 @@
 use cudatrace_trace::event::{Dim3, Param};
 
 use crate::cuda::StreamHandle;
-use crate::hook::Call;
+use crate::hook::{Call, LaunchForm};
 use crate::sys::memory::Pointer;
 
 /// Values of `CUlaunchAttributeID`, which the runtime and graph nodes share.
@@ -64,19 +64,39 @@ impl Arguments {
 
     /// Lays the arguments end to end in `out`, which is at least that long. False if any is not there.
     #[inline(always)]
-    pub fn pack(self, params: &[Param], mut out: &mut [u8]) -> bool {
-        params.iter().enumerate().all(|(index, param)| {
-            let (offset, size) = (param.offset as usize, param.size as usize);
-            let source = match self {
-                Self::Pointers(list) => list.at(index).unwrap_or(Pointer::NULL),
-                Self::Block(block, len) | Self::Declared(block, len) if offset + size <= len => {
-                    block.plus(offset)
+    pub fn pack(self, params: &[Param], out: &mut [u8]) -> bool {
+        #[inline(always)]
+        fn gather(
+            params: &[Param],
+            mut out: &mut [u8],
+            source: impl Fn(usize, &Param) -> Pointer,
+        ) -> bool {
+            for (index, param) in params.iter().enumerate() {
+                let Some(room) = out.split_off_mut(..param.size as usize) else {
+                    return false;
+                };
+                if !source(index, param).copy_to(room) {
+                    return false;
                 }
-                _ => Pointer::NULL,
-            };
-            out.split_off_mut(..size)
-                .is_some_and(|room| source.copy_to(room))
-        })
+            }
+            true
+        }
+        match self {
+            Self::Pointers(list) => gather(params, out, |index, _| {
+                list.at(index).unwrap_or(Pointer::NULL)
+            }),
+            Self::Block(block, len) | Self::Declared(block, len) => {
+                gather(params, out, |_, param| {
+                    let is_inside = param.offset as usize + param.size as usize <= len;
+                    if is_inside {
+                        block.plus(param.offset as usize)
+                    } else {
+                        Pointer::NULL
+                    }
+                })
+            }
+            Self::Unknown => params.is_empty(),
+        }
     }
 
     pub fn to_packed(self, params: &[Param], out: &mut Vec<u8>) -> bool {
@@ -96,6 +116,18 @@ pub fn dim3(call: &Call, first: usize) -> Dim3 {
 }
 
 impl Request {
+    /// The forms that carry the whole request.
+    pub fn read(call: &Call, form: LaunchForm) -> Option<Self> {
+        match form {
+            LaunchForm::Driver { cooperative } => Some(Self::driver(call, cooperative)),
+            LaunchForm::Runtime { cooperative } => Some(Self::runtime(call, cooperative)),
+            LaunchForm::DriverEx | LaunchForm::RuntimeEx => Self::extended(call),
+            LaunchForm::RuntimeLegacy
+            | LaunchForm::DriverLegacy { .. }
+            | LaunchForm::MultiDevice => None,
+        }
+    }
+
     /// `cudaLaunchKernel` and its like.
     #[inline(always)]
     pub fn runtime(call: &Call, cooperative: bool) -> Self {
@@ -111,7 +143,7 @@ impl Request {
         }
     }
 
-    /// `cuLaunchKernel`; the cooperative form has no `extra`, which reads as null.
+    /// `cuLaunchKernel`; the cooperative form has no `extra`.
     #[inline(always)]
     pub fn driver(call: &Call, cooperative: bool) -> Self {
         Self {
@@ -120,7 +152,14 @@ impl Request {
             block: [call.u32(4), call.u32(5), call.u32(6)],
             shared_bytes: call.u32(7).into(),
             stream: StreamHandle::new(call, call.word(8)),
-            arguments: Arguments::of_driver(call.pointer(9), call.pointer(10)),
+            arguments: Arguments::of_driver(
+                call.pointer(9),
+                if cooperative {
+                    Pointer::NULL
+                } else {
+                    call.pointer(10)
+                },
+            ),
             cluster: [0; 3],
             cooperative,
         }

@@ -130,7 +130,12 @@ impl Streams {
     /// Other streams join a capture by waiting for its events, so while any is open the driver is asked.
     #[inline(always)]
     pub fn is_capturing(&self, session: &Session, handle: StreamHandle) -> bool {
-        self.is_any_capturing.load(Relaxed) && self.ask_capturing(session, handle)
+        self.is_any_capturing() && self.ask_capturing(session, handle)
+    }
+
+    #[inline(always)]
+    pub fn is_any_capturing(&self) -> bool {
+        self.is_any_capturing.load(Relaxed)
     }
 
     #[cold]

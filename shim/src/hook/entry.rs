@@ -103,13 +103,16 @@ impl Call {
     /// The `index`th word of the arguments: six registers, then the stack. A `dim3` takes two.
     #[inline(always)]
     pub fn word(&self, index: usize) -> usize {
+        debug_assert!(
+            index < self.hook.words.max(6),
+            "{} has no such argument",
+            self.hook.name
+        );
         match self.frame().registers.get(index) {
             Some(&word) => word,
-            // SAFETY: the caller's stack arguments follow the frame, and the row says how many.
-            None if index < self.hook.words => unsafe {
-                *self.frame.add(1).cast::<usize>().add(index - 6)
-            },
-            None => 0,
+            // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only
+            // as many as the row says that there are.
+            None => unsafe { *self.frame.add(1).cast::<usize>().add(index - 6) },
         }
     }
 
@@ -158,21 +161,24 @@ impl Call {
         }
         match self.hook.words {
             ..=6 => call_with!(0 1 2 3 4 5),
-            7..=11 => call_with!(0 1 2 3 4 5 6 7 8 9 10),
+            7 => call_with!(0 1 2 3 4 5 6),
+            8 => call_with!(0 1 2 3 4 5 6 7),
+            9 => call_with!(0 1 2 3 4 5 6 7 8),
+            10 => call_with!(0 1 2 3 4 5 6 7 8 9),
+            11 => call_with!(0 1 2 3 4 5 6 7 8 9 10),
             _ => call_with!(0 1 2 3 4 5 6 7 8 9 10 11 12 13),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn route(&self) -> Option<usize> {
         let caller = self.frame().return_address;
         self.local
-            .work(|thread| thread.routes.cached(self.id, caller))
-            .flatten()
+            .if_ready(|thread| thread.routes.recent(self.id, caller))
             .or_else(|| self.find_route(caller))
     }
 
-    #[cold]
+    #[inline(never)]
     fn find_route(&self, caller: usize) -> Option<usize> {
         let subject = self.hook.action.subject(self);
         let remembered = self

@@ -6,10 +6,17 @@ use std::ops::Range;
 use super::{dlsym, objects};
 use crate::hook::{Hook, HookId};
 
+const RECENT: usize = 32;
+
 /// One thread's answers, by hook and by the object that called.
 #[derive(Default)]
-pub struct Routes(Vec<Vec<Route>>);
+pub struct Routes {
+    by_hook: Vec<Vec<Route>>,
+    /// A copy of each hook's latest answer, one load away.
+    recent: [Option<(HookId, Route)>; RECENT],
+}
 
+#[derive(Clone)]
 struct Route {
     callers: Range<usize>,
     /// `None` where the call came through code that does not import the name, as after a tail call.
@@ -18,17 +25,20 @@ struct Route {
 
 impl Routes {
     pub fn clear(&mut self) {
-        self.0.iter_mut().for_each(Vec::clear);
+        self.by_hook.iter_mut().for_each(Vec::clear);
+        self.recent = Default::default();
     }
 
-    #[inline]
-    pub fn cached(&self, hook: HookId, caller: usize) -> Option<usize> {
-        self.route(hook, caller)?.real
+    #[inline(always)]
+    pub fn recent(&self, hook: HookId, caller: usize) -> Option<usize> {
+        let (own, route) = self.recent[hook as usize % RECENT].as_ref()?;
+        route
+            .real
+            .filter(|_| *own == hook && route.callers.contains(&caller))
     }
 
-    #[inline]
     fn route(&self, hook: HookId, caller: usize) -> Option<&Route> {
-        self.0
+        self.by_hook
             .get(hook as usize)?
             .iter()
             .find(|route| route.callers.contains(&caller))
@@ -51,8 +61,11 @@ impl Routes {
     }
 
     fn find_for(&mut self, hook: HookId, address: usize) -> Option<usize> {
-        if let Some(route) = self.route(hook, address) {
-            return route.real;
+        if let Some(route) = self.route(hook, address).cloned() {
+            return self.recent[hook as usize % RECENT]
+                .insert((hook, route))
+                .1
+                .real;
         }
         let providers = providers(hook.row());
         let caller = objects::at(address, |object| {
@@ -75,9 +88,9 @@ impl Routes {
             _ => None,
         };
         let callers = caller.map_or(address..address + 1, |(span, ..)| span);
-        self.0
-            .resize_with(self.0.len().max(hook as usize + 1), Vec::new);
-        self.0[hook as usize].push(Route { callers, real });
+        self.by_hook
+            .resize_with(self.by_hook.len().max(hook as usize + 1), Vec::new);
+        self.by_hook[hook as usize].push(Route { callers, real });
         real
     }
 }

@@ -58,6 +58,12 @@ impl Pen {
         self.lane.as_mut()
     }
 
+    /// The lane, without trying to get one.
+    #[inline(always)]
+    pub fn held_lane(&mut self) -> Option<&mut Lane> {
+        self.lane.as_mut()
+    }
+
     fn take_lane(&mut self) {
         let Output::Recorder(recorder) = self.session.output() else {
             return;

@@ -10,7 +10,7 @@ pub const PAGE: usize = 4096;
 #[derive(Debug)]
 pub struct Mapping {
     start: *mut u8,
-    /// From `start` to the bytes that were asked for.
+    /// How far into its page `start` is.
     lead: usize,
     len: usize,
 }
@@ -61,7 +61,7 @@ impl Mapping {
             return Err(io::Error::last_os_error());
         }
         Ok(Self {
-            start: start.cast(),
+            start: start.cast::<u8>().wrapping_add(lead),
             lead,
             len,
         })
@@ -70,12 +70,18 @@ impl Mapping {
     /// Advice that an old kernel does not know is simply not taken.
     pub fn advise(&self, advice: i32) {
         // SAFETY: the range is this mapping's own, and no advice used here changes it for this process.
-        unsafe { libc::madvise(self.start.cast(), self.lead + self.len, advice) };
+        unsafe {
+            libc::madvise(
+                self.start.sub(self.lead).cast(),
+                self.lead + self.len,
+                advice,
+            )
+        };
     }
 
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
-        self.start.wrapping_add(self.lead)
+        self.start
     }
 }
 
@@ -98,6 +104,6 @@ impl AsMut<[u8]> for Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping's own, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(self.start.cast(), self.lead + self.len) };
+        unsafe { libc::munmap(self.start.sub(self.lead).cast(), self.lead + self.len) };
     }
 }

@@ -28,23 +28,23 @@ impl Pointer {
 
     /// # Safety
     /// `address` is null, or was given by the program or the driver as described above.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(address: usize) -> Self {
         Self(address)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn address(self) -> usize {
         self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_null(self) -> bool {
         self.0 == 0
     }
 
     /// Null stays null.
-    #[inline]
+    #[inline(always)]
     pub fn plus(self, offset: usize) -> Self {
         if self.is_null() {
             self
@@ -53,14 +53,14 @@ impl Pointer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Plain>(self, offset: usize) -> Option<T> {
         // SAFETY: see the type; any bytes are a `T`.
         (!self.is_null()).then(|| unsafe { ((self.0 + offset) as *const T).read_unaligned() })
     }
 
     /// The `index`th of an array.
-    #[inline]
+    #[inline(always)]
     pub fn at<T: Plain>(self, index: usize) -> Option<T> {
         self.read(index * size_of::<T>())
     }
@@ -74,7 +74,7 @@ impl Pointer {
     }
 
     /// Fills `out`; false for a null pointer.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(self, out: &mut [u8]) -> bool {
         // The usual sizes are worth not calling `memcpy` for.
         match out.len() {

@@ -9,7 +9,7 @@ use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, fl
 
 use super::Recorder;
 use super::region::Region;
-use super::store::BLOCK_HEADER_LEN;
+use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
 use crate::clock::Clock;
 use crate::hook::{HookId, Status};
 use crate::output::Began;
@@ -22,14 +22,26 @@ pub struct Records(Region);
 impl AsRef<[u8]> for Records {
     #[inline(always)]
     fn as_ref(&self) -> &[u8] {
-        &self.0.bytes.as_ref()[BLOCK_HEADER_LEN..]
+        // SAFETY: the region is one block long. A constant length lets most bounds checks fold away.
+        unsafe {
+            self.0
+                .bytes
+                .as_ref()
+                .get_unchecked(BLOCK_HEADER_LEN..BLOCK_LEN)
+        }
     }
 }
 
 impl AsMut<[u8]> for Records {
     #[inline(always)]
     fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.0.bytes.as_mut()[BLOCK_HEADER_LEN..]
+        // SAFETY: as for `as_ref`.
+        unsafe {
+            self.0
+                .bytes
+                .as_mut()
+                .get_unchecked_mut(BLOCK_HEADER_LEN..BLOCK_LEN)
+        }
     }
 }
 
@@ -67,6 +79,7 @@ impl Lane {
         flags: u8,
     ) -> Option<Self> {
         let (region, header) = recorder.with_store(|store| store.add_lane(flags))?;
+        assert_eq!(region.bytes.as_ref().len(), BLOCK_LEN);
         Some(Self {
             encoder: Encoder::new(Records(region)),
             clock: session.clock,
@@ -83,6 +96,11 @@ impl Lane {
             session,
             recorder,
         })
+    }
+
+    #[inline(always)]
+    pub fn is_mapped(&mut self) -> bool {
+        self.encoder.buffer().0.is_mapped()
     }
 
     pub fn hand_to(&mut self, tid: u32) {
@@ -133,7 +151,7 @@ impl Lane {
         let used = self.encoder.used();
         self.header_word(offset_of!(BlockHeader, used))
             .store(used as u64, Release);
-        if !self.encoder.buffer().0.is_mapped() {
+        if !self.is_mapped() {
             self.sync(self.synced, used);
             self.synced = used;
         }
@@ -273,7 +291,7 @@ impl Lane {
 
     #[inline(always)]
     fn sync_record(&mut self, open: Open) {
-        if !self.encoder.buffer().0.is_mapped() {
+        if !self.is_mapped() {
             self.sync(open.offset(), open.offset() + size_of::<Timed>());
         }
     }

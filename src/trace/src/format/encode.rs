@@ -33,12 +33,12 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
         Self { buffer, used: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, payload_len: usize) -> bool {
         self.used + Self::OVERHEAD + payload_len <= self.buffer.as_ref().len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn used(&self) -> usize {
         self.used
     }
@@ -47,7 +47,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
         &self.buffer.as_ref()[..self.used]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn buffer(&mut self) -> &mut B {
         &mut self.buffer
     }
@@ -85,7 +85,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
     }
 
     /// Starts a pending timed record, and returns the room for its payload, rounded up to 4 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn timed(
         &mut self,
         kind: u8,
@@ -118,7 +118,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
         open
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, open: Open, outcome: Outcome) {
         let at = open.0 + offset_of!(Timed, outcome);
         self.buffer.as_mut()[at..at + 8].copy_from_slice(&outcome.0.to_le_bytes());
@@ -128,10 +128,10 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
         self.buffer.as_mut()[open.0] = kind::VOID;
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, len: usize) -> &mut [u8] {
         let start = self.used;
-        self.used += len.next_multiple_of(4);
+        self.used += (len + 3) & !3;
         &mut self.buffer.as_mut()[start..self.used]
     }
 }

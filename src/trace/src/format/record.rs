@@ -45,7 +45,7 @@ pub mod kind {
 }
 
 pub const fn head(kind: u8, len: usize) -> u32 {
-    kind as u32 | (len.div_ceil(4) as u32) << 8
+    kind as u32 | ((len as u32 + 3) & !3) << 6
 }
 
 macro_rules! stored {
