@@ -15,7 +15,7 @@ use crate::thread::Thread;
 #[inline(always)]
 pub fn handle(call: &Call, form: LaunchForm) -> Status {
     match (Enclosing::of(call), form) {
-        (Some(enclosing), _) if enclosing.awaits_launch => {
+        (Some(enclosing), _) if enclosing.continues_as(call) => {
             launch::pass_through(call, enclosing, form)
         }
         (None, LaunchForm::Driver { cooperative: false }) => {

@@ -8,6 +8,8 @@ use crate::thread::{Local, Thread};
 pub struct Enclosing {
     /// Its place on the stack; 0 for none.
     address: usize,
+    /// The function that it went on to.
+    real: usize,
     /// It is the driver's, so hooks inside it are a front library passing the same call on.
     is_driver: bool,
     /// It is a launch, and has not yet been seen to reach the layer below.
@@ -17,9 +19,17 @@ pub struct Enclosing {
 impl Enclosing {
     pub const NONE: Self = Self {
         address: 0,
+        real: 0,
         is_driver: false,
         awaits_launch: false,
     };
+
+    /// Whether `call` is this launch on its way down. One that is no lower comes from a signal handler
+    /// or a profiler's callback, and is another launch.
+    #[inline(always)]
+    pub fn continues_as(&self, call: &Call) -> bool {
+        self.awaits_launch && self.real != call.real && (call.hook.is_driver() || !self.is_driver)
+    }
 
     /// A call that was left by `longjmp` encloses nothing.
     #[inline(always)]
@@ -43,6 +53,7 @@ impl Call {
         let _restore = Restore(self.local, Enclosing::of(self).unwrap_or(Enclosing::NONE));
         self.local.enclosing.set(Enclosing {
             address: self.stack_address(),
+            real: self.real,
             is_driver: self.hook.is_driver(),
             awaits_launch,
         });
