@@ -183,7 +183,7 @@ impl Group {
             _ if gaps.lost => "a guess: the trace may have lost the allocation",
             _ if kind == Kind::FreedPointer => "a guess: the pointer may be sound",
             Origin::Typed => {
-                "a guess: globals, the device's heap and plain host memory are not recorded"
+                "a guess: it may be a global, the device's heap, or a host address that goes unused"
             }
         };
         let (id, time) = (self.first.id, Elapsed(self.first.time_ns));

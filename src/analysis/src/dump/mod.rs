@@ -80,6 +80,7 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
         file: source.map(|(file, _)| file),
         blame,
         host_tid: host_tid.filter(|&tid| tid != 0),
+        unix_s: dump.unix_s(),
     })
 }
 

@@ -26,6 +26,7 @@ pub enum Table {
     Warps = 0x8000_000e,
     Threads = 0x8000_000f,
     Params = 0x8000_0012,
+    Metadata = 0x8000_0016,
 }
 
 // The offsets of the fields that are used, by table.
@@ -65,6 +66,10 @@ pub mod thread {
 mod call {
     pub const RETURN_ADDRESS: usize = 8;
     pub const LEVEL: usize = 16;
+}
+
+mod metadata {
+    pub const TIMESTAMP: usize = 28;
 }
 
 mod module {
@@ -140,6 +145,14 @@ impl<'a, R: ReadRef<'a>> Dump<'a, R> {
 
     pub fn parent(&self, row: &Row<'a>) -> Option<Row<'a>> {
         self.row(row.parent)
+    }
+
+    pub fn unix_s(&self) -> Option<u32> {
+        // It is one row, of no declared length.
+        let bytes = self.bytes(self.of_type(Table::Metadata).next()?)?;
+        Some(u32::from_le_bytes(
+            *bytes.get(metadata::TIMESTAMP..)?.first_chunk()?,
+        ))
     }
 
     /// A grid's parameter block.

@@ -27,6 +27,8 @@ pub struct Release {
     /// Of a stream-ordered free.
     pub stream: Option<u32>,
     time_ns: u64,
+    /// The memory was only unregistered, and is still the host's.
+    unregisters: bool,
 }
 
 /// The part of an allocation that no later one has taken.
@@ -61,7 +63,8 @@ impl AddressSpace {
         match &note.body {
             Body::Alloc(alloc) => self.allocate(note, alloc),
             Body::Free(free) => self.free(note, free),
-            Body::Sync(wait) if wait.before_id >= note.next_id && !is_event_wait(note) => {
+            // An event may have been recorded before a free with no launch between them.
+            Body::Sync(wait) if wait.before_id >= note.next_id && !is_call_of(note, "Event") => {
                 match wait.stream {
                     Some(stream) => self.emptied_streams.insert(stream, note.time_ns),
                     None => self.emptied_devices.insert(wait.device, note.time_ns),
@@ -141,6 +144,7 @@ impl AddressSpace {
                     after_id: note.next_id.saturating_sub(1),
                     stream: free.stream,
                     time_ns: note.time_ns,
+                    unregisters: is_call_of(note, "Unregister"),
                 });
             }
         }
@@ -169,9 +173,6 @@ impl AddressSpace {
     }
 }
 
-/// An event may have been recorded before a free with no launch between them.
-fn is_event_wait(note: &Note) -> bool {
-    note.call
-        .as_ref()
-        .is_some_and(|it| it.api.contains("Event"))
+fn is_call_of(note: &Note, word: &str) -> bool {
+    note.call.as_ref().is_some_and(|it| it.api.contains(word))
 }

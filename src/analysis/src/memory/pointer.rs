@@ -142,7 +142,9 @@ impl AddressSpace {
             && !self.has_run(&release, facts.device)
         {
             Some(Doubt::OtherStream)
-        } else if facts.memory == Memory::Pinned && self.pageable_access != Some(false) {
+        } else if release.unregisters
+            || facts.memory == Memory::Pinned && self.pageable_access != Some(false)
+        {
             Some(Doubt::HostMemory)
         } else {
             None
@@ -233,9 +235,7 @@ impl Display for Pointer {
             None => "",
             Some(Doubt::AlsoAnEnd) => ", unless it marks the end of the live one before it",
             Some(Doubt::OtherStream) => ", unless that stream runs the free later",
-            Some(Doubt::HostMemory) => {
-                ", unless it is now plain host memory, which this GPU may use"
-            }
+            Some(Doubt::HostMemory) => ", unless it is now plain host memory",
         })
     }
 }

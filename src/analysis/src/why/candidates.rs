@@ -82,7 +82,12 @@ impl<'a> Queues<'a> {
             Some(fault) if work.id >= fault.next_id && work.time_ns >= fault.returned_ns => false,
             _ => !failed,
         };
-        if !ran {
+        if !ran
+            || survey
+                .dumped_ns
+                .as_ref()
+                .is_some_and(|span| work.time_ns >= span.end)
+        {
             return State::Absent;
         } else if survey.finished.by_waits(work) || survey.finished.by_marks(work) {
             return State::Finished;

@@ -230,7 +230,10 @@ fn failure_of(body: &Body) -> String {
             let from = from.unwrap_or_default();
             match (&image.symbol, image.module, body) {
                 (Some(symbol), ..) => {
-                    format!("{}{from} could not be looked up", Names::of(symbol).short)
+                    format!(
+                        "the kernel or global {}{from} could not be looked up",
+                        Names::of(symbol).short
+                    )
                 }
                 (None, None, Body::Error(_)) => "the call failed".to_owned(),
                 _ => format!("an image{from} could not be loaded"),

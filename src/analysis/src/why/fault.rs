@@ -1,7 +1,7 @@
 //! Which launch faulted on the GPU.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+
 use std::rc::Rc;
 
 use cudatrace_trace::event::{Blame, Body, Direction, Event, Fault, Launch, Transfer};
@@ -19,8 +19,6 @@ use crate::stacks::Symbolizer;
 
 /// How many candidates are described.
 const DESCRIBED: usize = 5;
-/// How many of the last copies are held against the allocations at the fault.
-const COPIES_KEPT: usize = 1024;
 
 /// The likeliest is the smallest.
 type Rank = (Reverse<(bool, bool, Suspicion)>, u64);
@@ -40,13 +38,15 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     let dump = survey.dump.as_ref().map(Dump::new);
     let fault_ns = survey.fault.as_ref().map_or(u64::MAX, |it| it.returned_ns);
     let mut judge = Judge::new(error.as_deref());
-    let (mut pools, mut copies) = (Pools::default(), VecDeque::new());
+    let (mut pools, mut bad_copy) = (Pools::default(), None);
     let queues = Queues::walk(subject, |event, state, selected| match (event, state) {
         (Event::Note(note), _) if note.time_ns <= fault_ns => {
             judge.space.apply(note);
-            if let (Body::Copy(copy), None) = (&note.body, note.failure()) {
-                copies.push_front((note.next_id, *copy));
-                copies.truncate(COPIES_KEPT);
+            if let (Body::Copy(copy), None) = (&note.body, note.failure())
+                && !survey.finished.has_copied(copy.stream, note)
+                && is_unsound(copy, &judge)
+            {
+                bad_copy = Some((note.time_ns, copy.stream));
             }
         }
         (Event::Launch(launch), State::Finished) => judge.acquit(launch),
@@ -64,9 +64,6 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
         _ => {}
     })?;
 
-    let bad_copy = copies.iter().find(|(next_id, copy)| {
-        !survey.finished.is_past(copy.stream, None, *next_id) && is_unsound(copy, &judge)
-    });
     let by_hardware = error.as_deref().is_some_and(errors::is_hardware_fault);
     let (pool, grounds) = pools.choose(subject, &queues, bad_copy.is_some());
     let mut ranked: Vec<&Rc<Candidate>> = pool.iter().collect();
@@ -83,7 +80,7 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
         Some(call) => call.finding(Kind::DeviceFault, subject),
         None => {
             let time = Elapsed(survey.last_ns);
-            let summary = format!("the GPU faulted, and no call up to {time} returned the error");
+            let summary = format!("the GPU faulted, though no call up to {time} returned an error");
             let process = &subject.source.process;
             Finding::new(Kind::DeviceFault, process, survey.last_ns, summary)
         }
@@ -106,9 +103,9 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     finding
         .notes
         .extend(survey.dump.as_ref().map(dump_in_words));
-    finding.notes.extend(bad_copy.map(|(next_id, copy)| {
-        let (id, stream) = (next_id.saturating_sub(1), copy.stream);
-        format!("a copy on stream {stream} after launch #{id} reaches outside live memory")
+    finding.notes.extend(bad_copy.map(|(time_ns, stream)| {
+        let time = Elapsed(time_ns);
+        format!("a copy on stream {stream} at {time} reaches outside live memory")
     }));
     let advice = advice(subject, finding.certain, by_hardware);
     finding.notes.extend(advice.map(str::to_owned));
@@ -237,8 +234,14 @@ fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'s
         );
     }
     Some(match (&survey.dump, modes.fault_dump, modes.marks) {
-        (None, true, _) => "--fault-dump was on, but no dump of this process was found",
+        (None, true, _) if subject.evidence.problems.is_empty() => {
+            "--fault-dump was on, but no dump of this process was found"
+        }
         _ if certain => return None,
+        (None, true, _) => "to be surer, record again with --marks",
+        (Some(_), ..) if survey.dumped_ns.is_some() => {
+            "the dump does not say which launch it was; to be surer, record again with --marks and without --fault-dump"
+        }
         (None, false, _) => "to be sure, record again with --fault-dump",
         (Some(_), _, false) => {
             "to tell launches that are alike apart, record again with --marks too"

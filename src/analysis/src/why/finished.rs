@@ -121,6 +121,17 @@ impl Finished {
         (self.marks.get(&work.stream)).is_some_and(|proof| proof.covers(work))
     }
 
+    /// Whether a copy on `stream` has been made. Its device is not recorded.
+    pub fn has_copied(&self, stream: u32, copy: &Note) -> bool {
+        let mut waits = self
+            .streams
+            .get(&stream)
+            .into_iter()
+            .chain(self.devices.values());
+        waits.any(|it| it.before_id >= copy.next_id && it.time_ns > copy.time_ns)
+            || (self.marks.get(&stream)).is_some_and(|it| it.before_id > copy.next_id)
+    }
+
     /// Whether all of a stream's launches up to `id` have finished, the unrecorded ones too.
     pub fn is_past(&self, stream: u32, device: Option<u32>, id: LaunchId) -> bool {
         let proofs = [self.streams.get(&stream), self.marks.get(&stream)];

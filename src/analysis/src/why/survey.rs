@@ -1,9 +1,12 @@
 //! The first pass over a process.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Device, Event, Fault, LaunchId, Marks, Note, StreamMark};
+use cudatrace_trace::event::{
+    Blame, Body, Device, Event, Fault, LaunchId, Marks, Note, StreamMark,
+};
 use cudatrace_trace::read::Error;
 
 use super::Evidence;
@@ -82,6 +85,8 @@ pub struct Survey {
     pub last_accepted: Option<Submission>,
     pub last_ns: u64,
     pub ended_ns: Option<u64>,
+    /// Where the GPU may have run on past its fault, the span in which the dump was written.
+    pub dumped_ns: Option<Range<u64>>,
     pub ids: Ids,
     current: Submission,
 }
@@ -93,13 +98,15 @@ impl Survey {
             marks: evidence.marks.clone(),
             ..Self::default()
         };
-        for note in pass.trace.sources[place].events(pass.selection)?.declared() {
+        let source = &pass.trace.sources[place];
+        for note in source.events(pass.selection)?.declared() {
             match &note.body {
                 Body::Fault(fault) => survey.dump = Some((**fault).clone()),
                 Body::Marks(marks) => survey.marks = Some(marks.clone()),
                 _ => {}
             }
         }
+        survey.allow_for_a_swallowed_fault(source.process.start_unix_ns);
         for mark in survey.marks.iter().flat_map(|marks| &marks.streams) {
             // Until its launch comes by, which it may not in a trace with gaps.
             let proof = Proof {
@@ -165,9 +172,30 @@ impl Survey {
             Body::Device(device) => drop(self.devices.insert(device.device, device.clone())),
             Body::End => self.ended_ns = Some(note.time_ns),
             // A program can reset the device and go on; what succeeds then proves nothing.
-            _ if self.fault.is_none() => self.finished.apply(note),
+            _ if self.fault.is_none() && self.is_before_the_dump(note) => self.finished.apply(note),
             _ => {}
         }
+    }
+
+    /// Once it has written a dump, the driver lets the GPU go on. If the faulting warp had already
+    /// exited, the error is then lost: later marks are written and waits succeed.
+    fn allow_for_a_swallowed_fault(&mut self, start_unix_ns: u64) {
+        const SECOND_NS: u64 = 1_000_000_000;
+        let Some(dump) = self.dump.as_ref().filter(|it| it.blame != Blame::Warp) else {
+            return;
+        };
+        let own_clock = |unix_s: u64| (unix_s * SECOND_NS).saturating_sub(start_unix_ns);
+        let second = dump.unix_s.map(u64::from);
+        self.dumped_ns = Some(second.map_or(0..u64::MAX, |it| own_clock(it)..own_clock(it + 1)));
+        self.marks = None;
+    }
+
+    fn is_before_the_dump(&self, note: &Note) -> bool {
+        let host_ns = note.call.as_ref().and_then(|call| call.host_ns);
+        let returned_ns = note.time_ns.saturating_add(host_ns.unwrap_or(0));
+        self.dumped_ns
+            .as_ref()
+            .is_none_or(|span| returned_ns < span.start)
     }
 
     fn drop_marks_from_after_the_fault(&mut self) {

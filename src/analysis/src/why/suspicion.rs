@@ -63,7 +63,7 @@ impl Judge {
         self.space.scan(launch, |pointer| {
             let looks_bad = pointer.is_bad() || pointer.target == Target::Null;
             if looks_bad && self.familiar.len() < MAX_FAMILIAR {
-                (self.familiar).insert((launch.kernel().index, pointer.address));
+                (self.familiar).insert(likeness(launch, &pointer));
             }
         });
     }
@@ -72,7 +72,7 @@ impl Judge {
         let kernel = launch.kernel();
         let (mut pointers, mut signs) = (Vec::new(), Vec::new());
         self.space.scan(launch, |pointer| {
-            let is_familiar = self.familiar.contains(&(kernel.index, pointer.address));
+            let is_familiar = self.familiar.contains(&likeness(launch, &pointer));
             let suspicion = match (&pointer.target, pointer.origin) {
                 _ if pointer.is_surely_bad() => Some(Suspicion::Strong),
                 (Target::Live(_) | Target::End(_), _) => None,
@@ -143,6 +143,17 @@ impl Judge {
             })
         })
     }
+}
+
+/// cuBLAS passes its kernels the addresses of scalars on the host's stack, which they leave alone,
+/// so unknown addresses that lie close together count as one.
+fn likeness(launch: &Launch<'_>, pointer: &Pointer) -> (usize, u64) {
+    const NEAR: u64 = 1 << 20;
+    let address = match pointer.target {
+        Target::Unknown => pointer.address | (NEAR - 1),
+        _ => pointer.address,
+    };
+    (launch.kernel().index, address)
 }
 
 /// The alignment that a pointer's type asks for, where the type is one of CUDA's own.

@@ -86,6 +86,13 @@ impl Core {
         elf.add("", 0x8000_0012, (grids, 1), 0, scale_args(self.pointer));
         elf.add("", 0x8000_0007, (modules, 0), 0, b"not a cubin".to_vec());
         elf.add("", 0x8000_0007, (modules, 1), 0, cubin());
+        elf.add(
+            "",
+            0x8000_0016,
+            (0, 0),
+            0,
+            ints(&[0, 0, 580, 178, 13, 0, 0x1f, 1_798_197_322]),
+        );
         elf.finish(4)
     }
 }

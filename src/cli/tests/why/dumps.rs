@@ -27,6 +27,7 @@ fn in_scale() -> Fault {
         line: Some(15),
         blame: Blame::Warp,
         host_tid: Some(4242),
+        unix_s: Some(1_798_197_322),
     }
 }
 

@@ -386,6 +386,40 @@ fn a_dump_that_does_not_blame_a_grid_makes_nothing_certain() {
 }
 
 #[test]
+fn waits_and_marks_prove_nothing_once_the_driver_has_swallowed_a_fault() {
+    let mut story = Story::new();
+    story.scale(X).wait().now_ns = 1_500_000_000;
+    story
+        .scale(WILD)
+        .scale(X)
+        .dump(WILD, Blame::Code)
+        .wait()
+        .now_ns = 2_000_000_000;
+    story.scale(X).marks(&[(1, 3, 4)]).exit();
+    story
+        .ask("why")
+        .suspects(FAULT, &[2, 3])
+        .exits(1)
+        .says("no call");
+}
+
+#[test]
+fn a_copy_that_was_waited_for_is_not_the_cause() {
+    let copy = Transfer {
+        direction: Direction::Memset,
+        bytes: 4,
+        to: Some(WILD),
+        stream: 2,
+        ..Transfer::default()
+    };
+    let mut story = Story::new();
+    story
+        .call("cuMemsetD8Async", Body::Copy(copy))
+        .wait_for("cuCtxSynchronize", None, 1);
+    story.scale(X).fault().ask("why").is_sure_of(FAULT, &[1]);
+}
+
+#[test]
 fn a_dump_that_fits_no_launch_makes_nothing_certain() {
     let mut story = Story::new();
     story.scale(X).fault().dump(WILD, Blame::Warp);

@@ -166,6 +166,24 @@ fn unpinned_memory_may_still_be_usable() {
 }
 
 #[test]
+fn unregistered_memory_is_still_the_host_s() {
+    let device = Device {
+        pageable_access: Some(false),
+        ..Device::default()
+    };
+    let free = Free {
+        address: Y,
+        ..Free::default()
+    };
+    let mut story = Story::new();
+    story
+        .declare(Body::Device(device))
+        .alloc(Y, Memory::Pinned)
+        .call("cuMemHostUnregister", Body::Free(free));
+    story.scale(Y).ask("check").suspects(FREED, &[1]).exits(0);
+}
+
+#[test]
 fn an_unknown_address_is_a_guess() {
     Story::new()
         .scale(WILD)

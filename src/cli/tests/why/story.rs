@@ -271,6 +271,7 @@ impl Story {
             block: Some([256, 1, 1]),
             params: Some(hex.collect()),
             blame,
+            unix_s: Some((self.now_ns / 1_000_000_000) as u32),
             ..Fault::default()
         })))
     }

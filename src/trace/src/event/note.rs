@@ -325,6 +325,8 @@ pub struct Fault {
     pub blame: Blame,
     /// The host thread that launched the grid or owns its context.
     pub host_tid: Option<u32>,
+    /// The second in which the driver wrote it, while it held the GPU still.
+    pub unix_s: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
