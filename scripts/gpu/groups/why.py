@@ -9,11 +9,13 @@ from pathlib import Path
 
 from .. import TEST_PROGRAMS, all_of, require
 from ..cases import case
+from ..fixture import write_fixture
 from ..job import Job
 from ..process import Command, Json, Process
 from ..programs import Program
 from ..trace import Trace
 
+FIXTURE = "fixture.jsonl"
 SOURCE = "faults/faults.cu"
 FAULTS = Program("faults", [SOURCE], ["-arch=sm_90", "-lineinfo"])
 FAULTS_12 = Program("faults-12", [SOURCE], ["-arch=sm_90", "-cudart=shared"], kit="12")
@@ -99,6 +101,7 @@ def marked_line(source: Path, mark: str) -> str:
 def device_fault(program: Program, name: str, mode: str, sure: bool, job: Job) -> str:
     # The driver may end the process once it has written a dump.
     process, trace = job.record(job.program(program, name), *MODES[mode], status=None)
+    write_fixture(job.folder / FIXTURE, trace, culprit=culprit(process, trace), sure=sure)
     findings, text = ask(job, "why", trace.path, 1)
     verdict = names(findings, culprit(process, trace), sure=sure, first=name in BAD_ARGUMENT)
     says(text, *(said["error"] for said in process.said("error")))
@@ -134,6 +137,7 @@ def pytorch_index(mode: str, job: Job) -> str:
     sleep = next(launch["id"] for launch in trace.launches if "spin_kernel" in launch["name"])
     second_pass = [launch for launch in trace.launches if launch["id"] > sleep]
     sine = next(launch["id"] for launch in second_pass if "sin_kernel" in launch["name"])
+    write_fixture(job.folder / FIXTURE, trace, culprit=sine + 1, sure=mode != "plain")
     verdict = names(findings, sine + 1, sure=mode != "plain")
     if mode != "plain":
         says(text, f"torch_index.py:{process.said('line')[-1]['line']} in forward")
@@ -171,6 +175,7 @@ def hang(flags: list[str], job: Job) -> str:
         wait_until(job, lambda: not os.path.exists(f"/proc/{pid}/fd/0"), "the program is gone")
         time.sleep(1)
         verdict = names(ask(job, "why", recording, 1)[0], stuck, sure=bool(flags))
+        write_fixture(job.folder / FIXTURE, job.read(recording), culprit=stuck, sure=bool(flags))
         require(not any(file.exists() for file in marks), f"{marks} is left in shared memory")
         return f"killed: {verdict}"
 
@@ -205,6 +210,7 @@ def silent_after_free(job: Job) -> str:
 
 def healthy(job: Job, command: Command, flags: list[str], env: dict[str, str]) -> str:
     _, trace = job.record(command, *flags, env=env)
+    write_fixture(job.folder / FIXTURE, trace, culprit=None)
 
     def clean(verb: str) -> str:
         findings, _ = ask(job, verb, trace.path, 0)

@@ -13,4 +13,5 @@ mod hangs;
 mod model;
 mod pointers;
 mod programs;
+mod recorded;
 mod story;
