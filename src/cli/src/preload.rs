@@ -147,7 +147,7 @@ impl Shim {
     }
 }
 
-fn user() -> u32 {
+pub fn user() -> u32 {
     // SAFETY: it takes no argument and cannot fail.
     unsafe { libc::geteuid() }
 }

@@ -1,7 +1,9 @@
 //! How far each process that had the shim got, which it says in a file that we name.
 
 use std::collections::BTreeSet;
+use std::fs::Permissions;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, fs};
 
@@ -19,7 +21,15 @@ impl MilestoneFile {
             .chain(last_resort);
         let mut builder = tempfile::Builder::new();
         builder.prefix(".cudatrace-milestones-");
-        folders.find_map(|folder| builder.tempfile_in(folder).ok().map(Self))
+        let file = folders.find_map(|folder| builder.tempfile_in(folder).ok())?;
+        // A container's entry point often drops from root to another user, who must be heard too.
+        // The lines only ever choose among our own files, and word a message.
+        if crate::preload::user() == 0 {
+            let _ = file
+                .as_file()
+                .set_permissions(Permissions::from_mode(0o622));
+        }
+        Some(Self(file))
     }
 
     pub fn path(&self) -> &Path {

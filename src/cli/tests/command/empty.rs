@@ -99,6 +99,31 @@ fn the_program_is_setuid() {
 }
 
 #[test]
+fn a_program_that_drops_its_privileges_is_still_heard() {
+    let as_nobody = [
+        "setpriv",
+        "--reuid=65534",
+        "--regid=65534",
+        "--clear-groups",
+        "true",
+    ];
+    if !done(std::process::Command::new(as_nobody[0]).args(&as_nobody[1..]))
+        .status
+        .success()
+    {
+        return say_skipped("dropped privileges", "it takes root");
+    }
+    let cache = tempdir().unwrap();
+    fs::set_permissions(&cache, PermissionsExt::from_mode(0o755)).unwrap();
+    let ended = done(
+        cudatrace_in("/", &["run"])
+            .env("XDG_CACHE_HOME", cache.path())
+            .args(as_nobody),
+    );
+    assert_has(&ended.stderr, &["the shim was in setpriv, true"]);
+}
+
+#[test]
 fn the_command_line_drops_the_preload() {
     for how in ["-i", "--unset=LD_PRELOAD"] {
         assert_explains(
