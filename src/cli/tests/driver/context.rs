@@ -1,9 +1,11 @@
 //! What happens between launches: allocations, copies, waits and ranges.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use crate::case::{Case, PER_THREAD, ROUTES, column, done, launches_in, library, program};
-use crate::support::{cudatrace, shim};
+use crate::support::{Format, cudatrace, shim};
 
 #[test]
 fn allocations_copies_and_waits_are_recorded_in_their_place() {
@@ -85,6 +87,21 @@ fn a_wait_is_as_long_as_the_kernels_before_it() {
             "{first}\n{wait}"
         );
     }
+}
+
+#[test]
+fn times_longer_than_thirty_two_bits_of_ticks_are_right() {
+    let case = Case::new("memory").env("STAND_IN_BLOCK_NS", "1000000000");
+    let began = Instant::now();
+    let run = case.format(Format::Recording).run();
+    // The first launch has two blocks and the second three, and the stream's wait follows both.
+    let (wait, free) = (run.of_type("sync")[1], run.of_type("free")[0]);
+    let [waited, freed_at] = [&wait["host_ns"], &free["time_ns"]].map(|ns| ns.as_u64().unwrap());
+    assert!(waited > 2_000_000_000 && waited < freed_at, "{wait}");
+    assert!(
+        (5_000_000_000..began.elapsed().as_nanos() - 5_000_000_000).contains(&freed_at.into()),
+        "{free}"
+    );
 }
 
 fn labels() -> Value {

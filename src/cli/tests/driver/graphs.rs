@@ -194,3 +194,8 @@ fn a_filter_picks_kernels_out_of_graphs_and_keeps_their_ids() {
         }
     }
 }
+
+#[test]
+fn updates_larger_than_a_chunk_reach_replays_on_any_thread() {
+    Case::new("graph_rewrites").args(["1200", "2", "1"]).exact();
+}

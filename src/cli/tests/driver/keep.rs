@@ -5,7 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 
-use cudatrace_trace::event::LossKind;
+use cudatrace_trace::event::{Event, LossKind};
+use cudatrace_trace::read::{Selection, Trace};
 use serde_json::{Value, json};
 
 use crate::case::{Case, SAXPY, bytes_under, column, done, launches_in, program};
@@ -132,6 +133,29 @@ fn a_graph_outlasts_the_records_that_built_and_updated_it() {
         shown.stderr.contains("keep"),
         "the reader says that older launches are gone: {shown:?}"
     );
+}
+
+#[test]
+fn updates_larger_than_a_chunk_outlast_their_records() {
+    let case = Case::new("graph_rewrites")
+        .args(["1200", "2", "100000"])
+        .env("CUDATRACE_KEEP", "1M");
+    let run = case.env("CUDATRACE_OUTPUT", "out").unlogged().run();
+    let everything = Selection::default();
+    let trace = Trace::open(&run.folder.path().join("out"), &everything).unwrap();
+    let mut events = trace.sources[0].events(&everything).unwrap();
+    // The oldest replays that remain are the ones whose updates may have gone.
+    let mut seen = 0;
+    while seen < 3 * 1200 {
+        let visit = |event: Event<'_>| {
+            let Event::Launch(launch) = event else { return };
+            let place = launch.graph.unwrap();
+            assert!(place.replay > 3, "nothing was evicted");
+            assert_eq!(launch.shape.grid[0], 2 * 1200 + place.node, "{launch:?}");
+            seen += 1;
+        };
+        events.next(visit).expect("some replays remain");
+    }
 }
 
 #[test]

@@ -209,3 +209,8 @@ fn an_unknown_variant_is_passed_on_and_owned_up_to() {
         assert!(reasons.contains("cuLaunchKernel"), "{}", run.log);
     }
 }
+
+#[test]
+fn more_shapes_than_a_thread_remembers_stay_apart() {
+    Case::new("many_shapes").arg("5000").exact();
+}

@@ -155,3 +155,14 @@ fn a_first_launch_fits_a_small_stack() {
         );
     }
 }
+
+#[test]
+fn a_panic_stops_the_tracing_and_not_the_program() {
+    // With no room for a stack to read the new kernel on, the shim panics.
+    for run in Case::new("no_memory").sharing_stderr().structured() {
+        assert!(run.status.success());
+        assert_eq!((run.launches().len(), run.ran().len()), (3, 7));
+        assert_eq!(column(&run.of_type("loss"), "kind"), json!(["unrecorded"]));
+        assert_eq!(run.stderr.lines().count(), 1, "{}", run.stderr);
+    }
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::case::{column, done, launches_in, program};
+use crate::case::{Case, column, done, launches_in, program};
 use crate::streamed::{Job, Numbers, Tally, preloaded, wait_until};
 use crate::support::cudatrace;
 
@@ -146,4 +146,24 @@ fn a_recording_holds_the_launch_that_never_returned() {
     check();
     drop(job);
     check();
+}
+
+/// CUDA allows no calls from a signal handler, and the count of such launches can fall short: one
+/// that interrupts the driver looks like the same launch passing a lower layer.
+#[test]
+fn launches_from_a_signal_handler_tear_nothing_and_are_owned_up_to() {
+    for name in ["trace", "trace.jsonl"] {
+        let case = Case::new("interrupted")
+            .arg("total")
+            .env("CUDATRACE_OUTPUT", name);
+        let run = case.unlogged().run();
+        let tally = Tally::allowing_gaps(&run.folder.path().join(name));
+        let total: u64 = run.file("total").parse().unwrap();
+        let accounted = tally.returned + tally.never_returned + tally.lost();
+        // Most of the 200 interrupt the shim itself. They come in many small losses, to be added up.
+        assert!(
+            (total - 150..=total).contains(&accounted),
+            "{name}: {total} launches, {tally:?}"
+        );
+    }
 }

@@ -357,3 +357,11 @@ fn odd_kernel_names_stay_text_in_reports_and_exports() {
     let html = run.file("out.html");
     assert!(html.contains("alert") && !html.contains("<script>alert"));
 }
+
+#[test]
+fn a_low_limit_on_descriptors_does_not_stop_the_trace() {
+    for output in ["out", "out.jsonl"] {
+        let run = in_shell(&[], output, "ulimit -n 16; saxpy 5").run();
+        assert_eq!(Tally::of(&run.folder.path().join(output)).returned, 5);
+    }
+}

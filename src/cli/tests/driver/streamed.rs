@@ -45,6 +45,20 @@ impl Tally {
     /// that the trace does not count as unrecorded.
     #[track_caller]
     pub fn of(trace: &Path) -> Self {
+        let tally = Self::allowing_gaps(trace);
+        let unrecorded = tally
+            .losses
+            .iter()
+            .filter(|loss| loss.kind == LossKind::Unrecorded);
+        assert!(
+            tally.skipped <= unrecorded.filter_map(|loss| loss.count).sum(),
+            "{tally:?}"
+        );
+        tally
+    }
+
+    #[track_caller]
+    pub fn allowing_gaps(trace: &Path) -> Self {
         let everything = Selection::default();
         let trace = Trace::open(trace, &everything).unwrap();
         let [source] = &trace.sources[..] else {
@@ -59,14 +73,6 @@ impl Tally {
         };
         while events.next(&mut visit).is_some() {}
         tally.losses = source.losses();
-        let unrecorded = tally
-            .losses
-            .iter()
-            .filter(|loss| loss.kind == LossKind::Unrecorded);
-        assert!(
-            tally.skipped <= unrecorded.filter_map(|loss| loss.count).sum(),
-            "{tally:?}"
-        );
         tally
     }
 
