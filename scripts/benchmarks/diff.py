@@ -76,7 +76,7 @@ def two_runs(rig: Rig) -> None:
         record(b, LAUNCHES, 0, 1, prefix)
         answer = cost(1, "diff", a, b)
         rig.judge(f"unrelated, {what}", [len(answer.output.splitlines())], "lines", 4)
-        rig.judge(f"unrelated, {what}", [answer.ms / 1e3], "s", 3)
+        against_report(rig, f"unrelated, {what}", a, b)
 
 
 def many_ranks(rig: Rig) -> None:

@@ -27,6 +27,10 @@ mod worth {
     pub const SAME_PLACE: u64 = 1;
 }
 
+/// Launches are unrelated if less than this share of the shorter side pairs up in order.
+pub const LEAST_IN_ORDER: f64 = 0.3;
+/// From this length, finishing the alignment of unrelated lanes would be a noticeable wait.
+const LONG: usize = 50_000;
 /// Names are alike from this share of words in common, in percent.
 const LIKE: u32 = 50;
 /// The most candidate pairs in a gap that is searched for like names.
@@ -85,16 +89,17 @@ impl<'a> Aligner<'a> {
         }
     }
 
-    pub fn align(&mut self, a: &[Step], b: &[Step]) -> Partners {
+    /// `None` for long lanes that turn out to be unrelated.
+    pub fn align(&mut self, a: &[Step], b: &[Step]) -> Option<Partners> {
         if a.iter()
             .map(|step| step.key)
             .eq(b.iter().map(|step| step.key))
         {
-            return (0..a.len() as u32).collect();
+            return Some((0..a.len() as u32).collect());
         }
         let (a, b) = (Keys::of(a, self.catalog), Keys::of(b, self.catalog));
         let allowance = SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len());
-        let mut partners = self.by_levels(&a, &b, &[Keys::names, Keys::families], allowance);
+        let mut partners = by_levels(&a, &b, &[Keys::names, Keys::families], allowance);
 
         let pairs = || {
             partners
@@ -103,40 +108,35 @@ impl<'a> Aligner<'a> {
                 .filter(|&(_, &y)| y != ALONE)
                 .map(|(x, &y)| (x, y as usize))
         };
+        let shorter = a.names.len().min(b.names.len());
+        if shorter >= LONG
+            && (pairs().count() as f64) < LEAST_IN_ORDER * shorter as f64
+            && !is_one_to_one(&a, &b)
+        {
+            return None;
+        }
         let has_changed =
             pairs().any(|(x, y)| a.names[x] == b.names[y] && a.whole[x] != b.whole[y]);
-        let has_renamed =
-            pairs().any(|(x, y)| a.families[x] == b.families[y] && a.names[x] != b.names[y]);
-        if has_changed {
-            let levels = [Keys::whole, Keys::names, Keys::families];
-            let other = self.by_levels(&a, &b, &levels, SEARCH_ALLOWANCE);
-            self.take_better(&mut partners, &other, &a, &b);
-        }
-        if has_renamed {
-            let other = self.by_levels(&a, &b, &[Keys::families], SEARCH_ALLOWANCE);
-            self.take_better(&mut partners, &other, &a, &b);
-        }
-        self.straighten(&mut partners, &a, &b);
-        partners
-    }
-
-    /// Pairs equal keys at each level in turn, inside the gaps that the last one left, and then like names.
-    fn by_levels(&mut self, a: &Keys, b: &Keys, levels: &[Level], allowance: usize) -> Partners {
-        let (mut partners, mut search) = (vec![ALONE; a.names.len()], Search::new(allowance));
-        for level in levels {
-            for (xs, ys) in gaps(&partners, b.names.len()) {
-                let (in_a, in_b) = (&level(a)[xs.clone()], &level(b)[ys.clone()]);
-                search.common(in_a, in_b, |x, y| {
-                    partners[xs.start + x] = (ys.start + y) as u32
-                });
+        let has_renamed = pairs().any(|(x, y)| a.names[x] != b.names[y]);
+        self.pair_like_names(&mut partners, &a, &b);
+        let finer: &[Level] = &[Keys::whole, Keys::names, Keys::families];
+        for (may_help, levels) in [(has_changed, finer), (has_renamed, &[Keys::families])] {
+            if may_help {
+                let mut other = by_levels(&a, &b, levels, SEARCH_ALLOWANCE);
+                self.pair_like_names(&mut other, &a, &b);
+                self.take_better(&mut partners, &other, &a, &b);
             }
         }
-        for (xs, ys) in gaps(&partners, b.names.len()) {
+        self.straighten(&mut partners, &a, &b);
+        Some(partners)
+    }
+
+    fn pair_like_names(&mut self, partners: &mut [u32], a: &Keys, b: &Keys) {
+        for (xs, ys) in gaps(partners, b.names.len()) {
             for (x, y) in self.like_names(&a.names[xs.clone()], &b.names[ys.clone()]) {
                 partners[xs.start + x] = (ys.start + y) as u32;
             }
         }
-        partners
     }
 
     /// Between any two pairs that both alignments have, keeps the one that is worth more.
@@ -249,6 +249,27 @@ impl<'a> Aligner<'a> {
             if likeness >= LIKE { likeness } else { 0 }
         })
     }
+}
+
+/// Pairs equal keys at each level in turn, inside the gaps that the last one left.
+fn by_levels(a: &Keys, b: &Keys, levels: &[Level], allowance: usize) -> Partners {
+    let (mut partners, mut search) = (vec![ALONE; a.names.len()], Search::new(allowance));
+    for level in levels {
+        for (xs, ys) in gaps(&partners, b.names.len()) {
+            let (in_a, in_b) = (&level(a)[xs.clone()], &level(b)[ys.clone()]);
+            search.common(in_a, in_b, |x, y| {
+                partners[xs.start + x] = (ys.start + y) as u32
+            });
+        }
+    }
+    partners
+}
+
+/// Whether each kernel of `a` always has the same kernel of `b` in its place.
+fn is_one_to_one(a: &Keys, b: &Keys) -> bool {
+    let mut stand_ins = HashMap::default();
+    let mut places = a.names.iter().zip(&b.names);
+    a.names.len() == b.names.len() && places.all(|(a, b)| *stand_ins.entry(a).or_insert(b) == b)
 }
 
 /// The stretches between pairs that have launches on both sides.

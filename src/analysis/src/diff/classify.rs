@@ -81,7 +81,12 @@ impl Classifier<'_> {
             } else {
                 0
             };
-            let partners = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..]);
+            let Some(partners) = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..])
+            else {
+                self.unpaired([a_lane], true);
+                self.unpaired([b_lane], false);
+                continue;
+            };
 
             let (a_is_short, b_is_short) = (a.is_cut || a_from > 0, b.is_cut || b_from > 0);
             let (mut next, mut is_at_start) = (b_from, true);
@@ -114,16 +119,19 @@ impl Classifier<'_> {
 
     /// Its launches count as removed or added too, so that a gate on either sees them.
     pub fn lone_process(&mut self, name: String, alone: &Sequence, is_in_a: bool) {
-        let launches = alone
-            .lanes
-            .iter()
-            .flat_map(|lane| (0..lane.steps.len()).map(move |at| Cursor { lane, at }));
-        let strays: Vec<Stray<'_>> = launches.map(|launch| (launch, 0)).collect();
-        self.tally.add_process(name, strays.len() as u64, is_in_a);
-        if is_in_a {
-            self.strays(&strays, &[]);
-        } else {
-            self.strays(&[], &strays);
+        let launches = alone.lanes.iter().map(|lane| lane.steps.len() as u64).sum();
+        self.tally.add_process(name, launches, is_in_a);
+        self.unpaired(&alone.lanes, is_in_a);
+    }
+
+    fn unpaired<'l>(&mut self, lanes: impl IntoIterator<Item = &'l Lane>, is_in_a: bool) {
+        for lane in lanes {
+            let all = Vec::from_iter((0..lane.steps.len()).map(|at| (Cursor { lane, at }, 0)));
+            if is_in_a {
+                self.strays(&all, &[]);
+            } else {
+                self.strays(&[], &all);
+            }
         }
     }
 

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::OnProgress;
+use super::align::LEAST_IN_ORDER;
 use super::catalog::{Catalog, NameId};
 use super::caveats::{self, Caveat};
 use super::changes::{Change, Divergence, KernelName, Kind, Subject, Summary, Tally};
@@ -21,9 +22,8 @@ use super::sequence::{Sequence, Totals};
 use super::time::{KernelTime, TimeChange};
 
 /// Runs are unrelated if less than this share of the shorter has kernels of a family that the other
-/// has, or less than the second share pairs up with them in order.
+/// has.
 const LEAST_IN_COMMON: f64 = 0.1;
-const LEAST_IN_ORDER: f64 = 0.3;
 /// With no more kernels than this, even a run that shares none is briefly told.
 const FEW_KERNELS: usize = 3;
 

@@ -77,12 +77,12 @@ pub fn renamed(old: &str, new: &str, width: usize) -> String {
         &from[from.len() - marks..],
         &to[..to.len() - marks],
     );
-    let brief = Escaped(&format!("{prefix}{{{from} -> {to}}}{marks}{suffix}")).to_string();
-    if prefix.len() >= LEAST_PREFIX && from != to && brief.chars().count() <= width {
-        brief
-    } else {
-        format!("{} -> {}", clipped(old, width / 2), clipped(new, width / 2))
+    if prefix.len() < LEAST_PREFIX || from == to {
+        return format!("{} -> {}", clipped(old, width / 2), clipped(new, width / 2));
     }
+    let [from, to] = [from, to].map(|part| clipped(part, width / 3));
+    let suffix = clipped(&format!("{marks}{suffix}"), width / 4);
+    format!("{}{{{from} -> {to}}}{suffix}", clipped(&prefix, width / 2))
 }
 
 pub fn write_caveats(out: &mut String, caveats: &[Caveat]) -> fmt::Result {

@@ -56,7 +56,7 @@ fn a_thousand_planted_edits_are_found_and_no_others() {
 
 #[test]
 fn the_same_kernels_in_an_unrelated_order_are_not_aligned() {
-    let [a, b] = ["1", "2"].map(|seed| record(&planted(), &["10000", "10000", "0", seed]).0);
+    let [a, b] = ["1", "2"].map(|seed| record(&planted(), &["1500", "1500", "0", seed]).0);
     diff(&[a.path(), b.path()], &[])
         .exits(1)
         .says("too little in common");

@@ -57,24 +57,24 @@ fn a_thread_pool_is_no_change_but_another_order_or_stream_is() {
 #[test]
 fn a_change_in_every_step_is_told_once() {
     let mut step = ops("embed attend attend norm cast project");
-    let a = steps(&step, 3000);
+    let a = steps(&step, 300);
     (step[1].grid, step[3].value, step[3].cluster) = (16, 5, Some([2, 1, 1]));
     step.remove(4);
     step.insert(1, op("project"));
-    let answer = diff_ops(&a, &steps(&step, 3000)).exits(1);
+    let answer = diff_ops(&a, &steps(&step, 300)).exits(1);
     let answer = answer.changes(&[
-        "removed cast 3000",
-        "added project 3000",
-        "grid attend 3000",
-        "attributes norm 3000",
-        "scalar norm 3000",
+        "removed cast 300",
+        "added project 300",
+        "grid attend 300",
+        "attributes norm 300",
+        "scalar norm 300",
     ]);
     let answer = answer
-        .says("3,000x attend: 8 -> 16")
+        .says("300x attend: 8 -> 16")
         .says("First divergence: launch #2 of ");
     assert!(answer.text.lines().count() <= 24, "{}", answer.text);
     assert_eq!(answer.json["first_divergence"]["kind"], "added");
-    assert_eq!(answer.json["summary"]["same"], 3 * 3000);
+    assert_eq!(answer.json["summary"]["same"], 3 * 300);
 }
 
 #[test]
@@ -167,6 +167,12 @@ fn unrelated_runs_get_the_summary_alone() {
         .says("too little in common");
     assert_eq!(answer.text.lines().count(), 4, "{}", answer.text);
     assert_eq!(answer.json["aligned"], false);
+}
+
+#[test]
+fn a_long_run_of_one_kernel_that_was_replaced_is_not_unrelated() {
+    diff_ops(&steps(&ops("old"), 50_000), &steps(&ops("new"), 50_000))
+        .changes(&["replaced old 50000"]);
 }
 
 #[test]
