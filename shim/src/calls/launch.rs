@@ -78,7 +78,7 @@ pub fn handle(call: &Call, form: LaunchForm) -> Status {
 /// A single launch that no enclosing call has recorded.
 pub fn launch(call: &Call, request: &Request) -> Status {
     apart(call, || {
-        record(call, request, || call.enclose(true, || call.forward()))
+        call.enclose(true, || record(call, request, || call.forward()))
     })
 }
 

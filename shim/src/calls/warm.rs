@@ -33,18 +33,18 @@ pub fn handle(call: &Call, form: LaunchForm) -> Status {
 
 #[inline(never)]
 fn attempt(call: &Call, form: LaunchForm, read: impl FnOnce() -> Option<Request>) -> Status {
-    let Some(session) = call
-        .local
-        .if_ready(|thread| begin(thread, call, &read()?).map(|()| thread.session))
-    else {
-        return launch::handle(call, form);
-    };
-    let status = call.enclose(true, || call.forward());
-    if call.local.if_ready(|thread| end(thread, status)).is_none() {
-        call.local
-            .resume(session, |thread| launch::end(thread, status));
-    }
-    status
+    let recorded = call.enclose(true, || {
+        let session = call
+            .local
+            .if_ready(|thread| begin(thread, call, &read()?).map(|()| thread.session))?;
+        let status = call.forward();
+        if call.local.if_ready(|thread| end(thread, status)).is_none() {
+            call.local
+                .resume(session, |thread| launch::end(thread, status));
+        }
+        Some(status)
+    });
+    recorded.unwrap_or_else(|| launch::handle(call, form))
 }
 
 #[inline(always)]

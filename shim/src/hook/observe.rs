@@ -40,9 +40,10 @@ impl Enclosing {
 }
 
 impl Call {
-    /// Runs `forward`, with hooks that it reaches knowing that they are inside this call.
+    /// Runs `work`, with hooks that it reaches knowing that they are inside this call. It must span
+    /// the whole time that the call's record is open, or a signal handler could write over that.
     #[inline(always)]
-    pub fn enclose(&self, awaits_launch: bool, forward: impl FnOnce() -> Status) -> Status {
+    pub fn enclose<R>(&self, awaits_launch: bool, work: impl FnOnce() -> R) -> R {
         struct Restore(&'static Local, Enclosing);
         impl Drop for Restore {
             #[inline(always)]
@@ -57,7 +58,7 @@ impl Call {
             is_driver: self.hook.is_driver(),
             awaits_launch,
         });
-        forward()
+        work()
     }
 }
 
@@ -72,7 +73,7 @@ pub fn observe<S>(
             thread.session.cuda.notice_call(thread.session, call);
             (thread.session, before(thread))
         });
-        let status = call.enclose(false, || call.forward());
+        let status = call.forward();
         if let Some((session, state)) = begun {
             call.local
                 .resume(session, |thread| after(thread, state, status));
@@ -80,8 +81,8 @@ pub fn observe<S>(
         status
     };
     match Enclosing::of(call) {
-        None => run(),
+        None => call.enclose(false, run),
         Some(enclosing) if enclosing.is_driver => call.forward(),
-        Some(_) => call.local.nested(run),
+        Some(_) => call.local.nested(|| call.enclose(false, run)),
     }
 }

@@ -148,22 +148,15 @@ fn a_recording_holds_the_launch_that_never_returned() {
     check();
 }
 
-/// CUDA allows no calls from a signal handler, and the count of such launches can fall short: one
-/// that interrupts the driver looks like the same launch passing a lower layer.
 #[test]
-fn launches_from_a_signal_handler_tear_nothing_and_are_owned_up_to() {
+fn a_launch_from_a_signal_handler_is_recorded_or_counted() {
     for name in ["trace", "trace.jsonl"] {
         let case = Case::new("interrupted")
             .arg("total")
             .env("CUDATRACE_OUTPUT", name);
         let run = case.unlogged().run();
-        let tally = Tally::allowing_gaps(&run.folder.path().join(name));
+        let tally = Tally::of(&run.folder.path().join(name));
         let total: u64 = run.file("total").parse().unwrap();
-        let accounted = tally.returned + tally.never_returned + tally.lost();
-        // Most of the 200 interrupt the shim itself. They come in many small losses, to be added up.
-        assert!(
-            (total - 150..=total).contains(&accounted),
-            "{name}: {total} launches, {tally:?}"
-        );
+        assert_eq!(tally.returned + tally.lost(), total, "{name}: {tally:?}");
     }
 }
