@@ -106,14 +106,17 @@ impl Local {
         })
     }
 
-    /// [`work`](Self::work) for the warm path: it gives up unless all is ready, and `work` must leave
-    /// `errno` alone. A panic changes the epoch, so nothing is ready after one.
+    /// [`work`](Self::work) for the warm path: it gives up unless all is ready. A panic changes the
+    /// epoch, so nothing is ready after one.
     #[inline(always)]
     pub fn if_ready<R>(&self, work: impl FnOnce(&mut Thread) -> Option<R>) -> Option<R> {
-        if self.busy.get() {
+        let errno = self.errno.get();
+        if self.busy.get() || errno.is_null() {
             return None;
         }
         self.busy.set(true);
+        // SAFETY: the location is this thread's own.
+        let saved = unsafe { *errno };
         compiler_fence(SeqCst);
         // SAFETY: as in `work`.
         let thread = unsafe { self.thread.get().as_mut() }
@@ -122,6 +125,8 @@ impl Local {
             .map_err(stop)
             .ok()
             .flatten();
+        // SAFETY: as above.
+        unsafe { *errno = saved };
         compiler_fence(SeqCst);
         self.busy.set(false);
         result
