@@ -136,8 +136,8 @@ impl Local {
     /// child that was forked during the call.
     #[inline(always)]
     pub fn resume<R>(&self, session: &Session, work: impl FnOnce(&mut Thread) -> R) -> Option<R> {
-        // SAFETY: as in `work`.
         self.shielded(|| {
+            // SAFETY: as in `work`.
             unsafe { self.thread.get().as_mut() }
                 .filter(|_| session.epoch() != 0)
                 .map(work)

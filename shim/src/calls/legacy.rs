@@ -61,10 +61,10 @@ impl Setup {
     }
 
     fn request(&self, call: &Call, arguments: fn(Pointer, usize) -> Arguments) -> Request {
-        // SAFETY: it is a copy of what the program passed, which the caller keeps through the launch.
         let bytes = if self.is_broken {
             Pointer::NULL
         } else {
+            // SAFETY: it is a copy of what the program passed, which the caller keeps through the launch.
             unsafe { Pointer::new(self.bytes.as_ptr() as usize) }
         };
         Request {

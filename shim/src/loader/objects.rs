@@ -22,10 +22,10 @@ impl<'a> Object<'a> {
 
     /// As the loader has it: empty for the executable.
     pub fn name(&self) -> &'a CStr {
-        // SAFETY: the loader gives a C string, or null.
         if self.0.dlpi_name.is_null() {
             c""
         } else {
+            // SAFETY: the loader gives a C string, or null.
             unsafe { CStr::from_ptr(self.0.dlpi_name) }
         }
     }

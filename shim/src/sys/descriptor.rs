@@ -165,8 +165,8 @@ impl Checked {
 
     #[inline]
     fn new(fd: RawFd, identity: Identity, len: u64) -> Self {
-        // SAFETY: callers have just seen the descriptor open, and it is never closed through this `File`.
         Self {
+            // SAFETY: callers have just seen the descriptor open, and it is never closed through this `File`.
             file: ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }),
             identity,
             len,
