@@ -1,29 +1,25 @@
 //! CUPTI's kernel activity records, from whichever copy of it the program or the toolkit has.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use cudatrace_trace::event::{GpuSpan, LaunchId, TimeSource};
 use libloading::os::unix::Library;
 
 use super::join::{Join, Notice, Place, Signature};
-use super::{Source, Work};
+use super::{Work, buffers};
 use crate::cuda::Stream;
 use crate::cuda::driver::{ask, c_functions};
 use crate::loader::{dlsym, objects};
-use crate::session::{self, Session};
+use crate::session::Session;
 use crate::sys::memory::Pointer;
 use crate::{config, sys};
 
 const CONCURRENT_KERNEL: u32 = 10;
-/// About what a record takes. A buffer is handed back only once all of its kernels have finished,
-/// so buffers are sized to fill several times a second.
-const RECORD_LEN: usize = 216;
-const BUFFER_LENS: RangeInclusive<usize> = (4 << 10)..=(4 << 20);
+/// Values of `CUpti_ActivityAttribute`.
+const ZEROED_BUFFERS: u32 = 5;
+const PER_THREAD_BUFFERS: u32 = 9;
 
 c_functions! {
     pub struct Functions {
@@ -43,31 +39,14 @@ c_functions! {
     }
 }
 
-thread_local! {
-    /// The id of this thread's latest launch. CUPTI asks for a buffer from inside the launch that needs one.
-    static LAUNCHING: Cell<LaunchId> = const { Cell::new(0) };
-}
-
-/// The buffers that CUPTI holds, by address.
-static LENT: Mutex<BTreeMap<usize, Buffer>> = Mutex::new(BTreeMap::new());
-static BUFFER_LEN: AtomicUsize = AtomicUsize::new(*BUFFER_LENS.start());
-
-struct Buffer {
-    _words: Vec<u64>,
-    /// The launch whose record came first; 0 if unknown.
-    first_id: LaunchId,
-}
-
 pub struct Cupti {
     call: Functions,
     notices: Mutex<Vec<Notice>>,
     join: Mutex<Join>,
-    records_since_flush: AtomicU64,
 }
 
 impl Cupti {
     pub fn start() -> Result<Self, String> {
-        const PER_THREAD_BUFFERS: u32 = 9;
         const OTHER_SUBSCRIBER: i32 = 39;
         extern "C" fn ignore() {}
         let call = load()
@@ -80,8 +59,10 @@ impl Cupti {
         }
         // With one buffer for all threads, records lie in launch order.
         let _ = call.set_attribute(PER_THREAD_BUFFERS, &mut 1, &mut 0);
+        // Else CUPTI clears each buffer on the launching thread.
+        let _ = call.set_attribute(ZEROED_BUFFERS, &mut 1, &mut 1);
         let enabled = call
-            .register(lend, take_back)
+            .register(buffers::lend, buffers::take_back)
             .and_then(|()| call.enable(CONCURRENT_KERNEL));
         enabled
             .map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
@@ -89,7 +70,6 @@ impl Cupti {
             call,
             notices: Mutex::default(),
             join: Mutex::default(),
-            records_since_flush: AtomicU64::new(0),
         })
     }
 
@@ -126,7 +106,7 @@ impl Cupti {
                 )
             }
         };
-        LAUNCHING.set(id);
+        buffers::note_launch(id);
         sys::lock(&self.notices).push(notice);
         id
     }
@@ -136,26 +116,26 @@ impl Cupti {
     }
 
     /// `forced` also brings the buffers that hold unfinished kernels.
-    pub fn flush(&self, forced: bool) {
+    pub fn flush(&self, session: &'static Session, forced: bool) {
         let _ = self.call.flush(forced.into());
-        let wanted = self.records_since_flush.swap(0, Relaxed) as usize * RECORD_LEN / 2;
-        BUFFER_LEN.store(
-            wanted.clamp(*BUFFER_LENS.start(), *BUFFER_LENS.end()),
-            Relaxed,
-        );
+        buffers::drain(|buffer, len, first_id| self.read(session, buffer, len, first_id));
+        // The notices are taken in even when no record has come, so that they do not pile up.
+        self.caught_up().tidy();
     }
 
     /// Returns how many launches got no time.
     pub fn stop(&self, is_handing_over: bool) -> u64 {
         if is_handing_over {
             let _ = self.call.disable(CONCURRENT_KERNEL);
+            let _ = self.call.set_attribute(ZEROED_BUFFERS, &mut 1, &mut 0);
         }
         self.caught_up().untimed()
     }
 
     fn caught_up(&self) -> std::sync::MutexGuard<'_, Join> {
         let mut join = sys::lock(&self.join);
-        let notices = std::mem::take(&mut *sys::lock(&self.notices));
+        // The list keeps its room: growing it again would cost the launching threads.
+        let notices: Vec<Notice> = sys::lock(&self.notices).drain(..).collect();
         notices.into_iter().for_each(|notice| join.add(notice));
         join
     }
@@ -165,8 +145,6 @@ impl Cupti {
         while len > 0 && self.call.next_record(buffer, len, &mut record).is_ok() {
             records.extend(Record::read(record));
         }
-        self.records_since_flush
-            .fetch_add(records.len() as u64, Relaxed);
         // A graph's kernels share their launch's number, and can lie in any order.
         records.sort_by_key(|record| (record.correlation, record.start));
         let Some(offset) =
@@ -200,7 +178,6 @@ impl Cupti {
                 None => tracing::debug!("no launch for CUPTI's record of {signature:?}"),
             }
         }
-        join.tidy();
         session.output().gpu_times(session, &times);
     }
 }
@@ -236,45 +213,6 @@ impl Record {
             end: record.read(24)?,
         })
     }
-}
-
-extern "C" fn lend(buffer: &mut *mut u64, len: &mut usize, most_records: &mut usize) {
-    sys::contained(|| {
-        // A burst must not be served in tiny buffers until the next flush.
-        let wanted = BUFFER_LEN.load(Relaxed);
-        BUFFER_LEN.store((wanted + wanted / 4).min(*BUFFER_LENS.end()), Relaxed);
-        let mut words = Vec::with_capacity(wanted / 8);
-        (*buffer, *len, *most_records) = (words.as_mut_ptr(), wanted / 8 * 8, 0);
-        sys::lock(&LENT).insert(
-            *buffer as usize,
-            Buffer {
-                _words: words,
-                first_id: LAUNCHING.get(),
-            },
-        );
-    });
-}
-
-extern "C" fn take_back(_context: usize, _stream: u32, buffer: usize, _len: usize, used: usize) {
-    sys::contained(|| {
-        let mut lent = sys::lock(&LENT);
-        let returned = lent.remove(&buffer)?;
-        // While an earlier buffer is held up by a long kernel, its launches must not take these records.
-        let is_overtaking = lent.values().any(|held| held.first_id < returned.first_id);
-        drop(lent);
-        let session = session::existing()?;
-        if let Source::Cupti(cupti) = session.gpu.timer.as_ref()?.source.get()? {
-            sys::uncancelled(|| {
-                cupti.read(
-                    session,
-                    buffer,
-                    used,
-                    if is_overtaking { returned.first_id } else { 0 },
-                )
-            });
-        }
-        Some(())
-    });
 }
 
 /// The program's own copy comes first: a second one in the process would fight it for the driver.

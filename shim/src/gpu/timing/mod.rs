@@ -1,6 +1,7 @@
 //! GPU times for launches: from CUPTI where it is free, else from events. A thread of our own
 //! collects them as the job runs, so that a killed job keeps all but its last moments.
 
+mod buffers;
 mod cupti;
 mod events;
 mod join;
@@ -188,7 +189,7 @@ impl Timer {
 
     fn collect(&self, session: &'static Session, is_last: bool) {
         match (self.source.get(), session.cuda.driver()) {
-            (Some(Source::Cupti(cupti)), Some(_)) => cupti.flush(is_last),
+            (Some(Source::Cupti(cupti)), Some(_)) => cupti.flush(session, is_last),
             (Some(Source::Events(events)), Some(driver)) => events.collect(session, driver),
             _ => {}
         }
