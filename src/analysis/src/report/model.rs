@@ -226,6 +226,11 @@ pub struct Step {
     pub waits: u64,
     /// False if it showed only once some threads' launches were set aside.
     pub all_threads: bool,
+    /// Where the kernels vary, the one at which steps were cut. `launches` is then a mean.
+    pub marker: Option<String>,
+    /// The launches of all the steps.
+    #[serde(skip)]
+    pub covered: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -230,7 +230,7 @@ impl Profiler {
         kernel_name: &dyn Fn(KernelRow) -> String,
     ) -> ProcessReport {
         self.pass_window_on(true);
-        let (phase, step) = self.steps.finish().unzip();
+        let (phase, step) = self.steps.finish(kernel_name).unzip();
         let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;
         let mut gpus = self.occupancy.finish(phase, by_events, kernel_name);
         for gpu in &mut gpus {

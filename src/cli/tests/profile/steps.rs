@@ -134,6 +134,28 @@ fn a_step_is_followed_through_a_long_trace_after_a_long_start_up() {
 }
 
 #[test]
+fn steps_whose_kernels_vary_are_cut_at_a_marker_and_said_to_be() {
+    let mut random = Random(5);
+    let recording = Recording::of(|job| {
+        for _ in 0..41 {
+            // A library picks its kernel by the sequence's length.
+            let layer = format!("norm gemm_{} gelu", random.below(3));
+            job.launch("embed", 1_000);
+            (0..12).for_each(|_| job.launch_all(&layer, 1_000));
+            job.launch_all("loss adam", 1_000);
+        }
+    });
+    let step = &recording.json(&[])["processes"][0]["step"];
+    // Nothing marks the end of the last.
+    assert_eq!(outline(step), json!([39, 40, 0]));
+    assert_eq!(step["time"]["median_ns"], 117_000.0);
+    assert_has(
+        &recording.report(&[]),
+        &["About 39 launches", "cut at each embed"],
+    );
+}
+
+#[test]
 fn chance_is_not_a_step() {
     let mut random = Random(3);
     let recording = Recording::of(|job| {

@@ -7,6 +7,9 @@
 
 use foldhash::HashMap;
 
+/// Launches that vary must show more repeats than exact ones to be believed.
+const FEWEST_INTERVALS: usize = 6;
+
 /// A step, as a number of launches and the sum of their weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Period {
@@ -14,16 +17,78 @@ pub(super) struct Period {
     pub sum: u64,
 }
 
-/// The period, and how many launches its longest run covers.
-pub(super) fn period(weights: impl Iterator<Item = u64>) -> Option<(Period, usize)> {
-    let mut marks: HashMap<u64, Vec<Mark>> = HashMap::default();
-    let mut sum = 0u64;
-    for (at, weight) in weights.enumerate() {
-        marks.entry(weight).or_default().push(Mark { at, sum });
-        sum = sum.wrapping_add(weight);
+/// A kernel that comes about every `len` launches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Marker {
+    pub weight: u64,
+    pub len: usize,
+}
+
+impl Marker {
+    pub fn fits(self, len: usize) -> bool {
+        len.abs_diff(self.len) <= self.len / 4
     }
-    let runs = marks.values().filter_map(|marks| best_run(marks));
-    runs.max_by_key(rank)
+}
+
+/// Each kernel's launches, by its weight.
+pub(super) struct Marks {
+    by_weight: HashMap<u64, Vec<Mark>>,
+    launches: usize,
+}
+
+impl Marks {
+    pub fn of(weights: impl Iterator<Item = u64>) -> Self {
+        let mut by_weight: HashMap<u64, Vec<Mark>> = HashMap::default();
+        let (mut at, mut sum) = (0, 0u64);
+        for weight in weights {
+            by_weight.entry(weight).or_default().push(Mark { at, sum });
+            (at, sum) = (at + 1, sum.wrapping_add(weight));
+        }
+        Self {
+            by_weight,
+            launches: at,
+        }
+    }
+
+    /// The period, and how many launches its longest run covers.
+    pub fn period(&self) -> Option<(Period, usize)> {
+        self.by_weight
+            .values()
+            .filter_map(|marks| best_run(marks))
+            .max_by_key(rank)
+    }
+
+    /// The earliest of the kernels that come at the longest regular interval. Among thousands of
+    /// kernels one may do so by chance, so two must agree.
+    pub fn marker(&self) -> Option<Marker> {
+        let regular = |(&weight, marks): (&u64, &Vec<Mark>)| {
+            let mut lens: Vec<usize> = marks
+                .windows(2)
+                .map(|pair| pair[1].at - pair[0].at)
+                .collect();
+            let middle = Some(lens.len() / 2).filter(|_| lens.len() >= FEWEST_INTERVALS)?;
+            let marker = Marker {
+                weight,
+                len: *lens.select_nth_unstable(middle).1,
+            };
+            lens.retain(|&len| marker.fits(len));
+            let is_regular = lens.len() * 5 >= (marks.len() - 1) * 4;
+            let covers = lens.iter().sum::<usize>() * 2 >= self.launches;
+            (is_regular && covers).then_some((marker, marks[0].at))
+        };
+        let mut markers: Vec<(Marker, usize)> = self.by_weight.iter().filter_map(regular).collect();
+        markers.sort_unstable_by_key(|&(marker, first)| (std::cmp::Reverse(marker.len), first));
+        let longest = markers
+            .windows(2)
+            .find(|pair| pair[0].0.fits(pair[1].0.len))?[0]
+            .0;
+        let alike = markers
+            .into_iter()
+            .filter(|(marker, _)| longest.fits(marker.len));
+        alike
+            .min_by_key(|&(_, first)| first)
+            .map(|(marker, _)| marker)
+    }
 }
 
 fn rank(&(period, covered): &(Period, usize)) -> (usize, std::cmp::Reverse<usize>, u64) {

@@ -5,13 +5,15 @@
 //! covered the most launches is the one reported.
 
 mod find;
+mod pattern;
 
 use cudatrace_trace::event::LaunchId;
 
 use super::durations::Durations;
+use super::groups::KernelRow;
 use super::process::Sample;
 use super::{Calls, Clock, Step};
-use find::Period;
+use pattern::{Pattern, Threads};
 
 const FEWEST_REPEATS: u64 = 3;
 /// A period that covers less than one launch in this many is a detail, not the job's step.
@@ -19,8 +21,6 @@ const LEAST_COVER: u64 = 5;
 /// Each costs memory for its times and its GPU use.
 const MOST_PATTERNS: usize = 32;
 const MOST_EXACT_TIMES: usize = 1 << 16;
-/// The busiest threads, which are tried alone and left out when all together show no period.
-const THREADS_TRIED: usize = 3;
 const LONGEST_REST: u32 = 16;
 
 /// Which pattern's steps a launch falls among.
@@ -35,104 +35,12 @@ impl Phase {
     }
 }
 
-/// A set of threads, a bit each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Threads(u64);
-
-impl Threads {
-    const ALL: Self = Self(u64::MAX);
-
-    #[inline]
-    fn has(self, sample: &Sample) -> bool {
-        self.0 >> sample.thread & 1 != 0
-    }
-}
-
-/// A random number for a kernel, its place in a graph and its device. Shapes are left out, since
-/// they change with the batch or the sequence's length.
-#[inline]
-fn weight(sample: &Sample) -> u64 {
-    let key =
-        u64::from(sample.kernel) << 24 | u64::from(sample.node) << 8 | u64::from(sample.device);
-    let mixed = (key + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed ^ mixed >> 32)
-        .wrapping_mul(0xd6e8_feb8_6659_fd93)
-        .rotate_left(29)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Pattern {
-    period: Period,
-    threads: Threads,
-}
-
-impl Pattern {
-    /// The best pattern of a window.
-    fn of(window: &[Sample]) -> Option<Self> {
-        let search = |threads: Threads| {
-            let own = window.iter().filter(|sample| threads.has(sample));
-            let (period, covered) = find::period(own.map(weight))?;
-            Some((Self { period, threads }, covered))
-        };
-        let whole = search(Threads::ALL);
-        let mut counts = [0usize; u64::BITS as usize];
-        window
-            .iter()
-            .for_each(|sample| counts[usize::from(sample.thread)] += 1);
-        let mut busiest: Vec<usize> = (0..counts.len()).filter(|&at| counts[at] > 0).collect();
-        busiest.sort_by_key(|&at| std::cmp::Reverse(counts[at]));
-        let covered = whole.map_or(0, |(_, covered)| covered);
-        if busiest.len() < 2 || covered * 2 >= window.len() {
-            return whole.map(|(pattern, _)| pattern);
-        }
-        // A thread that keeps its own pace, such as a data loader, blurs the others' step.
-        let bits = busiest.iter().take(THREADS_TRIED).map(|at| 1u64 << at);
-        let two_busiest = bits.clone().take(2).sum();
-        let subsets = bits.flat_map(|bit| [bit, !bit]).chain([two_busiest]);
-        let parts = subsets.filter_map(|bits| search(Threads(bits)));
-        let best = parts.chain(whole).max_by_key(|&(_, covered)| covered);
-        best.map(|(pattern, _)| pattern)
-    }
-
-    /// Calls `found` with each stretch of the window that is one step.
-    #[inline]
-    fn scan(&self, window: &[Sample], mut found: impl FnMut(usize, usize)) {
-        let (mut first, mut len, mut sum) = (0, 0, 0u64);
-        for (at, sample) in window.iter().enumerate() {
-            if !self.threads.has(sample) {
-                first += usize::from(len == 0);
-                continue;
-            }
-            (len, sum) = (len + 1, sum.wrapping_add(weight(sample)));
-            if len < self.period.len {
-                continue;
-            }
-            if sum == self.period.sum {
-                found(first, at + 1);
-                (first, len, sum) = (at + 1, 0, 0);
-            } else {
-                (len, sum) = (len - 1, sum.wrapping_sub(weight(&window[first])));
-                first += 1;
-                while first <= at && !self.threads.has(&window[first]) {
-                    first += 1;
-                }
-            }
-        }
-    }
-
-    /// How many of the window's launches are in steps.
-    fn cover(&self, window: &[Sample]) -> usize {
-        let mut steps = 0;
-        self.scan(window, |_, _| steps += 1);
-        steps * self.period.len
-    }
-}
-
 /// The steps of one pattern that have been met.
 #[derive(Debug)]
 struct Followed {
     pattern: Pattern,
     repeats: u64,
+    launches: u64,
     /// The first step's first launch, and how many launches came before it.
     first: Option<(Sample, u64)>,
     later_id: LaunchId,
@@ -160,18 +68,12 @@ impl Followed {
                     .add(start.start_ns.saturating_sub(last.start_ns));
             }
         }
-        for sample in step
-            .iter()
-            .filter(|sample| self.pattern.threads.has(sample))
-        {
+        let threads = self.pattern.threads();
+        for sample in step.iter().filter(|sample| threads.has(sample)) {
             self.calls.count += u64::from(sample.is_call);
             self.calls.host_ns += u64::from(sample.host_ns);
             self.waits += u64::from(sample.waits);
         }
-    }
-
-    fn launches(&self) -> u64 {
-        self.repeats * self.pattern.period.len as u64
     }
 }
 
@@ -215,10 +117,11 @@ impl Steps {
     fn follow(&mut self, window: &mut [Sample], start: usize) -> usize {
         let Some(at) = self.current else { return start };
         let (followed, window) = (&mut self.followed[at], &mut window[start..]);
-        let (pattern, launches) = (followed.pattern, followed.launches());
+        let (pattern, launches) = (followed.pattern, followed.launches);
         // Whatever comes between two steps belongs to their phase.
         let (mut from, mut to) = (followed.last_start.map(|_| 0), 0);
-        pattern.scan(window, |first, end| {
+        pattern.scan(window, |first, end, launches| {
+            followed.launches += launches as u64;
             followed.add(&window[first..end], self.settled + (start + first) as u64);
             (from, to) = (from.or(Some(first)), end);
         });
@@ -227,7 +130,7 @@ impl Steps {
         }
         followed.host_times.fold_above(MOST_EXACT_TIMES);
         followed.gpu_times.fold_above(MOST_EXACT_TIMES);
-        self.fitted = (followed.launches() - launches) * 2 >= window.len() as u64;
+        self.fitted = (followed.launches - launches) * 2 >= window.len() as u64;
         start + to
     }
 
@@ -266,6 +169,7 @@ impl Steps {
         self.followed.push(Followed {
             pattern,
             repeats: 0,
+            launches: 0,
             first: None,
             later_id: 0,
             last_start: None,
@@ -277,10 +181,10 @@ impl Steps {
         Some(self.followed.len() - 1)
     }
 
-    pub fn finish(self) -> Option<(Phase, Step)> {
+    pub fn finish(self, kernel_name: &dyn Fn(KernelRow) -> String) -> Option<(Phase, Step)> {
         let patterns = self.followed.into_iter().enumerate();
-        let (at, best) = patterns.max_by_key(|(_, followed)| followed.launches())?;
-        if best.repeats < FEWEST_REPEATS || best.launches() * LEAST_COVER < self.settled {
+        let (at, best) = patterns.max_by_key(|(_, followed)| followed.launches)?;
+        if best.repeats < FEWEST_REPEATS || best.launches * LEAST_COVER < self.settled {
             return None;
         }
         let (first, startup_launches) = best.first?;
@@ -291,7 +195,9 @@ impl Steps {
             (Clock::Host, best.host_times)
         };
         let step = Step {
-            launches: best.pattern.period.len as u64,
+            launches: (best.launches + best.repeats / 2) / best.repeats,
+            covered: best.launches,
+            marker: matches!(best.pattern, Pattern::Marked(_)).then(|| kernel_name(first.kernel)),
             repeats: best.repeats,
             first_id: first.id,
             start_ns: first.time_ns,
@@ -301,7 +207,7 @@ impl Steps {
             clock,
             calls: best.calls,
             waits: best.waits,
-            all_threads: best.pattern.threads == Threads::ALL,
+            all_threads: best.pattern.threads() == Threads::ALL,
         };
         Some((Phase(at as u8 + 1), step))
     }

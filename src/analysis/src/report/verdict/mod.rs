@@ -167,7 +167,8 @@ fn step(step: &Step, process: &ProcessReport) -> String {
         Clock::Host => " on the host, which may run ahead of the GPU",
     };
     let mut text = format!(
-        "{}{}, repeated {} times: median {}{}{clock} ({} to {}).",
+        "{}{}{}, repeated {} times: median {}{}{clock} ({} to {}).",
+        if step.marker.is_some() { "About " } else { "" },
         counted(step.launches, "launch"),
         if step.all_threads {
             ""
@@ -180,12 +181,18 @@ fn step(step: &Step, process: &ProcessReport) -> String {
         Duration(step.time.min_ns),
         Duration(step.time.max_ns),
     );
+    if let Some(marker) = &step.marker {
+        text += &format!(
+            " The kernels vary, so steps are cut at each {}.",
+            Escaped(marker)
+        );
+    }
     if step.startup_launches > 0 {
         let launches = counted(step.startup_launches, "launch");
         text += &format!(" Start-up: {launches}, until {}.", Elapsed(step.start_ns));
     }
     let ran = process.totals.launches - process.totals.failed;
-    let others = ran - step.startup_launches - step.launches * step.repeats;
+    let others = ran - step.startup_launches - step.covered;
     if others >= step.launches.max(ran / 100) {
         text += &format!(" In no step: {} after that.", counted(others, "launch"));
     }
