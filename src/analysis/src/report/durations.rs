@@ -61,10 +61,13 @@ impl Durations {
         }
     }
 
+    #[inline]
     fn tally(&mut self, ns: u64) {
         let power = (u64::BITS - ns.leading_zeros()).saturating_sub(KEPT_BITS);
         let buckets = &mut self.histogram[power as usize];
-        buckets.resize(BUCKETS, 0);
+        if buckets.is_empty() {
+            *buckets = vec![0; BUCKETS];
+        }
         buckets[(ns >> power.saturating_sub(1)) as usize % BUCKETS] += 1;
     }
 

@@ -55,7 +55,7 @@ impl Table {
         self.groups.len() as u32 - 1
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, at: u32, launch: &Launch<'_>) {
         let Group { row, durations } = &mut self.groups[at as usize];
         row.count += 1;

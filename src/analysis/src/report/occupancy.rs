@@ -1,5 +1,7 @@
 //! Sweeps each device's kernels in the order that they ran, for busy time and idle gaps.
 
+use std::collections::VecDeque;
+
 use super::groups::KernelRow;
 use super::host::HostLog;
 use super::process::Sample;
@@ -15,6 +17,7 @@ const PAUSE_NS: u64 = 1_000_000;
 const CLOCK_SLACK_NS: u64 = 1_000_000;
 /// Kernels that are held back in case a later launch overtakes them on another stream.
 const MOST_HELD: usize = 1 << 18;
+const MOST_RUNS: usize = 8;
 
 /// What timing added to a launch call on an H200 with CUDA 13.
 const TYPICAL_CUPTI_COST_NS: u64 = 1_450;
@@ -107,9 +110,60 @@ impl Tally {
     }
 }
 
+/// Kernels that wait their turn, earliest start first.
+///
+/// Each stream's kernels start in order, so a few sorted runs take nearly all of them without any
+/// sorting. The last run takes what fits no other, and is sorted before it is read.
+#[derive(Debug, Default)]
+struct Held {
+    runs: Vec<VecDeque<Sample>>,
+    len: usize,
+    is_unsorted: bool,
+}
+
+impl Held {
+    #[inline]
+    fn push(&mut self, sample: Sample) {
+        let fits = |run: &VecDeque<Sample>| {
+            run.back()
+                .is_none_or(|last| last.start_ns <= sample.start_ns)
+        };
+        let at = self.runs.iter().position(fits).unwrap_or_else(|| {
+            if self.runs.len() < MOST_RUNS {
+                self.runs.push(VecDeque::new());
+            } else {
+                self.is_unsorted = true;
+            }
+            self.runs.len() - 1
+        });
+        self.runs[at].push_back(sample);
+        self.len += 1;
+    }
+
+    /// Hands out the kernels that started by `until_ns`, and any that there is no room for.
+    fn release(&mut self, until_ns: u64, mut take: impl FnMut(&Sample)) {
+        if let Some(run) = self.runs.last_mut().filter(|_| self.is_unsorted) {
+            run.make_contiguous().sort_by_key(|sample| sample.start_ns);
+            self.is_unsorted = false;
+        }
+        loop {
+            let fronts = self.runs.iter().enumerate();
+            let fronts = fronts.filter_map(|(at, run)| Some((run.front()?.start_ns, at)));
+            match fronts.min() {
+                Some((start_ns, at)) if start_ns <= until_ns || self.len > MOST_HELD => {
+                    take(&self.runs[at][0]);
+                    self.runs[at].pop_front();
+                    self.len -= 1;
+                }
+                _ => return,
+            }
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 struct Device {
-    held: Vec<Sample>,
+    held: Held,
     busy_until: Option<u64>,
     /// An untimed or unseen launch has come since the last timed one.
     unseen: bool,
@@ -119,32 +173,24 @@ struct Device {
 
 impl Device {
     /// Takes in the held kernels that started by `until_ns`.
-    fn sweep(&mut self, until_ns: u64, host: &HostLog) {
-        if !self.held.is_sorted_by_key(|sample| sample.start_ns) {
-            self.held.sort_by_key(|sample| sample.start_ns);
-        }
-        let due = self
-            .held
-            .partition_point(|sample| sample.start_ns <= until_ns);
-        for sample in self
-            .held
-            .drain(..due.max(self.held.len().saturating_sub(MOST_HELD)))
-        {
-            if self.tallies.len() <= sample.phase.index() {
-                self.tallies
-                    .resize(sample.phase.index() + 1, Tally::default());
+    fn sweep(&mut self, until_ns: u64) {
+        self.held.release(until_ns, |sample| {
+            let phase = sample.phase.index();
+            if self.tallies.len() <= phase {
+                self.tallies.resize(phase + 1, Tally::default());
             }
-            let tally = &mut self.tallies[sample.phase.index()];
             let busy_until = self.busy_until.unwrap_or(sample.start_ns);
             if sample.start_ns > busy_until {
                 // The gap before the first step is part of start-up.
-                if tally.kernels == 0 && sample.phase != Phase::OUTSIDE {
-                    self.tallies[Phase::OUTSIDE.index()].add_gap(busy_until, &sample);
+                let is_first = self.tallies[phase].kernels == 0;
+                let owner = if is_first {
+                    Phase::OUTSIDE.index()
                 } else {
-                    tally.add_gap(busy_until, &sample);
-                }
+                    phase
+                };
+                self.tallies[owner].add_gap(busy_until, sample);
             }
-            let tally = &mut self.tallies[sample.phase.index()];
+            let tally = &mut self.tallies[phase];
             tally.kernels += 1;
             tally.after_unseen += u64::from(sample.after_unseen);
             tally.usage.calls.count += u64::from(sample.is_call);
@@ -153,18 +199,7 @@ impl Device {
                 .end_ns
                 .saturating_sub(busy_until.max(sample.start_ns));
             self.busy_until = Some(busy_until.max(sample.end_ns));
-        }
-        for tally in &mut self.tallies {
-            if let Some(gap) = tally
-                .usage
-                .longest_gap
-                .as_mut()
-                .filter(|_| tally.unexplained)
-            {
-                host.explain(gap);
-                tally.unexplained = false;
-            }
-        }
+        });
     }
 }
 
@@ -175,7 +210,7 @@ pub(super) struct Occupancy {
 
 impl Occupancy {
     /// `samples` are in the order of their launch.
-    pub fn add(&mut self, samples: &[Sample], is_last: bool, host: &HostLog) {
+    pub fn add(&mut self, samples: &[Sample], is_last: bool) {
         for sample in samples {
             let at = usize::from(sample.device);
             if self.devices.len() <= at {
@@ -197,11 +232,28 @@ impl Occupancy {
         }
         // No kernel starts before its launch, so nothing to come can start before this.
         let until_ns = match samples.last() {
-            Some(last) if !is_last => last.time_ns.saturating_sub(CLOCK_SLACK_NS),
-            _ => u64::MAX,
+            _ if is_last => u64::MAX,
+            Some(last) => last.time_ns.saturating_sub(CLOCK_SLACK_NS),
+            None => return,
         };
         for device in &mut self.devices {
-            device.sweep(until_ns, host);
+            device.sweep(until_ns);
+        }
+    }
+
+    /// Looks up what the host did in the gaps that have become the longest.
+    pub fn explain_gaps(&mut self, host: &HostLog) {
+        for tally in self
+            .devices
+            .iter_mut()
+            .flat_map(|device| &mut device.tallies)
+        {
+            if let (true, Some(gap)) = (
+                std::mem::take(&mut tally.unexplained),
+                &mut tally.usage.longest_gap,
+            ) {
+                host.explain(gap);
+            }
         }
     }
 

@@ -8,11 +8,9 @@ use cudatrace_trace::read::Source;
 use super::groups::KernelRow;
 use super::host::HostLog;
 use super::occupancy::Occupancy;
-use super::step::{Phase, Steps};
+use super::step::{Phase, Steps, WINDOW};
 use super::{Calls, Copies, ProcessReport, State, Totals};
 
-/// A step must repeat three times within this many launches to be found.
-const WINDOW: usize = 1 << 18;
 /// A launch call that takes this long is doing something else too, such as loading its kernel.
 const SLOW_LAUNCH_NS: u64 = 50_000;
 
@@ -46,6 +44,9 @@ pub(super) struct Profiler {
     report: ProcessReport,
     models: BTreeMap<u32, Option<String>>,
     window: Vec<Sample>,
+    window_len: usize,
+    /// Launches since gaps were last looked up in the host's log, which is slow.
+    unexplained: usize,
     steps: Steps,
     occupancy: Occupancy,
     host: HostLog,
@@ -82,6 +83,8 @@ impl Profiler {
             },
             models: BTreeMap::new(),
             window: Vec::new(),
+            window_len: WINDOW,
+            unexplained: 0,
             steps: Steps::default(),
             occupancy: Occupancy::default(),
             host: HostLog::default(),
@@ -143,7 +146,7 @@ impl Profiler {
             after_unseen: std::mem::take(&mut self.unseen),
         };
         self.window.push(sample);
-        if self.window.len() == WINDOW {
+        if self.window.len() >= self.window_len {
             self.pass_window_on(false);
         }
     }
@@ -219,8 +222,13 @@ impl Profiler {
     #[cold]
     fn pass_window_on(&mut self, is_last: bool) {
         let settled = self.steps.mark(&mut self.window, is_last);
-        self.occupancy
-            .add(&self.window[..settled], is_last, &self.host);
+        self.occupancy.add(&self.window[..settled], is_last);
+        self.unexplained += settled;
+        if is_last || self.unexplained >= WINDOW / 4 {
+            self.unexplained = 0;
+            self.occupancy.explain_gaps(&self.host);
+        }
+        self.window_len = self.steps.window_len();
         self.window.drain(..settled);
     }
 

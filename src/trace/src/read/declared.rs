@@ -109,6 +109,12 @@ impl Declared {
             .map(|(_, note)| note)
     }
 
+    /// Whether the launch `id` is neither evicted nor behind a note that is still to come.
+    #[inline]
+    pub fn is_quiet_until(&self, id: LaunchId) -> bool {
+        self.due.last().is_none_or(|(order, _)| id < order.0) && !self.was_evicted((id, true, 0))
+    }
+
     #[inline]
     pub fn was_evicted(&self, (id, is_launch, time_ns): Order) -> bool {
         self.evicted.is_some_and(|(last_id, last_ns)| {

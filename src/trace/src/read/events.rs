@@ -191,6 +191,37 @@ impl Events {
     /// Moves to the next event, selected or not, for analyses that need the whole history.
     #[inline]
     pub fn advance_any(&mut self) -> bool {
+        self.step_to_launch() || self.advance_generally()
+    }
+
+    /// The usual case, made cheap: the current lane's very next record is a launch, and nothing
+    /// else is due before it.
+    #[inline(always)]
+    fn step_to_launch(&mut self) -> bool {
+        let is_plain = self.at == At::Launch
+            && !self.following
+            && self.found.is_empty()
+            && self.queued.is_empty();
+        let Some(at) = self.current.filter(|_| is_plain) else {
+            return false;
+        };
+        let lane = &mut self.lanes[at];
+        let Some(id) = lane.launch_ahead() else {
+            return false;
+        };
+        let is_first = self
+            .ready
+            .peek()
+            .is_none_or(|Reverse((other, _))| id < other.0);
+        if !is_first || !self.declared.is_quiet_until(id) || !lane.step_to_launch() {
+            return false;
+        }
+        self.reached = (id, lane.head.time_ns);
+        self.gpu = self.times.take(id, &self.index, &mut self.found);
+        true
+    }
+
+    fn advance_generally(&mut self) -> bool {
         self.at = At::Nothing;
         while self.at == At::Nothing {
             if self.expansion.is_some() {
@@ -418,54 +449,49 @@ impl Events {
         )
     }
 
-    #[inline]
+    // Built once and in the caller's frame: copying it would cost more than decoding it.
+    #[inline(always)]
     fn launch(&self) -> Option<Launch<'_>> {
         let lane = &self.lanes[self.current?];
-        let head = &lane.head;
-        let own = if let Some(expansion) = &self.expansion {
+        let (head, extras) = (&lane.head, &lane.extras);
+        let (id, host_ns, api, shape, stream, device, captured, args, graph);
+        if let Some(expansion) = &self.expansion {
             let (node, replay) = (self.node()?, &expansion.launch);
-            Launch {
-                stream: replay.stream,
-                device: replay.device,
-                args: node.args.as_deref(),
-                graph: Some(GraphPlace {
-                    id: replay.graph,
-                    node: expansion.visited,
-                    replay: replay.replay,
-                }),
-                ..Launch::new(
-                    expansion.id,
-                    self.index.dictionary.api(head.tag),
-                    &node.shape,
-                )
-            }
+            (id, host_ns, api) = (expansion.id, None, self.index.dictionary.api(head.tag));
+            (shape, stream, device) = (&node.shape, replay.stream, replay.device);
+            (captured, args) = (false, node.args.as_deref());
+            graph = Some(GraphPlace {
+                id: replay.graph,
+                node: expansion.visited,
+                replay: replay.replay,
+            });
         } else {
             let slot = lane.slot()?;
-            Launch {
-                host_ns: head.host_ns,
-                stream: slot.stream,
-                device: slot.device,
-                captured: slot.captured,
-                args: slot.args_len.and_then(|len| lane.payload().get(..len)),
-                graph: lane.extras.place,
-                ..Launch::new(head.id, &slot.api, &slot.shape)
-            }
-        };
+            (id, host_ns, api) = (head.id, head.host_ns, &slot.api);
+            (shape, stream, device) = (&slot.shape, slot.stream, slot.device);
+            (captured, graph) = (slot.captured, extras.place);
+            args = slot.args_len.and_then(|len| lane.payload().get(..len));
+        }
+        let stacks = &self.index.dictionary.stacks;
         Some(Launch {
+            id,
             tid: head.tid,
             time_ns: head.time_ns,
+            host_ns,
+            api,
             status: head.status,
+            shape,
+            stream,
+            device,
+            captured,
+            args,
+            graph,
             gpu: self.gpu,
-            stack: lane
-                .extras
-                .stack
-                .and_then(|id| self.index.dictionary.stacks.get(&id)),
-            range: lane
-                .extras
+            stack: extras.stack.and_then(|id| stacks.get(&id)),
+            range: extras
                 .label
                 .as_ref()
                 .or_else(|| self.ranges.innermost(head.tid)),
-            ..own
         })
     }
 

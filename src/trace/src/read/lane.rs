@@ -125,7 +125,32 @@ impl Lane {
         }
     }
 
-    #[inline]
+    /// The id of the next record, if that is a launch with nothing said of it or of the last one.
+    #[inline(always)]
+    pub fn launch_ahead(&self) -> Option<LaunchId> {
+        let rest = self.records.get(self.position..)?;
+        let (kind, _) = decode::record_head(rest)?;
+        let timed: Timed = fields(rest).filter(|_| kind == kind::LAUNCH && !self.has_extras)?;
+        Some(
+            self.anchor
+                .as_ref()?
+                .id
+                .get()
+                .saturating_add(timed.id_offset.into()),
+        )
+    }
+
+    /// Moves to the launch that [`launch_ahead`](Self::launch_ahead) found. If that is damaged,
+    /// it is left for [`step`](Self::step) to report.
+    #[inline(always)]
+    pub fn step_to_launch(&mut self) -> bool {
+        let head = decode::record_head(&self.records[self.position..]);
+        let len = head.and_then(|(kind, len)| self.read_timed(kind, len).map(|()| len));
+        self.position += len.unwrap_or(0);
+        len.is_some()
+    }
+
+    #[inline(always)]
     fn read_timed(&mut self, kind: u8, len: usize) -> Option<()> {
         let end = self.position + len;
         let timed: Timed = fields(&self.records[self.position..end])?;

@@ -15,6 +15,10 @@ use super::process::Sample;
 use super::{Calls, Clock, Step};
 use pattern::{Pattern, Threads};
 
+/// A step must repeat three times within this many launches to be found.
+pub(super) const WINDOW: usize = 1 << 18;
+/// While steps keep coming, windows are short enough to stay in the processor's cache.
+const SHORT_WINDOW: usize = 1 << 10;
 const FEWEST_REPEATS: u64 = 3;
 /// A period that covers less than one launch in this many is a detail, not the job's step.
 const LEAST_COVER: u64 = 5;
@@ -44,7 +48,8 @@ struct Followed {
     /// The first step's first launch, and how many launches came before it.
     first: Option<(Sample, u64)>,
     later_id: LaunchId,
-    last_start: Option<Sample>,
+    /// When the last step began on the host, and on the GPU.
+    last_start: Option<(u64, Option<u64>)>,
     host_times: Durations,
     gpu_times: Durations,
     calls: Calls,
@@ -54,18 +59,17 @@ struct Followed {
 impl Followed {
     #[inline]
     fn add(&mut self, step: &[Sample], launches_before: u64) {
-        let start = step[0];
+        let start = &step[0];
+        let gpu_ns = start.timed.then_some(start.start_ns);
         self.repeats += 1;
         if self.repeats <= FEWEST_REPEATS {
+            self.first.get_or_insert((*start, launches_before));
             self.later_id = start.id;
         }
-        self.first.get_or_insert((start, launches_before));
-        if let Some(last) = self.last_start.replace(start) {
-            self.host_times
-                .add(start.time_ns.saturating_sub(last.time_ns));
-            if start.timed && last.timed {
-                self.gpu_times
-                    .add(start.start_ns.saturating_sub(last.start_ns));
+        if let Some((last_ns, last_gpu_ns)) = self.last_start.replace((start.time_ns, gpu_ns)) {
+            self.host_times.add(start.time_ns.saturating_sub(last_ns));
+            if let Some((gpu_ns, last_gpu_ns)) = gpu_ns.zip(last_gpu_ns) {
+                self.gpu_times.add(gpu_ns.saturating_sub(last_gpu_ns));
             }
         }
         let threads = self.pattern.threads();
@@ -83,6 +87,7 @@ pub(super) struct Steps {
     current: Option<usize>,
     /// The current pattern covered most of the last window.
     fitted: bool,
+    short_window: Option<usize>,
     /// Launches in the windows so far.
     settled: u64,
     /// Searching is slow, so each search that gains nothing is followed by a longer rest.
@@ -94,6 +99,14 @@ impl Steps {
     /// Sets the phase of the window's launches. Returns how many are settled: the rest may be the
     /// beginning of a step, and must begin the next window.
     pub fn mark(&mut self, window: &mut [Sample], is_last: bool) -> usize {
+        if window.len() < WINDOW && !is_last {
+            let reached = self.follow(window, 0);
+            // Something else has come. Only a whole window can show whether it is an interruption.
+            self.short_window = self.short_window.filter(|_| self.fitted);
+            self.fitted = true;
+            self.settled += reached as u64;
+            return reached;
+        }
         let had_fitted = self.fitted;
         if !had_fitted {
             self.search(window);
@@ -109,8 +122,19 @@ impl Steps {
         } else {
             reached.max(window.len() / 2)
         };
+        let fitting = self
+            .current
+            .filter(|_| self.fitted)
+            .map(|at| &self.followed[at]);
+        self.short_window =
+            fitting.map(|it| SHORT_WINDOW.max(4 * (it.launches / it.repeats.max(1)) as usize));
         self.settled += settled as u64;
         settled
+    }
+
+    /// How many launches the next window should have.
+    pub fn window_len(&self) -> usize {
+        self.short_window.map_or(WINDOW, |len| len.min(WINDOW))
     }
 
     /// Takes in the current pattern's steps from `start` on, and returns where the last one ends.
