@@ -100,13 +100,18 @@ fn a_thread_with_its_own_pace_is_set_aside() {
 
 #[test]
 fn a_replay_is_one_step_and_takes_the_gpus_time() {
-    let step = step_of(|job| {
+    let recording = Recording::of(|job| {
         job.capturing = true;
         job.launch_all("a a a a", 0);
         job.capturing = false;
         (0..50).for_each(|_| job.replay("a a a a", 25_000));
     });
-    assert_eq!(outline(&step), json!([4, 50, 0]));
+    assert_has(
+        &recording.report(&[]),
+        &["200 launches of 1 kernel (50 graph replays)"],
+    );
+    let step = &recording.json(&[])["processes"][0]["step"];
+    assert_eq!(outline(step), json!([4, 50, 0]));
     assert_eq!(
         json!([
             step["clock"],
@@ -153,6 +158,28 @@ fn steps_whose_kernels_vary_are_cut_at_a_marker_and_said_to_be() {
         &recording.report(&[]),
         &["About 39 launches", "cut at each embed"],
     );
+}
+
+#[test]
+fn two_whole_steps_are_enough_and_a_slow_first_one_is_start_up() {
+    let report = Recording::of(|job| {
+        for nth in 0..3 {
+            job.launch("embed", 1_000);
+            (0..12).for_each(|_| job.launch_all("norm gemm gelu gemm", 1_000));
+            job.now_ns += if nth == 0 { 2_000_000_000 } else { 0 };
+            job.launch_all("loss adam", 1_000);
+        }
+    })
+    .json(&[]);
+    let process = &report["processes"][0];
+    assert_eq!(outline(&process["step"]), json!([51, 2, 51]));
+    assert_eq!(process["gpus"][0]["idle_paused_ns"], 0);
+
+    let step = step_of(|job| {
+        job.launch_all("initialise seed", 1_000);
+        (0..2).for_each(|_| model_step(job));
+    });
+    assert_eq!(outline(&step), json!([51, 2, 2]));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use cudatrace_trace::event::{PythonFrame, Stack};
 use serde_json::json;
 
 use crate::job::{CALL_NS, SAXPY};
+use crate::support::{Build, Format, Traced, cudatrace_without_shim};
 use crate::{AWKWARD, Recording, assert_has, column};
 
 fn two_kernels() -> Recording {
@@ -207,4 +208,25 @@ fn a_new_shape_at_every_launch_loses_no_launch() {
             .sum::<u64>(),
         60_000
     );
+}
+
+#[test]
+fn a_real_programs_recording_and_log_give_its_counts() {
+    let program = Build::on_driver("bench/launch_loop.c").output("launch_loop");
+    for format in [Format::Recording, Format::Jsonl] {
+        let run = Traced::new(&program)
+            .args(["2", "3000"])
+            .format(format)
+            .run()
+            .success();
+        let mut command = cudatrace_without_shim();
+        command
+            .args(["report", "--json", "--by", "stream"])
+            .arg(&run.trace);
+        let report: serde_json::Value =
+            serde_json::from_str(&crate::succeed(&mut command)).unwrap();
+        assert_eq!(column(&report["kernels"], "count"), json!([3000]));
+        assert_eq!(column(&report["groups"], "count"), json!([1500, 1500]));
+        assert_eq!(report["processes"][0]["state"], "exited");
+    }
 }

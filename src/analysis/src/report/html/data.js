@@ -4,6 +4,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const LEFT_OUT = "(left out)";
 // Bars that overlap in one lane are stacked, at most this deep.
 const DEEPEST = 12;
+// A stream's kernels often overlap by a hair, which is not worth a row.
+const HAIR_NS = 2000;
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -69,7 +71,7 @@ async function unpackBars({ count, columns, texts, lanes }) {
 }
 
 // The timeline's rows, top to bottom. A row's bars are in order and, but for the deepest row of a
-// lane, do not overlap; `filled` is the sum of their lengths so far.
+// lane, hardly overlap; `filled` is the sum of their lengths so far.
 function arrangeRows(bars, lanes) {
   const members = lanes.map(() => []);
   for (let bar = 0; bar < bars.count; bar++) members[bars.lane[bar]].push(bar);
@@ -81,7 +83,8 @@ function arrangeRows(bars, lanes) {
     own.sort((a, b) => bars.start[a] - bars.start[b] || bars.length[b] - bars.length[a]);
     const stack = [];
     for (const bar of own) {
-      let row = stack.find((row) => row.end <= bars.start[bar]) ?? stack[DEEPEST - 1];
+      const hair = lane.kind === "kernels" ? Math.min(HAIR_NS, bars.length[bar] / 2) : 0;
+      let row = stack.find((row) => row.end - hair <= bars.start[bar]) ?? stack[DEEPEST - 1];
       if (!row) stack.push((row = { end: 0, bars: [] }));
       row.end = Math.max(row.end, bars.start[bar] + bars.length[bar]);
       row.bars.push(bar);

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 const FEWEST_INTERVALS: usize = 6;
 
 /// A step, as a number of launches and the sum of their weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Period {
     pub len: usize,
     pub sum: u64,
@@ -56,6 +56,21 @@ impl Marks {
             .values()
             .filter_map(|marks| best_run(marks))
             .max_by_key(rank)
+    }
+
+    /// A short job may end after two whole steps, which is too few for a run. This is the likeliest
+    /// period then: what lies between the last two launches of several kernels, the longer the better.
+    pub fn last_stretch(&self) -> Option<Period> {
+        let mut votes: HashMap<Period, usize> = HashMap::default();
+        for marks in self.by_weight.values() {
+            if let [.., before, last] = marks[..] {
+                *votes.entry(before.until(last)).or_default() += 1;
+            }
+        }
+        let best = votes
+            .into_iter()
+            .max_by_key(|&(period, votes)| (votes * period.len, period.sum));
+        best.map(|(period, _)| period)
     }
 
     /// The earliest of the kernels that come at the longest regular interval. Among thousands of

@@ -13,7 +13,7 @@ use super::durations::Durations;
 use super::groups::KernelRow;
 use super::process::Sample;
 use super::{Calls, Clock, Step};
-use pattern::{Pattern, Threads};
+use pattern::{Pattern, SHORTEST_SEEN_TWICE, Threads};
 
 /// A step must repeat three times within this many launches to be found.
 pub(super) const WINDOW: usize = 1 << 18;
@@ -140,7 +140,10 @@ impl Steps {
     /// Takes in the current pattern's steps from `start` on, and returns where the last one ends.
     fn follow(&mut self, window: &mut [Sample], start: usize) -> usize {
         let Some(at) = self.current else { return start };
-        let (followed, window) = (&mut self.followed[at], &mut window[start..]);
+        let followed = &mut self.followed[at];
+        let warm = (followed.repeats == 0).then(|| followed.pattern.warm_from(&window[start..]));
+        let start = start + warm.unwrap_or(0);
+        let window = &mut window[start..];
         let (pattern, launches) = (followed.pattern, followed.launches);
         // Whatever comes between two steps belongs to their phase.
         let (mut from, mut to) = (followed.last_start.map(|_| 0), 0);
@@ -208,7 +211,10 @@ impl Steps {
     pub fn finish(self, kernel_name: &dyn Fn(KernelRow) -> String) -> Option<(Phase, Step)> {
         let patterns = self.followed.into_iter().enumerate();
         let (at, best) = patterns.max_by_key(|(_, followed)| followed.launches)?;
-        if best.repeats < FEWEST_REPEATS || best.launches * LEAST_COVER < self.settled {
+        let is_long = best.launches >= 2 * SHORTEST_SEEN_TWICE as u64;
+        if best.repeats < FEWEST_REPEATS - u64::from(is_long)
+            || best.launches * LEAST_COVER < self.settled
+        {
             return None;
         }
         let (first, startup_launches) = best.first?;

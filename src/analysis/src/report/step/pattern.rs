@@ -1,10 +1,20 @@
 //! What a step looks like, how the best description is chosen, and how steps are picked out by it.
 
+use std::ops::Range;
+
+use foldhash::HashSet;
+
 use super::find::{Marker, Marks, Period};
 use crate::report::process::Sample;
 
 /// The busiest threads, which are tried alone and left out when all together show no period.
 const THREADS_TRIED: usize = 3;
+/// This many launches do not come twice by chance; fewer must come three times.
+pub(super) const SHORTEST_SEEN_TWICE: usize = 30;
+/// The steps that the first is compared with, and how many times it may prove to be warming up.
+const STEPS_COMPARED: usize = 9;
+const MOST_WARM_UPS: usize = 4;
+const SHORTEST_WARM_UP_NS: u64 = 100_000;
 
 /// A set of threads, a bit each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +65,15 @@ impl Pattern {
             });
             exact = parts.chain(exact).max_by_key(|&(_, run, _)| run);
         }
+        let twice = marks.last_stretch().filter(|period| {
+            let is_longer = exact.is_none_or(|(_, run, _)| 2 * period.len > run);
+            period.len >= SHORTEST_SEEN_TWICE
+                && is_longer
+                && Self::Exact(*period, Threads::ALL).cover(window) == 2 * period.len
+        });
+        let exact = twice
+            .map(|period| (period, 2 * period.len, Threads::ALL))
+            .or(exact);
         let Some((period, run, threads)) = exact else {
             return marks.marker().map(Self::Marked);
         };
@@ -82,6 +101,49 @@ impl Pattern {
             Self::Exact(period, threads) => scan_exact(period, threads, window, found),
             Self::Marked(marker) => scan_marked(marker, window, found),
         }
+    }
+
+    /// Where warming up ends. A first step often launches the same kernels as the rest, but loads
+    /// or compiles them on the way: it is start-up if it has new kernels and takes twice as long.
+    pub fn warm_from(&self, window: &[Sample]) -> usize {
+        let mut seen = HashSet::default();
+        let new: Vec<usize> = (0..window.len())
+            .filter(|&at| seen.insert(window[at].kernel))
+            .collect();
+        let steps_from = |start: usize| {
+            let mut steps = Vec::new();
+            self.scan(&window[start..], |first, end, _| {
+                if steps.len() <= STEPS_COMPARED {
+                    steps.push(start + first..start + end);
+                }
+            });
+            steps
+        };
+        let length_ns = |step: &Range<usize>| {
+            let last = &window[step.end - 1];
+            last.time_ns.saturating_sub(window[step.start].time_ns) + u64::from(last.host_ns)
+        };
+        let (mut start, mut steps) = (0, steps_from(0));
+        for _ in 0..MOST_WARM_UPS {
+            let [first, later @ ..] = &steps[..] else {
+                break;
+            };
+            let usual_ns = later.iter().map(length_ns).min().unwrap_or(u64::MAX);
+            let is_slow = length_ns(first) / 2 > usual_ns.max(SHORTEST_WARM_UP_NS);
+            let Some(last_new) = new
+                .iter()
+                .rfind(|at| first.contains(at))
+                .filter(|_| is_slow)
+            else {
+                break;
+            };
+            steps = steps_from(last_new + 1);
+            if steps.len() < 2 {
+                break;
+            }
+            start = last_new + 1;
+        }
+        start
     }
 
     /// How many of the window's launches are in steps.

@@ -8,6 +8,7 @@ use crate::report::wording::{counted, each, percent};
 use crate::report::{Bound, Gap, GpuUse, ProcessReport, Topic};
 
 const CALLS_NAMED: usize = 2;
+const STEPS_TO_TRUST: u64 = 5;
 
 /// The device that the detailed lines are about.
 pub fn main_gpu(process: &ProcessReport) -> Option<&GpuUse> {
@@ -75,10 +76,10 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
             part(gpu.idle_queued_ns),
         ),
     );
-    say(Topic::Gap, longest_gap(gap));
+    say(Topic::Gap, longest_gap(gap, process));
 }
 
-fn longest_gap(gap: &Gap) -> String {
+fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
     let mut text = format!(
         "The longest was {} at {}, before #{} {}{}.",
         Duration(gap.length_ns),
@@ -117,8 +118,10 @@ fn longest_gap(gap: &Gap) -> String {
         .fold(0, u64::saturating_add);
     let rest = gap.length_ns.saturating_sub(in_calls);
     if rest >= gap.length_ns / 20 {
-        // Ordinary launch calls are too many to keep, and only fill a gap that has a queue or is short.
-        let place = if gap.queued || rest < 1_000_000 {
+        // Quick launch calls are too many to keep. A long gap with no queue holds none, unless they
+        // went to another device or into a graph.
+        let went_elsewhere = process.gpus.len() > 1 || process.totals.captures > 0;
+        let place = if gap.queued || went_elsewhere || rest < 1_000_000 {
             "launching or outside the traced CUDA calls"
         } else {
             "outside the traced CUDA calls"
@@ -128,7 +131,7 @@ fn longest_gap(gap: &Gap) -> String {
     if parts.is_empty() {
         parts.push("it in many different CUDA calls".into());
     }
-    text += &format!(" The host spent {}", parts.join(" and "));
+    text += &format!(" The host spent {}", parts.join(", "));
     if let Some(range) = &gap.range {
         text += &format!(", in range \"{}\"", Escaped(range));
     }
@@ -188,7 +191,11 @@ pub(super) fn say_bound(
             part(gpu.busy_ns)
         ),
     };
-    say(Topic::Bound, finding + &timing_cost(gpu, process));
+    let caution = match &process.step {
+        Some(step) if step.repeats < STEPS_TO_TRUST => " So few steps may still be warming up.",
+        _ => "",
+    };
+    say(Topic::Bound, finding + caution + &timing_cost(gpu, process));
 }
 
 fn timing_cost(gpu: &GpuUse, process: &ProcessReport) -> String {

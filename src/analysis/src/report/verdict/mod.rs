@@ -91,9 +91,15 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     }
     text += &format!(" over {}, in {}", Duration(main.span_ns), name(main));
     let program = main.argv.first().and_then(|path| path.rsplit('/').next());
+    // A script's folder would crowd out its name.
+    let shorten = |word: &String| match word.rsplit_once('/') {
+        Some((_, name)) if word.starts_with('/') && !name.is_empty() => format!("…/{name}"),
+        _ => word.clone(),
+    };
     let words = program
+        .map(str::to_owned)
         .into_iter()
-        .chain(main.argv.iter().skip(1).map(String::as_str));
+        .chain(main.argv.iter().skip(1).map(shorten));
     let command = words.collect::<Vec<_>>().join(" ");
     match command.char_indices().nth(LONGEST_COMMAND) {
         _ if command.is_empty() => text + ".",
@@ -158,7 +164,7 @@ fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
 }
 
 fn no_step() -> String {
-    "None found: no set of launches repeats three times and makes up a fifth of all.".into()
+    "None found, so what follows includes start-up; --since or --range leaves that out.".into()
 }
 
 fn step(step: &Step, process: &ProcessReport) -> String {
@@ -166,8 +172,22 @@ fn step(step: &Step, process: &ProcessReport) -> String {
         Clock::Gpu => "",
         Clock::Host => " on the host, which may run ahead of the GPU",
     };
+    let (median, least, most) = (
+        time(step.time.median_ns),
+        step.time.min_ns,
+        step.time.max_ns,
+    );
+    let about = if step.time.median_exact { "" } else { "~" };
+    let length = match step.repeats {
+        2 => format!("the first took {median}"),
+        _ => format!(
+            "median {about}{median} ({} to {})",
+            Duration(least),
+            Duration(most)
+        ),
+    };
     let mut text = format!(
-        "{}{}{}, repeated {} times: median {}{}{clock} ({} to {}).",
+        "{}{}{}, repeated {} times: {length}{clock}.",
         if step.marker.is_some() { "About " } else { "" },
         counted(step.launches, "launch"),
         if step.all_threads {
@@ -176,10 +196,6 @@ fn step(step: &Step, process: &ProcessReport) -> String {
             " by some of the threads"
         },
         number(step.repeats),
-        if step.time.median_exact { "" } else { "~" },
-        time(step.time.median_ns),
-        Duration(step.time.min_ns),
-        Duration(step.time.max_ns),
     );
     if let Some(marker) = &step.marker {
         text += &format!(
