@@ -16,6 +16,9 @@ use crate::timeline::{self, Item, Span};
 /// HolisticTraceAnalysis knows a launch by this name alone; the real call goes in `args.api`.
 const LAUNCH: &str = "cudaLaunchKernel";
 const GRAPH_LAUNCH: &str = "cudaGraphLaunch";
+/// HolisticTraceAnalysis keeps event numbers in the narrowest type that holds the correlations, and
+/// events outnumber them. Starting here makes that type 32 bits wide.
+const FIRST_CORRELATION: u64 = 100_000;
 /// A device is drawn as a process, numbered above any real pid.
 const FIRST_DEVICE_PID: u64 = 1 << 22;
 
@@ -37,7 +40,7 @@ pub(super) fn write(
     let mut file = File {
         out: &mut *out,
         separator: "\n",
-        correlation: 0,
+        correlation: FIRST_CORRELATION,
     };
     for &place in places {
         let process = &pass.trace.sources[place].process;

@@ -125,6 +125,13 @@ fn holistic_trace_analysis_joins_calls_and_kernels() {
 }
 
 #[test]
+fn holistic_trace_analysis_loads_more_events_than_its_narrowest_type_holds() {
+    let recording = Recording::of(|job| (0..100).for_each(|_| job.launch("a", 10_000)));
+    let ranks = read_back("hta_summary.py", &recording.export("chrome", "out"), &[]);
+    assert_eq!(ranks[0]["joined"], 100);
+}
+
+#[test]
 fn duckdb_queries_parquet_by_rank_and_finds_csv_the_same() {
     let recording = cluster();
     recording.export("parquet", "launches");

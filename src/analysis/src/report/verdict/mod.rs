@@ -103,7 +103,10 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     let command = words.collect::<Vec<_>>().join(" ");
     match command.char_indices().nth(LONGEST_COMMAND) {
         _ if command.is_empty() => text + ".",
-        Some((cut, _)) => format!("{text}: {}…", Escaped(&command[..cut])),
+        Some((cut, _)) => format!(
+            "{text}: {}…",
+            Escaped(command[..cut].trim_end_matches([' ', '…']))
+        ),
         None => format!("{text}: {}", Escaped(&command)),
     }
 }
