@@ -32,17 +32,19 @@ MODES = {
 # For each program, the modes to run it in, and those of them in which `why` has to be sure.
 DEVICE_FAULTS = {
     "bad-pointer": ("plain dump marks all", "dump marks all"),
+    "whole-gpu": ("dump", "dump"),
     "four-streams": ("plain dump marks all", "dump all"),
     "in-graph": ("plain dump marks all", "all"),
     "use-after-free": ("plain dump all", "dump all"),
     "graph-after-free": ("plain dump", "dump"),
     "null-pointer": ("dump", "dump"),
     "misaligned": ("dump", "dump"),
-    "in-struct": ("plain dump", "dump"),
-    "overrun": ("plain dump", "dump"),
-    "repeated": ("dump all", "all"),
-    "repeated-in-graph": ("dump all", "all"),
+    "overrun": ("plain dump marks", "dump marks"),
     "assert": ("dump marks", "dump marks"),
+    # In these the faulting warp exits before the dump, which then holds only the kernel and the line.
+    "in-struct": ("plain dump marks", "marks"),
+    "repeated": ("dump marks all", "marks"),
+    "repeated-in-graph": ("dump marks all", ""),
 }
 # The arguments alone point at these, so the right launch comes first in any mode.
 BAD_ARGUMENT = {"bad-pointer", "four-streams", "in-graph", "use-after-free", "graph-after-free", "in-struct"}
@@ -104,15 +106,19 @@ def device_fault(program: Program, name: str, mode: str, sure: bool, job: Job) -
     write_fixture(job.folder / FIXTURE, trace, culprit=culprit(process, trace), sure=sure)
     findings, text = ask(job, "why", trace.path, 1)
     verdict = names(findings, culprit(process, trace), sure=sure, first=name in BAD_ARGUMENT)
-    says(text, *(said["error"] for said in process.said("error")))
+    for error in (said["error"] for said in process.said("error")):
+        # The driver can swallow a fault that it has dumped.
+        says(text, "do not trust" if error == "cudaSuccess" else error)
+        if error == "cudaSuccess":
+            says(process.stderr, "the GPU faulted and left", "the GPU FAULTED")
     if name == "use-after-free":
         says(text, "512 bytes into a 4 MiB allocation that was freed after launch #31")
     if name == "overrun":
         says(text, "look valid")
     if name == "bad-pointer" and program is FAULTS and "--fault-dump" in MODES[mode]:
-        says(text, marked_line(TEST_PROGRAMS / "faults/faults.cuh", "faults in scale"))
-    if name == "repeated":
-        says(text, marked_line(TEST_PROGRAMS / SOURCE, "faults in count_up"), "block 3", "thread 7")
+        says(text, marked_line(TEST_PROGRAMS / "faults/faults.cuh", "faults in scale"), ", block ", ", thread ")
+    if name == "repeated" and "--fault-dump" in MODES[mode]:
+        says(text, marked_line(TEST_PROGRAMS / SOURCE, "faults in count_up"))
     return verdict
 
 

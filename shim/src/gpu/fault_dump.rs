@@ -2,15 +2,17 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cudatrace_trace::settings::{self, Format};
 
 use crate::config::{export, value};
+use crate::session::Session;
 
 const FILE: &str = "CUDA_COREDUMP_FILE";
-/// Leaves out the memory, and with `skip_abort` lets the program see its error as it would untraced.
-const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_abort";
+/// Leaves out the memory. Driver 580 gives up in the middle of a dump that has the constant banks;
+/// the arguments are kept without them. `skip_abort` lets the program go on to see its error.
+const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory,skip_abort";
 
 /// Sets each variable that the user has not. `output` is the trace's path, if it has one.
 pub fn arm(output: Option<&Path>, format: Format) {
@@ -59,4 +61,17 @@ pub fn path(pid: u32, host: &str) -> Option<String> {
             .replace("%p", &pid.to_string())
             .replace("%h", host),
     )
+}
+
+/// Having written a dump, the driver can drop the error, and the program then ends as if all were well.
+pub fn warn_if_written(session: &Session) {
+    let process = session.output().process();
+    let Some((process, path)) = process.and_then(|it| Some((it, it.dump_file.as_deref()?))) else {
+        return;
+    };
+    let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(process.start_unix_ns);
+    let written = Path::new(path).metadata().and_then(|file| file.modified());
+    if written.is_ok_and(|written| written >= started) {
+        session.warn_once(&format!("the GPU faulted and left {path}; the driver may have hidden the error, so do not trust this run's results"));
+    }
 }

@@ -155,5 +155,6 @@ impl Gpu {
     pub fn end(&self, session: &'static Session) {
         self.timer.as_ref().inspect(|timer| timer.end(session));
         self.marks.as_ref().inspect(|marks| marks.end(session));
+        fault_dump::warn_if_written(session);
     }
 }

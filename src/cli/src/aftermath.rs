@@ -36,10 +36,15 @@ pub fn settle(trace: &Trace) {
         {
             page.remove();
         }
-        if let (false, Some(Ok(fault))) = (folded.fault, dump::of(source)) {
+        if let (false, Some(Ok(fault))) = (folded.fault, dump::of(source, trace)) {
             fold(Body::Fault(Box::new(fault)));
         }
     }
+}
+
+/// Whether a process's file says that the driver dumped a fault of its. Ask after [`settle`].
+pub fn has_dumped(source: &Source) -> bool {
+    Folded::of(source).fault
 }
 
 /// For each source, what its trace does not hold. It changes nothing, and takes up to a second if a
@@ -48,7 +53,7 @@ pub fn gather(trace: &Trace) -> Vec<Evidence> {
     let pages: Vec<_> = trace.sources.iter().map(Page::of).collect();
     let sources = || trace.sources.iter().zip(&pages);
     let mut evidence: Vec<_> = sources()
-        .map(|(source, page)| look(source, page.as_ref()))
+        .map(|(source, page)| look(source, trace, page.as_ref()))
         .collect();
     for _ in 0..LOOKS {
         let watched = evidence.iter_mut().zip(&pages);
@@ -68,20 +73,20 @@ pub fn gather(trace: &Trace) -> Vec<Evidence> {
         } else if is_running(source, page.as_ref()) {
             evidence.running_at_unix_ns = Some(now_unix_ns());
         } else {
-            *evidence = look(source, page.as_ref());
+            *evidence = look(source, trace, page.as_ref());
         }
     }
     evidence
 }
 
-fn look(source: &Source, page: Option<&Page>) -> Evidence {
+fn look(source: &Source, trace: &Trace, page: Option<&Page>) -> Evidence {
     let mut evidence = Evidence {
         running_at_unix_ns: is_running(source, page).then(now_unix_ns),
         marks: page.and_then(Page::read),
         ..Evidence::default()
     };
     if !Folded::of(source).fault {
-        match dump::of(source) {
+        match dump::of(source, trace) {
             Some(Ok(fault)) => evidence.fault = Some(fault),
             Some(Err(problem)) => evidence.problems.push(problem),
             None => {}

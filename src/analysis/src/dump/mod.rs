@@ -39,8 +39,7 @@ struct Sign<'a> {
 pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
     let cache = ReadCache::new(file);
     let dump = Dump::parse(&cache)?;
-    let signs = signs(&dump)?;
-    let sign = signs.first().ok_or(Error::NoException)?;
+    let sign = best_sign(&dump)?.ok_or(Error::NoException)?;
     let grids = dump.rows(Table::Grids)?;
     let grids: Vec<Row<'_>> = grids
         .into_iter()
@@ -61,10 +60,9 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
         let mut cubins = dump.cubins(grid.and_then(|grid| grid.u64(tables::grid::MODULE)));
         cubins.find_map(|bytes| Cubin::parse(bytes)?.line_at(pc))
     });
-    let exception = signs.iter().find_map(|it| exception::name(it.exception));
-    let host_tid = grid.and_then(|grid| grid.u32(tables::grid::HOST_TID));
+
     Ok(Fault {
-        exception,
+        exception: exception::name(sign.exception),
         symbol,
         grid_id: grid.and_then(|grid| grid.u64(tables::grid::ID)),
         grid: grid.and_then(|grid| grid.dim3(tables::grid::GRID)),
@@ -79,13 +77,13 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
         line: source.as_ref().map(|(_, line)| *line),
         file: source.map(|(file, _)| file),
         blame,
-        host_tid: host_tid.filter(|&tid| tid != 0),
+
         unix_s: dump.unix_s(),
     })
 }
 
-/// The most telling first: threads, then warps whose threads have gone, then multiprocessors.
-fn signs<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Vec<Sign<'a>>, Error> {
+/// A thread's, else that of a warp whose threads have gone, else a multiprocessor's.
+fn best_sign<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Option<Sign<'a>>, Error> {
     use tables::{multiprocessor, thread, warp};
     let of_multiprocessor = |row: Row<'a>| Sign {
         exception: row.u32(multiprocessor::EXCEPTION).unwrap_or(0),
@@ -123,7 +121,7 @@ fn signs<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Vec<Sign<'a>>, Error> 
     Ok(threads
         .chain(warps.filter(|sign| sign.pc.is_some()))
         .chain(multiprocessors.filter(|sign| sign.exception != 0))
-        .collect())
+        .next())
 }
 
 /// With no warp to ask, finds the kernel that holds `pc`, and its grid if only one was running.

@@ -37,7 +37,6 @@ pub mod grid {
     pub const MODULE: usize = 32;
     pub const GRID: usize = 72;
     pub const BLOCK: usize = 84;
-    pub const HOST_TID: usize = 100;
 }
 
 pub mod multiprocessor {

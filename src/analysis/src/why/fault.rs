@@ -100,6 +100,11 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     let describe = |it: &&Rc<Candidate>| it.launch.describe(judge.remarks(it), symbolizer);
     finding.suspects = ranked.iter().take(DESCRIBED).map(describe).collect();
     finding.fault = survey.dump.clone();
+    if let Some((graph, node)) = common_node(&ranked).filter(|_| pool.count > 1) {
+        finding.notes.push(format!(
+            "all are node {node} of graph {graph}; only the replay is in doubt"
+        ));
+    }
     finding
         .notes
         .extend(survey.dump.as_ref().map(dump_in_words));
@@ -107,6 +112,11 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
         let time = Elapsed(time_ns);
         format!("a copy on stream {stream} at {time} reaches outside live memory")
     }));
+    if survey.fault.is_none() && survey.ended_ns.is_some() {
+        let note =
+            "the driver hid the error after writing its dump, so do not trust the run's results";
+        finding.notes.push(note.to_owned());
+    }
     let advice = advice(subject, finding.certain, by_hardware);
     finding.notes.extend(advice.map(str::to_owned));
     let selected = pool.any_selected || !subject.pass.selection.narrows_events();
@@ -120,7 +130,10 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
 fn rank(subject: &Subject<'_>, candidate: &Candidate, suspicion: Suspicion) -> Rank {
     let launch = &candidate.launch;
     let is_recent = launch.id >= subject.survey.finished.last_wait_id;
+    // The driver's count of grids has equalled our ids where there was no graph, but is not promised to.
+    let grid_id = subject.survey.dump.as_ref().and_then(|dump| dump.grid_id);
     let order = match suspicion {
+        _ if grid_id == Some(launch.id) => 0,
         Suspicion::None => u64::MAX - launch.id,
         _ => launch.id,
     };
@@ -190,6 +203,16 @@ impl Pools {
     }
 }
 
+/// The graph and node that every candidate is a replay of.
+fn common_node(candidates: &[&Rc<Candidate>]) -> Option<(u32, u32)> {
+    let node = |it: &&Rc<Candidate>| it.launch.graph.map(|place| (place.id, place.node));
+    let first = node(candidates.first()?)?;
+    candidates
+        .iter()
+        .all(|it| node(it) == Some(first))
+        .then_some(first)
+}
+
 fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
     let id = culprit.launch.id;
     let distance = subject.survey.fault.as_ref().map_or(0, |call| {
@@ -240,7 +263,7 @@ fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'s
         _ if certain => return None,
         (None, true, _) => "to be surer, record again with --marks",
         (Some(_), ..) if survey.dumped_ns.is_some() => {
-            "the dump does not say which launch it was; to be surer, record again with --marks and without --fault-dump"
+            "to be surer, record again with --marks and without --fault-dump"
         }
         (None, false, _) => "to be sure, record again with --fault-dump",
         (Some(_), _, false) => {

@@ -93,6 +93,21 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(pass: Pass<'_>, place: usize, evidence: &Evidence) -> Result<Self, Error> {
+        let survey = Self::read(pass, place, evidence, false)?;
+        match &survey.dump {
+            Some(dump) if survey.fault.is_none() || dump.blame != Blame::Warp => {
+                Self::read(pass, place, evidence, true)
+            }
+            _ => Ok(survey),
+        }
+    }
+
+    fn read(
+        pass: Pass<'_>,
+        place: usize,
+        evidence: &Evidence,
+        may_have_run_on: bool,
+    ) -> Result<Self, Error> {
         let mut survey = Self {
             dump: evidence.fault.clone(),
             marks: evidence.marks.clone(),
@@ -106,7 +121,9 @@ impl Survey {
                 _ => {}
             }
         }
-        survey.allow_for_a_swallowed_fault(source.process.start_unix_ns);
+        if may_have_run_on {
+            survey.allow_for_a_swallowed_fault(source.process.start_unix_ns);
+        }
         for mark in survey.marks.iter().flat_map(|marks| &marks.streams) {
             // Until its launch comes by, which it may not in a trace with gaps.
             let proof = Proof {
@@ -177,15 +194,16 @@ impl Survey {
         }
     }
 
-    /// Once it has written a dump, the driver lets the GPU go on. If the faulting warp had already
-    /// exited, the error is then lost: later marks are written and waits succeed.
+    /// Once it has written a dump, the driver lets the GPU go on. Unless the kernel faults again, the
+    /// error is then lost: later marks are written and waits succeed.
     fn allow_for_a_swallowed_fault(&mut self, start_unix_ns: u64) {
         const SECOND_NS: u64 = 1_000_000_000;
-        let Some(dump) = self.dump.as_ref().filter(|it| it.blame != Blame::Warp) else {
-            return;
-        };
         let own_clock = |unix_s: u64| (unix_s * SECOND_NS).saturating_sub(start_unix_ns);
-        let second = dump.unix_s.map(u64::from);
+        let second = self
+            .dump
+            .as_ref()
+            .and_then(|dump| dump.unix_s)
+            .map(u64::from);
         self.dumped_ns = Some(second.map_or(0..u64::MAX, |it| own_clock(it)..own_clock(it + 1)));
         self.marks = None;
     }

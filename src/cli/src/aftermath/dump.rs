@@ -1,47 +1,69 @@
 //! Finds a process's fault dump.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cudatrace_analysis::dump;
-use cudatrace_trace::event::{Event, Fault, Process};
-use cudatrace_trace::read::{Selection, Source};
+use cudatrace_trace::event::{Fault, Process};
+use cudatrace_trace::read::{Source, Trace};
 use cudatrace_trace::settings::ArgMode;
 
 /// File times are coarser than a process's start, and may come from a file server's clock.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
-/// What the process's dump says, or why it could not be read. `None` if it left none.
-pub fn of(source: &Source) -> Option<Result<Fault, String>> {
+/// A dump under a fixed name that is this much newer than a trace is a later run's.
+const LATER_RUN: Duration = Duration::from_secs(60);
+
+/// What the dump of one of a trace's processes says, or why it cannot be used. `None` if it left none.
+pub fn of(source: &Source, trace: &Trace) -> Option<Result<Fault, String>> {
     let process = &source.process;
     let pattern = process.dump_file.as_deref()?;
-    let path = find(pattern, source)?;
-    let read = File::open(&path)
-        .map_err(|error| error.to_string())
-        .and_then(|file| dump::read(file).map_err(|error| error.to_string()));
-    let name = pattern.rsplit('/').next().unwrap_or_default();
-    let pid = process.pid.to_string();
-    let is_its_own_name = pattern.contains("%p")
-        || (name.split(|it: char| !it.is_ascii_digit())).any(|number| number == pid);
-    match read {
-        // Processes that share a name overwrite each other's dumps.
-        Ok(fault) if !is_its_own_name && !is_from(&fault, source) => None,
-        Ok(fault) => Some(Ok(Fault {
+    let (written, path) = find(pattern, source)?;
+    let problem =
+        |cause: &dyn Display| format!("the fault dump {} cannot be used: {cause}", path.display());
+    // Nothing in a dump says whose it is.
+    if !names_its_process(pattern, process) {
+        let traced = source
+            .path
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()?;
+        let mut sharers = trace
+            .sources
+            .iter()
+            .filter(|it| it.process.dump_file == process.dump_file);
+        if written
+            .duration_since(traced)
+            .is_ok_and(|gap| gap > LATER_RUN)
+        {
+            return None;
+        } else if process.rank.is_some() || sharers.nth(1).is_some() {
+            return Some(Err(problem(
+                &"it may be any process's; put %p in CUDA_COREDUMP_FILE",
+            )));
+        }
+    }
+    let file = File::open(&path).map_err(|error| problem(&error));
+    let fault = file.and_then(|file| dump::read(file).map_err(|error| problem(&error)));
+    Some(fault.map(|fault| {
+        Fault {
             params: fault
                 .params
                 .filter(|_| process.modes.args == ArgMode::Values),
             ..fault
-        })),
-        Err(cause) => Some(Err(format!(
-            "the fault dump {} cannot be read: {cause}",
-            path.display()
-        ))),
-    }
+        }
+    }))
+}
+
+fn names_its_process(pattern: &str, process: &Process) -> bool {
+    let mut numbers = pattern.split(|it: char| !it.is_ascii_digit());
+    pattern.contains("%p") || numbers.any(|number| number.parse() == Ok(process.pid))
 }
 
 /// Looks where the driver was told to write, then beside the trace, which may have been moved.
-fn find(pattern: &str, source: &Source) -> Option<PathBuf> {
+fn find(pattern: &str, source: &Source) -> Option<(SystemTime, PathBuf)> {
     let expanded = PathBuf::from(expand(pattern, &source.process));
     let name = expanded.file_name()?.to_str()?;
     let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(source.process.start_unix_ns);
@@ -53,7 +75,7 @@ fn find(pattern: &str, source: &Source) -> Option<PathBuf> {
             let modified = file.modified().ok()?;
             (modified + CLOCK_SLACK >= started).then_some((modified, path))
         });
-        files.min().map(|(_, path)| path)
+        files.min()
     })
 }
 
@@ -84,16 +106,4 @@ fn paths_like(folder: &Path, name: &str) -> Vec<PathBuf> {
         .filter(|entry| entry.file_name().to_str().and_then(fits).is_some())
         .map(|entry| entry.path())
         .collect()
-}
-
-/// Whether the dump names one of the process's threads.
-fn is_from(fault: &Fault, source: &Source) -> bool {
-    let (Some(tid), Ok(mut events)) = (fault.host_tid, source.events(&Selection::default())) else {
-        return false;
-    };
-    let is_its = |event: Event<'_>| match event {
-        Event::Launch(launch) => launch.tid == tid,
-        Event::Note(note) => note.tid == tid,
-    };
-    tid == source.process.pid || std::iter::from_fn(|| events.next(is_its)).any(|found| found)
 }

@@ -60,10 +60,22 @@ impl Recording {
     /// Compacts and sums up. The recording is whole without either, so a signal cuts them short.
     pub fn finish(&self, job: &Job, exit_code: u8, signals: &Signals) {
         aftermath::settle(&self.0);
+        let faulted = self
+            .0
+            .sources
+            .iter()
+            .find(|source| aftermath::has_dumped(source));
         let has_time = self.compact(signals);
         signals.exit_when_told(exit_code);
-        if !has_time || !self.summarise(job, exit_code != 0) {
+        if !has_time || !self.summarise(job, exit_code != 0 || faulted.is_some()) {
             eprintln!("cudatrace: the recording is in {}", self.place());
+        }
+        // Having written a dump, the driver can drop the error.
+        if let Some(source) = faulted.filter(|_| exit_code == 0) {
+            eprintln!(
+                "cudatrace: WARNING: the GPU FAULTED in pid {}, though the program exited with 0; do not trust its results",
+                source.process.pid
+            );
         }
     }
 

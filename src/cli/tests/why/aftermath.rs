@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cudatrace_trace::event::Process;
 use cudatrace_trace::format::marks;
@@ -79,31 +79,24 @@ fn the_user_s_pattern_is_filled_in() {
 }
 
 #[test]
-fn another_process_s_or_an_earlier_run_s_dump_is_not_believed() {
-    let mut story = dumped("shared.dump", |process| process.start_unix_ns = 1 << 60);
-    leave_dump(
-        &story,
-        "shared.dump",
-        &Core {
-            host_tid: 77,
-            ..Core::of(X + 8)
-        },
-    );
-    story.ask("why").suspects("device_fault", &[3, 2, 1]);
-    let dump = leave_dump(
-        &story,
-        "shared.dump",
-        &Core {
-            host_tid: 1,
-            ..Core::of(X + 8)
-        },
-    );
+fn a_dump_under_a_fixed_name_is_believed_only_if_it_can_be_no_other_s() {
+    let mut story = dumped("fixed.dump", |process| process.start_unix_ns = 1 << 60);
+    let dump = File::open(leave_dump(&story, "fixed.dump", &Core::of(X + 8))).unwrap();
     story.ask("why").is_sure_of("device_fault", &[2]);
-    File::open(dump)
-        .unwrap()
-        .set_modified(SystemTime::UNIX_EPOCH)
-        .unwrap();
-    story.ask("why").suspects("device_fault", &[3, 2, 1]);
+    for another_run in [
+        SystemTime::UNIX_EPOCH,
+        SystemTime::now() + Duration::from_secs(600),
+    ] {
+        dump.set_modified(another_run).unwrap();
+        story.ask("why").suspects("device_fault", &[3, 2, 1]);
+    }
+
+    let mut story = dumped("fixed.dump", |process| process.rank = Some(1));
+    leave_dump(&story, "fixed.dump", &Core::of(X + 8));
+    story
+        .ask("why")
+        .suspects("device_fault", &[3, 2, 1])
+        .says("put %p");
 }
 
 #[test]
@@ -117,7 +110,7 @@ fn a_cut_dump_is_named_and_the_trace_still_answers() {
     let answer = story.ask("why");
     answer
         .suspects("device_fault", &[3, 2, 1])
-        .says("fault-4242.dump cannot be read: it is cut off");
+        .says("fault-4242.dump cannot be used: it is cut off");
 }
 
 #[test]

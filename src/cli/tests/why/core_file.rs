@@ -5,6 +5,8 @@ use crate::story::{SCALE, scale_args};
 /// Where `scale` was loaded, and the instruction on its line 15. Line 14 comes before it.
 pub const SCALE_AT: u64 = 0x7f00_1000_0000;
 pub const FAULT_PC: u64 = SCALE_AT + 0x40;
+/// After any run of the tests.
+pub const WRITTEN_S: u32 = u32::MAX;
 const OTHER_AT: u64 = SCALE_AT + 0x1000;
 
 /// Which of the dump's tables still hold the exception.
@@ -20,7 +22,7 @@ pub struct Core {
     pub held: Held,
     pub exception: u32,
     pub pointer: u64,
-    pub host_tid: u32,
+
     /// Bytes at the end of each row, as a newer driver adds.
     pub growth: usize,
 }
@@ -31,7 +33,7 @@ impl Core {
             held: Held::Thread,
             exception: 14,
             pointer,
-            host_tid: 4242,
+
             growth: 0,
         }
     }
@@ -54,7 +56,7 @@ impl Core {
         let contexts = table(10, (devices, 0), &[vec![0; 40]]);
         let modules = table(16, (contexts, 0), &[longs(&[0xaa]), longs(&[0xbb])]);
         let grid = |id, entry| {
-            let dims = ints(&[0, 0, 0, 32, 4096, 1, 1, 256, 1, 1, 0, self.host_tid]);
+            let dims = ints(&[0, 0, 0, 32, 4096, 1, 1, 256, 1, 1, 0, 0]);
             [longs(&[id, 1, 0, entry, 0xbb, 0, 0x210]), dims].concat()
         };
         let grids = table(12, (devices, 0), &[grid(37, OTHER_AT), grid(38, SCALE_AT)]);
@@ -91,7 +93,7 @@ impl Core {
             0x8000_0016,
             (0, 0),
             0,
-            ints(&[0, 0, 580, 178, 13, 0, 0x1f, 1_798_197_322]),
+            ints(&[0, 0, 580, 178, 13, 0, 0x3f, WRITTEN_S]),
         );
         elf.finish(4)
     }

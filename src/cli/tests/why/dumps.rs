@@ -5,7 +5,7 @@ use std::io::Cursor;
 use cudatrace_analysis::dump::{Error, read};
 use cudatrace_trace::event::{Blame, Fault};
 
-use crate::core_file::{Core, Held};
+use crate::core_file::{Core, Held, WRITTEN_S};
 use crate::story::{SCALE, WILD};
 
 fn fault_of(core: &Core) -> Fault {
@@ -26,8 +26,8 @@ fn in_scale() -> Fault {
         file: Some("/src/scale.cu".into()),
         line: Some(15),
         blame: Blame::Warp,
-        host_tid: Some(4242),
-        unix_s: Some(1_798_197_322),
+
+        unix_s: Some(WRITTEN_S),
     }
 }
 

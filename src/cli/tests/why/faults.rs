@@ -355,6 +355,7 @@ fn launches_that_are_alike_need_both_the_dump_and_the_marks() {
     replays()
         .ask("why")
         .suspects(FAULT, &[6, 3])
+        .says("all are node 2 of graph 1")
         .says("--marks");
     replays()
         .marks(&[(1, 3, 6)])
@@ -387,18 +388,17 @@ fn a_dump_that_does_not_blame_a_grid_makes_nothing_certain() {
 
 #[test]
 fn waits_and_marks_prove_nothing_once_the_driver_has_swallowed_a_fault() {
-    let mut story = Story::new();
-    story.scale(X).wait().now_ns = 1_500_000_000;
-    story
-        .scale(WILD)
-        .scale(X)
-        .dump(WILD, Blame::Code)
-        .wait()
-        .now_ns = 2_000_000_000;
-    story.scale(X).marks(&[(1, 3, 4)]).exit();
-    story
-        .ask("why")
-        .suspects(FAULT, &[2, 3])
+    let swallowed = |blame| {
+        let mut story = Story::new();
+        story.scale(X + 8).wait().now_ns = 1_500_000_000;
+        story.scale(X + 8).scale(X).dump(X + 8, blame).wait().now_ns = 2_000_000_000;
+        story.scale(X + 8).marks(&[(1, 3, 4)]).exit().ask("why")
+    };
+    swallowed(Blame::Warp)
+        .is_sure_of(FAULT, &[2])
+        .says("do not trust");
+    swallowed(Blame::Code)
+        .suspects(FAULT, &[3, 2])
         .exits(1)
         .says("no call");
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::answer::{ask, command};
 use crate::core_file::Core;
@@ -117,6 +117,36 @@ fn a_dump_is_found_where_the_shim_sent_it() {
     ask("why", &run.trace)
         .is_sure_of("device_fault", &[38])
         .says("scale.cu:15");
+}
+
+#[test]
+fn a_fault_that_the_driver_swallowed_does_not_pass_quietly() {
+    let folder = tempfile::tempdir().unwrap();
+    let (dump, trace) = (folder.path().join("core"), folder.path().join("trace"));
+    let mut record = cudatrace();
+    record
+        .args(["record", "--fault-dump", "-o"])
+        .arg(&trace)
+        .arg("--")
+        .arg(program())
+        .arg("sound");
+    // The stand-in writes no dump, so this one is dated for the run to come.
+    fs::write(&dump, Core::of(0).bytes()).unwrap();
+    let soon = SystemTime::now() + Duration::from_secs(30);
+    fs::File::open(&dump).unwrap().set_modified(soon).unwrap();
+    let done = finish(
+        record.env("CUDA_COREDUMP_FILE", &dump),
+        Duration::from_secs(60),
+    );
+    assert!(done.status.success());
+    for words in [
+        "the GPU faulted and left",
+        "WARNING: the GPU FAULTED",
+        "`cudatrace why",
+    ] {
+        assert!(done.stderr.contains(words), "{}", done.stderr);
+    }
+    ask("why", &trace).exits(1).says("do not trust");
 }
 
 #[test]

@@ -323,8 +323,7 @@ pub struct Fault {
     pub line: Option<u32>,
     /// What ties the exception to the grid described here.
     pub blame: Blame,
-    /// The host thread that launched the grid or owns its context.
-    pub host_tid: Option<u32>,
+
     /// The second in which the driver wrote it, while it held the GPU still.
     pub unix_s: Option<u32>,
 }
