@@ -64,7 +64,7 @@ pub fn path(pid: u32, host: &str) -> Option<String> {
 }
 
 /// Having written a dump, the driver can drop the error, and the program then ends as if all were well.
-pub fn warn_if_written(session: &Session) {
+pub fn warn_if_written(session: &'static Session) {
     let process = session.output().process();
     let Some((process, path)) = process.and_then(|it| Some((it, it.dump_file.as_deref()?))) else {
         return;
