@@ -51,6 +51,7 @@ pub struct Case {
     format: Format,
     logs: bool,
     counts_calls: bool,
+    allowed_call: &'static str,
     owns_stderr: bool,
 }
 
@@ -67,6 +68,7 @@ impl Case {
             format: Format::Jsonl,
             logs: true,
             counts_calls: true,
+            allowed_call: "",
             owns_stderr: true,
         }
     }
@@ -120,6 +122,12 @@ impl Case {
         self
     }
 
+    /// Lets the shim make one call that is more than a question. The test says how often.
+    pub fn allowing(mut self, call: &'static str) -> Self {
+        self.allowed_call = call;
+        self
+    }
+
     /// For a run in which the shim has something to say on stderr.
     pub fn sharing_stderr(mut self) -> Self {
         self.owns_stderr = false;
@@ -168,11 +176,9 @@ impl Case {
         }
         if self.counts_calls {
             let untraced = read("untraced");
-            assert_eq!(
-                work_given(&outcome.driver),
-                work_given(&untraced),
-                "{about}"
-            );
+            let mut given = work_given(&outcome.driver);
+            given.remove(self.allowed_call);
+            assert_eq!(given, work_given(&untraced), "{about}");
             assert_eq!(
                 calls_after_teardown(&outcome.driver),
                 calls_after_teardown(&untraced),

@@ -91,7 +91,15 @@ fn spoilt_refused_and_nested_captures_are_told_from_launches() {
 #[test]
 fn hand_built_nested_and_cloned_graphs_show_their_kernels() {
     for route in ROUTES {
-        for run in Case::of(program("graph_build", &[route])).exact() {
+        let case = Case::of(program("graph_build", &[route]));
+        for run in case.allowing("cuKernelGetFunction").exact() {
+            // One node has a library's kernel. Only that call ties its function back to the image.
+            assert_eq!(run.calls("cuKernelGetFunction"), 1);
+            assert!(
+                run.launches()
+                    .iter()
+                    .all(|launch| launch["args_from"] == "ptx")
+            );
             assert_replays_hold_their_kernels(&run);
             let replays = run.of_type("graph_launch");
             assert_eq!(
