@@ -30,6 +30,9 @@ pub struct Thread {
     pub routes: Routes,
     pub shapes: ShapeCache,
     pub streams: StreamCache,
+    /// Key, handle and context of each alias that the registry has from this thread. Some libraries
+    /// ask for a kernel's handle again before every launch.
+    pub aliases: foldhash::HashSet<[usize; 3]>,
     pub pen: Pen,
     pub flight: Flight,
     pub walker: Walker,
@@ -46,20 +49,34 @@ pub struct Local {
     pub enclosing: Cell<Enclosing>,
 }
 
-#[inline]
+// A `thread_local!` in a library costs a call to `__tls_get_addr` at each use, and before glibc 2.39
+// a slow one once any other library has been opened. A preloaded one can use the initial-exec model.
+std::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".globl cudatrace_local",
+    ".hidden cudatrace_local",
+    ".type cudatrace_local, @tls_object",
+    ".balign 64",
+    "cudatrace_local: .zero {len}",
+    ".size cudatrace_local, {len}",
+    ".popsection",
+    len = const size_of::<Local>(),
+);
+
+#[inline(always)]
 pub fn local() -> &'static Local {
-    thread_local! {
-        static LOCAL: Local = const {
-            Local {
-                thread: Cell::new(null_mut()),
-                errno: Cell::new(null_mut()),
-                busy: Cell::new(false),
-                enclosing: Cell::new(Enclosing::NONE),
-            }
-        };
+    let local: *const Local;
+    // SAFETY: this is the psABI's sequence for the address of the variable above. All zeros are a
+    // `Local`, it lives as long as its thread, and `Cell` keeps it on that thread.
+    unsafe {
+        std::arch::asm!(
+            "mov {local}, fs:[0]",
+            "add {local}, [rip + cudatrace_local@GOTTPOFF]",
+            local = out(reg) local,
+            options(pure, nomem, nostack),
+        );
+        &*local
     }
-    // SAFETY: without a destructor it lives as long as the thread, and `Cell` keeps it on that thread.
-    LOCAL.with(|local| unsafe { &*std::ptr::from_ref(local) })
 }
 
 impl Local {
@@ -199,6 +216,7 @@ impl Thread {
                 routes: Routes::default(),
                 shapes: ShapeCache::default(),
                 streams: StreamCache::default(),
+                aliases: Default::default(),
                 pen: Pen::new(session),
                 flight: Flight::default(),
                 walker: Walker::default(),
@@ -222,6 +240,7 @@ impl Thread {
         self.routes.clear();
         self.shapes.clear();
         self.streams.clear();
+        self.aliases.clear();
     }
 }
 

@@ -175,10 +175,7 @@ fn write(
     }
     if let Some(lane) = thread.pen.lane() {
         lane.make_room(entry.args_len);
-        if entry.written_in != lane.chunk {
-            lane.encoder.plain(kind::SHAPE, &entry.stored, &[]);
-            entry.written_in = lane.chunk;
-        }
+        entry.write_shape(lane);
         if let Some(stack) = &flight.stack {
             lane.encoder.plain(kind::STACK, &stack.id, &[]);
         }
@@ -262,6 +259,10 @@ pub fn end(thread: &mut Thread, status: Status) {
         .is_some();
     let (session, flight) = (thread.session, &mut thread.flight);
     let Some(plan) = flight.plan.take() else {
+        // The warm path has told CUPTI's reader to expect it.
+        if is_recorded && !status.is_ok() {
+            session.gpu.cancel(flight.id);
+        }
         return;
     };
     let host_ns = (!is_recorded).then(|| session.clock.now_ns().saturating_sub(flight.began));

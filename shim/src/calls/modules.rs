@@ -96,6 +96,13 @@ fn loaded(thread: &mut Thread, call: &Call, step: ModuleStep, began: Began, stat
 
 fn found(thread: &mut Thread, call: &Call, step: ModuleStep) {
     let context = thread.session.cuda.current_context();
+    if matches!(step, ModuleStep::KernelFunction)
+        && !thread
+            .aliases
+            .insert([call.word(1), call.output(0), context])
+    {
+        return;
+    }
     // The program's list may be longer than what was written to it.
     let driver = thread
         .session

@@ -4,15 +4,17 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use cudatrace_trace::event::{Param, Shape};
-use cudatrace_trace::format::record::{self, config};
+use cudatrace_trace::format::record::{self, config, kind};
 use cudatrace_trace::settings::{ArgMode, Milestone};
 
 use super::request::{Arguments, Request};
 use crate::cuda::{Context, Stream};
+use crate::gpu::Signature;
 use crate::hook::HookId;
+use crate::output::Lane;
 use crate::registry::{Known, Subject};
 use crate::thread::Thread;
-use crate::{Map, milestone};
+use crate::{Map, milestone, sys};
 
 /// A thread that has used more shapes than this starts over, so its memory stays flat.
 const MOST_SHAPES: usize = 4096;
@@ -106,10 +108,13 @@ pub struct Plan {
     pub has_values: bool,
 }
 
+/// Most kernels' fit inside their entry, and cost no further cache miss.
+type Params = smallvec::SmallVec<[Param; 8]>;
+
 pub struct Entry {
     pub plan: Arc<Plan>,
     /// The parameters whose values are recorded, and their length end to end.
-    pub params: Box<[Param]>,
+    pub params: Params,
     pub args_len: usize,
     pub stored: record::Shape,
     /// The chunk in which `stored` was last written.
@@ -117,9 +122,22 @@ pub struct Entry {
     pub provisional: Option<Provisional>,
     /// A launch needs nothing but its record in a mapped lane.
     pub is_plain: bool,
+    /// If such a launch is also timed by CUPTI.
+    pub signature: Option<Signature>,
     key: Key,
     /// The entry that was found after this one, last time.
     successor: usize,
+}
+
+impl Entry {
+    /// Writes the shape, unless the lane's chunk has it.
+    #[inline(always)]
+    pub fn write_shape(&mut self, lane: &mut Lane) {
+        if self.written_in != lane.chunk {
+            lane.encoder.plain(kind::SHAPE, &self.stored, &[]);
+            self.written_in = lane.chunk;
+        }
+    }
 }
 
 /// A runtime launch of which the driver will know more: the runtime has yet to choose a context, or
@@ -171,6 +189,17 @@ impl ShapeCache {
         Some(slot)
     }
 
+    /// A framework runs so much between launches that the next entry would have left every cache.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if self.expected != self.last {
+            sys::prefetch(
+                self.entries.as_ptr().wrapping_add(self.expected).cast(),
+                size_of::<Entry>(),
+            );
+        }
+    }
+
     /// The entry that was last found or made.
     pub fn last(&mut self) -> &mut Entry {
         &mut self.entries[self.last]
@@ -203,10 +232,10 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
     let has_layout = known.kernel.facts.layout.is_some();
     let has_values =
         has_layout && session.config.modes.args == ArgMode::Values && !key.has(Key::WITHOUT_VALUES);
-    let params: Box<[Param]> = if has_values {
+    let params: Params = if has_values {
         known.kernel.params().into()
     } else {
-        Box::default()
+        Params::new()
     };
     let plan = Plan {
         hook,
@@ -231,6 +260,13 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
     };
     let is_provisional = !is_handle && (plan.stream.device.is_none() || !has_layout);
     let is_mapped = thread.pen.lane().is_some_and(|lane| lane.is_mapped());
+    let signature = (!is_provisional && !plan.captured)
+        .then(|| {
+            session
+                .gpu
+                .signature(&plan.stream, &plan.known, &plan.shape)
+        })
+        .flatten();
     let entry = Entry {
         args_len: params.iter().map(|param| param.size as usize).sum(),
         params,
@@ -242,8 +278,9 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
         }),
         is_plain: is_mapped
             && !plan.known.is_hidden
-            && !session.gpu.is_on()
+            && (!session.gpu.is_on() || signature.is_some())
             && !session.config.modes.stacks,
+        signature,
         key,
         successor: slot,
         plan: Arc::new(plan),

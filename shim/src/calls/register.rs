@@ -29,6 +29,7 @@ pub fn handle(call: &Call, step: RegisterStep) -> Status {
             // Even when it fails it writes a handle, which the stub then launches with.
             RegisterStep::GetKernel => {
                 call.output(0) != 0
+                    && thread.aliases.insert([call.word(1), call.output(0), 0])
                     && registry::with(|registry| {
                         registry.runtime.alias(call.word(1), call.output(0), 0)
                     })

@@ -1,6 +1,6 @@
 //! The recorder's warm launch: one that this thread has made before, with nothing else to be done.
 //!
-//! It takes no lock, allocates nothing and makes no system call. Whatever is out of the ordinary
+//! Untimed, it takes no lock, allocates nothing and makes no system call. Anything unusual
 //! sends the launch to [`launch`](super::launch), which writes the same record.
 
 use cudatrace_trace::format::record::kind;
@@ -58,12 +58,12 @@ fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
     );
     let (entry, lane) = (thread.shapes.find(&key)?, thread.pen.held_lane()?);
     if !entry.is_plain
-        || entry.written_in != lane.chunk
         || !lane.encoder.has_room(entry.args_len)
         || session.cuda.streams.is_any_capturing()
     {
         return None;
     }
+    entry.write_shape(lane);
     let (id, ticks) = (session.take_ids(1), lane.clock.ticks());
     let stamp = lane.stamp(id, ticks);
     let (open, room) = lane
@@ -77,12 +77,20 @@ fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
     lane.launches += 1;
     lane.commit();
     thread.flight.set_plain(id, ticks, open, entry.provisional);
+    if let Some(signature) = &entry.signature {
+        session.gpu.expect(id, signature);
+    }
+    thread.shapes.prefetch();
     Some(())
 }
 
 #[inline(always)]
 fn end(thread: &mut Thread, status: Status) -> Option<()> {
+    if !status.is_ok() {
+        return None;
+    }
     let (lane, (open, began)) = (thread.pen.held_lane()?, thread.flight.take_plain()?);
     lane.finish(open, status, began);
+    lane.prefetch();
     Some(())
 }

@@ -17,7 +17,7 @@ pub struct StreamHandle(pub usize);
 
 impl StreamHandle {
     const LEGACY: Self = Self(1);
-    const PER_THREAD: Self = Self(2);
+    pub const PER_THREAD: Self = Self(2);
 
     #[inline(always)]
     pub fn new(call: &Call, given: usize) -> Self {

@@ -10,13 +10,14 @@ use cudatrace_trace::event::{GraphLaunch, LaunchId, Modes, Shape};
 use cudatrace_trace::settings::Timing;
 
 pub use marks::Mark;
+pub use timing::Signature;
 
 use crate::cuda::{Context, Stream};
 use crate::graph::Node;
 use crate::registry::Known;
 use crate::session::Session;
 use marks::Marks;
-use timing::{Timer, Work};
+use timing::{Notice, Timer, Work};
 
 pub struct Gpu {
     is_on: bool,
@@ -50,6 +51,31 @@ impl Gpu {
     /// The program has begun to use the driver.
     pub fn start(&'static self, session: &'static Session) {
         self.timer.as_ref().inspect(|timer| timer.start(session));
+    }
+
+    /// What [`expect`](Self::expect) needs, where that is all that a launch needs of these modes.
+    pub fn signature(&self, stream: &Stream, known: &Known, shape: &Shape) -> Option<Signature> {
+        let cupti = self
+            .timer
+            .as_ref()?
+            .cupti()
+            .filter(|_| self.marks.is_none() && stream.context != 0)?;
+        Some(cupti.signature(stream, known, shape))
+    }
+
+    #[inline(never)]
+    pub fn expect(&self, id: LaunchId, signature: &Signature) {
+        self.timer
+            .as_ref()
+            .and_then(Timer::cupti)
+            .inspect(|cupti| cupti.expect(id, Notice::Kernel(id, *signature)));
+    }
+
+    pub fn cancel(&self, id: LaunchId) {
+        self.timer
+            .as_ref()
+            .and_then(Timer::cupti)
+            .inspect(|cupti| cupti.cancel(id..=id));
     }
 
     /// Nothing is added to a capture: it would become part of the program's graph.

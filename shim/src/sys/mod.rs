@@ -65,6 +65,16 @@ pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// Starts bringing these bytes into the second-level cache.
+#[inline(always)]
+pub fn prefetch(start: *const u8, len: usize) {
+    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    for offset in (0..len).step_by(64) {
+        // SAFETY: a prefetch is a hint, and never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.wrapping_add(offset).cast()) };
+    }
+}
+
 pub fn thread_id() -> u32 {
     // SAFETY: the call takes no arguments and cannot fail.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }

@@ -4,14 +4,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use cudatrace_trace::event::{GpuSpan, LaunchId, TimeSource};
+use cudatrace_trace::event::{GpuSpan, LaunchId, Shape, TimeSource};
 use libloading::os::unix::Library;
 
+use super::buffers;
 use super::join::{Join, Notice, Place, Signature};
-use super::{Work, buffers};
-use crate::cuda::Stream;
 use crate::cuda::driver::{ask, c_functions};
+use crate::cuda::{Stream, StreamHandle};
 use crate::loader::{dlsym, objects};
+use crate::registry::Known;
 use crate::session::Session;
 use crate::sys::memory::Pointer;
 use crate::{config, sys};
@@ -73,42 +74,31 @@ impl Cupti {
         })
     }
 
-    /// Called before the launch, since its record may come before the call returns.
-    pub fn expect(&self, stream: &Stream, work: Work<'_>) -> LaunchId {
-        let (id, notice) = match work {
-            Work::Graph { id, nodes } => (id, Notice::Graph(id, nodes.clone())),
-            Work::Kernel { id, known, shape } => {
-                let ask_id = || {
-                    ask(|id| {
-                        self.call.stream_id(
-                            stream.context,
-                            stream.handle.0,
-                            (stream.handle.0 == 2).into(),
-                            id,
-                        )
-                    })
-                };
-                let place = stream
-                    .cupti_id
-                    .get_or_init(ask_id)
-                    .map_or(Place::UnknownStream, Place::Stream);
-                (
-                    id,
-                    Notice::Kernel(
-                        id,
-                        Signature {
-                            place,
-                            symbol_hash: known.symbol_hash,
-                            grid: shape.grid,
-                            block: shape.block,
-                        },
-                    ),
-                )
-            }
+    pub fn signature(&self, stream: &Stream, known: &Known, shape: &Shape) -> Signature {
+        let is_per_thread = stream.handle == StreamHandle::PER_THREAD;
+        let ask_id = || {
+            ask(|id| {
+                self.call
+                    .stream_id(stream.context, stream.handle.0, is_per_thread.into(), id)
+            })
         };
+        let place = stream
+            .cupti_id
+            .get_or_init(ask_id)
+            .map_or(Place::UnknownStream, Place::Stream);
+        Signature {
+            place,
+            symbol_hash: known.symbol_hash,
+            grid: shape.grid,
+            block: shape.block,
+        }
+    }
+
+    /// Called before the launch, since its record may come before the call returns.
+    #[inline]
+    pub fn expect(&self, id: LaunchId, notice: Notice) {
         buffers::note_launch(id);
         sys::lock(&self.notices).push(notice);
-        id
     }
 
     pub fn cancel(&self, ids: RangeInclusive<LaunchId>) {

@@ -21,6 +21,7 @@ use crate::session::{self, Session};
 use crate::{sys, thread};
 use cupti::Cupti;
 use events::Events;
+pub use join::{Notice, Signature};
 
 const COLLECT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -135,6 +136,15 @@ impl Timer {
         }
     }
 
+    /// While it is the source of times.
+    #[inline]
+    pub fn cupti(&self) -> Option<&Cupti> {
+        match self.source.get()? {
+            Source::Cupti(cupti) if !self.is_cupti_taken.load(Relaxed) => Some(cupti),
+            _ => None,
+        }
+    }
+
     pub fn before(
         &self,
         session: &'static Session,
@@ -143,8 +153,18 @@ impl Timer {
         work: Work<'_>,
     ) -> Option<Started> {
         match (self.source.get()?, work) {
-            (Source::Cupti(_), _) if self.is_cupti_taken.load(Relaxed) => None,
-            (Source::Cupti(cupti), work) => Some(Started::Cupti(cupti.expect(stream, work))),
+            (Source::Cupti(_), Work::Kernel { id, known, shape }) => {
+                let cupti = self.cupti()?;
+                cupti.expect(
+                    id,
+                    Notice::Kernel(id, cupti.signature(stream, known, shape)),
+                );
+                Some(Started::Cupti(id))
+            }
+            (Source::Cupti(_), Work::Graph { id, nodes }) => {
+                self.cupti()?.expect(id, Notice::Graph(id, nodes.clone()));
+                Some(Started::Cupti(id))
+            }
             (Source::Events(events), Work::Kernel { id, .. }) => events
                 .before(session, driver, stream, id)
                 .map(Started::Events),

@@ -174,6 +174,20 @@ impl Lane {
         self.sync_record(open);
     }
 
+    /// Fetches the place of the next record.
+    #[inline(always)]
+    pub fn prefetch(&mut self) {
+        let used = self.encoder.used();
+        sys::prefetch(
+            self.encoder
+                .buffer()
+                .as_ref()
+                .as_ptr()
+                .wrapping_add(used + 64),
+            192,
+        );
+    }
+
     /// Withdraws the last record, to write it again.
     pub fn void(&mut self, open: Open) {
         self.encoder.void(open);

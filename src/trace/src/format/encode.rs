@@ -57,6 +57,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
     }
 
     /// An untimed record: `fields`, then `tail`.
+    #[inline(always)]
     pub fn plain(&mut self, kind: u8, fields: &(impl IntoBytes + Immutable), tail: &[u8]) {
         let len = 4 + size_of_val(fields) + tail.len();
         let (head, rest) = self.take(len).split_at_mut(4);
@@ -143,6 +144,7 @@ impl Open {
     }
 }
 
+#[inline(always)]
 fn fill(room: &mut [u8], fields: &[u8], tail: &[u8], padding: u8) {
     let (for_fields, rest) = room.split_at_mut(fields.len());
     let (for_tail, for_padding) = rest.split_at_mut(tail.len());
