@@ -15,6 +15,9 @@ use object::{ReadCache, ReadRef};
 use code::Cubin;
 use tables::{Dump, Row, Table};
 
+/// Since compute capability 7.0.
+const INSTRUCTION_BYTES: u64 = 16;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("it is not a CUDA core dump")]
@@ -73,7 +76,7 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
         }),
         block_index: sign.block.and_then(|it| it.dim3(tables::block::INDEX)),
         thread_index: sign.thread_index,
-        address: None,
+        address: sign.pc.map(|pc| pc & !(INSTRUCTION_BYTES - 1)),
         line: source.as_ref().map(|(_, line)| *line),
         file: source.map(|(file, _)| file),
         blame,

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use std::rc::Rc;
 
-use cudatrace_trace::event::{Blame, Body, Direction, Event, Fault, Launch, Transfer};
-use cudatrace_trace::names::Names;
+use cudatrace_trace::event::{Blame, Body, Direction, Event, Transfer};
 use cudatrace_trace::read::Error;
 use cudatrace_trace::text::Elapsed;
 
 use super::candidates::{Queues, Ranking, State};
+use super::dumped::{self, Dump};
 use super::suspicion::{Candidate, Judge, Suspicion};
 use super::{Selected, Subject, errors};
 use crate::findings::{Finding, Kind};
@@ -107,7 +107,7 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     }
     finding
         .notes
-        .extend(survey.dump.as_ref().map(dump_in_words));
+        .extend(survey.dump.as_ref().map(dumped::in_words));
     finding.notes.extend(bad_copy.map(|(time_ns, stream)| {
         let time = Elapsed(time_ns);
         format!("a copy on stream {stream} at {time} reaches outside live memory")
@@ -271,69 +271,4 @@ fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'s
         }
         (Some(_), _, true) => return None,
     })
-}
-
-fn dump_in_words(dump: &Fault) -> String {
-    let exception = dump.exception.as_deref().unwrap_or("an exception");
-    let mut text = format!("the fault dump says: {exception}");
-    if let Some(address) = dump.address {
-        text += &format!(" at {address:#x}");
-    }
-    if let Some(symbol) = &dump.symbol {
-        let is_blamed = dump.blame != Blame::Running;
-        let how = if is_blamed { "in" } else { "while the GPU ran" };
-        text += &format!(" {how} {}", Names::of(symbol).short);
-    }
-    for (what, index) in [("block", dump.block_index), ("thread", dump.thread_index)] {
-        text.extend(index.map(|it| format!(", {what} {}", Index(it))));
-    }
-    if let Some((file, line)) = dump.file.as_ref().zip(dump.line) {
-        text += &format!(", at {file}:{line}");
-    }
-    text
-}
-
-/// A block's or thread's index, without the axes that are 0 at its end: `3`, `(3,1)`.
-struct Index([u32; 3]);
-
-impl std::fmt::Display for Index {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0 {
-            [x, 0, 0] => write!(f, "{x}"),
-            [x, y, 0] => write!(f, "({x},{y})"),
-            [x, y, z] => write!(f, "({x},{y},{z})"),
-        }
-    }
-}
-
-/// What a dump said, to hold launches against. Whatever either side lacks rules nothing out.
-struct Dump<'a> {
-    fault: &'a Fault,
-    params: Option<Vec<u8>>,
-}
-
-impl<'a> Dump<'a> {
-    fn new(fault: &'a Fault) -> Self {
-        let params = fault.params.as_deref();
-        Self {
-            fault,
-            params: params.and_then(|hex| hex_simd::decode_to_vec(hex).ok()),
-        }
-    }
-
-    fn may_be_kernel(&self, launch: &Launch<'_>) -> bool {
-        let symbols = (self.fault.symbol.as_ref()).zip(launch.kernel().facts.symbol.as_ref());
-        symbols.is_none_or(|(dumped, own)| dumped == own)
-    }
-
-    fn may_be(&self, launch: &Launch<'_>) -> bool {
-        let same_arguments = launch.arguments().all(|argument| {
-            let (offset, size) = (argument.param.offset as usize, argument.param.size as usize);
-            let dumped = (self.params.as_ref()).and_then(|it| it.get(offset..offset + size));
-            dumped.zip(argument.bytes).is_none_or(|(a, b)| a == b)
-        });
-        self.fault.grid.is_none_or(|it| it == launch.shape.grid)
-            && self.fault.block.is_none_or(|it| it == launch.shape.block)
-            && same_arguments
-    }
 }

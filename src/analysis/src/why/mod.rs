@@ -4,6 +4,7 @@
 //! fault or a hang does a second gather the launches that could be the cause.
 
 mod candidates;
+mod dumped;
 mod errors;
 mod fault;
 mod finished;

@@ -47,7 +47,7 @@ fn leave_dump(story: &Story, name: &str, core: &Core) -> PathBuf {
 fn what_a_dump_says_is_folded_in_once_and_outlives_it() {
     let mut story = dumped("fault-4242.dump", this_host);
     let dump = leave_dump(&story, "fault-4242.dump", &Core::of(X + 8));
-    let words = "illegal address in scale, block 3, thread 7, at /src/scale.cu:15";
+    let words = "illegal address in scale, block 3, thread 7, instruction 0x7f0010000040, at /src/scale.cu:15";
     story
         .ask("why")
         .is_sure_of("device_fault", &[2])

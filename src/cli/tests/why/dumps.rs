@@ -5,7 +5,7 @@ use std::io::Cursor;
 use cudatrace_analysis::dump::{Error, read};
 use cudatrace_trace::event::{Blame, Fault};
 
-use crate::core_file::{Core, Held, WRITTEN_S};
+use crate::core_file::{Core, FAULT_PC, Held, WRITTEN_S};
 use crate::story::{SCALE, WILD};
 
 fn fault_of(core: &Core) -> Fault {
@@ -22,7 +22,7 @@ fn in_scale() -> Fault {
         params: Some("00020000ad7b000000001000".into()),
         block_index: Some([3, 0, 0]),
         thread_index: Some([7, 0, 0]),
-        address: None,
+        address: Some(FAULT_PC),
         file: Some("/src/scale.cu".into()),
         line: Some(15),
         blame: Blame::Warp,

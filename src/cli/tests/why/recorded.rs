@@ -66,7 +66,23 @@ fn marks_leave_one_candidate_a_stream() {
 
 #[test]
 fn a_pytorch_assert_comes_with_its_python_line() {
+    let line = "launched from torch_index.py:12 in forward";
     about("why", "pytorch-index-marks")
         .says("cudaErrorAssert")
-        .says("launched from torch_index.py:12 in forward");
+        .says(line);
+    about("why", "pytorch-index-dump")
+        .says("failed assert")
+        .says("do not trust")
+        .says(line);
+}
+
+#[test]
+fn a_dump_gives_the_kernel_s_line_and_a_graph_s_node() {
+    about("why", "bad-pointer-dump")
+        .says("62 launches earlier")
+        .says("at faults.cuh:14");
+    about("why", "in-graph-all").says("node 8 of graph 1, replay 1");
+    about("why", "repeated-in-graph-all")
+        .says("all are node 2 of graph 1")
+        .says("at faults.cu:17");
 }

@@ -317,6 +317,7 @@ pub struct Fault {
     pub params: Option<String>,
     pub block_index: Option<Dim3>,
     pub thread_index: Option<Dim3>,
+    /// Of the instruction. A dump does not hold the address that it reached for.
     #[serde(with = "optional_hex")]
     pub address: Option<u64>,
     pub file: Option<String>,
