@@ -39,8 +39,8 @@ DEVICE_FAULTS = {
     "graph-after-free": ("plain dump", "dump"),
     "null-pointer": ("dump", "dump"),
     "misaligned": ("dump", "dump"),
-    "overrun": ("plain dump marks", "dump marks"),
-    "assert": ("dump marks", "dump marks"),
+    "overrun": ("plain dump marks all", "dump marks all"),
+    "assert": ("dump marks all", "dump marks all"),
     # In these the faulting warp exits before the dump, which then holds only the kernel and the line.
     "in-struct": ("plain dump marks", "marks"),
     "repeated": ("dump marks all", "marks"),
@@ -101,16 +101,15 @@ def marked_line(source: Path, mark: str) -> str:
 
 
 def device_fault(program: Program, name: str, mode: str, sure: bool, job: Job) -> str:
-    # The driver may end the process once it has written a dump.
+    # The driver aborts the process once it has written a dump.
     process, trace = job.record(job.program(program, name), *MODES[mode], status=None)
     write_fixture(job.folder / FIXTURE, trace, culprit=culprit(process, trace), sure=sure)
     findings, text = ask(job, "why", trace.path, 1)
     verdict = names(findings, culprit(process, trace), sure=sure, first=name in BAD_ARGUMENT)
-    for error in (said["error"] for said in process.said("error")):
-        # The driver can swallow a fault that it has dumped.
-        says(text, "do not trust" if error == "cudaSuccess" else error)
-        if error == "cudaSuccess":
-            says(process.stderr, "the GPU faulted and left", "the GPU FAULTED")
+    if "--fault-dump" in MODES[mode]:
+        require(process.status != 0, "the program ended as if nothing had happened")
+    else:
+        says(text, process.said("error")[0]["error"])
     if name == "use-after-free":
         says(text, "512 bytes into a 4 MiB allocation that was freed after launch #31")
     if name == "overrun":
@@ -130,9 +129,13 @@ case("why/bad-pointer-dump-12", timeout=60)(partial(device_fault, FAULTS_12, "ba
 
 @case("why/own-dump-settings", timeout=60)
 def own_dump_settings(job: Job) -> str:
-    env = {"CUDA_COREDUMP_FILE": str(job.folder / "mine.%h.%p.%t")}
+    flags = "skip_global_memory,skip_local_memory,skip_constbank_memory,skip_abort"
+    env = {"CUDA_COREDUMP_FILE": str(job.folder / "mine.%h.%p.%t"), "CUDA_COREDUMP_GENERATION_FLAGS": flags}
     process, trace = job.record(job.program(FAULTS, "overrun"), "--fault-dump", env=env, status=None)
     require(list(job.folder.glob("mine.*")), "the dump is not where the user asked for it")
+    # Without the abort, the driver swallows this fault.
+    if process.status == 0:
+        says(process.stderr, "the GPU FAULTED")
     return names(ask(job, "why", trace.path, 1)[0], culprit(process, trace), sure=True)
 
 

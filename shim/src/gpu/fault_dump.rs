@@ -11,8 +11,9 @@ use crate::session::Session;
 
 const FILE: &str = "CUDA_COREDUMP_FILE";
 /// Leaves out the memory. Driver 580 gives up in the middle of a dump that has the constant banks;
-/// the arguments are kept without them. `skip_abort` lets the program go on to see its error.
-const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory,skip_abort";
+/// the arguments are kept without them. The driver then aborts the process: with `skip_abort` it
+/// often drops the error instead, and a failure must stay a failure.
+const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory";
 
 /// Sets each variable that the user has not. `output` is the trace's path, if it has one.
 pub fn arm(output: Option<&Path>, format: Format) {
@@ -63,7 +64,7 @@ pub fn path(pid: u32, host: &str) -> Option<String> {
     )
 }
 
-/// Having written a dump, the driver can drop the error, and the program then ends as if all were well.
+/// Under the user's own `skip_abort`, a program can end as if all were well after a dump.
 pub fn warn_if_written(session: &'static Session) {
     let process = session.output().process();
     let Some((process, path)) = process.and_then(|it| Some((it, it.dump_file.as_deref()?))) else {

@@ -17,6 +17,8 @@ use tables::{Dump, Row, Table};
 
 /// Since compute capability 7.0.
 const INSTRUCTION_BYTES: u64 = 16;
+/// Among the flags that the dump was made with.
+const SKIP_ABORT: u32 = 1 << 4;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -81,7 +83,8 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
         file: source.map(|(file, _)| file),
         blame,
 
-        unix_s: dump.unix_s(),
+        unix_s: dump.metadata(tables::metadata::TIMESTAMP),
+        aborts: (dump.metadata(tables::metadata::FLAGS)).is_some_and(|it| it & SKIP_ABORT == 0),
     })
 }
 

@@ -67,7 +67,8 @@ mod call {
     pub const LEVEL: usize = 16;
 }
 
-mod metadata {
+pub mod metadata {
+    pub const FLAGS: usize = 24;
     pub const TIMESTAMP: usize = 28;
 }
 
@@ -146,12 +147,10 @@ impl<'a, R: ReadRef<'a>> Dump<'a, R> {
         self.row(row.parent)
     }
 
-    pub fn unix_s(&self) -> Option<u32> {
-        // It is one row, of no declared length.
+    /// A field of the one row, whose length is not declared.
+    pub fn metadata(&self, at: usize) -> Option<u32> {
         let bytes = self.bytes(self.of_type(Table::Metadata).next()?)?;
-        Some(u32::from_le_bytes(
-            *bytes.get(metadata::TIMESTAMP..)?.first_chunk()?,
-        ))
+        Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
     }
 
     /// A grid's parameter block.

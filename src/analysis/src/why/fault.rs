@@ -78,12 +78,7 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
 
     let mut finding = match &survey.fault {
         Some(call) => call.finding(Kind::DeviceFault, subject),
-        None => {
-            let time = Elapsed(survey.last_ns);
-            let summary = format!("the GPU faulted, though no call up to {time} returned an error");
-            let process = &subject.source.process;
-            Finding::new(Kind::DeviceFault, process, survey.last_ns, summary)
-        }
+        None => without_an_error(subject),
     };
     finding.certain = matches!(grounds, Grounds::Sure(_)) && !by_hardware;
     finding.reason = match (grounds, ranked.first()) {
@@ -122,6 +117,29 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     let selected = pool.any_selected || !subject.pass.selection.narrows_events();
     let call_selected = survey.fault.as_ref().is_some_and(|call| call.selected);
     Ok((finding, selected || call_selected))
+}
+
+/// The opening of a finding that only a dump tells of.
+fn without_an_error(subject: &Subject<'_>) -> Finding {
+    let survey = &subject.survey;
+    let exception = survey.dump.as_ref().and_then(|it| it.exception.as_deref());
+    let (what, time) = (exception.unwrap_or("a fault"), Elapsed(survey.last_ns));
+    let ending = match survey.open_calls.first() {
+        _ if !survey.was_aborted() => format!("though no call up to {time} returned an error"),
+        Some(call) => format!(
+            "and the driver aborted the process in {} at {}",
+            call.api,
+            Elapsed(call.time_ns)
+        ),
+        None => format!("and the driver aborted the process after {time}"),
+    };
+    let summary = format!("{what} on the GPU, {ending}");
+    Finding::new(
+        Kind::DeviceFault,
+        &subject.source.process,
+        survey.last_ns,
+        summary,
+    )
 }
 
 /// A bad pointer faults the first time that it is used. With nothing to go by, the newest launch is
@@ -215,9 +233,11 @@ fn common_node(candidates: &[&Rc<Candidate>]) -> Option<(u32, u32)> {
 
 fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
     let id = culprit.launch.id;
-    let distance = subject.survey.fault.as_ref().map_or(0, |call| {
-        (call.next_id.saturating_sub(id)).saturating_sub(u64::from(!call.is_launch))
-    });
+    let last_id = match &subject.survey.fault {
+        Some(call) => call.next_id.saturating_sub(u64::from(!call.is_launch)),
+        None => subject.survey.last_accepted.map_or(0, |it| it.last_id),
+    };
+    let distance = last_id.saturating_sub(id);
     let earlier = match distance {
         0 => String::new(),
         _ => format!(", {} earlier", counted(distance, "launch")),

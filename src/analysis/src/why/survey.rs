@@ -95,7 +95,9 @@ impl Survey {
     pub fn of(pass: Pass<'_>, place: usize, evidence: &Evidence) -> Result<Self, Error> {
         let survey = Self::read(pass, place, evidence, false)?;
         match &survey.dump {
-            Some(dump) if survey.fault.is_none() || dump.blame != Blame::Warp => {
+            Some(dump)
+                if dump.blame != Blame::Warp || survey.fault.is_none() && !survey.was_aborted() =>
+            {
                 Self::read(pass, place, evidence, true)
             }
             _ => Ok(survey),
@@ -140,6 +142,11 @@ impl Survey {
 
     pub fn has_faulted(&self) -> bool {
         self.fault.is_some() || self.dump.is_some()
+    }
+
+    /// Whether the driver ended the process over its dump.
+    pub fn was_aborted(&self) -> bool {
+        self.ended_ns.is_none() && self.dump.as_ref().is_some_and(|dump| dump.aborts)
     }
 
     pub fn mark(&self, stream: u32) -> Option<&StreamMark> {
@@ -194,8 +201,9 @@ impl Survey {
         }
     }
 
-    /// Once it has written a dump, the driver lets the GPU go on. Unless the kernel faults again, the
-    /// error is then lost: later marks are written and waits succeed.
+    /// Under `skip_abort` the driver lets the GPU go on after its dump. Unless the kernel faults again,
+    /// the error is then lost: later marks are written and waits succeed. And where the faulting warp
+    /// had exited, the next kernel may have begun before the GPU was stopped.
     fn allow_for_a_swallowed_fault(&mut self, start_unix_ns: u64) {
         const SECOND_NS: u64 = 1_000_000_000;
         let own_clock = |unix_s: u64| (unix_s * SECOND_NS).saturating_sub(start_unix_ns);

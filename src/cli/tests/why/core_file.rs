@@ -93,7 +93,7 @@ impl Core {
             0x8000_0016,
             (0, 0),
             0,
-            ints(&[0, 0, 580, 178, 13, 0, 0x3f, WRITTEN_S]),
+            ints(&[0, 0, 580, 178, 13, 0, 0x2f, WRITTEN_S]),
         );
         elf.finish(4)
     }

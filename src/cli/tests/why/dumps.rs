@@ -28,6 +28,7 @@ fn in_scale() -> Fault {
         blame: Blame::Warp,
 
         unix_s: Some(WRITTEN_S),
+        aborts: true,
     }
 }
 

@@ -10,6 +10,7 @@ mod dumps;
 mod errors;
 mod faults;
 mod hangs;
+mod matching;
 mod model;
 mod pointers;
 mod programs;

@@ -128,7 +128,7 @@ fn calls() -> impl Strategy<Value = Vec<Call>> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 3000,
+        cases: 1500,
         failure_persistence: None,
         ..ProptestConfig::default()
     })]

@@ -67,6 +67,7 @@ pub struct Story {
     pub status: Option<i32>,
     pub stack: Option<Arc<Stack>>,
     pub captured: bool,
+    pub aborts: bool,
 }
 
 impl Story {
@@ -104,6 +105,7 @@ impl Story {
             status: Some(0),
             stack: None,
             captured: false,
+            aborts: false,
         };
         story.declare(Body::Device(Device {
             compute_capability: Some("9.0".into()),
@@ -271,6 +273,7 @@ impl Story {
             block: Some([256, 1, 1]),
             params: Some(hex.collect()),
             blame,
+            aborts: self.aborts,
             unix_s: Some((self.now_ns / 1_000_000_000) as u32),
             ..Fault::default()
         })))

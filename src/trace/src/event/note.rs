@@ -327,6 +327,8 @@ pub struct Fault {
 
     /// The second in which the driver wrote it, while it held the GPU still.
     pub unix_s: Option<u32>,
+    /// The driver was set to abort the process afterwards, and not to let the GPU go on.
+    pub aborts: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
