@@ -13,7 +13,7 @@ use cudatrace_trace::event::LossKind;
 use crate::calls::{Flight, Personal, ShapeCache};
 use crate::cuda::StreamCache;
 use crate::hook::Enclosing;
-use crate::loader::route::Routes;
+use crate::loader::route::{Routes, SpareRoute};
 use crate::output::Pen;
 use crate::session::{self, Session};
 use crate::stacks::Walker;
@@ -47,6 +47,7 @@ pub struct Local {
     /// The shim itself is running, so any hook that is reached is reached by us or by a signal handler.
     busy: Cell<bool>,
     pub enclosing: Cell<Enclosing>,
+    pub spare_route: SpareRoute,
 }
 
 // A `thread_local!` in a library costs a call to `__tls_get_addr` at each use, and before glibc 2.39

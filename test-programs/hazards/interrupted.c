@@ -15,8 +15,12 @@ static void on_timer(int signal) {
     ENSURE(!cuLaunchKernel(saxpy, 1 + n % 3, 1, 1, 256, 1, 1, 0, NULL, SAXPY_ARGS(n, 1), NULL));
 }
 
+static void *nothing(void *unused) { return NULL; }
+
 int main(int argc, char **argv) {
     int n = 1;
+    // From a second thread on, malloc locks, and a handler that re-enters it hangs.
+    pthread_join(spawn(nothing, NULL), NULL);
     use_device(0);
     saxpy = load_saxpy();
     launch_saxpy(saxpy, n, 0, NULL);

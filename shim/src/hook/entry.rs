@@ -180,10 +180,18 @@ impl Call {
 
     #[inline(never)]
     fn find_route(&self, caller: usize) -> Option<usize> {
+        let spare = &self.local.spare_route;
+        if let Some(real) = spare.get(self.id, caller).filter(|_| self.local.is_busy()) {
+            return Some(real);
+        }
         let subject = self.hook.action.subject(self);
-        let remembered = self
-            .local
-            .work(|thread| thread.routes.find(self.id, caller, subject));
+        let remembered = self.local.work(|thread| {
+            let real = thread.routes.find(self.id, caller, subject);
+            if matches!(self.hook.action, super::Action::Launch(_)) {
+                spare.copy_from(&thread.routes, self.id, caller);
+            }
+            real
+        });
         // The call must go on even where the shim cannot work.
         let unaided = || crate::loader::route::Routes::default().find(self.id, caller, subject);
         remembered

@@ -1,7 +1,9 @@
 //! Finds the function that a caller of one of our exports would have reached without the shim.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::ops::Range;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use super::{dlsym, objects};
 use crate::hook::{Hook, HookId};
@@ -21,6 +23,38 @@ struct Route {
     callers: Range<usize>,
     /// `None` where the call came through code that does not import the name, as after a tail call.
     real: Option<usize>,
+}
+
+/// A thread's latest route for a launch, kept apart for a signal handler that interrupts the shim.
+/// That can touch neither [`Routes`] nor the allocator, which may both be in mid-change. It starts
+/// as all zeros, which is no route.
+pub struct SpareRoute {
+    is_whole: Cell<bool>,
+    /// The hook, the span of its callers, and the real function.
+    words: Cell<[usize; 4]>,
+}
+
+impl SpareRoute {
+    pub fn copy_from(&self, routes: &Routes, hook: HookId, caller: usize) {
+        if let Some(Route {
+            callers,
+            real: Some(real),
+        }) = routes.route(hook, caller)
+        {
+            self.is_whole.set(false);
+            compiler_fence(SeqCst);
+            self.words
+                .set([hook as usize, callers.start, callers.end, *real]);
+            compiler_fence(SeqCst);
+            self.is_whole.set(true);
+        }
+    }
+
+    pub fn get(&self, hook: HookId, caller: usize) -> Option<usize> {
+        let [own, start, end, real] = self.words.get();
+        (self.is_whole.get() && own == hook as usize && (start..end).contains(&caller))
+            .then_some(real)
+    }
 }
 
 impl Routes {
