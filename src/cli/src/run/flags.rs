@@ -35,7 +35,7 @@ pub struct Flags {
     /// Have the GPU mark each launch as it finishes, so that `why` can name a stuck kernel
     #[arg(long)]
     marks: bool,
-    /// Have the driver leave a small dump when a kernel faults, so that `why` can name it
+    /// When a kernel faults, have the driver leave a dump for `why` and abort the process
     #[arg(long)]
     fault_dump: bool,
     /// Take each launch's native and Python call sites
