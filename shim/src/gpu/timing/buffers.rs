@@ -42,6 +42,13 @@ struct Buffer {
     words: Vec<u64>,
     /// No launch before this one has a record in it; 0 if that is not known.
     first_id: LaunchId,
+    /// The thread that asked for it.
+    thread: usize,
+}
+
+/// Tells the calling thread from the others that are alive.
+pub fn thread() -> usize {
+    std::ptr::from_ref(crate::thread::local()) as usize
 }
 
 /// The calling thread is about to make this launch.
@@ -66,6 +73,7 @@ pub extern "C" fn lend(buffer: &mut *mut u64, len: &mut usize, most_records: &mu
         pool.lent.push(Buffer {
             words,
             first_id: LAUNCHING.get(),
+            thread: thread(),
         });
     });
 }
@@ -94,13 +102,18 @@ pub extern "C" fn take_back(
     });
 }
 
-/// Gives `read` each filled buffer's address, length and first id.
-pub fn drain(mut read: impl FnMut(usize, usize, LaunchId)) {
+/// Gives `read` each filled buffer's address, length, first id and thread.
+pub fn drain(mut read: impl FnMut(usize, usize, LaunchId, usize)) {
     let filled = std::mem::take(&mut sys::lock(&POOL).filled);
     let total: usize = filled.iter().map(|(_, used)| used).sum();
     let mut cleared = Vec::new();
     for (mut buffer, used) in filled {
-        read(buffer.words.as_ptr() as usize, used, buffer.first_id);
+        read(
+            buffer.words.as_ptr() as usize,
+            used,
+            buffer.first_id,
+            buffer.thread,
+        );
         buffer.words.fill(0);
         cleared.push(buffer.words);
     }

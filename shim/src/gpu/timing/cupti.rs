@@ -42,6 +42,7 @@ c_functions! {
 
 pub struct Cupti {
     call: Functions,
+    is_per_thread: bool,
     notices: Mutex<Vec<Notice>>,
     join: Mutex<Join>,
 }
@@ -58,8 +59,10 @@ impl Cupti {
             Err(OTHER_SUBSCRIBER) => return Err("another profiler is using CUPTI".to_owned()),
             subscribed => drop(subscribed.and_then(|()| call.unsubscribe(subscriber))),
         }
-        // With one buffer for all threads, records lie in launch order.
-        let _ = call.set_attribute(PER_THREAD_BUFFERS, &mut 1, &mut 0);
+        // Faster, and exact where threads share a stream. Before CUDA 12.3 all threads fill one buffer.
+        let is_per_thread = call
+            .set_attribute(PER_THREAD_BUFFERS, &mut 1, &mut 1)
+            .is_ok();
         // Else CUPTI clears each buffer on the launching thread.
         let _ = call.set_attribute(ZEROED_BUFFERS, &mut 1, &mut 1);
         let enabled = call
@@ -69,25 +72,32 @@ impl Cupti {
             .map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
         Ok(Self {
             call,
+            is_per_thread,
             notices: Mutex::default(),
             join: Mutex::default(),
         })
     }
 
     pub fn signature(&self, stream: &Stream, known: &Known, shape: &Shape) -> Signature {
-        let is_per_thread = stream.handle == StreamHandle::PER_THREAD;
+        let is_own = stream.handle == StreamHandle::PER_THREAD;
         let ask_id = || {
             ask(|id| {
                 self.call
-                    .stream_id(stream.context, stream.handle.0, is_per_thread.into(), id)
+                    .stream_id(stream.context, stream.handle.0, is_own.into(), id)
             })
         };
         let place = stream
             .cupti_id
             .get_or_init(ask_id)
             .map_or(Place::UnknownStream, Place::Stream);
+        let thread = if self.is_per_thread {
+            buffers::thread()
+        } else {
+            0
+        };
         Signature {
             place,
+            thread,
             symbol_hash: known.symbol_hash,
             grid: shape.grid,
             block: shape.block,
@@ -108,7 +118,15 @@ impl Cupti {
     /// `forced` also brings the buffers that hold unfinished kernels.
     pub fn flush(&self, session: &'static Session, forced: bool) {
         let _ = self.call.flush(forced.into());
-        buffers::drain(|buffer, len, first_id| self.read(session, buffer, len, first_id));
+        buffers::drain(|buffer, len, first_id, thread| {
+            self.read(
+                session,
+                buffer,
+                len,
+                first_id,
+                if self.is_per_thread { thread } else { 0 },
+            )
+        });
         // The notices are taken in even when no record has come, so that they do not pile up.
         self.caught_up().tidy();
     }
@@ -130,10 +148,17 @@ impl Cupti {
         join
     }
 
-    fn read(&self, session: &'static Session, buffer: usize, len: usize, first_id: LaunchId) {
+    fn read(
+        &self,
+        session: &'static Session,
+        buffer: usize,
+        len: usize,
+        first_id: LaunchId,
+        thread: usize,
+    ) {
         let (mut records, mut record) = (Vec::new(), Pointer::NULL);
         while len > 0 && self.call.next_record(buffer, len, &mut record).is_ok() {
-            records.extend(Record::read(record));
+            records.extend(Record::read(record, thread));
         }
         // A graph's kernels share their launch's number, and can lie in any order.
         records.sort_by_key(|record| (record.correlation, record.start));
@@ -181,17 +206,18 @@ struct Record {
 }
 
 impl Record {
-    fn read(record: Pointer) -> Option<Self> {
+    fn read(record: Pointer, thread: usize) -> Option<Self> {
         record
             .read::<u32>(0)
             .filter(|&kind| kind == CONCURRENT_KERNEL)?;
         let name: Pointer = record.read(104)?;
+        let (place, thread) = match record.read::<u32>(156)? {
+            0 => (Place::Stream(record.read(48)?), thread),
+            _ => (Place::Graph, 0),
+        };
         let signature = Signature {
-            place: if record.read::<u32>(156)? == 0 {
-                Place::Stream(record.read(48)?)
-            } else {
-                Place::Graph
-            },
+            place,
+            thread,
             symbol_hash: xxhash_rust::xxh3::xxh3_64(name.c_str().unwrap_or_default().to_bytes()),
             grid: record.read(52)?,
             block: record.read(64)?,

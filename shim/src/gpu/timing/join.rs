@@ -1,7 +1,7 @@
 //! Pairs CUPTI's kernel records with our launches.
 //!
 //! CUPTI's own way is to record every API call as well, which costs as much again. Instead, launches
-//! of one kernel with the same dimensions on one stream are taken to run in the order of their ids.
+//! of one kernel with the same dimensions, from one thread to one stream, run in the order of their ids.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -19,6 +19,8 @@ const MOST_WAITING: u64 = 1 << 21;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
     pub place: Place,
+    /// The launching thread, where CUPTI keeps threads apart; else 0, as for a graph.
+    pub thread: usize,
     pub symbol_hash: u64,
     pub grid: Dim3,
     pub block: Dim3,
@@ -63,6 +65,7 @@ impl Join {
                             last,
                             Signature {
                                 place: Place::Graph,
+                                thread: 0,
                                 symbol_hash,
                                 grid: shape.grid,
                                 block: shape.block,
@@ -93,7 +96,7 @@ impl Join {
     pub fn take(&mut self, signature: Signature, first_id: LaunchId) -> Option<LaunchId> {
         let mut take = |signature| {
             let ids = self.waiting.get_mut(&signature)?;
-            ids.remove(ids.iter().position(|&id| id >= first_id)?)
+            ids.remove(ids.partition_point(|&id| id < first_id))
         };
         let is_plain = signature.place != Place::Graph;
         let id = take(signature).or_else(|| {
