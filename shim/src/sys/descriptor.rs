@@ -235,26 +235,6 @@ impl Checked {
         })
     }
 
-    /// Gives the file disk space for `part`, and leaves any bytes that are there.
-    pub fn reserve(&self, part: &std::ops::Range<u64>) -> io::Result<()> {
-        self.within_limit(part.end, || {
-            // SAFETY: the call touches no memory.
-            let result = unsafe {
-                libc::fallocate(
-                    self.file.as_raw_fd(),
-                    0,
-                    part.start as i64,
-                    (part.end - part.start) as i64,
-                )
-            };
-            if result == 0 {
-                Ok(())
-            } else {
-                Err(io::Error::last_os_error())
-            }
-        })
-    }
-
     fn within_limit(&self, end: u64, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let mut limit = libc::rlimit {
             rlim_cur: libc::RLIM_INFINITY,

@@ -221,13 +221,9 @@ impl Lane {
             "a record of {payload_len} bytes fits no chunk"
         );
         let progress = (self.session.next_id() - 1, self.clock.now_ns());
-        let due = self.recorder.with_store(|store| {
-            store.seal(self.header, self.encoder.records(), self.launches, progress);
-            store.part_ahead()
+        self.recorder.with_store(|store| {
+            store.seal(self.header, self.encoder.records(), self.launches, progress)
         });
-        if let Some(part) = due {
-            super::ahead::prepare(self.recorder, part);
-        }
         self.encoder.clear();
         (self.reach, self.launches, self.synced) = (Reach::default(), 0, 0);
         self.chunk += 1;

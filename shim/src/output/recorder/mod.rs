@@ -4,7 +4,6 @@
 //! are warm and a killed process leaves them behind. A full lane is copied to the end of the file
 //! (under `--keep`, over the oldest copy) with one write, and starts again.
 
-mod ahead;
 mod lane;
 mod region;
 mod standing;

@@ -13,9 +13,8 @@ use cudatrace_trace::format::{
 };
 use zerocopy::IntoBytes;
 
-use super::ahead::Ahead;
 use super::region::Region;
-use crate::sys::descriptor::{Checked, Descriptor, Reopen};
+use crate::sys::descriptor::{Descriptor, Reopen};
 
 pub const BLOCK_HEADER_LEN: usize = size_of::<BlockHeader>();
 pub const BLOCK_LEN: usize = BLOCK_HEADER_LEN + CHUNK_LEN;
@@ -42,7 +41,6 @@ pub struct Store {
     budget: Option<usize>,
     /// Oldest first.
     ring: VecDeque<Sealed>,
-    ahead: Ahead,
 }
 
 impl Store {
@@ -87,7 +85,6 @@ impl Store {
             lane_count: 0,
             budget,
             ring: VecDeque::new(),
-            ahead: Ahead::default(),
         })
     }
 
@@ -215,26 +212,6 @@ impl Store {
             .map(|()| oldest.offset)
     }
 
-    /// The part of the file that is due to be prepared.
-    pub fn part_ahead(&mut self) -> Option<Range<u64>> {
-        let taken = self.lane_count as usize + self.ring.len();
-        let room = self.budget.map_or(u64::MAX, |budget| {
-            (budget.saturating_sub(taken) * BLOCK_LEN) as u64
-        });
-        self.ahead.next(self.header.length, room)
-    }
-
-    /// Extends the file over `part`, unless the recording is over or the disk is low.
-    pub fn reserve(&mut self, part: &Range<u64>) -> Option<Checked> {
-        let is_growing = self.header.ended_ns == 0 && self.header.lost_errno == 0;
-        let file = self
-            .descriptor
-            .check()
-            .ok()
-            .filter(|file| is_growing && !file.is_disk_low())?;
-        file.reserve(part).ok().map(|()| file)
-    }
-
     /// Copies a change to a lane that could not be mapped.
     pub fn sync(&mut self, region: &Region, changed: Range<usize>) {
         let copied = self.descriptor.check().and_then(|file| {
@@ -252,15 +229,6 @@ impl Store {
     pub fn mark_end(&mut self, time_ns: u64) {
         self.header.ended_ns = time_ns.max(1);
         self.publish_header();
-        // Gives back what was reserved ahead.
-        if let Some(file) = self
-            .descriptor
-            .check()
-            .ok()
-            .filter(|file| file.len > self.header.length)
-        {
-            let _ = file.file().set_len(self.header.length);
-        }
     }
 
     pub fn close(&mut self) {
