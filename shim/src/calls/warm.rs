@@ -50,6 +50,8 @@ fn attempt(call: &Call, form: LaunchForm, read: impl FnOnce() -> Option<Request>
 #[inline(always)]
 fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
     let session = thread.session;
+    // First, since the processor finishes all earlier work before it reads the counter.
+    let ticks = session.clock.ticks();
     let key = Key::new(
         call.id,
         request,
@@ -64,7 +66,7 @@ fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
         return None;
     }
     entry.write_shape(lane);
-    let (id, ticks) = (session.take_ids(1), lane.clock.ticks());
+    let id = session.take_ids(1);
     let stamp = lane.stamp(id, ticks);
     let (open, room) = lane
         .encoder

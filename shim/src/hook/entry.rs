@@ -30,7 +30,7 @@ impl Status {
 /// What `enter` leaves on the stack. The caller's stack arguments follow it.
 #[repr(C)]
 struct Frame {
-    registers: [usize; 6],
+    _registers: [usize; 6],
     float: f64,
     /// 0 for a call of an export, which has yet to be routed.
     real: usize,
@@ -108,11 +108,20 @@ impl Call {
             "{} has no such argument",
             self.hook.name
         );
-        match self.frame().registers.get(index) {
-            Some(&word) => word,
-            // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only
-            // as many as the row says that there are.
-            None => unsafe { *self.frame.add(1).cast::<usize>().add(index - 6) },
+        // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only as many
+        // as the row says that there are. Volatile, because one wide load of two words that were
+        // just stored apart would stall.
+        unsafe {
+            let (registers, stack) = (
+                self.frame.cast::<usize>(),
+                self.frame.add(1).cast::<usize>(),
+            );
+            if index < 6 {
+                registers.add(index)
+            } else {
+                stack.add(index - 6)
+            }
+            .read_volatile()
         }
     }
 

@@ -147,14 +147,8 @@ impl Store {
         launches: u64,
         (last_id, time_ns): (LaunchId, u64),
     ) {
-        let span = if self.budget.is_some() {
-            CHUNK_LEN as u32
-        } else {
-            0
-        };
         let header = BlockHeader {
             kind: block::SEALED,
-            span,
             ..header
         }
         .covering(records);
@@ -178,13 +172,29 @@ impl Store {
     }
 
     fn append(&mut self, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
-        let (file, at) = (self.descriptor.check()?, self.header.length);
+        let (file, mut at) = (self.descriptor.check()?, self.header.length);
         if file.is_disk_low() {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let padding = vec![0; header.span as usize - records.len()];
+        // The kernel takes a third less time over a write that is aligned to its own length. Under
+        // `--keep` the gaps would count against the size, and places are written in again anyway.
+        if self.budget.is_none() && !at.is_multiple_of(BLOCK_LEN as u64) {
+            let aligned = (at + BLOCK_HEADER_LEN as u64).next_multiple_of(BLOCK_LEN as u64);
+            let span = (aligned - at) as u32 - BLOCK_HEADER_LEN as u32;
+            file.write_at(
+                BlockHeader {
+                    span,
+                    ..BlockHeader::new(block::VACANT)
+                }
+                .covering(&[])
+                .as_bytes(),
+                at,
+            )?;
+            at = aligned;
+        }
+        let padding = vec![0; CHUNK_LEN - records.len()];
         file.write_parts_at([header.as_bytes(), records, &padding], at)?;
-        self.extend_to(at + BLOCK_HEADER_LEN as u64 + u64::from(header.span));
+        self.extend_to(at + BLOCK_LEN as u64);
         Ok(at)
     }
 

@@ -71,7 +71,7 @@ pub mod block {
     pub const SEALED: u8 = 2;
     /// The records that a lane is writing now. It has no checksum, and `used` grows.
     pub const LANE: u8 = 3;
-    /// A sealed chunk's place while it is being overwritten.
+    /// A gap, or a sealed chunk's place while it is being overwritten.
     pub const VACANT: u8 = 4;
 }
 
