@@ -38,10 +38,7 @@ impl Inherited {
     fn of(fd: i32, link: &str) -> Option<Self> {
         let (identity, _) = Identity::of(fd)?;
         // A pipe has no path to open again.
-        let path = identity
-            .has_path()
-            .then(|| std::fs::read_link(link).ok())
-            .flatten();
+        let path = identity.has_path().then(|| std::fs::read_link(link).ok()).flatten();
         Some(Self { identity, path })
     }
 
@@ -63,11 +60,7 @@ impl Config {
         let mut format = setting(var::FORMAT, Format::parse, &mut complaints).unwrap_or(implied);
         let is_stream = output.as_deref().is_none_or(|path| path == Path::new("-"));
         if format == Format::Binary && is_stream {
-            complaints.push(format!(
-                "{}=binary needs a folder in {}; writing text",
-                var::FORMAT,
-                var::OUTPUT
-            ));
+            complaints.push(format!("{}=binary needs a folder in {}; writing text", var::FORMAT, var::OUTPUT));
             format = Format::Text;
         }
         let mut modes = Modes {
@@ -76,29 +69,20 @@ impl Config {
             keep: setting(var::KEEP, settings::parse_size, &mut complaints),
             timing: setting(var::TIMING, Timing::parse, &mut complaints).unwrap_or_default(),
             marks: setting(var::MARKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
-            fault_dump: setting(var::FAULT_DUMP, settings::parse_switch, &mut complaints)
-                .unwrap_or_default(),
-            stacks: setting(var::STACKS, settings::parse_switch, &mut complaints)
-                .unwrap_or_default(),
+            fault_dump: setting(var::FAULT_DUMP, settings::parse_switch, &mut complaints).unwrap_or_default(),
+            stacks: setting(var::STACKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
         };
         if modes.keep.take_if(|_| format != Format::Binary).is_some() {
-            complaints.push(format!(
-                "{} applies only to a recording; the log keeps everything",
-                var::KEEP
-            ));
+            complaints.push(format!("{} applies only to a recording; the log keeps everything", var::KEEP));
         }
         if modes.fault_dump {
             crate::gpu::fault_dump::arm(output.as_deref().filter(|_| !is_stream), format);
         }
         if modes.timing != Timing::Off && value(var::NVTX_INJECTION).is_none() {
-            crate::loader::objects::own_path()
-                .inspect(|path| export(var::NVTX_INJECTION, path.as_os_str()));
+            crate::loader::objects::own_path().inspect(|path| export(var::NVTX_INJECTION, path.as_os_str()));
         }
         Self {
-            stdout: output
-                .as_ref()
-                .filter(|_| is_stream)
-                .and_then(|_| Inherited::of(1, "/proc/self/fd/1")),
+            stdout: output.as_ref().filter(|_| is_stream).and_then(|_| Inherited::of(1, "/proc/self/fd/1")),
             stderr: Inherited::of(2, "/proc/self/fd/2"),
             output,
             format,
@@ -132,26 +116,16 @@ fn fixed_output() -> Option<PathBuf> {
 /// A variable without stray spaces; a blank one counts as unset.
 pub fn value(name: &str) -> Option<OsString> {
     let value = std::env::var_os(name)?;
-    Some(OsStr::from_bytes(value.as_bytes().trim_ascii()).to_owned())
-        .filter(|value| !value.is_empty())
+    Some(OsStr::from_bytes(value.as_bytes().trim_ascii()).to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn text(name: &str) -> Option<String> {
     value(name).map(|value| value.to_string_lossy().into_owned())
 }
 
-fn setting<T>(
-    name: &str,
-    parse: fn(&str) -> Result<T, Expected>,
-    complaints: &mut Vec<String>,
-) -> Option<T> {
+fn setting<T>(name: &str, parse: fn(&str) -> Result<T, Expected>, complaints: &mut Vec<String>) -> Option<T> {
     let text = text(name)?;
-    let complain = |expected| {
-        complaints.push(format!(
-            "{name}={}: {expected}; using the default",
-            Escaped(&text)
-        ))
-    };
+    let complain = |expected| complaints.push(format!("{name}={}: {expected}; using the default", Escaped(&text)));
     parse(&text).map_err(complain).ok()
 }
 
@@ -163,10 +137,6 @@ pub fn export(name: &str, value: &OsStr) {
     // bash has a `putenv` of its own, which does not work before its `main`.
     if let Some(putenv) = crate::loader::dlsym::after_shim(c"putenv") {
         // SAFETY: that is `putenv`'s signature. It keeps the string, which is leaked for it.
-        unsafe {
-            std::mem::transmute::<usize, extern "C" fn(*mut libc::c_char) -> i32>(putenv)(
-                entry.into_raw(),
-            )
-        };
+        unsafe { std::mem::transmute::<usize, extern "C" fn(*mut libc::c_char) -> i32>(putenv)(entry.into_raw()) };
     }
 }

@@ -19,18 +19,12 @@ use crate::session;
 pub const LIVE: &str = "live";
 
 pub fn install(config: &Config) -> Result<(), String> {
-    let parsed = config
-        .log
-        .as_deref()
-        .map(|filter| filter.to_lowercase().parse::<Targets>())
-        .transpose();
+    let parsed = config.log.as_deref().map(|filter| filter.to_lowercase().parse::<Targets>()).transpose();
     let chosen = parsed.as_ref().ok().cloned().flatten().unwrap_or_default();
     // Warnings and the live log are not diagnostics, and no filter silences them.
     let _ = tracing::subscriber::set_global_default(Spanless.with(Lines { chosen }));
     std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
-    parsed
-        .map(drop)
-        .map_err(|error| format!("CUDATRACE_LOG: {error}; using the default"))
+    parsed.map(drop).map_err(|error| format!("CUDATRACE_LOG: {error}; using the default"))
 }
 
 struct Lines {
@@ -42,10 +36,7 @@ impl<S: Subscriber> Layer<S> for Lines {
         self.wants(metadata)
     }
 
-    fn register_callsite(
-        &self,
-        metadata: &'static Metadata<'static>,
-    ) -> tracing::subscriber::Interest {
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> tracing::subscriber::Interest {
         if self.wants(metadata) {
             tracing::subscriber::Interest::always()
         } else {
@@ -59,20 +50,13 @@ impl<S: Subscriber> Layer<S> for Lines {
         };
         let metadata = event.metadata();
         if metadata.target() == LIVE {
-            return event.record(&mut LiveLines {
-                session,
-                launches: 0,
-            });
+            return event.record(&mut LiveLines { session, launches: 0 });
         }
         let mut message = Message(String::new());
         event.record(&mut message);
         let line = match *metadata.level() {
             Level::WARN | Level::ERROR => format!("cudatrace: {}\n", Escaped(&message.0)),
-            level => format!(
-                "cudatrace {level} {}: {}\n",
-                metadata.target(),
-                Escaped(&message.0)
-            ),
+            level => format!("cudatrace {level} {}: {}\n", metadata.target(), Escaped(&message.0)),
         };
         session.write_stderr(&line);
     }
@@ -82,9 +66,7 @@ impl Lines {
     fn wants(&self, metadata: &Metadata<'_>) -> bool {
         metadata.target() == LIVE
             || *metadata.level() <= Level::WARN
-            || self
-                .chosen
-                .would_enable(metadata.target(), metadata.level())
+            || self.chosen.would_enable(metadata.target(), metadata.level())
     }
 }
 

@@ -53,12 +53,7 @@ pub fn gated<R>(work: impl FnOnce() -> R) -> R {
 pub fn watch() {
     extern "C" fn prepare() {
         FORKING.fetch_add(1, SeqCst);
-        sys::contained(|| {
-            WAS_EMPTY.store(
-                sys::wait_until(PATIENCE, || INSIDE.load(SeqCst) == 0),
-                SeqCst,
-            )
-        });
+        sys::contained(|| WAS_EMPTY.store(sys::wait_until(PATIENCE, || INSIDE.load(SeqCst) == 0), SeqCst));
     }
     extern "C" fn parent() {
         FORKING.fetch_sub(1, SeqCst);

@@ -30,17 +30,8 @@ pub fn forget() {
 #[cold]
 fn tell(milestone: Milestone) -> Option<()> {
     let path = config::get().milestones.as_ref()?;
-    let file = OpenOptions::new()
-        .append(true)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-        .open(path)
-        .ok()?;
+    let file = OpenOptions::new().append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
     let program = std::env::current_exe().unwrap_or_default();
-    let line = format!(
-        "{} {} {}\n",
-        milestone.word(),
-        std::process::id(),
-        Escaped(&program.to_string_lossy())
-    );
+    let line = format!("{} {} {}\n", milestone.word(), std::process::id(), Escaped(&program.to_string_lossy()));
     Checked::with(&file, |file| file.append(line.as_bytes(), 0)).ok()
 }

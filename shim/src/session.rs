@@ -75,8 +75,7 @@ pub fn get() -> &'static Session {
     let pid = std::process::id();
     sys::wait_until(Duration::MAX, || STARTING.swap(pid, AcqRel) != pid);
     let session = existing().unwrap_or_else(|| {
-        let session: &'static Session =
-            Box::leak(Box::new(sys::uncancelled(|| Session::new(latest()))));
+        let session: &'static Session = Box::leak(Box::new(sys::uncancelled(|| Session::new(latest()))));
         CURRENT.store(std::ptr::from_ref(session).cast_mut(), Release);
         session
     });
@@ -161,9 +160,7 @@ impl Session {
     #[cold]
     fn open_output(&'static self) -> &'static Output {
         self.output.get_or_init(|| {
-            self.complaints
-                .iter()
-                .for_each(|complaint| tracing::warn!("{complaint}"));
+            self.complaints.iter().for_each(|complaint| tracing::warn!("{complaint}"));
             sys::on_large_stack(|| Output::open(self))
         })
     }
@@ -174,13 +171,8 @@ impl Session {
 
     /// Records a fact that belongs to no call, and that `--keep` must not evict.
     pub fn declare(&'static self, body: Body) {
-        let note = Note {
-            body,
-            tid: sys::thread_id(),
-            time_ns: self.clock.now_ns(),
-            next_id: self.next_id(),
-            call: None,
-        };
+        let note =
+            Note { body, tid: sys::thread_id(), time_ns: self.clock.now_ns(), next_id: self.next_id(), call: None };
         self.output().declare(note);
     }
 
@@ -188,20 +180,12 @@ impl Session {
     pub fn declare_loss(&'static self, kind: LossKind, reason: impl Into<String>) {
         let reason = reason.into();
         if self.is_first_time(&reason) {
-            self.declare(Body::Loss(Loss {
-                kind,
-                count: None,
-                reason,
-            }));
+            self.declare(Body::Loss(Loss { kind, count: None, reason }));
         }
     }
 
     pub fn declare_lost(&'static self, launches: u64, reason: &str) {
-        self.declare(Body::Loss(Loss {
-            kind: LossKind::Unrecorded,
-            count: Some(launches),
-            reason: reason.to_owned(),
-        }));
+        self.declare(Body::Loss(Loss { kind: LossKind::Unrecorded, count: Some(launches), reason: reason.to_owned() }));
     }
 
     /// A signal handler has launched while the shim was at work on its thread. Nothing can be
@@ -213,10 +197,7 @@ impl Session {
 
     pub fn declare_interrupting_launches(&'static self) {
         if let count @ 1.. = self.interrupting_launches.swap(0, Relaxed) {
-            self.declare_lost(
-                count,
-                "a signal handler launched kernels while another call was being recorded",
-            );
+            self.declare_lost(count, "a signal handler launched kernels while another call was being recorded");
         }
     }
 

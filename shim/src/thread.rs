@@ -137,12 +137,8 @@ impl Local {
         let saved = unsafe { *errno };
         compiler_fence(SeqCst);
         // SAFETY: as in `work`.
-        let thread = unsafe { self.thread.get().as_mut() }
-            .filter(|thread| thread.epoch == thread.session.epoch());
-        let result = catch_unwind(AssertUnwindSafe(|| thread.and_then(work)))
-            .map_err(stop)
-            .ok()
-            .flatten();
+        let thread = unsafe { self.thread.get().as_mut() }.filter(|thread| thread.epoch == thread.session.epoch());
+        let result = catch_unwind(AssertUnwindSafe(|| thread.and_then(work))).map_err(stop).ok().flatten();
         // SAFETY: as above.
         unsafe { *errno = saved };
         compiler_fence(SeqCst);
@@ -156,9 +152,7 @@ impl Local {
     pub fn resume<R>(&self, session: &Session, work: impl FnOnce(&mut Thread) -> R) -> Option<R> {
         self.shielded(|| {
             // SAFETY: as in `work`.
-            unsafe { self.thread.get().as_mut() }
-                .filter(|_| session.epoch() != 0)
-                .map(work)
+            unsafe { self.thread.get().as_mut() }.filter(|_| session.epoch() != 0).map(work)
         })
         .flatten()
     }
@@ -167,8 +161,7 @@ impl Local {
     fn refresh(&self) -> *mut Thread {
         let session = session::get();
         // SAFETY: as in `work`.
-        let own = unsafe { self.thread.get().as_mut() }
-            .filter(|thread| std::ptr::eq(thread.session, session));
+        let own = unsafe { self.thread.get().as_mut() }.filter(|thread| std::ptr::eq(thread.session, session));
         let thread = own.unwrap_or_else(|| {
             let thread = Thread::take(session);
             self.thread.set(thread);
@@ -186,15 +179,12 @@ impl Local {
         struct Restore<'a>(&'a Local, *mut Thread);
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
-                self.0
-                    .shielded(|| self.0.switch_to(self.1).map(Thread::retire));
+                self.0.shielded(|| self.0.switch_to(self.1).map(Thread::retire));
             }
         }
         let outer = self.thread.get();
         let switched = self.shielded(|| self.switch_to(Thread::take(session::get())).is_some());
-        let _restore = switched
-            .filter(|&had_state| had_state)
-            .map(|_| Restore(self, outer));
+        let _restore = switched.filter(|&had_state| had_state).map(|_| Restore(self, outer));
         call()
     }
 
@@ -260,11 +250,7 @@ fn notice_exit() {
         // SAFETY: the destructor is a plain function in a library that is never unloaded.
         (unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } == 0).then_some(key)
     };
-    if let Some(key) = KEY
-        .get()
-        .copied()
-        .unwrap_or_else(|| fork::gated(|| *KEY.get_or_init(create)))
-    {
+    if let Some(key) = KEY.get().copied().unwrap_or_else(|| fork::gated(|| *KEY.get_or_init(create))) {
         // SAFETY: the key is ours, and its value only has to be other than null.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
     }
@@ -272,20 +258,13 @@ fn notice_exit() {
 
 #[cold]
 fn stop(panic: Box<dyn std::any::Any + Send>) {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
-    let reason = format!(
-        "tracing stopped after a bug in cudatrace: {}",
-        text.unwrap_or("unknown")
-    );
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let reason = format!("tracing stopped after a bug in cudatrace: {}", text.unwrap_or("unknown"));
     if !STOPPED.swap(true, Relaxed) {
         sys::contained(|| {
             session::existing().inspect(|session| session.invalidate());
             tracing::warn!("{reason}; the program goes on");
-            session::existing()
-                .inspect(|session| session.declare_loss(LossKind::Unrecorded, reason));
+            session::existing().inspect(|session| session.declare_loss(LossKind::Unrecorded, reason));
         });
     }
 }

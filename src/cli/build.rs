@@ -25,13 +25,7 @@ fn main() {
 /// cargo builds into another.
 fn build_shim(out: &Path) -> PathBuf {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
-    for input in [
-        "shim",
-        "src/image/src",
-        "src/trace/src",
-        "Cargo.toml",
-        "Cargo.lock",
-    ] {
+    for input in ["shim", "src/image/src", "src/trace/src", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     let target = variable("TARGET");

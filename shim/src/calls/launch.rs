@@ -41,24 +41,14 @@ pub struct Flight {
 impl Flight {
     /// For a launch that needs nothing but its record.
     #[inline(always)]
-    pub fn set_plain(
-        &mut self,
-        id: LaunchId,
-        began: u64,
-        open: Open,
-        provisional: Option<Provisional>,
-    ) {
+    pub fn set_plain(&mut self, id: LaunchId, began: u64, open: Open, provisional: Option<Provisional>) {
         (self.id, self.began, self.open, self.provisional) = (id, began, Some(open), provisional);
     }
 
     /// The open record and when it began, if finishing that is all there is to do.
     #[inline(always)]
     pub fn take_plain(&mut self) -> Option<(Open, u64)> {
-        if self.plan.is_none() {
-            self.open.take().zip(Some(self.began))
-        } else {
-            None
-        }
+        if self.plan.is_none() { self.open.take().zip(Some(self.began)) } else { None }
     }
 }
 
@@ -66,28 +56,19 @@ impl Flight {
 pub fn handle(call: &Call, form: LaunchForm) -> Status {
     match form {
         LaunchForm::RuntimeLegacy => legacy::launch_runtime(call),
-        LaunchForm::DriverLegacy { has_grid, stream } => {
-            legacy::launch_driver(call, has_grid, stream)
-        }
+        LaunchForm::DriverLegacy { has_grid, stream } => legacy::launch_driver(call, has_grid, stream),
         LaunchForm::MultiDevice => launch_list(call),
-        _ => Request::read(call, form)
-            .map_or_else(|| unreadable(call), |request| launch(call, &request)),
+        _ => Request::read(call, form).map_or_else(|| unreadable(call), |request| launch(call, &request)),
     }
 }
 
 /// A single launch that no enclosing call has recorded.
 pub fn launch(call: &Call, request: &Request) -> Status {
-    apart(call, || {
-        call.enclose(true, || record(call, request, || call.forward()))
-    })
+    apart(call, || call.enclose(true, || record(call, request, || call.forward())))
 }
 
 fn apart(call: &Call, work: impl FnOnce() -> Status) -> Status {
-    if Enclosing::of(call).is_some() {
-        call.local.nested(work)
-    } else {
-        work()
-    }
+    if Enclosing::of(call).is_some() { call.local.nested(work) } else { work() }
 }
 
 /// The enclosing launch has reached a lower layer.
@@ -113,11 +94,7 @@ fn record(call: &Call, request: &Request, forward: impl FnOnce() -> Status) -> S
         }
         let id = thread.flight.unused_id.take();
         begin(thread, call.id, request, call.hook.is_driver(), id);
-        if let Some(lane) = thread
-            .pen
-            .held_lane()
-            .filter(|_| thread.flight.open.is_some())
-        {
+        if let Some(lane) = thread.pen.held_lane().filter(|_| thread.flight.open.is_some()) {
             lane.launches += 1;
         }
         session
@@ -130,22 +107,11 @@ fn record(call: &Call, request: &Request, forward: impl FnOnce() -> Status) -> S
     status
 }
 
-fn begin(
-    thread: &mut Thread,
-    hook: HookId,
-    request: &Request,
-    is_handle: bool,
-    mut id: Option<LaunchId>,
-) {
+fn begin(thread: &mut Thread, hook: HookId, request: &Request, is_handle: bool, mut id: Option<LaunchId>) {
     let session = thread.session;
     let captured = session.cuda.streams.is_capturing(session, request.stream);
 
-    let key = Key::new(
-        hook,
-        request,
-        request.stream.deciding_context(session),
-        captured,
-    );
+    let key = Key::new(hook, request, request.stream.deciding_context(session), captured);
     for key in [key, key.without_values()] {
         if thread.shapes.find(&key).is_none() {
             plan::make(thread, hook, key, request, is_handle);
@@ -159,11 +125,7 @@ fn begin(
 
 /// Writes the launch whose plan was found last. Fails, with the id if one has been taken, where an
 /// argument is not there to be read.
-fn write(
-    thread: &mut Thread,
-    request: &Request,
-    id: Option<LaunchId>,
-) -> Result<(), Option<LaunchId>> {
+fn write(thread: &mut Thread, request: &Request, id: Option<LaunchId>) -> Result<(), Option<LaunchId>> {
     let (session, flight) = (thread.session, &mut thread.flight);
     let entry = thread.shapes.last();
     let take_id = || id.unwrap_or_else(|| session.take_ids(1));
@@ -181,9 +143,7 @@ fn write(
         }
         (flight.id, flight.began) = (take_id(), lane.clock.ticks());
         let stamp = lane.stamp(flight.id, flight.began);
-        let (open, room) =
-            lane.encoder
-                .timed(kind::LAUNCH, entry.stored.slot, stamp, entry.args_len);
+        let (open, room) = lane.encoder.timed(kind::LAUNCH, entry.stored.slot, stamp, entry.args_len);
         if !request.arguments.pack(&entry.params, room) {
             lane.void(open);
             return Err(Some(flight.id));
@@ -215,12 +175,7 @@ fn write(
 #[cold]
 fn refine(thread: &mut Thread, call: &Call, form: LaunchForm) {
     thread.session.cuda.notice_call(thread.session, call);
-    let Some((outer, inner)) = thread
-        .flight
-        .provisional
-        .take()
-        .zip(Request::read(call, form))
-    else {
+    let Some((outer, inner)) = thread.flight.provisional.take().zip(Request::read(call, form)) else {
         return;
     };
     let (session, id) = (thread.session, thread.flight.id);
@@ -228,35 +183,20 @@ fn refine(thread: &mut Thread, call: &Call, form: LaunchForm) {
         lane.void(open);
     }
     thread.flight.plan = None;
-    thread
-        .flight
-        .ticket
-        .take()
-        .inspect(|ticket| session.gpu.after_launch(session, ticket, false));
+    thread.flight.ticket.take().inspect(|ticket| session.gpu.after_launch(session, ticket, false));
     // The runtime's own key still gives the host stub.
-    let request = Request {
-        function: outer.function.unwrap_or(inner.function),
-        ..inner
-    };
+    let request = Request { function: outer.function.unwrap_or(inner.function), ..inner };
     if request.stream.deciding_context(session) == 0 {
         thread.shapes.clear();
         thread.streams.clear();
     }
-    begin(
-        thread,
-        outer.hook,
-        &request,
-        outer.function.is_none(),
-        Some(id),
-    );
+    begin(thread, outer.hook, &request, outer.function.is_none(), Some(id));
     thread.flight.provisional = None;
 }
 
 pub fn end(thread: &mut Thread, status: Status) {
     let recorded = thread.flight.open.take().zip(thread.pen.held_lane());
-    let is_recorded = recorded
-        .map(|(open, lane)| lane.finish(open, status, thread.flight.began))
-        .is_some();
+    let is_recorded = recorded.map(|(open, lane)| lane.finish(open, status, thread.flight.began)).is_some();
     let (session, flight) = (thread.session, &mut thread.flight);
     let Some(plan) = flight.plan.take() else {
         // The warm path has told CUPTI's reader to expect it.
@@ -266,10 +206,7 @@ pub fn end(thread: &mut Thread, status: Status) {
         return;
     };
     let host_ns = (!is_recorded).then(|| session.clock.now_ns().saturating_sub(flight.began));
-    flight
-        .ticket
-        .take()
-        .inspect(|ticket| session.gpu.after_launch(session, ticket, status.is_ok()));
+    flight.ticket.take().inspect(|ticket| session.gpu.after_launch(session, ticket, status.is_ok()));
     match session.output() {
         _ if is_recorded => {}
         Output::Live(live) => {
@@ -297,12 +234,10 @@ pub fn end(thread: &mut Thread, status: Status) {
 pub fn capture_stack(thread: &mut Thread) -> Option<Arc<Stack>> {
     let session = thread.session;
     let output = session.output();
-    thread
-        .walker
-        .capture(&session.stacks, &mut |stack| match output {
-            Output::Live(_) => session.declare(Body::Stack(stack.clone())),
-            _ => output.define(|| Entry::Stack(stack.clone())),
-        })
+    thread.walker.capture(&session.stacks, &mut |stack| match output {
+        Output::Live(_) => session.declare(Body::Stack(stack.clone())),
+        _ => output.define(|| Entry::Stack(stack.clone())),
+    })
 }
 
 /// Each launch of the list has its own record open during the one call.
@@ -312,17 +247,11 @@ fn launch_list(call: &Call) -> Status {
         match requests {
             [] => call.enclose(true, || call.forward()),
             [last] => record(call, last, || launch_from(call, &[])),
-            [first, rest @ ..] => record(call, first, || {
-                call.local.nested(|| launch_from(call, rest))
-            }),
+            [first, rest @ ..] => record(call, first, || call.local.nested(|| launch_from(call, rest))),
         }
     }
     let count = Some(call.u32(1) as usize).filter(|count| (1..=MOST_DEVICES).contains(count));
-    let read = || {
-        (0..count?)
-            .map(|index| Request::listed(call, index))
-            .collect::<Option<Vec<_>>>()
-    };
+    let read = || (0..count?).map(|index| Request::listed(call, index)).collect::<Option<Vec<_>>>();
     match crate::sys::contained(read).flatten() {
         Some(requests) => apart(call, || launch_from(call, &requests)),
         None => unreadable(call),
@@ -333,10 +262,7 @@ fn launch_list(call: &Call) -> Status {
 #[cold]
 pub fn unreadable(call: &Call) -> Status {
     after_success(call, |thread| {
-        thread.session.declare_lost(
-            1,
-            "a launch succeeded without a configuration that could be read",
-        )
+        thread.session.declare_lost(1, "a launch succeeded without a configuration that could be read")
     })
 }
 

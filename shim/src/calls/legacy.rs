@@ -46,9 +46,7 @@ impl Pending {
 
 impl Setup {
     fn store(&mut self, offset: usize, size: usize, fill: impl FnOnce(&mut [u8]) -> bool) {
-        let end = offset
-            .checked_add(size)
-            .filter(|&end| end <= MAX_ARGUMENT_BYTES);
+        let end = offset.checked_add(size).filter(|&end| end <= MAX_ARGUMENT_BYTES);
         self.bytes.resize(self.bytes.len().max(end.unwrap_or(0)), 0);
         self.is_broken |= !end.is_some_and(|end| fill(&mut self.bytes[offset..end]));
     }
@@ -99,46 +97,23 @@ fn apply(thread: &mut Thread, call: &Call, step: LegacyStep) {
     match step {
         LegacyStep::Configure => {
             configured.drain(..configured.len().saturating_sub(MOST_CONFIGURED));
-            let (grid, block, shared_bytes, stream) = (
-                dim3(call, 0),
-                dim3(call, 2),
-                call.word(4) as u64,
-                call.word(5),
-            );
-            configured.push(Setup {
-                grid,
-                block,
-                shared_bytes,
-                stream,
-                ..Setup::default()
-            });
+            let (grid, block, shared_bytes, stream) = (dim3(call, 0), dim3(call, 2), call.word(4) as u64, call.word(5));
+            configured.push(Setup { grid, block, shared_bytes, stream, ..Setup::default() });
         }
         LegacyStep::SetupArgument => {
-            let Some(setup) = configured
-                .last_mut()
-                .filter(|setup| setup.params.len() < MAX_ARGUMENT_BYTES)
-            else {
+            let Some(setup) = configured.last_mut().filter(|setup| setup.params.len() < MAX_ARGUMENT_BYTES) else {
                 return;
             };
-            setup.params.push(Param {
-                size: call.u32(1),
-                offset: call.u32(2),
-            });
-            setup.store(call.word(2), call.word(1), |room| {
-                call.pointer(0).copy_to(room)
-            });
+            setup.params.push(Param { size: call.u32(1), offset: call.u32(2) });
+            setup.store(call.word(2), call.word(1), |room| call.pointer(0).copy_to(room));
         }
         LegacyStep::BlockShape => function().block = [call.u32(1), call.u32(2), call.u32(3)],
         LegacyStep::SharedSize => function().shared_bytes = call.u32(1).into(),
-        LegacyStep::ParamSize => function()
-            .bytes
-            .resize((call.u32(1) as usize).min(MAX_ARGUMENT_BYTES), 0),
+        LegacyStep::ParamSize => function().bytes.resize((call.u32(1) as usize).min(MAX_ARGUMENT_BYTES), 0),
         LegacyStep::ParamInt => function().store_word(call.u32(1), call.u32(2)),
         LegacyStep::ParamFloat => function().store_word(call.u32(1), call.float().to_bits()),
         LegacyStep::ParamBytes => {
-            function().store(call.u32(1) as usize, call.u32(3) as usize, |room| {
-                call.pointer(2).copy_to(room)
-            })
+            function().store(call.u32(1) as usize, call.u32(3) as usize, |room| call.pointer(2).copy_to(room))
         }
     }
 }
@@ -163,20 +138,9 @@ pub fn launch_runtime(call: &Call) -> Status {
 
 #[cold]
 pub fn launch_driver(call: &Call, has_grid: bool, stream: Option<Arg>) -> Status {
-    let setup = call.local.work(|thread| {
-        thread
-            .session
-            .calls
-            .legacy
-            .get(&call.word(0))
-            .map(|setup| setup.clone())
-    });
+    let setup = call.local.work(|thread| thread.session.calls.legacy.get(&call.word(0)).map(|setup| setup.clone()));
     let setup = Setup {
-        grid: if has_grid {
-            [call.u32(1), call.u32(2), 1]
-        } else {
-            [1; 3]
-        },
+        grid: if has_grid { [call.u32(1), call.u32(2), 1] } else { [1; 3] },
         stream: stream.map_or(0, |stream| call.word(stream)),
         ..setup.flatten().unwrap_or_default()
     };

@@ -16,11 +16,9 @@ pub fn handle(call: &Call, step: LifetimeStep) -> Status {
         match step {
             LifetimeStep::DestroyStream if cuda.streams.forget(stream) => session.invalidate(),
             LifetimeStep::DestroyContext => forget_context(session, call.word(0)),
-            LifetimeStep::ResetPrimary => cuda
-                .devices
-                .primary(call.u32(0))
-                .into_iter()
-                .for_each(|context| forget_context(session, context)),
+            LifetimeStep::ResetPrimary => {
+                cuda.devices.primary(call.u32(0)).into_iter().for_each(|context| forget_context(session, context))
+            }
             // It may be the last release, after which no time can be collected.
             LifetimeStep::ReleasePrimary => session.gpu.pause(session),
             _ => {}
@@ -30,24 +28,15 @@ pub fn handle(call: &Call, step: LifetimeStep) -> Status {
         const WRONG_THREAD: i32 = 908;
         let (session, cuda) = (thread.session, &thread.session.cuda);
         match step {
-            LifetimeStep::BeginCapture if status.is_ok() => {
-                cuda.streams.set_capturing(stream, true)
-            }
+            LifetimeStep::BeginCapture if status.is_ok() => cuda.streams.set_capturing(stream, true),
             // A capture that had been invalidated ends with an error.
-            LifetimeStep::EndCapture if status.code() != WRONG_THREAD => {
-                cuda.streams.set_capturing(stream, false)
-            }
-            LifetimeStep::RetainPrimary if status.is_ok() => {
-                cuda.devices.set_primary(call.u32(1), call.output(0))
-            }
+            LifetimeStep::EndCapture if status.code() != WRONG_THREAD => cuda.streams.set_capturing(stream, false),
+            LifetimeStep::RetainPrimary if status.is_ok() => cuda.devices.set_primary(call.u32(1), call.output(0)),
             LifetimeStep::ReleasePrimary => {
-                let is_active = cuda.driver().and_then(|driver| {
-                    ask(|active| driver.call.primary_state(call.u32(0), &mut 0, active))
-                });
-                let ended = cuda
-                    .devices
-                    .primary(call.u32(0))
-                    .filter(|_| is_active.is_none_or(|active| active == 0));
+                let is_active = cuda
+                    .driver()
+                    .and_then(|driver| ask(|active| driver.call.primary_state(call.u32(0), &mut 0, active)));
+                let ended = cuda.devices.primary(call.u32(0)).filter(|_| is_active.is_none_or(|active| active == 0));
                 ended.inspect(|&context| forget_context(session, context));
                 session.gpu.resume();
             }

@@ -16,9 +16,7 @@ pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
         let session = thread.session;
         let stream = match form {
             // In a capture it becomes a graph's node, and is recorded when that graph is instantiated.
-            AllocForm::Sized {
-                stream: Some(stream),
-            } => Some(uncaptured(thread, call, stream)?),
+            AllocForm::Sized { stream: Some(stream) } => Some(uncaptured(thread, call, stream)?),
             _ => None,
         };
         let bytes = match form {
@@ -26,24 +24,9 @@ pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
             AllocForm::Pitched => (call.word(2) as u64).saturating_mul(call.word(3) as u64),
             AllocForm::Found { .. } | AllocForm::Unsized => 0,
         };
-        let device = session
-            .cuda
-            .devices
-            .of(session, session.cuda.current_context())
-            .map(|device| device.number);
-        let alloc = Alloc {
-            address: 0,
-            bytes,
-            memory,
-            device,
-            stream,
-            name: None,
-        };
-        Some((
-            thread.pen.begin(call.id, &Body::Alloc(alloc.clone())),
-            alloc,
-            session.calls.frees.load(Relaxed),
-        ))
+        let device = session.cuda.devices.of(session, session.cuda.current_context()).map(|device| device.number);
+        let alloc = Alloc { address: 0, bytes, memory, device, stream, name: None };
+        Some((thread.pen.begin(call.id, &Body::Alloc(alloc.clone())), alloc, session.calls.frees.load(Relaxed)))
     };
     observe(call, begin, |thread, begun, status| {
         let Some((mut began, mut alloc, frees)) = begun else {
@@ -58,38 +41,21 @@ pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
         }
         // Another thread may have freed this very address meanwhile, and that must come first.
         if thread.session.calls.frees.load(Relaxed) != frees {
-            began = Began {
-                open: began.open,
-                ..ended
-            };
+            began = Began { open: began.open, ..ended };
         }
         let is_live = alloc.address != 0;
         let body = Body::Alloc(alloc);
         if is_live {
             thread.pen.keep_open(began, Some(call.id), &body);
         }
-        thread
-            .pen
-            .write_between(began, ended, Some((call.id, status)), body);
+        thread.pen.write_between(began, ended, Some((call.id, status)), body);
     })
 }
 
 fn locate(thread: &Thread, call: &Call, form: AllocForm, alloc: &mut Alloc) {
-    alloc.address = if matches!(form, AllocForm::Existing) {
-        call.word(0)
-    } else {
-        call.output(0)
-    } as u64;
+    alloc.address = if matches!(form, AllocForm::Existing) { call.word(0) } else { call.output(0) } as u64;
     let ask_size =
-        || {
-            ask(|bytes| {
-                thread.session.cuda.driver().ok_or(-1)?.call.address_range(
-                    &mut 0,
-                    bytes,
-                    alloc.address,
-                )
-            })
-        };
+        || ask(|bytes| thread.session.cuda.driver().ok_or(-1)?.call.address_range(&mut 0, bytes, alloc.address));
     alloc.bytes = match form {
         AllocForm::Sized { .. } | AllocForm::Existing => alloc.bytes,
         AllocForm::Pitched => (call.output(1) as u64).saturating_mul(call.word(3) as u64),
@@ -102,14 +68,8 @@ pub fn free(call: &Call, bytes: Option<Arg>, stream: Option<Arg>) -> Status {
     noted(call, |thread| {
         // Freeing null is how many programs wake the runtime.
         let address = Some(call.word(0) as u64).filter(|&address| address != 0)?;
-        let stream = stream.map_or(Some(None), |stream| {
-            uncaptured(thread, call, stream).map(Some)
-        })?;
-        let body = Body::Free(Free {
-            address,
-            bytes: bytes.map(|bytes| call.word(bytes) as u64),
-            stream,
-        });
+        let stream = stream.map_or(Some(None), |stream| uncaptured(thread, call, stream).map(Some))?;
+        let body = Body::Free(Free { address, bytes: bytes.map(|bytes| call.word(bytes) as u64), stream });
         thread.session.calls.frees.fetch_add(1, Relaxed);
         thread.pen.close(&body);
         Some(body)

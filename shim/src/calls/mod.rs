@@ -37,12 +37,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new() -> Self {
-        Self {
-            legacy: shared_map(),
-            events: shared_map(),
-            ranges: nvtx::Ranges::default(),
-            frees: AtomicU64::new(0),
-        }
+        Self { legacy: shared_map(), events: shared_map(), ranges: nvtx::Ranges::default(), frees: AtomicU64::new(0) }
     }
 }
 
@@ -79,11 +74,7 @@ fn handle_other(call: &Call) -> Status {
         Action::Lifetime(step) => lifetime::handle(call, step),
         Action::ProcAddress => proc_address::handle(call),
         Action::Profiler { starts } => after_success(call, |thread| nvtx::profiler(thread, starts)),
-        Action::CuptiClient => observe(
-            call,
-            |thread| thread.session.gpu.yield_cupti(thread.session),
-            |_, (), _| {},
-        ),
+        Action::CuptiClient => observe(call, |thread| thread.session.gpu.yield_cupti(thread.session), |_, (), _| {}),
         Action::NvtxInit => nvtx::attach(call),
         Action::Nvtx(step) => nvtx::handle(call, step),
     }
@@ -95,22 +86,13 @@ pub fn after_success(call: &Call, work: impl FnOnce(&mut Thread)) -> Status {
         call,
         |_| (),
         |thread, (), status| {
-            if status.is_ok() {
-                work(thread)
-            } else {
-                record_failure(thread, call, status, Image::default)
-            }
+            if status.is_ok() { work(thread) } else { record_failure(thread, call, status, Image::default) }
         },
     )
 }
 
 /// Writes an `error` note about `subject`, unless the call succeeded or only said "not yet" or "too late".
-pub fn record_failure(
-    thread: &mut Thread,
-    call: &Call,
-    status: Status,
-    subject: impl FnOnce() -> Image,
-) {
+pub fn record_failure(thread: &mut Thread, call: &Call, status: Status, subject: impl FnOnce() -> Image) {
     const DEINITIALIZED: i32 = 4;
     const NOT_READY: i32 = 600;
     if !matches!(status.code(), 0 | DEINITIALIZED | NOT_READY) {
@@ -122,8 +104,7 @@ pub fn record_failure(
 
 /// Records a call whose note is known before it is made; `None` from `describe` records only a failure.
 fn noted(call: &Call, describe: impl FnOnce(&mut Thread) -> Option<Body>) -> Status {
-    let begin =
-        |thread: &mut Thread| describe(thread).map(|body| (thread.pen.begin(call.id, &body), body));
+    let begin = |thread: &mut Thread| describe(thread).map(|body| (thread.pen.begin(call.id, &body), body));
     observe(call, begin, |thread, begun, status| match begun {
         Some((began, body)) => thread.pen.end(began, call.id, body, status),
         None => record_failure(thread, call, status, Image::default),

@@ -64,9 +64,8 @@ pub fn attach(call: &Call) -> Status {
     if call.local.shielded(is_drivers).flatten() == Some(true) {
         return call.forward();
     }
-    let slots = call.local.shielded(|| {
-        SLOTS.map(|(table, index, _)| slot(call.word(0), table, index).unwrap_or_default())
-    });
+    let slots =
+        call.local.shielded(|| SLOTS.map(|(table, index, _)| slot(call.word(0), table, index).unwrap_or_default()));
     let Some(slots) = slots else {
         return call.forward();
     };
@@ -75,9 +74,7 @@ pub fn attach(call: &Call) -> Status {
     let status = call.forward();
     call.local.shielded(|| {
         for ((slot, untouched), (.., hook)) in slots.into_iter().zip(untouched).zip(SLOTS) {
-            let theirs = slot
-                .read(0)
-                .filter(|&now| !status.is_ok() && now != 0 && Some(now) != untouched);
+            let theirs = slot.read(0).filter(|&now| !status.is_ok() && now != 0 && Some(now) != untouched);
             slot.write(thunks::wrap(hook, theirs.unwrap_or_else(no_other_tool)));
         }
     });
@@ -86,9 +83,7 @@ pub fn attach(call: &Call) -> Status {
 
 fn is_driver_file(path: &std::path::Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    ["libcuda.", "libcudadebugger.", "libnvidia-"]
-        .iter()
-        .any(|start| name.starts_with(start))
+    ["libcuda.", "libcudadebugger.", "libnvidia-"].iter().any(|start| name.starts_with(start))
 }
 
 /// Where one copy of NVTX keeps a function's address.
@@ -97,14 +92,11 @@ fn slot(get_export_table: usize, table: u32, index: usize) -> Option<Pointer> {
     type GetExportTable = Option<extern "C" fn(u32) -> Pointer>;
     type GetFunctionTable = Option<extern "C" fn(u32, &mut Pointer, &mut u32) -> i32>;
     // SAFETY: NVTX passes a function of this type, and its table's second word is one of the next.
-    let callbacks =
-        unsafe { std::mem::transmute::<usize, GetExportTable>(get_export_table) }?(CALLBACKS);
+    let callbacks = unsafe { std::mem::transmute::<usize, GetExportTable>(get_export_table) }?(CALLBACKS);
     // SAFETY: as above.
-    let get_functions =
-        unsafe { std::mem::transmute::<usize, GetFunctionTable>(callbacks.read(8)?) }?;
+    let get_functions = unsafe { std::mem::transmute::<usize, GetFunctionTable>(callbacks.read(8)?) }?;
     let (mut functions, mut count) = (Pointer::NULL, 0);
-    (get_functions(table, &mut functions, &mut count) != 0 && index < count as usize)
-        .then(|| functions.at(index))?
+    (get_functions(table, &mut functions, &mut count) != 0 && index < count as usize).then(|| functions.at(index))?
 }
 
 pub fn handle(call: &Call, step: NvtxStep) -> Status {
@@ -121,23 +113,12 @@ pub fn handle(call: &Call, step: NvtxStep) -> Status {
                     let range = start(thread, read_label(call, label), true);
                     let has_domain = matches!(label, NvtxLabel::Attributes { has_domain: true });
                     let pushed = &mut thread.personal.ranges;
-                    pushed.drain(
-                        ..if pushed.len() == MOST_OPEN {
-                            MOST_OPEN / 2
-                        } else {
-                            0
-                        },
-                    );
+                    pushed.drain(..if pushed.len() == MOST_OPEN { MOST_OPEN / 2 } else { 0 });
                     pushed.push((domain(has_domain), range));
                     NOT_TRACKED
                 }
                 NvtxStep::Pop { has_domain } => {
-                    if let Some(at) = thread
-                        .personal
-                        .ranges
-                        .iter()
-                        .rposition(|(own, _)| *own == domain(has_domain))
-                    {
+                    if let Some(at) = thread.personal.ranges.iter().rposition(|(own, _)| *own == domain(has_domain)) {
                         let (_, range) = thread.personal.ranges.remove(at);
                         end(thread, range);
                     }
@@ -145,11 +126,7 @@ pub fn handle(call: &Call, step: NvtxStep) -> Status {
                 }
                 NvtxStep::Start(label) => {
                     let range = start(thread, read_label(call, label), false);
-                    let id = if is_alone {
-                        range.range as usize
-                    } else {
-                        theirs.0
-                    };
+                    let id = if is_alone { range.range as usize } else { theirs.0 };
                     let mut started = sys::lock(&ranges.started);
                     if started.len() < MOST_OPEN {
                         started.insert(id, range);
@@ -161,19 +138,14 @@ pub fn handle(call: &Call, step: NvtxStep) -> Status {
                     range.into_iter().for_each(|range| end(thread, range));
                     theirs
                 }
-                NvtxStep::RegisterString { wide } => Status(strings::register(
-                    text(call.pointer(1), wide),
-                    (!is_alone).then_some(theirs.0),
-                )),
+                NvtxStep::RegisterString { wide } => {
+                    Status(strings::register(text(call.pointer(1), wide), (!is_alone).then_some(theirs.0)))
+                }
             }
         })
     };
     // Inside a hooked call, that call's record is still open.
-    let result = if Enclosing::of(call).is_some() {
-        call.local.nested(record)
-    } else {
-        record()
-    };
+    let result = if Enclosing::of(call).is_some() { call.local.nested(record) } else { record() };
     result.filter(|_| is_alone).unwrap_or(theirs)
 }
 
@@ -188,12 +160,7 @@ pub fn profiler(thread: &mut Thread, starts: bool) {
 
 fn start(thread: &mut Thread, name: Arc<str>, is_pushed: bool) -> Range {
     let number = thread.session.calls.ranges.count.fetch_add(1, Relaxed) + 1;
-    let range = Range {
-        range: number,
-        name,
-        edge: Edge::Start,
-        thread: is_pushed,
-    };
+    let range = Range { range: number, name, edge: Edge::Start, thread: is_pushed };
     let (now, body) = (thread.pen.now(), Body::Range(range.clone()));
     thread.pen.keep_open(now, None, &body);
     thread.pen.write(now, None, body);
@@ -201,10 +168,7 @@ fn start(thread: &mut Thread, name: Arc<str>, is_pushed: bool) -> Range {
 }
 
 fn end(thread: &mut Thread, range: Range) {
-    let body = Body::Range(Range {
-        edge: Edge::End,
-        ..range
-    });
+    let body = Body::Range(Range { edge: Edge::End, ..range });
     thread.pen.close(&body);
     let now = thread.pen.now();
     thread.pen.write(now, None, body);
@@ -220,17 +184,8 @@ fn read_label(call: &Call, label: NvtxLabel) -> Arc<str> {
         NvtxLabel::Attributes { has_domain } => call.pointer(has_domain.into()),
     };
     // The upper half of the first word is the structure's size.
-    let is_whole = attributes
-        .read::<u32>(0)
-        .is_some_and(|first| first >> 16 >= 48);
-    match is_whole
-        .then(|| {
-            attributes
-                .read::<u32>(32)
-                .zip(attributes.read::<Pointer>(40))
-        })
-        .flatten()
-    {
+    let is_whole = attributes.read::<u32>(0).is_some_and(|first| first >> 16 >= 48);
+    match is_whole.then(|| attributes.read::<u32>(32).zip(attributes.read::<Pointer>(40))).flatten() {
         Some((kind @ (NARROW | WIDE), message)) => text(message, kind == WIDE),
         Some((REGISTERED, handle)) => strings::look_up(handle.address()).unwrap_or_default(),
         _ => Arc::default(),
@@ -239,12 +194,8 @@ fn read_label(call: &Call, label: NvtxLabel) -> Arc<str> {
 
 fn text(string: Pointer, is_wide: bool) -> Arc<str> {
     if is_wide {
-        let units =
-            (0..MAX_LABEL_LEN).map_while(|index| string.at::<u32>(index).filter(|&unit| unit != 0));
-        units
-            .map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER))
-            .collect::<String>()
-            .into()
+        let units = (0..MAX_LABEL_LEN).map_while(|index| string.at::<u32>(index).filter(|&unit| unit != 0));
+        units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)).collect::<String>().into()
     } else {
         let bytes = string.c_str().unwrap_or_default().to_bytes();
         String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_LABEL_LEN)]).into()
@@ -272,8 +223,7 @@ mod strings {
     pub fn register(text: Arc<str>, theirs: Option<usize>) -> usize {
         with(|strings| {
             let unused = strings.by_text.len() + 1;
-            let handle =
-                theirs.unwrap_or_else(|| *strings.by_text.entry(text.clone()).or_insert(unused));
+            let handle = theirs.unwrap_or_else(|| *strings.by_text.entry(text.clone()).or_insert(unused));
             strings.by_handle.insert(handle, text);
             handle
         })

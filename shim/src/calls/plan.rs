@@ -33,15 +33,9 @@ impl Key {
     #[inline(always)]
     pub fn new(hook: HookId, request: &Request, context: Context, captured: bool) -> Self {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        let Request {
-            grid,
-            block,
-            cluster,
-            ..
-        } = *request;
-        let flags = hook as u64
-            | (u64::from(request.cooperative) * Self::COOPERATIVE)
-            | (u64::from(captured) * Self::CAPTURED);
+        let Request { grid, block, cluster, .. } = *request;
+        let flags =
+            hook as u64 | (u64::from(request.cooperative) * Self::COOPERATIVE) | (u64::from(captured) * Self::CAPTURED);
         let words = [
             flags | u64::from(cluster[2]) << 32,
             context as u64,
@@ -71,28 +65,14 @@ impl PartialEq for Key {
     /// In registers: the default would store the words and call `bcmp`.
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        self.words
-            .iter()
-            .zip(&other.words)
-            .fold(0, |difference, (a, b)| difference | (a ^ b))
-            == 0
+        self.words.iter().zip(&other.words).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
     }
 }
 
 impl Hash for Key {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let [
-            _,
-            context,
-            function,
-            stream,
-            grid,
-            rest_of_grid,
-            _,
-            shared_bytes,
-            _,
-        ] = self.words;
+        let [_, context, function, stream, grid, rest_of_grid, _, shared_bytes, _] = self.words;
         state.write_u64(function ^ (stream ^ context).rotate_left(29));
         state.write_u64(grid ^ rest_of_grid.rotate_left(13) ^ shared_bytes.rotate_left(47));
     }
@@ -168,11 +148,7 @@ impl ShapeCache {
 
     #[inline(always)]
     pub fn find(&mut self, key: &Key) -> Option<&mut Entry> {
-        if self
-            .entries
-            .get(self.expected)
-            .is_none_or(|entry| entry.key != *key)
-        {
+        if self.entries.get(self.expected).is_none_or(|entry| entry.key != *key) {
             self.expected = self.look_up(*key)?;
         }
         let entry = self.entries.get_mut(self.expected)?;
@@ -193,10 +169,7 @@ impl ShapeCache {
     #[inline(always)]
     pub fn prefetch(&self) {
         if self.expected != self.last {
-            sys::prefetch(
-                self.entries.as_ptr().wrapping_add(self.expected).cast(),
-                size_of::<Entry>(),
-            );
+            sys::prefetch(self.entries.as_ptr().wrapping_add(self.expected).cast(), size_of::<Entry>());
         }
     }
 
@@ -211,40 +184,15 @@ impl ShapeCache {
 pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_handle: bool) {
     let session = thread.session;
     let stream = thread.stream_in(request.stream, key.words[1] as Context);
-    let declared = matches!(request.arguments, Arguments::Declared(..))
-        .then(|| thread.personal.legacy.declared());
+    let declared = matches!(request.arguments, Arguments::Declared(..)).then(|| thread.personal.legacy.declared());
     let capability = stream.device.and_then(|device| device.capability);
-    let known = session.kernels.resolve(
-        session,
-        Subject {
-            key: request.function,
-            is_handle,
-            capability,
-            declared,
-        },
-    );
-    milestone::reach(if known.is_hidden {
-        Milestone::Filtered
-    } else {
-        Milestone::Launch
-    });
+    let known = session.kernels.resolve(session, Subject { key: request.function, is_handle, capability, declared });
+    milestone::reach(if known.is_hidden { Milestone::Filtered } else { Milestone::Launch });
 
     let has_layout = known.kernel.facts.layout.is_some();
-    let has_values =
-        has_layout && session.config.modes.args == ArgMode::Values && !key.has(Key::WITHOUT_VALUES);
-    let params: Params = if has_values {
-        known.kernel.params().into()
-    } else {
-        Params::new()
-    };
-    let plan = Plan {
-        hook,
-        shape: request.shape(&known),
-        known,
-        stream,
-        captured: key.has(Key::CAPTURED),
-        has_values,
-    };
+    let has_values = has_layout && session.config.modes.args == ArgMode::Values && !key.has(Key::WITHOUT_VALUES);
+    let params: Params = if has_values { known.kernel.params().into() } else { Params::new() };
+    let plan = Plan { hook, shape: request.shape(&known), known, stream, captured: key.has(Key::CAPTURED), has_values };
     if thread.shapes.entries.len() == MOST_SHAPES {
         thread.shapes.clear();
     }
@@ -261,21 +209,14 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
     let is_provisional = !is_handle && (plan.stream.device.is_none() || !has_layout);
     let is_mapped = thread.pen.lane().is_some_and(|lane| lane.is_mapped());
     let signature = (!is_provisional && !plan.captured)
-        .then(|| {
-            session
-                .gpu
-                .signature(&plan.stream, &plan.known, &plan.shape)
-        })
+        .then(|| session.gpu.signature(&plan.stream, &plan.known, &plan.shape))
         .flatten();
     let entry = Entry {
         args_len: params.iter().map(|param| param.size as usize).sum(),
         params,
         stored,
         written_in: 0,
-        provisional: is_provisional.then_some(Provisional {
-            hook,
-            function: has_layout.then_some(request.function),
-        }),
+        provisional: is_provisional.then_some(Provisional { hook, function: has_layout.then_some(request.function) }),
         is_plain: is_mapped
             && !plan.known.is_hidden
             && (!session.gpu.is_on() || signature.is_some())

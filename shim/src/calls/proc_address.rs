@@ -42,35 +42,23 @@ pub fn handle(call: &Call) -> Status {
 fn identify(name: &str, real: usize, version: u32, per_thread: bool) -> Option<Answer> {
     let base = base_name(name);
     let is_variant = |hook: &HookId| {
-        hook.row().name.starts_with(base)
-            && hook.row().is_driver()
-            && base_name(hook.row().name) == base
+        hook.row().name.starts_with(base) && hook.row().is_driver() && base_name(hook.row().name) == base
     };
     let variants: Vec<HookId> = HookId::all().filter(is_variant).collect();
     let any = *variants.first()?;
-    let by_request = variants
-        .iter()
-        .copied()
-        .filter(|hook| hook.row().since <= version && (per_thread || !hook.row().per_thread));
+    let by_request =
+        variants.iter().copied().filter(|hook| hook.row().since <= version && (per_thread || !hook.row().per_thread));
     let by_request = by_request.max_by_key(|hook| (hook.row().since, hook.row().per_thread));
     // Twins can share an address, so the requested one is tried first.
     let by_address = |object: objects::Object<'_>| {
         let is_at = |hook: &HookId| object.function(hook.row().name) == Some(real);
-        (
-            by_request
-                .into_iter()
-                .chain(variants.iter().copied())
-                .find(is_at),
-            object.is_shim(),
-        )
+        (by_request.into_iter().chain(variants.iter().copied()).find(is_at), object.is_shim())
     };
     match objects::at(real, by_address) {
         // A front library has already been given our wrapper by the one behind it.
         Some((_, true)) => None,
         Some((Some(hook), _)) => Some(Answer::Hook(hook)),
-        _ if version > NEWEST_KNOWN || is_exported_variant(real, base) => {
-            Some(Answer::Unknown(any))
-        }
+        _ if version > NEWEST_KNOWN || is_exported_variant(real, base) => Some(Answer::Unknown(any)),
         _ => by_request.map(Answer::Hook),
     }
 }
@@ -88,8 +76,6 @@ fn is_exported_variant(address: usize, base: &str) -> bool {
         let info = info.assume_init();
         info.dli_saddr as usize == address
             && !info.dli_sname.is_null()
-            && CStr::from_ptr(info.dli_sname)
-                .to_str()
-                .is_ok_and(|name| base_name(name) == base)
+            && CStr::from_ptr(info.dli_sname).to_str().is_ok_and(|name| base_name(name) == base)
     }
 }

@@ -15,9 +15,7 @@ pub fn handle(call: &Call, step: RegisterStep) -> Status {
         if matches!(step, RegisterStep::Unregister) {
             registry::with(|registry| {
                 let image = registry.runtime.remove_owner(call.word(0))?;
-                registry
-                    .registered
-                    .remove_if(&image.address, |_, known| Arc::ptr_eq(known, &image))
+                registry.registered.remove_if(&image.address, |_, known| Arc::ptr_eq(known, &image))
             });
             thread.session.invalidate();
         }
@@ -30,9 +28,7 @@ pub fn handle(call: &Call, step: RegisterStep) -> Status {
             RegisterStep::GetKernel => {
                 call.output(0) != 0
                     && thread.aliases.insert([call.word(1), call.output(0), 0])
-                    && registry::with(|registry| {
-                        registry.runtime.alias(call.word(1), call.output(0), 0)
-                    })
+                    && registry::with(|registry| registry.runtime.alias(call.word(1), call.output(0), 0))
             }
             RegisterStep::Unregister => false,
         };
@@ -58,14 +54,8 @@ fn register_stub(call: &Call) -> bool {
     let name = call.pointer(3);
     let symbol = |image: &Image| match image.is_beside(name.address()) {
         true => Symbol::InObject(name),
-        false => name
-            .text()
-            .map_or(Symbol::Unasked, |name| Symbol::Copied(name.into())),
+        false => name.text().map_or(Symbol::Unasked, |name| Symbol::Copied(name.into())),
     };
-    registry::with(|registry| {
-        registry
-            .runtime
-            .add_stub(call.word(0), call.word(1), symbol)
-    });
+    registry::with(|registry| registry.runtime.add_stub(call.word(0), call.word(1), symbol));
     false
 }

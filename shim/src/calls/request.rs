@@ -66,11 +66,7 @@ impl Arguments {
     #[inline(always)]
     pub fn pack(self, params: &[Param], out: &mut [u8]) -> bool {
         #[inline(always)]
-        fn gather(
-            params: &[Param],
-            mut out: &mut [u8],
-            source: impl Fn(usize, &Param) -> Pointer,
-        ) -> bool {
+        fn gather(params: &[Param], mut out: &mut [u8], source: impl Fn(usize, &Param) -> Pointer) -> bool {
             for (index, param) in params.iter().enumerate() {
                 let Some(room) = out.split_off_mut(..param.size as usize) else {
                     return false;
@@ -82,19 +78,11 @@ impl Arguments {
             true
         }
         match self {
-            Self::Pointers(list) => gather(params, out, |index, _| {
-                list.at(index).unwrap_or(Pointer::NULL)
+            Self::Pointers(list) => gather(params, out, |index, _| list.at(index).unwrap_or(Pointer::NULL)),
+            Self::Block(block, len) | Self::Declared(block, len) => gather(params, out, |_, param| {
+                let is_inside = param.offset as usize + param.size as usize <= len;
+                if is_inside { block.plus(param.offset as usize) } else { Pointer::NULL }
             }),
-            Self::Block(block, len) | Self::Declared(block, len) => {
-                gather(params, out, |_, param| {
-                    let is_inside = param.offset as usize + param.size as usize <= len;
-                    if is_inside {
-                        block.plus(param.offset as usize)
-                    } else {
-                        Pointer::NULL
-                    }
-                })
-            }
             Self::Unknown => params.is_empty(),
         }
     }
@@ -108,11 +96,7 @@ impl Arguments {
 /// A `dim3` passed by value, in two words.
 #[inline(always)]
 pub fn dim3(call: &Call, first: usize) -> Dim3 {
-    [
-        call.u32(first),
-        (call.word(first) >> 32) as u32,
-        call.u32(first + 1),
-    ]
+    [call.u32(first), (call.word(first) >> 32) as u32, call.u32(first + 1)]
 }
 
 impl Request {
@@ -122,9 +106,7 @@ impl Request {
             LaunchForm::Driver { cooperative } => Some(Self::driver(call, cooperative)),
             LaunchForm::Runtime { cooperative } => Some(Self::runtime(call, cooperative)),
             LaunchForm::DriverEx | LaunchForm::RuntimeEx => Self::extended(call),
-            LaunchForm::RuntimeLegacy
-            | LaunchForm::DriverLegacy { .. }
-            | LaunchForm::MultiDevice => None,
+            LaunchForm::RuntimeLegacy | LaunchForm::DriverLegacy { .. } | LaunchForm::MultiDevice => None,
         }
     }
 
@@ -154,11 +136,7 @@ impl Request {
             stream: StreamHandle::new(call, call.word(8)),
             arguments: Arguments::of_driver(
                 call.pointer(9),
-                if cooperative {
-                    Pointer::NULL
-                } else {
-                    call.pointer(10)
-                },
+                if cooperative { Pointer::NULL } else { call.pointer(10) },
             ),
             cluster: [0; 3],
             cooperative,
@@ -174,19 +152,11 @@ impl Request {
             function: call.word(1),
             grid: config.read(0)?,
             block: config.read(12)?,
-            shared_bytes: if call.hook.is_driver() {
-                config.read::<u32>(24)?.into()
-            } else {
-                config.read(24)?
-            },
+            shared_bytes: if call.hook.is_driver() { config.read::<u32>(24)?.into() } else { config.read(24)? },
             stream: StreamHandle::new(call, config.read(32)?),
             arguments: Arguments::of_driver(
                 call.pointer(2),
-                if call.hook.is_driver() {
-                    call.pointer(3)
-                } else {
-                    Pointer::NULL
-                },
+                if call.hook.is_driver() { call.pointer(3) } else { Pointer::NULL },
             ),
             ..Self::default()
         };
@@ -207,11 +177,7 @@ impl Request {
     pub fn listed(call: &Call, index: usize) -> Option<Self> {
         let entry = call.pointer(0).plus(56 * index);
         let (shared_bytes, stream, arguments) = match call.hook.is_driver() {
-            true => (
-                entry.read::<u32>(32)?.into(),
-                entry.read(40)?,
-                entry.read(48)?,
-            ),
+            true => (entry.read::<u32>(32)?.into(), entry.read(40)?, entry.read(48)?),
             false => (entry.read(40)?, entry.read(48)?, entry.read(32)?),
         };
         Some(Self {
@@ -229,10 +195,7 @@ impl Request {
     /// A graph's kernel node. With `has_kernel` a `CUkernel` stands in for a null function.
     pub fn of_node(params: Pointer, has_kernel: bool) -> Option<Self> {
         Some(Self {
-            function: params
-                .read(0)
-                .filter(|&function| function != 0 || !has_kernel)
-                .or_else(|| params.read(56))?,
+            function: params.read(0).filter(|&function| function != 0 || !has_kernel).or_else(|| params.read(56))?,
             grid: params.read(8)?,
             block: params.read(20)?,
             shared_bytes: params.read::<u32>(32)?.into(),

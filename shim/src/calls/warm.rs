@@ -15,18 +15,12 @@ use crate::thread::Thread;
 #[inline(always)]
 pub fn handle(call: &Call, form: LaunchForm) -> Status {
     match (Enclosing::of(call), form) {
-        (Some(enclosing), _) if enclosing.continues_as(call) => {
-            launch::pass_through(call, enclosing, form)
-        }
-        (None, LaunchForm::Driver { cooperative: false }) => {
-            attempt(call, form, || Some(Request::driver(call, false)))
-        }
+        (Some(enclosing), _) if enclosing.continues_as(call) => launch::pass_through(call, enclosing, form),
+        (None, LaunchForm::Driver { cooperative: false }) => attempt(call, form, || Some(Request::driver(call, false))),
         (None, LaunchForm::Runtime { cooperative }) => {
             attempt(call, form, || Some(Request::runtime(call, cooperative)))
         }
-        (None, LaunchForm::DriverEx | LaunchForm::RuntimeEx) => {
-            attempt(call, form, || Request::extended(call))
-        }
+        (None, LaunchForm::DriverEx | LaunchForm::RuntimeEx) => attempt(call, form, || Request::extended(call)),
         _ => launch::handle(call, form),
     }
 }
@@ -34,13 +28,10 @@ pub fn handle(call: &Call, form: LaunchForm) -> Status {
 #[inline(never)]
 fn attempt(call: &Call, form: LaunchForm, read: impl FnOnce() -> Option<Request>) -> Status {
     let recorded = call.enclose(true, || {
-        let session = call
-            .local
-            .if_ready(|thread| begin(thread, call, &read()?).map(|()| thread.session))?;
+        let session = call.local.if_ready(|thread| begin(thread, call, &read()?).map(|()| thread.session))?;
         let status = call.forward();
         if call.local.if_ready(|thread| end(thread, status)).is_none() {
-            call.local
-                .resume(session, |thread| launch::end(thread, status));
+            call.local.resume(session, |thread| launch::end(thread, status));
         }
         Some(status)
     });
@@ -52,25 +43,15 @@ fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
     let session = thread.session;
     // First, since the processor finishes all earlier work before it reads the counter.
     let ticks = session.clock.ticks();
-    let key = Key::new(
-        call.id,
-        request,
-        request.stream.deciding_context(session),
-        false,
-    );
+    let key = Key::new(call.id, request, request.stream.deciding_context(session), false);
     let (entry, lane) = (thread.shapes.find(&key)?, thread.pen.held_lane()?);
-    if !entry.is_plain
-        || !lane.encoder.has_room(entry.args_len)
-        || session.cuda.streams.is_any_capturing()
-    {
+    if !entry.is_plain || !lane.encoder.has_room(entry.args_len) || session.cuda.streams.is_any_capturing() {
         return None;
     }
     entry.write_shape(lane);
     let id = session.take_ids(1);
     let stamp = lane.stamp(id, ticks);
-    let (open, room) = lane
-        .encoder
-        .timed(kind::LAUNCH, entry.stored.slot, stamp, entry.args_len);
+    let (open, room) = lane.encoder.timed(kind::LAUNCH, entry.stored.slot, stamp, entry.args_len);
     if !request.arguments.pack(&entry.params, room) {
         lane.void(open);
         thread.flight.unused_id = Some(id);

@@ -48,8 +48,7 @@ impl Devices {
             return Some(device);
         }
         let driver = session.cuda.driver().filter(|_| context != 0)?;
-        let number =
-            driver.in_context(context, || ask(|number| driver.call.context_device(number)))??;
+        let number = driver.in_context(context, || ask(|number| driver.call.context_device(number)))??;
         let device = self.record(session, driver, number);
         sys::lock(&self.0).by_context.insert(context, device);
         Some(device)
@@ -66,9 +65,8 @@ impl Devices {
 
     fn record(&self, session: &'static Session, driver: &Driver, number: u32) -> Device {
         let read = |attribute| ask(|value| driver.call.device_attribute(value, attribute, number));
-        let capability = read(attribute::MAJOR)
-            .zip(read(attribute::MINOR))
-            .map(|(major, minor)| ComputeCapability { major, minor });
+        let capability =
+            read(attribute::MAJOR).zip(read(attribute::MINOR)).map(|(major, minor)| ComputeCapability { major, minor });
         let device = Device { number, capability };
         if sys::lock(&self.0).described.insert(number) {
             session.declare(Body::Device(sys::uncancelled(|| describe(driver, device))));
@@ -78,10 +76,7 @@ impl Devices {
 
     /// Whether a wait for `context` is a wait for all that the process has launched on its device.
     pub fn is_alone(&self, context: Context, device: u32) -> bool {
-        sys::lock(&self.0)
-            .by_context
-            .iter()
-            .all(|(&other, on)| other == context || on.number != device)
+        sys::lock(&self.0).by_context.iter().all(|(&other, on)| other == context || on.number != device)
     }
 
     pub fn set_primary(&self, device: u32, context: Context) {
@@ -103,25 +98,16 @@ fn describe(driver: &Driver, Device { number, capability }: Device) -> event::De
     let text = |query: &dyn Fn(*mut c_char, i32) -> Result<(), i32>| {
         let mut bytes = [0u8; 256];
         query(bytes.as_mut_ptr().cast(), 255).ok()?;
-        Some(
-            CStr::from_bytes_until_nul(&bytes)
-                .ok()?
-                .to_string_lossy()
-                .into_owned(),
-        )
+        Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
     };
     event::Device {
         device: number,
         model: text(&|name, len| driver.call.device_name(name, len, number)),
-        compute_capability: capability
-            .map(|capability| format!("{}.{}", capability.major, capability.minor)),
+        compute_capability: capability.map(|capability| format!("{}.{}", capability.major, capability.minor)),
         pci: text(&|name, len| driver.call.device_pci(name, len, number)),
         // `libcuda.so.1` names no driver.
-        driver: super::libraries::describe(&driver.path)
-            .version
-            .filter(|version| version.contains('.')),
-        cuda: ask(|version| driver.call.driver_version(version))
-            .map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)),
+        driver: super::libraries::describe(&driver.path).version.filter(|version| version.contains('.')),
+        cuda: ask(|version| driver.call.driver_version(version)).map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)),
         memory_bytes: ask(|bytes| driver.call.device_memory(bytes, number)),
         multiprocessors: read(attribute::MULTIPROCESSORS),
         max_threads: read(attribute::MAX_THREADS),

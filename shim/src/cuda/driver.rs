@@ -110,27 +110,15 @@ impl Driver {
     /// The library that holds `function`, unless that is only another tool's wrapper of a few calls.
     pub fn find(function: usize) -> Self {
         let read = |object: Object<'_>| {
-            object
-                .function("cuCtxGetCurrent")
-                .or_else(|| object.function("cuDriverGetVersion"))?;
+            object.function("cuCtxGetCurrent").or_else(|| object.function("cuDriverGetVersion"))?;
             let call = Functions::from_symbols(|symbol| object.function(symbol));
-            Some(Self {
-                call,
-                span: object.span(),
-                path: object.path(),
-                name: object.name().to_owned(),
-            })
+            Some(Self { call, span: object.span(), path: object.path(), name: object.name().to_owned() })
         };
-        objects::at(function, read)
-            .flatten()
-            .or_else(|| objects::find_map(read))
-            .unwrap_or_default()
+        objects::at(function, read).flatten().or_else(|| objects::find_map(read)).unwrap_or_default()
     }
 
     pub fn is_loaded(&self) -> bool {
-        objects::at(self.span.start, |object| {
-            object.name() == self.name.as_c_str()
-        }) == Some(true)
+        objects::at(self.span.start, |object| object.name() == self.name.as_c_str()) == Some(true)
     }
 
     #[inline(always)]
@@ -178,23 +166,13 @@ impl Driver {
         let is_function = ask(|name| self.call.function_name(name, handle)).is_some();
         let is_kernel = || ask(|name| self.call.kernel_name(name, handle)).is_some();
         let is_kernel = !is_function && is_kernel();
-        let query: Query = if is_kernel {
-            Functions::kernel_param
-        } else {
-            Functions::function_param
-        };
+        let query: Query = if is_kernel { Functions::kernel_param } else { Functions::function_param };
         let mut params = Vec::new();
         loop {
             let (mut offset, mut size) = (0, 0);
             match query(&self.call, handle, params.len(), &mut offset, &mut size) {
-                Ok(())
-                    if params.len() < MAX_ARGUMENT_BYTES
-                        && offset.saturating_add(size) <= MAX_ARGUMENT_BYTES =>
-                {
-                    params.push(Param {
-                        offset: offset as u32,
-                        size: size as u32,
-                    });
+                Ok(()) if params.len() < MAX_ARGUMENT_BYTES && offset.saturating_add(size) <= MAX_ARGUMENT_BYTES => {
+                    params.push(Param { offset: offset as u32, size: size as u32 });
                 }
                 Err(INVALID_VALUE) if is_function || is_kernel || !params.is_empty() => {
                     return Some(params);

@@ -48,27 +48,15 @@ impl Seen {
 }
 
 fn wheel_of(file_name: &[u8]) -> Option<&'static str> {
-    KNOWN
-        .iter()
-        .find(|(start, _)| file_name.starts_with(start.as_bytes()))
-        .map(|&(_, wheel)| wheel)
+    KNOWN.iter().find(|(start, _)| file_name.starts_with(start.as_bytes())).map(|&(_, wheel)| wheel)
 }
 
 pub fn path_if_cuda(object: Object<'_>) -> Option<PathBuf> {
-    wheel_of(
-        object
-            .name()
-            .to_bytes()
-            .rsplit(|&byte| byte == b'/')
-            .next()?,
-    )
-    .map(|_| object.path())
+    wheel_of(object.name().to_bytes().rsplit(|&byte| byte == b'/').next()?).map(|_| object.path())
 }
 
 pub fn describe(loaded_as: &Path) -> Library {
-    let path = loaded_as
-        .canonicalize()
-        .unwrap_or_else(|_| loaded_as.to_owned());
+    let path = loaded_as.canonicalize().unwrap_or_else(|_| loaded_as.to_owned());
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let (stem, in_name) = file_name.split_once(".so").unwrap_or((&file_name, ""));
     let in_name = in_name.strip_prefix('.').map(str::to_owned);
@@ -79,34 +67,19 @@ pub fn describe(loaded_as: &Path) -> Library {
             .filter(|(_, hash)| hash.chars().all(|c| c.is_ascii_hexdigit()))
             .map_or(stem, |(name, _)| name)
             .to_owned(),
-        version: wheel_of(file_name.as_bytes())
-            .and_then(|wheel| wheel_version(&path, wheel))
-            .or(in_name),
+        version: wheel_of(file_name.as_bytes()).and_then(|wheel| wheel_version(&path, wheel)).or(in_name),
         path: path.to_string_lossy().into_owned(),
     }
 }
 
 /// A wheel's libraries carry only their major version, but its `dist-info` folder has the rest.
 fn wheel_version(library: &Path, wheel: &str) -> Option<String> {
-    let is_package = |folder: &&Path| {
-        ["nvidia", wheel]
-            .iter()
-            .any(|name| !name.is_empty() && folder.ends_with(name))
-    };
-    let packages = library
-        .ancestors()
-        .take(5)
-        .find(is_package)
-        .filter(|_| !wheel.is_empty())?
-        .parent()?;
+    let is_package = |folder: &&Path| ["nvidia", wheel].iter().any(|name| !name.is_empty() && folder.ends_with(name));
+    let packages = library.ancestors().take(5).find(is_package).filter(|_| !wheel.is_empty())?.parent()?;
     let mut versions = packages.read_dir().ok()?.filter_map(|entry| {
         let name = entry.ok()?.file_name().into_string().ok()?;
-        let (variant, version) = name
-            .strip_prefix(wheel)?
-            .strip_suffix(".dist-info")?
-            .split_once('-')?;
-        (variant.is_empty() || variant.strip_prefix("_cu")?.parse::<u32>().is_ok())
-            .then(|| version.to_owned())
+        let (variant, version) = name.strip_prefix(wheel)?.strip_suffix(".dist-info")?.split_once('-')?;
+        (variant.is_empty() || variant.strip_prefix("_cu")?.parse::<u32>().is_ok()).then(|| version.to_owned())
     });
     // With wheels for two CUDA versions side by side, either could be the one.
     versions.next().filter(|_| versions.next().is_none())

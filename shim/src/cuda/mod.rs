@@ -73,9 +73,7 @@ impl Cuda {
             let driver = Driver::find(function);
             tracing::debug!("the driver is {}", driver.path.display());
             let driver = Box::into_raw(Box::new(driver));
-            let _ = self
-                .driver
-                .compare_exchange(null_mut(), driver, AcqRel, Acquire);
+            let _ = self.driver.compare_exchange(null_mut(), driver, AcqRel, Acquire);
             session.invalidate();
         }
         session.gpu.start(session);
@@ -105,9 +103,7 @@ impl Cuda {
         let paths = objects::collect(libraries::path_if_cuda);
         let new = sys::lock(&self.libraries).add(loads, paths);
         for path in new {
-            session.declare(cudatrace_trace::event::Body::Library(sys::uncancelled(
-                || libraries::describe(&path),
-            )));
+            session.declare(cudatrace_trace::event::Body::Library(sys::uncancelled(|| libraries::describe(&path))));
         }
     }
 }

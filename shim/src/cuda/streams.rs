@@ -31,11 +31,7 @@ impl StreamHandle {
     /// A default stream is the current context's; any other names its own.
     #[inline(always)]
     pub fn deciding_context(self, session: &Session) -> Context {
-        if self.0 <= Self::PER_THREAD.0 {
-            session.cuda.current_context()
-        } else {
-            0
-        }
+        if self.0 <= Self::PER_THREAD.0 { session.cuda.current_context() } else { 0 }
     }
 }
 
@@ -87,8 +83,7 @@ impl Thread {
         let streams = &session.cuda.streams;
         let context = match session.cuda.driver() {
             Some(driver) if handle.0 > StreamHandle::PER_THREAD.0 => {
-                ask(|context| driver.call.stream_context(handle.0, context))
-                    .unwrap_or_else(|| driver.current_context())
+                ask(|context| driver.call.stream_context(handle.0, context)).unwrap_or_else(|| driver.current_context())
             }
             _ => deciding,
         };
@@ -98,29 +93,16 @@ impl Thread {
                 return stream.clone();
             }
             // One that was used before it had a context keeps its number.
-            let contextless = table
-                .get(&(handle, 0))
-                .filter(|stream| stream.context == 0)
-                .map(|stream| stream.number);
+            let contextless = table.get(&(handle, 0)).filter(|stream| stream.context == 0).map(|stream| stream.number);
             let number = contextless.unwrap_or_else(|| streams.count.fetch_add(1, Relaxed) + 1);
             table.remove(&(handle, 0));
-            let stream = Arc::new(Stream {
-                number,
-                handle,
-                context,
-                device,
-                mark: OnceLock::new(),
-                cupti_id: OnceLock::new(),
-            });
+            let stream =
+                Arc::new(Stream { number, handle, context, device, mark: OnceLock::new(), cupti_id: OnceLock::new() });
             table.insert(key, stream.clone());
             stream
         };
         let is_own = handle == StreamHandle::PER_THREAD;
-        let stream = if is_own {
-            find(&mut self.personal.streams)
-        } else {
-            find(&mut sys::lock(&streams.table))
-        };
+        let stream = if is_own { find(&mut self.personal.streams) } else { find(&mut sys::lock(&streams.table)) };
         self.streams.insert(key, stream.clone());
         stream
     }
@@ -140,14 +122,8 @@ impl Streams {
 
     #[cold]
     fn ask_capturing(&self, session: &Session, handle: StreamHandle) -> bool {
-        let status = session
-            .cuda
-            .driver()
-            .and_then(|driver| ask(|status| driver.call.is_capturing(handle.0, status)));
-        status.map_or_else(
-            || sys::lock(&self.capturing).contains(&capture_key(handle)),
-            |status| status != 0,
-        )
+        let status = session.cuda.driver().and_then(|driver| ask(|status| driver.call.is_capturing(handle.0, status)));
+        status.map_or_else(|| sys::lock(&self.capturing).contains(&capture_key(handle)), |status| status != 0)
     }
 
     pub fn set_capturing(&self, handle: StreamHandle, begins: bool) {
@@ -169,12 +145,5 @@ impl Streams {
 }
 
 fn capture_key(handle: StreamHandle) -> (StreamHandle, u32) {
-    (
-        handle,
-        if handle == StreamHandle::PER_THREAD {
-            sys::thread_id()
-        } else {
-            0
-        },
-    )
+    (handle, if handle == StreamHandle::PER_THREAD { sys::thread_id() } else { 0 })
 }

@@ -13,7 +13,8 @@ const FILE: &str = "CUDA_COREDUMP_FILE";
 /// Leaves out the memory. Driver 580 gives up in the middle of a dump that has the constant banks;
 /// the arguments are kept without them. The driver then aborts the process: with `skip_abort` it
 /// often drops the error instead, and a failure must stay a failure.
-const FLAGS: &str = "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory";
+const FLAGS: &str =
+    "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory";
 
 /// Sets each variable that the user has not. `output` is the trace's path, if it has one.
 pub fn arm(output: Option<&Path>, format: Format) {
@@ -23,32 +24,14 @@ pub fn arm(output: Option<&Path>, format: Format) {
         }
     };
     // The driver fills in only `%h` and `%p`, and must be told before the rank may be known.
-    let folder = output.and_then(|path| {
-        if format == Format::Binary {
-            Some(path)
-        } else {
-            path.parent()
-        }
-    });
-    let is_fixed = |folder: &&Path| {
-        settings::expand_path(folder, 0, "", None) == *folder && !folder.starts_with("/dev")
-    };
-    let folder = folder
-        .and_then(|folder| folder.ancestors().find(is_fixed))
-        .map(Path::to_owned);
-    let folder = folder
-        .or_else(|| std::env::current_dir().ok())
-        .unwrap_or_default();
+    let folder = output.and_then(|path| if format == Format::Binary { Some(path) } else { path.parent() });
+    let is_fixed =
+        |folder: &&Path| settings::expand_path(folder, 0, "", None) == *folder && !folder.starts_with("/dev");
+    let folder = folder.and_then(|folder| folder.ancestors().find(is_fixed)).map(Path::to_owned);
+    let folder = folder.or_else(|| std::env::current_dir().ok()).unwrap_or_default();
     // A restarted container has the same host name and pid.
-    let token = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |since| since.as_micros());
-    set_default(
-        FILE,
-        folder
-            .join(format!("fault-{token:x}-%h-%p.dump"))
-            .as_os_str(),
-    );
+    let token = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros());
+    set_default(FILE, folder.join(format!("fault-{token:x}-%h-%p.dump")).as_os_str());
     set_default("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1".as_ref());
     set_default("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS.as_ref());
 }
@@ -56,12 +39,7 @@ pub fn arm(output: Option<&Path>, format: Format) {
 /// Where this process's dump would be. A `%t` of the user's stays, for the reader to match.
 pub fn path(pid: u32, host: &str) -> Option<String> {
     let pattern = std::path::absolute(value(FILE)?).ok()?;
-    Some(
-        pattern
-            .to_string_lossy()
-            .replace("%p", &pid.to_string())
-            .replace("%h", host),
-    )
+    Some(pattern.to_string_lossy().replace("%p", &pid.to_string()).replace("%h", host))
 }
 
 /// Under the user's own `skip_abort`, a program can end as if all were well after a dump.
@@ -73,6 +51,8 @@ pub fn warn_if_written(session: &'static Session) {
     let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(process.start_unix_ns);
     let written = Path::new(path).metadata().and_then(|file| file.modified());
     if written.is_ok_and(|written| written >= started) {
-        session.warn_once(&format!("the GPU faulted and left {path}; the driver may have hidden the error, so do not trust this run's results"));
+        session.warn_once(&format!(
+            "the GPU faulted and left {path}; the driver may have hidden the error, so do not trust this run's results"
+        ));
     }
 }

@@ -36,11 +36,7 @@ pub struct Ticket {
 impl Gpu {
     pub fn new(modes: &Modes) -> Self {
         let timer = (modes.timing != Timing::Off).then(|| Timer::new(modes.timing));
-        Self {
-            is_on: modes.marks || timer.is_some(),
-            timer,
-            marks: modes.marks.then(Marks::default),
-        }
+        Self { is_on: modes.marks || timer.is_some(), timer, marks: modes.marks.then(Marks::default) }
     }
 
     #[inline(always)]
@@ -55,27 +51,17 @@ impl Gpu {
 
     /// What [`expect`](Self::expect) needs, where that is all that a launch needs of these modes.
     pub fn signature(&self, stream: &Stream, known: &Known, shape: &Shape) -> Option<Signature> {
-        let cupti = self
-            .timer
-            .as_ref()?
-            .cupti()
-            .filter(|_| self.marks.is_none() && stream.context != 0)?;
+        let cupti = self.timer.as_ref()?.cupti().filter(|_| self.marks.is_none() && stream.context != 0)?;
         Some(cupti.signature(stream, known, shape))
     }
 
     #[inline(never)]
     pub fn expect(&self, id: LaunchId, signature: &Signature) {
-        self.timer
-            .as_ref()
-            .and_then(Timer::cupti)
-            .inspect(|cupti| cupti.expect(id, Notice::Kernel(id, *signature)));
+        self.timer.as_ref().and_then(Timer::cupti).inspect(|cupti| cupti.expect(id, Notice::Kernel(id, *signature)));
     }
 
     pub fn cancel(&self, id: LaunchId) {
-        self.timer
-            .as_ref()
-            .and_then(Timer::cupti)
-            .inspect(|cupti| cupti.cancel(id..=id));
+        self.timer.as_ref().and_then(Timer::cupti).inspect(|cupti| cupti.cancel(id..=id));
     }
 
     /// Nothing is added to a capture: it would become part of the program's graph.
@@ -87,18 +73,8 @@ impl Gpu {
         captured: bool,
         kernel: (&Known, &Shape),
     ) -> Option<Ticket> {
-        (self.is_on && !captured).then(|| {
-            self.ticket(
-                session,
-                id,
-                stream,
-                Work::Kernel {
-                    id,
-                    known: kernel.0,
-                    shape: kernel.1,
-                },
-            )
-        })?
+        (self.is_on && !captured)
+            .then(|| self.ticket(session, id, stream, Work::Kernel { id, known: kernel.0, shape: kernel.1 }))?
     }
 
     pub fn before_replay(
@@ -109,15 +85,7 @@ impl Gpu {
         nodes: &Arc<Vec<Node>>,
     ) -> Option<Ticket> {
         self.is_on.then(|| {
-            self.ticket(
-                session,
-                launch.id + u64::from(launch.kernels),
-                stream,
-                Work::Graph {
-                    id: launch.id,
-                    nodes,
-                },
-            )
+            self.ticket(session, launch.id + u64::from(launch.kernels), stream, Work::Graph { id: launch.id, nodes })
         })?
     }
 
@@ -130,18 +98,9 @@ impl Gpu {
     ) -> Option<Ticket> {
         let driver = session.cuda.driver().filter(|_| stream.context != 0)?;
         // Pinning memory can wait for running kernels, so it comes before the stream's first.
-        self.marks
-            .as_ref()
-            .inspect(|marks| marks.prepare(session, driver, stream));
-        let timed = self
-            .timer
-            .as_ref()
-            .and_then(|timer| timer.before(session, driver, stream, work));
-        Some(Ticket {
-            last_id,
-            stream: stream.clone(),
-            timed,
-        })
+        self.marks.as_ref().inspect(|marks| marks.prepare(session, driver, stream));
+        let timed = self.timer.as_ref().and_then(|timer| timer.before(session, driver, stream, work));
+        Some(Ticket { last_id, stream: stream.clone(), timed })
     }
 
     pub fn after_launch(&self, session: &'static Session, ticket: &Ticket, succeeded: bool) {
@@ -166,16 +125,12 @@ impl Gpu {
     }
 
     pub fn forget_context(&self, session: &'static Session, context: Context) {
-        self.timer
-            .as_ref()
-            .inspect(|timer| timer.forget_context(session, context));
+        self.timer.as_ref().inspect(|timer| timer.forget_context(session, context));
     }
 
     /// Another tool is about to take CUPTI's activity records, which have one client.
     pub fn yield_cupti(&self, session: &'static Session) {
-        self.timer
-            .as_ref()
-            .inspect(|timer| timer.yield_cupti(session));
+        self.timer.as_ref().inspect(|timer| timer.yield_cupti(session));
     }
 
     pub fn end(&self, session: &'static Session) {

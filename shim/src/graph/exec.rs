@@ -37,11 +37,7 @@ pub struct Exec {
 
 impl Exec {
     pub fn new(id: u32, contents: Contents) -> Self {
-        let kernels = contents
-            .nodes
-            .iter()
-            .enumerate()
-            .map(|(at, node)| (node.handle, at..at + 1));
+        let kernels = contents.nodes.iter().enumerate().map(|(at, node)| (node.handle, at..at + 1));
         Self {
             id,
             places: kernels.chain(contents.children).collect(),
@@ -57,16 +53,10 @@ impl Exec {
 
     /// A node's attributes are not among its parameters, and stay.
     pub fn set_kernel(&mut self, handle: usize, mut new: Node) {
-        match self
-            .places
-            .get(&handle)
-            .filter(|place| place.len() == 1)
-            .map(|place| place.start)
-        {
+        match self.places.get(&handle).filter(|place| place.len() == 1).map(|place| place.start) {
             Some(at) => {
                 let old = &self.nodes[at].node.shape;
-                (new.node.shape.cluster, new.node.shape.cooperative) =
-                    (old.cluster, old.cooperative);
+                (new.node.shape.cluster, new.node.shape.cooperative) = (old.cluster, old.cooperative);
                 self.set(at, new);
             }
             None => self.unseen = Some(UNFOLLOWED),
@@ -75,30 +65,18 @@ impl Exec {
 
     /// Takes the kernels of a child node, or with `None` of the whole graph, from another graph.
     pub fn replace(&mut self, child: Option<usize>, contents: Contents) {
-        let place = child.map_or(Some(0..self.nodes.len()), |child| {
-            self.places.get(&child).cloned()
-        });
+        let place = child.map_or(Some(0..self.nodes.len()), |child| self.places.get(&child).cloned());
         match place.filter(|place| place.len() == contents.nodes.len()) {
-            Some(place) => place
-                .zip(contents.nodes)
-                .for_each(|(at, new)| self.set(at, new)),
+            Some(place) => place.zip(contents.nodes).for_each(|(at, new)| self.set(at, new)),
             None => self.unseen = Some(UNFOLLOWED),
         }
     }
 
     /// Copy and memset nodes can be disabled too, and are not among ours.
     pub fn set_enabled(&mut self, handle: usize, enabled: bool) -> Option<()> {
-        let at = self
-            .places
-            .get(&handle)
-            .filter(|place| place.len() == 1)?
-            .start;
+        let at = self.places.get(&handle).filter(|place| place.len() == 1)?.start;
         if self.nodes[at].node.enabled != enabled {
-            self.enabled_count = if enabled {
-                self.enabled_count + 1
-            } else {
-                self.enabled_count - 1
-            };
+            self.enabled_count = if enabled { self.enabled_count + 1 } else { self.enabled_count - 1 };
             self.change(at).node.enabled = enabled;
         }
         Some(())
@@ -108,24 +86,11 @@ impl Exec {
     fn set(&mut self, at: usize, new: Node) {
         let outline = |node: &Node| {
             let shape = &node.node.shape;
-            (
-                node.known.id,
-                shape.grid,
-                shape.block,
-                shape.shared_bytes,
-                shape.cluster,
-                shape.cooperative,
-            )
+            (node.known.id, shape.grid, shape.block, shape.shared_bytes, shape.cluster, shape.cooperative)
         };
         if outline(&self.nodes[at]) != outline(&new) || self.nodes[at].node.args != new.node.args {
             let old = self.change(at);
-            (old.known, old.node) = (
-                new.known,
-                GraphNode {
-                    enabled: old.node.enabled,
-                    ..new.node
-                },
-            );
+            (old.known, old.node) = (new.known, GraphNode { enabled: old.node.enabled, ..new.node });
         }
     }
 
@@ -140,4 +105,5 @@ impl Exec {
     }
 }
 
-const UNFOLLOWED: &str = "was updated in a way that could not be followed, so its kernels may be shown as they were before";
+const UNFOLLOWED: &str =
+    "was updated in a way that could not be followed, so its kernels may be shown as they were before";

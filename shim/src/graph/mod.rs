@@ -26,10 +26,7 @@ pub struct Graphs {
 
 impl Graphs {
     pub fn new() -> Self {
-        Self {
-            execs: shared_map(),
-            count: AtomicU32::new(0),
-        }
+        Self { execs: shared_map(), count: AtomicU32::new(0) }
     }
 
     fn get(&self, handle: usize) -> Option<Arc<Mutex<Exec>>> {
@@ -37,10 +34,7 @@ impl Graphs {
     }
 
     fn insert(&self, handle: usize, contents: walk::Contents) -> Arc<Mutex<Exec>> {
-        let exec = Arc::new(Mutex::new(Exec::new(
-            self.count.fetch_add(1, Relaxed) + 1,
-            contents,
-        )));
+        let exec = Arc::new(Mutex::new(Exec::new(self.count.fetch_add(1, Relaxed) + 1, contents)));
         self.execs.insert(handle, exec.clone());
         exec
     }
@@ -49,14 +43,10 @@ impl Graphs {
 pub fn handle(call: &Call, step: GraphStep) -> Status {
     match step {
         GraphStep::Launch => replay::handle(call),
-        GraphStep::Destroy => observe(
-            call,
-            |thread| drop(thread.session.graphs.execs.remove(&call.word(0))),
-            |_, (), _| {},
-        ),
-        GraphStep::Instantiate(flags) => {
-            after_success(call, |thread| instantiated(thread, call, flags))
+        GraphStep::Destroy => {
+            observe(call, |thread| drop(thread.session.graphs.execs.remove(&call.word(0))), |_, (), _| {})
         }
+        GraphStep::Instantiate(flags) => after_success(call, |thread| instantiated(thread, call, flags)),
         _ => after_success(call, |thread| {
             updated(thread, call, step);
         }),
@@ -91,10 +81,7 @@ fn updated(thread: &mut Thread, call: &Call, step: GraphStep) -> Option<()> {
     let (session, node) = (thread.session, call.word(1));
     let exec = session.graphs.get(call.word(0))?;
     let set_kernel = |params, has_kernel| {
-        let new = walk::kernel(
-            session,
-            crate::calls::request::Request::of_node(params, has_kernel)?,
-        );
+        let new = walk::kernel(session, crate::calls::request::Request::of_node(params, has_kernel)?);
         sys::lock(&exec).set_kernel(node, new);
         Some(())
     };

@@ -34,18 +34,12 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub const UNREADABLE: &'static str =
-        "could not be read from the driver, so some of its kernels are missing";
+    pub const UNREADABLE: &'static str = "could not be read from the driver, so some of its kernels are missing";
 }
 
 pub fn read(session: &'static Session, graph: usize) -> Contents {
     let mut contents = Contents::default();
-    if session
-        .cuda
-        .driver()
-        .and_then(|driver| add_graph(session, driver, graph, 0, &mut contents))
-        .is_none()
-    {
+    if session.cuda.driver().and_then(|driver| add_graph(session, driver, graph, 0, &mut contents)).is_none() {
         contents.unseen = Some(Contents::UNREADABLE);
     }
     contents
@@ -77,48 +71,28 @@ fn add_node(
         KERNEL => {
             let params: KernelNodeParams = ask(|params| driver.call.node_kernel(handle, params))?;
             // SAFETY: the driver has filled it in, and what it points to lives as long as the node.
-            let mut request =
-                Request::of_node(unsafe { Pointer::new(params.as_ptr() as usize) }, true)?;
-            let read = |attribute| {
-                ask(|value| driver.call.node_attribute(handle, attribute, value))
-                    .unwrap_or_default()
-            };
+            let mut request = Request::of_node(unsafe { Pointer::new(params.as_ptr() as usize) }, true)?;
+            let read =
+                |attribute| ask(|value| driver.call.node_attribute(handle, attribute, value)).unwrap_or_default();
             let [x, y, z, ..] = read(attribute::CLUSTER);
-            (request.cluster, request.cooperative) =
-                ([x, y, z], read(attribute::COOPERATIVE)[0] != 0);
-            contents.nodes.push(Node {
-                handle,
-                ..kernel(session, request)
-            });
+            (request.cluster, request.cooperative) = ([x, y, z], read(attribute::COOPERATIVE)[0] != 0);
+            contents.nodes.push(Node { handle, ..kernel(session, request) });
         }
         CHILD => {
             let first = contents.nodes.len();
-            add_graph(
-                session,
-                driver,
-                ask(|graph| driver.call.node_child(handle, graph))?,
-                depth + 1,
-                contents,
-            )?;
-            contents
-                .children
-                .push((handle, first..contents.nodes.len()));
+            add_graph(session, driver, ask(|graph| driver.call.node_child(handle, graph))?, depth + 1, contents)?;
+            contents.children.push((handle, first..contents.nodes.len()));
         }
-        ALLOC => {
-            contents
-                .allocations
-                .extend(ask(|params| driver.call.node_alloc(handle, params)).map(
-                    |[.., bytes, address]| Alloc {
-                        address,
-                        bytes,
-                        memory: Memory::Graph,
-                        ..Alloc::default()
-                    },
-                ))
-        }
+        ALLOC => contents.allocations.extend(
+            ask(|params| driver.call.node_alloc(handle, params)).map(|[.., bytes, address]| Alloc {
+                address,
+                bytes,
+                memory: Memory::Graph,
+                ..Alloc::default()
+            }),
+        ),
         CONDITIONAL => {
-            contents.unseen =
-                Some("has a conditional node, and the host cannot know which of its kernels ran")
+            contents.unseen = Some("has a conditional node, and the host cannot know which of its kernels ran")
         }
         _ => {}
     }
@@ -126,39 +100,23 @@ fn add_node(
 }
 
 pub fn kernel(session: &'static Session, request: Request) -> Node {
-    let device = session
-        .cuda
-        .devices
-        .of(session, session.cuda.current_context());
+    let device = session.cuda.devices.of(session, session.cuda.current_context());
     let capability = device.and_then(|device| device.capability);
-    let known = session.kernels.resolve(
-        session,
-        Subject {
-            key: request.function,
-            is_handle: true,
-            capability,
-            declared: None,
-        },
-    );
+    let known = session
+        .kernels
+        .resolve(session, Subject { key: request.function, is_handle: true, capability, declared: None });
     let mut args = Vec::new();
     let has_values = session.config.modes.args == ArgMode::Values
         && known.kernel.facts.layout.is_some()
         && !known.is_hidden
-        && request
-            .arguments
-            .to_packed(known.kernel.params(), &mut args);
+        && request.arguments.to_packed(known.kernel.params(), &mut args);
     let node = GraphNode {
         shape: request.shape(&known),
         args: has_values.then(|| args.into()),
         enabled: true,
         hidden: known.is_hidden,
     };
-    Node {
-        handle: 0,
-        known,
-        node,
-        changed_at: 0,
-    }
+    Node { handle: 0, known, node, changed_at: 0 }
 }
 
 /// Each node after its dependencies, by a walk back from the nodes that nothing depends on.
@@ -171,19 +129,10 @@ fn ordered(driver: &Driver, graph: usize) -> Option<Vec<usize>> {
         // The older call refuses edges that carry data.
         let with_edges = |nodes: *mut usize, count: &mut usize| {
             let mut edges = vec![0; *count];
-            driver.call.node_edges(
-                node,
-                nodes,
-                if nodes.is_null() {
-                    null_mut()
-                } else {
-                    edges.as_mut_ptr()
-                },
-                count,
-            )
+            driver.call.node_edges(node, nodes, if nodes.is_null() { null_mut() } else { edges.as_mut_ptr() }, count)
         };
-        let found = listed(with_edges)
-            .or_else(|| listed(|nodes, count| driver.call.node_dependencies(node, nodes, count)));
+        let found =
+            listed(with_edges).or_else(|| listed(|nodes, count| driver.call.node_dependencies(node, nodes, count)));
         (node, found.unwrap_or_default())
     };
     let mut unvisited: crate::Map<usize, Vec<usize>> = all.iter().map(dependencies_of).collect();
@@ -191,23 +140,14 @@ fn ordered(driver: &Driver, graph: usize) -> Option<Vec<usize>> {
 
     let mut order = Vec::with_capacity(all.len());
     // Each entry is a node, and whether its dependencies have been dealt with.
-    let mut stack: Vec<_> = all
-        .iter()
-        .rev()
-        .filter(|node| !depended_on.contains(node))
-        .map(|&node| (node, false))
-        .collect();
+    let mut stack: Vec<_> =
+        all.iter().rev().filter(|node| !depended_on.contains(node)).map(|&node| (node, false)).collect();
     while let Some((node, is_ready)) = stack.pop() {
         if is_ready {
             order.push(node);
         } else if let Some(dependencies) = unvisited.remove(&node) {
             stack.push((node, true));
-            stack.extend(
-                dependencies
-                    .into_iter()
-                    .rev()
-                    .map(|dependency| (dependency, false)),
-            );
+            stack.extend(dependencies.into_iter().rev().map(|dependency| (dependency, false)));
         }
     }
     Some(order)

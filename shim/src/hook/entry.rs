@@ -30,7 +30,7 @@ impl Status {
 /// What `enter` leaves on the stack. The caller's stack arguments follow it.
 #[repr(C)]
 struct Frame {
-    _registers: [usize; 6],
+    registers: [usize; 6],
     float: f64,
     /// 0 for a call of an export, which has yet to be routed.
     real: usize,
@@ -68,13 +68,7 @@ pub(super) unsafe extern "C" fn enter() {
 unsafe extern "C-unwind" fn dispatch(frame: *const Frame) -> Status {
     // SAFETY: `enter` has just built the frame.
     let Frame { real, hook, .. } = unsafe { &*frame };
-    let mut call = Call {
-        frame,
-        id: *hook,
-        hook: hook.row(),
-        real: *real,
-        local: thread::local(),
-    };
+    let mut call = Call { frame, id: *hook, hook: hook.row(), real: *real, local: thread::local() };
     if call.real == 0 {
         match call.route() {
             Some(real) => call.real = real,
@@ -103,25 +97,12 @@ impl Call {
     /// The `index`th word of the arguments: six registers, then the stack. A `dim3` takes two.
     #[inline(always)]
     pub fn word(&self, index: usize) -> usize {
-        debug_assert!(
-            index < self.hook.words.max(6),
-            "{} has no such argument",
-            self.hook.name
-        );
-        // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only as many
-        // as the row says that there are. Volatile, because one wide load of two words that were
-        // just stored apart would stall.
-        unsafe {
-            let (registers, stack) = (
-                self.frame.cast::<usize>(),
-                self.frame.add(1).cast::<usize>(),
-            );
-            if index < 6 {
-                registers.add(index)
-            } else {
-                stack.add(index - 6)
-            }
-            .read_volatile()
+        debug_assert!(index < self.hook.words.max(6), "{} has no such argument", self.hook.name);
+        match self.frame().registers.get(index) {
+            Some(&word) => word,
+            // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only
+            // as many as the row says that there are.
+            None => unsafe { *self.frame.add(1).cast::<usize>().add(index - 6) },
         }
     }
 
@@ -182,9 +163,7 @@ impl Call {
     #[inline(always)]
     fn route(&self) -> Option<usize> {
         let caller = self.frame().return_address;
-        self.local
-            .if_ready(|thread| thread.routes.recent(self.id, caller))
-            .or_else(|| self.find_route(caller))
+        self.local.if_ready(|thread| thread.routes.recent(self.id, caller)).or_else(|| self.find_route(caller))
     }
 
     #[inline(never)]
@@ -203,8 +182,6 @@ impl Call {
         });
         // The call must go on even where the shim cannot work.
         let unaided = || crate::loader::route::Routes::default().find(self.id, caller, subject);
-        remembered
-            .or_else(|| crate::sys::contained(unaided))
-            .flatten()
+        remembered.or_else(|| crate::sys::contained(unaided)).flatten()
     }
 }

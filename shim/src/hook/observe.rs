@@ -17,12 +17,7 @@ pub struct Enclosing {
 }
 
 impl Enclosing {
-    pub const NONE: Self = Self {
-        address: 0,
-        real: 0,
-        is_driver: false,
-        awaits_launch: false,
-    };
+    pub const NONE: Self = Self { address: 0, real: 0, is_driver: false, awaits_launch: false };
 
     /// Whether `call` is this launch on its way down. One that is no lower comes from a signal handler
     /// or a profiler's callback, and is another launch.
@@ -34,8 +29,7 @@ impl Enclosing {
     /// A call that was left by `longjmp` encloses nothing.
     #[inline(always)]
     pub fn of(call: &Call) -> Option<Self> {
-        Some(call.local.enclosing.get())
-            .filter(|enclosing| enclosing.address > call.stack_address())
+        Some(call.local.enclosing.get()).filter(|enclosing| enclosing.address > call.stack_address())
     }
 }
 
@@ -75,8 +69,7 @@ pub fn observe<S>(
         });
         let status = call.forward();
         if let Some((session, state)) = begun {
-            call.local
-                .resume(session, |thread| after(thread, state, status));
+            call.local.resume(session, |thread| after(thread, state, status));
         }
         status
     };

@@ -4,8 +4,8 @@ use cudatrace_trace::event::{Direction, Memory};
 
 use super::Action::{self, *};
 use super::{
-    AllocForm, Arg, CopyForm, GraphStep, InstantiateFlags, LaunchForm, LegacyStep, LifetimeStep,
-    ModuleStep, NvtxLabel, NvtxStep, RegisterStep, WaitStep,
+    AllocForm, Arg, CopyForm, GraphStep, InstantiateFlags, LaunchForm, LegacyStep, LifetimeStep, ModuleStep, NvtxLabel,
+    NvtxStep, RegisterStep, WaitStep,
 };
 
 #[derive(Debug)]
@@ -38,8 +38,7 @@ impl HookId {
     }
 
     pub fn named(name: &[u8]) -> Option<Self> {
-        Self::all()
-            .find(|id| id.row().name.as_bytes() == name && !matches!(id.row().action, Nvtx(_)))
+        Self::all().find(|id| id.row().name.as_bytes() == name && !matches!(id.row().action, Nvtx(_)))
     }
 
     /// Its number in a recording, where 0 means no call.
@@ -50,10 +49,7 @@ impl HookId {
 }
 
 const fn is_per_thread(name: &str) -> bool {
-    matches!(
-        name.as_bytes(),
-        [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's']
-    )
+    matches!(name.as_bytes(), [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's'])
 }
 
 /// A row is `names: since, words => action`, where the names are a function and its per-thread twin.
@@ -101,12 +97,7 @@ macro_rules! hooks {
 }
 
 const fn linear(direction: Direction, to: Option<Arg>, from: Option<Arg>, bytes: Arg) -> CopyForm {
-    CopyForm::Linear {
-        direction,
-        to,
-        from,
-        bytes,
-    }
+    CopyForm::Linear { direction, to, from, bytes }
 }
 
 const fn plain(direction: Direction) -> CopyForm {
@@ -114,10 +105,7 @@ const fn plain(direction: Direction) -> CopyForm {
 }
 
 const SIZED: AllocForm = AllocForm::Sized { stream: None };
-const FREE: Action = Free {
-    bytes: None,
-    stream: None,
-};
+const FREE: Action = Free { bytes: None, stream: None };
 const GLOBAL: Action = Alloc(Memory::Global, AllocForm::Found { name: Some(3) });
 const PEER: CopyForm = linear(Direction::DeviceToDevice, Some(0), Some(2), 4);
 const HOST_TO_ARRAY: CopyForm = linear(Direction::HostToDevice, None, Some(2), 3);

@@ -20,12 +20,7 @@ struct Binding {
     hook: AtomicUsize,
 }
 
-static BINDINGS: [Binding; COUNT] = [const {
-    Binding {
-        real: AtomicUsize::new(0),
-        hook: AtomicUsize::new(0),
-    }
-}; COUNT];
+static BINDINGS: [Binding; COUNT] = [const { Binding { real: AtomicUsize::new(0), hook: AtomicUsize::new(0) } }; COUNT];
 
 /// Thunk `i` enters the hook with binding `i`.
 #[unsafe(naked)]
@@ -61,22 +56,11 @@ pub fn wrap(hook: HookId, real: usize) -> usize {
     if (first..first + COUNT * STRIDE).contains(&real) {
         return real;
     }
-    let is_same = |binding: &Binding| {
-        binding.real.load(SeqCst) == real && binding.hook.load(SeqCst) == hook as usize + 1
-    };
-    let claim = |binding: &Binding| {
-        binding
-            .real
-            .compare_exchange(0, real, SeqCst, SeqCst)
-            .is_ok()
-    };
-    let Some(index) = BINDINGS
-        .iter()
-        .position(is_same)
-        .or_else(|| BINDINGS.iter().position(claim))
-    else {
-        let reason =
-            "too many copies of the CUDA libraries were loaded; calls to the latest are not traced";
+    let is_same =
+        |binding: &Binding| binding.real.load(SeqCst) == real && binding.hook.load(SeqCst) == hook as usize + 1;
+    let claim = |binding: &Binding| binding.real.compare_exchange(0, real, SeqCst, SeqCst).is_ok();
+    let Some(index) = BINDINGS.iter().position(is_same).or_else(|| BINDINGS.iter().position(claim)) else {
+        let reason = "too many copies of the CUDA libraries were loaded; calls to the latest are not traced";
         crate::session::get().declare_loss(LossKind::Unrecorded, reason);
         return real;
     };
@@ -86,10 +70,7 @@ pub fn wrap(hook: HookId, real: usize) -> usize {
 
 /// Frees the thunks of a library that has been unloaded.
 pub fn release(library: &Range<usize>) {
-    for binding in BINDINGS
-        .iter()
-        .filter(|binding| library.contains(&binding.real.load(SeqCst)))
-    {
+    for binding in BINDINGS.iter().filter(|binding| library.contains(&binding.real.load(SeqCst))) {
         binding.hook.store(0, SeqCst);
         binding.real.store(0, SeqCst);
     }

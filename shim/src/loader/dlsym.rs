@@ -51,11 +51,7 @@ unsafe extern "C" fn target(handle: *mut c_void, name: *const c_char) -> usize {
                 && matches!(*name.add(2) as u8, b'A'..=b'Z' | b'c' | b'd' | b'i' | b'p')
                 && HookId::named(CStr::from_ptr(name).to_bytes()).is_some()
         };
-    if is_listed && !thread::local().is_busy() {
-        hooked as *const () as usize
-    } else {
-        next_dlsym() as usize
-    }
+    if is_listed && !thread::local().is_busy() { hooked as *const () as usize } else { next_dlsym() as usize }
 }
 
 unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char, caller: usize) -> usize {
@@ -65,11 +61,7 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char, caller: us
     let found = sys::contained(|| find(handle, name, caller)).flatten();
     let wrapped = HookId::named(name.to_bytes()).and_then(|hook| {
         let is_for_us = || matches!(hook.row().action, Action::NvtxInit) && is_shim_handle(handle);
-        let real = found.or_else(|| {
-            is_for_us()
-                .then(clear_error)
-                .map(|()| crate::calls::nvtx::no_other_tool())
-        })?;
+        let real = found.or_else(|| is_for_us().then(clear_error).map(|()| crate::calls::nvtx::no_other_tool()))?;
         local.shielded(|| {
             if hook.row().is_driver() {
                 milestone::reach(Milestone::Driver);
@@ -84,11 +76,7 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char, caller: us
 fn find(handle: *mut c_void, name: &CStr, caller: usize) -> Option<usize> {
     let is_in_shim = |address| objects::at(address, |object| object.is_shim()) == Some(true);
     // Another tool's `dlsym` gets its say; another copy of the shim's would wrap twice.
-    let dlsym = if is_in_shim(next_dlsym() as usize) {
-        glibc_dlsym()
-    } else {
-        next_dlsym()
-    };
+    let dlsym = if is_in_shim(next_dlsym() as usize) { glibc_dlsym() } else { next_dlsym() };
     // SAFETY: these are the program's own arguments.
     let found = nonzero(unsafe { dlsym(handle, name.as_ptr()) });
     if !found.is_some_and(is_in_shim) {
@@ -101,22 +89,14 @@ fn find(handle: *mut c_void, name: &CStr, caller: usize) -> Option<usize> {
         }
         other => other,
     };
-    let own = || {
-        in_dependencies_of(
-            &objects::at(caller, |object| object.name().to_owned())?,
-            |own| look_up(own, name, None),
-        )
-    };
-    let found = global
-        .or_else(|| (handle == libc::RTLD_DEFAULT).then(own).flatten())
-        .filter(|&found| !is_in_shim(found));
+    let own =
+        || in_dependencies_of(&objects::at(caller, |object| object.name().to_owned())?, |own| look_up(own, name, None));
+    let found =
+        global.or_else(|| (handle == libc::RTLD_DEFAULT).then(own).flatten()).filter(|&found| !is_in_shim(found));
     match found {
         Some(_) => clear_error(),
         // The last look-up must fail, so that `dlerror` names the symbol. No version has that name.
-        None => drop(
-            look_up(libc::RTLD_NEXT, name, None)
-                .and_then(|_| look_up(libc::RTLD_NEXT, name, Some(c"-"))),
-        ),
+        None => drop(look_up(libc::RTLD_NEXT, name, None).and_then(|_| look_up(libc::RTLD_NEXT, name, Some(c"-")))),
     }
     found
 }
@@ -124,10 +104,7 @@ fn find(handle: *mut c_void, name: &CStr, caller: usize) -> Option<usize> {
 fn is_shim_handle(handle: *mut c_void) -> bool {
     // SAFETY: any other handle that `dlsym` has accepted is a `link_map`, whose third word is the
     // address of the object's dynamic section.
-    !handle.is_null()
-        && objects::at(unsafe { *handle.cast::<usize>().add(2) }, |object| {
-            object.is_shim()
-        }) == Some(true)
+    !handle.is_null() && objects::at(unsafe { *handle.cast::<usize>().add(2) }, |object| object.is_shim()) == Some(true)
 }
 
 /// The next definition of `name` in the global scope.
@@ -150,15 +127,10 @@ pub fn look_up(scope: *mut c_void, name: &CStr, version: Option<&CStr>) -> Optio
 }
 
 /// Gives `search` a handle to a loaded library, whose scope is that library and its dependencies.
-pub fn in_dependencies_of(
-    library: &CStr,
-    search: impl FnOnce(*mut c_void) -> Option<usize>,
-) -> Option<usize> {
+pub fn in_dependencies_of(library: &CStr, search: impl FnOnce(*mut c_void) -> Option<usize>) -> Option<usize> {
     let path = Some(OsStr::from_bytes(library.to_bytes())).filter(|path| !path.is_empty())?;
     // SAFETY: with RTLD_NOLOAD nothing is loaded, so no constructor runs.
-    let handle = unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
-        .ok()?
-        .into_raw();
+    let handle = unsafe { Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()?.into_raw();
     let found = search(handle);
     // SAFETY: the handle came from `into_raw` just now.
     drop(unsafe { Library::from_raw(handle) });
@@ -179,8 +151,7 @@ fn glibc_dlsym() -> Dlsym {
     static ADDRESS: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: every x86-64 glibc has this version of `dlsym`, with that signature.
     unsafe {
-        let find =
-            || libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) as usize;
+        let find = || libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) as usize;
         std::mem::transmute::<usize, Dlsym>(remembered(&ADDRESS, find))
     }
 }
@@ -206,15 +177,10 @@ fn remembered(cell: &AtomicUsize, find: impl FnOnce() -> usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dlclose(handle: *mut c_void) -> c_int {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    let next = remembered(&NEXT, || {
-        look_up(libc::RTLD_NEXT, c"dlclose", None).unwrap_or(0)
-    });
+    let next = remembered(&NEXT, || look_up(libc::RTLD_NEXT, c"dlclose", None).unwrap_or(0));
     // SAFETY: glibc always defines it, with this signature.
-    let result = unsafe {
-        std::mem::transmute::<usize, unsafe extern "C-unwind" fn(*mut c_void) -> c_int>(next)(
-            handle,
-        )
-    };
+    let result =
+        unsafe { std::mem::transmute::<usize, unsafe extern "C-unwind" fn(*mut c_void) -> c_int>(next)(handle) };
     if let Some(session) = session::existing() {
         thread::local().shielded(|| {
             if session.cuda.notice_unloads() {

@@ -48,23 +48,18 @@ impl<'a> Object<'a> {
     }
 
     fn segments(&self) -> impl Iterator<Item = &'a Elf64_Phdr> + use<'a> {
-        self.headers()
-            .iter()
-            .filter(|header| header.p_type == libc::PT_LOAD)
+        self.headers().iter().filter(|header| header.p_type == libc::PT_LOAD)
     }
 
     /// The loaded segment that holds `address`.
     pub fn segment_at(&self, address: usize) -> Option<&'a Elf64_Phdr> {
-        self.segments()
-            .find(|header| self.range_of(header).contains(&address))
+        self.segments().find(|header| self.range_of(header).contains(&address))
     }
 
     /// From its first segment to its last.
     pub fn span(&self) -> Range<usize> {
         let ranges = self.segments().map(|header| self.range_of(header));
-        ranges
-            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
-            .unwrap_or_default()
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
     /// This shim, or another copy of it.

@@ -36,15 +36,10 @@ pub struct SpareRoute {
 
 impl SpareRoute {
     pub fn copy_from(&self, routes: &Routes, hook: HookId, caller: usize) {
-        if let Some(Route {
-            callers,
-            real: Some(real),
-        }) = routes.route(hook, caller)
-        {
+        if let Some(Route { callers, real: Some(real) }) = routes.route(hook, caller) {
             self.is_whole.set(false);
             compiler_fence(SeqCst);
-            self.words
-                .set([hook as usize, callers.start, callers.end, *real]);
+            self.words.set([hook as usize, callers.start, callers.end, *real]);
             compiler_fence(SeqCst);
             self.is_whole.set(true);
         }
@@ -52,8 +47,7 @@ impl SpareRoute {
 
     pub fn get(&self, hook: HookId, caller: usize) -> Option<usize> {
         let [own, start, end, real] = self.words.get();
-        (self.is_whole.get() && own == hook as usize && (start..end).contains(&caller))
-            .then_some(real)
+        (self.is_whole.get() && own == hook as usize && (start..end).contains(&caller)).then_some(real)
     }
 }
 
@@ -66,24 +60,17 @@ impl Routes {
     #[inline(always)]
     pub fn recent(&self, hook: HookId, caller: usize) -> Option<usize> {
         let (own, route) = self.recent[hook as usize % RECENT].as_ref()?;
-        route
-            .real
-            .filter(|_| *own == hook && route.callers.contains(&caller))
+        route.real.filter(|_| *own == hook && route.callers.contains(&caller))
     }
 
     fn route(&self, hook: HookId, caller: usize) -> Option<&Route> {
-        self.by_hook
-            .get(hook as usize)?
-            .iter()
-            .find(|route| route.callers.contains(&caller))
+        self.by_hook.get(hook as usize)?.iter().find(|route| route.callers.contains(&caller))
     }
 
     /// `caller` is the return address. `subject` is an address in the image that the call is about,
     /// if there is one, and decides where the caller cannot.
     pub fn find(&mut self, hook: HookId, caller: usize, subject: usize) -> Option<usize> {
-        let by_caller = self
-            .find_for(hook, caller)
-            .or_else(|| self.find_for(hook, subject));
+        let by_caller = self.find_for(hook, caller).or_else(|| self.find_for(hook, subject));
         by_caller.or_else(|| {
             let name = CString::new(hook.row().name).ok()?;
             let providers = providers(hook.row());
@@ -96,34 +83,22 @@ impl Routes {
 
     fn find_for(&mut self, hook: HookId, address: usize) -> Option<usize> {
         if let Some(route) = self.route(hook, address).cloned() {
-            return self.recent[hook as usize % RECENT]
-                .insert((hook, route))
-                .1
-                .real;
+            return self.recent[hook as usize % RECENT].insert((hook, route)).1.real;
         }
         let providers = providers(hook.row());
         let caller = objects::at(address, |object| {
-            let import = (providers.len() > 1)
-                .then(|| object.symbols()?.import(hook.row().name))
-                .flatten();
-            (
-                object.span(),
-                object.name().to_owned(),
-                import.map(|version| version.map(ToOwned::to_owned)),
-            )
+            let import = (providers.len() > 1).then(|| object.symbols()?.import(hook.row().name)).flatten();
+            (object.span(), object.name().to_owned(), import.map(|version| version.map(ToOwned::to_owned)))
         });
         let real = match (&providers[..], &caller) {
             // The library may still be loaded later, so this is not remembered.
             ([], _) => return None,
             ([only], _) => Some(only.address),
-            (_, Some((_, name, Some(version)))) => {
-                choose(hook.row(), providers, name, version.as_ref())
-            }
+            (_, Some((_, name, Some(version)))) => choose(hook.row(), providers, name, version.as_ref()),
             _ => None,
         };
         let callers = caller.map_or(address..address + 1, |(span, ..)| span);
-        self.by_hook
-            .resize_with(self.by_hook.len().max(hook as usize + 1), Vec::new);
+        self.by_hook.resize_with(self.by_hook.len().max(hook as usize + 1), Vec::new);
         self.by_hook[hook as usize].push(Route { callers, real });
         real
     }
@@ -142,18 +117,13 @@ fn providers(hook: &Hook) -> Vec<Provider> {
         let definition = object.symbols()?.definition(hook.name)?;
         let is_shim = object.is_shim();
         is_behind |= is_shim;
-        let provider = Provider {
-            address: definition.address,
-            version: definition.version.map(ToOwned::to_owned),
-        };
+        let provider = Provider { address: definition.address, version: definition.version.map(ToOwned::to_owned) };
         (is_behind && !is_shim).then_some((provider, definition.is_indirect))
     });
     let resolve = |(mut provider, is_indirect): (Provider, bool)| {
         if is_indirect {
             // SAFETY: the symbol's type says that it is a function that returns the real one's address.
-            provider.address = unsafe {
-                std::mem::transmute::<usize, extern "C" fn() -> usize>(provider.address)()
-            };
+            provider.address = unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(provider.address)() };
         }
         provider
     };
@@ -162,15 +132,9 @@ fn providers(hook: &Hook) -> Vec<Provider> {
 
 /// Does as the loader would: skips other versions, then searches the global scope, then the caller's
 /// own dependencies.
-fn choose(
-    hook: &Hook,
-    mut providers: Vec<Provider>,
-    caller: &CString,
-    version: Option<&CString>,
-) -> Option<usize> {
-    providers.retain(|provider| {
-        version.is_none() || provider.version.is_none() || provider.version.as_ref() == version
-    });
+fn choose(hook: &Hook, mut providers: Vec<Provider>, caller: &CString, version: Option<&CString>) -> Option<usize> {
+    providers
+        .retain(|provider| version.is_none() || provider.version.is_none() || provider.version.as_ref() == version);
     if let [only] = &providers[..] {
         return Some(only.address);
     }

@@ -9,41 +9,19 @@ use crate::{config, gpu, sys};
 
 /// The rank is read now and not at start-up, since many programs set it themselves before they use CUDA.
 pub fn describe(session: &Session) -> Process {
-    let (pid, host, modes) = (
-        std::process::id(),
-        sys::host_name(),
-        session.config.modes.clone(),
-    );
+    let (pid, host, modes) = (std::process::id(), sys::host_name(), session.config.modes.clone());
     // The time tells apart processes that had one pid, and the address those in containers that share a name.
-    let unique = [
-        session.clock.start_unix_ns,
-        std::ptr::from_ref(session) as u64,
-    ]
-    .map(u64::to_le_bytes)
-    .concat();
-    let plain_host = host.replace(
-        |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c),
-        "_",
-    );
-    let key = format!(
-        "{plain_host}-{pid}-{:08x}",
-        xxhash_rust::xxh3::xxh3_64(&unique) as u32
-    );
+    let unique = [session.clock.start_unix_ns, std::ptr::from_ref(session) as u64].map(u64::to_le_bytes).concat();
+    let plain_host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
+    let key = format!("{plain_host}-{pid}-{:08x}", xxhash_rust::xxh3::xxh3_64(&unique) as u32);
     Process {
         marks_file: modes.marks.then(|| format!("{}{key}", marks::PATH_PREFIX)),
-        dump_file: modes
-            .fault_dump
-            .then(|| gpu::fault_dump::path(pid, &host))
-            .flatten(),
+        dump_file: modes.fault_dump.then(|| gpu::fault_dump::path(pid, &host)).flatten(),
         key,
         pid,
         host,
         argv: command_line(),
-        run: session
-            .config
-            .run
-            .clone()
-            .or_else(|| launcher::launcher_run(config::text)),
+        run: session.config.run.clone().or_else(|| launcher::launcher_run(config::text)),
         rank: launcher::rank(config::text),
         start_unix_ns: session.clock.start_unix_ns,
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -54,8 +32,5 @@ pub fn describe(session: &Session) -> Process {
 /// From the kernel, since a hook can run before the constructor that Rust's own list needs.
 fn command_line() -> Vec<String> {
     let bytes = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-    String::from_utf8_lossy(&bytes)
-        .split_terminator('\0')
-        .map(str::to_owned)
-        .collect()
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
 }

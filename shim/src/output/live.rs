@@ -45,10 +45,7 @@ impl Live {
     pub fn open(session: &Session, path: Option<&Path>, process: Process) -> io::Result<Self> {
         let config = session.config;
         let inherited = |stream: &Option<Inherited>| {
-            stream
-                .as_ref()
-                .map(Inherited::descriptor)
-                .ok_or(io::Error::from_raw_os_error(libc::EBADF))
+            stream.as_ref().map(Inherited::descriptor).ok_or(io::Error::from_raw_os_error(libc::EBADF))
         };
         let descriptor = match path {
             None => inherited(&config.stderr)?,
@@ -60,12 +57,7 @@ impl Live {
             process,
             names: config.names,
             place: super::place(path),
-            sink: Mutex::new(Sink {
-                descriptor,
-                until_disk_check: 0,
-                unreported: None,
-                warned: false,
-            }),
+            sink: Mutex::new(Sink { descriptor, until_disk_check: 0, unreported: None, warned: false }),
         };
         if live.json.is_some() {
             let mut line = String::new();
@@ -112,10 +104,7 @@ impl Live {
         let Err(errno) = sink.append(lines) else {
             return self.report_loss(session, &mut sink);
         };
-        sink.unreported = Some((
-            sink.unreported.map_or(0, |(count, _)| count) + launches,
-            errno,
-        ));
+        sink.unreported = Some((sink.unreported.map_or(0, |(count, _)| count) + launches, errno));
         // The first loss is written at once, in case the process is killed; the rest at its end.
         if !std::mem::replace(&mut sink.warned, true) {
             tracing::warn!(
@@ -132,11 +121,7 @@ impl Live {
         let Some((count, errno)) = sink.unreported else {
             return;
         };
-        let loss = Loss {
-            kind: LossKind::Unrecorded,
-            count: Some(count),
-            reason: loss_reason(errno),
-        };
+        let loss = Loss { kind: LossKind::Unrecorded, count: Some(count), reason: loss_reason(errno) };
         if self.append_note(session, sink, Body::Loss(loss)).is_ok() {
             sink.unreported = None;
         }
@@ -144,11 +129,7 @@ impl Live {
 
     fn append_note(&self, session: &Session, sink: &mut Sink, body: Body) -> io::Result<()> {
         let mut line = String::new();
-        let note = Note {
-            time_ns: session.clock.now_ns(),
-            next_id: session.next_id(),
-            ..Note::bare(body)
-        };
+        let note = Note { time_ns: session.clock.now_ns(), next_id: session.next_id(), ..Note::bare(body) };
         self.render(&mut line, Event::Note(&note));
         sink.append_anyway(&line)
     }
@@ -193,23 +174,14 @@ impl Sink {
 /// Opening a named pipe would wait for its reader for ever; this waits a moment.
 fn open_log(path: &Path) -> io::Result<File> {
     if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
     let mut options = OpenOptions::new();
-    options
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
+    options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
     let mut opened = Err(io::ErrorKind::NotFound.into());
     sys::wait_until(Duration::from_secs(1), || {
         opened = options.open(path);
-        !opened
-            .as_ref()
-            .is_err_and(|error| error.raw_os_error() == Some(libc::ENXIO))
+        !opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENXIO))
     });
     opened
 }

@@ -28,28 +28,16 @@ impl Output {
     pub fn open(session: &Session) -> Self {
         let config = session.config;
         let process = identity::describe(session);
-        let path = config
-            .output
-            .as_ref()
-            .map(|path| settings::expand_path(path, process.pid, &process.host, process.rank));
+        let path =
+            config.output.as_ref().map(|path| settings::expand_path(path, process.pid, &process.host, process.rank));
         let opened = match (&path, config.format) {
-            (Some(folder), Format::Binary) => Recorder::create(folder, process)
-                .map(Box::new)
-                .map(Self::Recorder),
-            _ => Live::open(session, path.as_deref(), process)
-                .map(Box::new)
-                .map(Self::Live),
+            (Some(folder), Format::Binary) => Recorder::create(folder, process).map(Box::new).map(Self::Recorder),
+            _ => Live::open(session, path.as_deref(), process).map(Box::new).map(Self::Live),
         };
         let place = place(path.as_deref());
-        tracing::debug!(
-            "tracing to {place} as {:?}, with {:?}",
-            config.format,
-            config.modes
-        );
+        tracing::debug!("tracing to {place} as {:?}, with {:?}", config.format, config.modes);
         opened.unwrap_or_else(|error| {
-            tracing::warn!(
-                "cannot write {place}: {error}; no launch of this process is traced, and it goes on"
-            );
+            tracing::warn!("cannot write {place}: {error}; no launch of this process is traced, and it goes on");
             Self::Off
         })
     }
@@ -87,10 +75,7 @@ impl Output {
                 for &(id, span) in times {
                     live.note(
                         &mut line,
-                        &Note {
-                            time_ns: span.end_ns,
-                            ..Note::bare(Body::GpuTime(GpuTime { id, span }))
-                        },
+                        &Note { time_ns: span.end_ns, ..Note::bare(Body::GpuTime(GpuTime { id, span })) },
                     );
                 }
             }

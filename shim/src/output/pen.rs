@@ -33,13 +33,7 @@ pub struct Began {
 
 impl Pen {
     pub fn new(session: &'static Session) -> Self {
-        Self {
-            session,
-            lane: None,
-            until_retry: 0,
-            tid: 0,
-            lines: String::new(),
-        }
+        Self { session, lane: None, until_retry: 0, tid: 0, lines: String::new() }
     }
 
     pub fn hand_to(&mut self, tid: u32) {
@@ -78,26 +72,15 @@ impl Pen {
     /// The time and place of a call that is not written until it returns.
     pub fn now(&mut self) -> Began {
         let clock = &self.session.clock;
-        let time = if self.lane().is_some() {
-            clock.ticks()
-        } else {
-            clock.now_ns()
-        };
-        Began {
-            time,
-            next_id: self.session.next_id(),
-            open: None,
-        }
+        let time = if self.lane().is_some() { clock.ticks() } else { clock.now_ns() };
+        Began { time, next_id: self.session.next_id(), open: None }
     }
 
     /// Writes a call down before it is made, so that a recording shows one that never returns.
     pub fn begin(&mut self, hook: HookId, body: &Body) -> Began {
         let began = self.now();
         Began {
-            open: self
-                .lane
-                .as_mut()
-                .and_then(|lane| lane.note(hook.api(), began, &NotePayload::of(body))),
+            open: self.lane.as_mut().and_then(|lane| lane.note(hook.api(), began, &NotePayload::of(body))),
             ..began
         }
     }
@@ -119,57 +102,28 @@ impl Pen {
     }
 
     /// The same, for a call that returned at `ended`.
-    pub fn write_between(
-        &mut self,
-        began: Began,
-        ended: Began,
-        call: Option<(HookId, Status)>,
-        body: Body,
-    ) {
+    pub fn write_between(&mut self, began: Began, ended: Began, call: Option<(HookId, Status)>, body: Body) {
         let took = ended.time.saturating_sub(began.time);
         let (session, tid) = (self.session, self.tid);
         let note = |body, time_ns, host_ns| {
-            let call = call.map(|(hook, status)| Call {
-                api: hook.row().name.into(),
-                status: Some(status.code()),
-                host_ns,
-            });
-            Note {
-                body,
-                tid,
-                time_ns,
-                next_id: began.next_id,
-                call,
-            }
+            let call =
+                call.map(|(hook, status)| Call { api: hook.row().name.into(), status: Some(status.code()), host_ns });
+            Note { body, tid, time_ns, next_id: began.next_id, call }
         };
         match (&mut self.lane, session.output()) {
             (Some(lane), output) => {
-                let outcome = call.map_or(Outcome::new(0, None), |(_, status)| {
-                    Outcome::new(status.code(), Some(took))
-                });
+                let outcome = call.map_or(Outcome::new(0, None), |(_, status)| Outcome::new(status.code(), Some(took)));
                 began.open.inspect(|&open| lane.void(open));
-                match lane.note(
-                    call.map_or(0, |(hook, _)| hook.api()),
-                    began,
-                    &NotePayload::of(&body),
-                ) {
+                match lane.note(call.map_or(0, |(hook, _)| hook.api()), began, &NotePayload::of(&body)) {
                     Some(open) => lane.set_outcome(open, outcome),
-                    None => output.declare(note(
-                        body,
-                        session.clock.calibrate(began.time).time_ns,
-                        None,
-                    )),
+                    None => output.declare(note(body, session.clock.calibrate(began.time).time_ns, None)),
                 }
             }
             // Its text demangles a symbol.
             (_, Output::Live(live)) if matches!(body, Body::Error(_)) => {
-                sys::on_large_stack(|| {
-                    live.note(&mut self.lines, &note(body, began.time, Some(took)))
-                });
+                sys::on_large_stack(|| live.note(&mut self.lines, &note(body, began.time, Some(took))));
             }
-            (_, Output::Live(live)) => {
-                live.note(&mut self.lines, &note(body, began.time, Some(took)))
-            }
+            (_, Output::Live(live)) => live.note(&mut self.lines, &note(body, began.time, Some(took))),
             (_, Output::Recorder(_) | Output::Off) => {}
         }
     }

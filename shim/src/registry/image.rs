@@ -50,32 +50,25 @@ impl Image {
     /// are copied now, still compressed.
     pub fn in_memory(given: usize) -> Self {
         let wrapper = wrapper_at(given);
-        let address = wrapper
-            .as_ref()
-            .map_or(given, |wrapper| wrapper.fatbin as usize);
+        let address = wrapper.as_ref().map_or(given, |wrapper| wrapper.fatbin as usize);
         let is_runtimes = wrapper.is_some();
         let list = wrapper.map_or(0, |wrapper| wrapper.list as usize);
-        let listed = (0..MAX_PARTS)
-            .map_while(|index| word_at(list + 8 * index).filter(|&part| list != 0 && part != 0));
+        let listed = (0..MAX_PARTS).map_while(|index| word_at(list + 8 * index).filter(|&part| list != 0 && part != 0));
         let found = objects::at(address, |object| {
-            let constant = object.headers().iter().filter(|h| {
-                h.p_type == libc::PT_LOAD && h.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R
-            });
+            let constant = object
+                .headers()
+                .iter()
+                .filter(|h| h.p_type == libc::PT_LOAD && h.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R);
             let segments: Vec<_> = constant.map(|header| object.range_of(header)).collect();
-            (
-                object.path(),
-                (object.name().to_owned(), object.span()),
-                segments,
-            )
+            (object.path(), (object.name().to_owned(), object.span()), segments)
         });
-        let (path, home, segments) = found
-            .map_or_else(Default::default, |(path, home, segments)| {
-                (Some(path), Some(home), segments)
-            });
+        let (path, home, segments) =
+            found.map_or_else(Default::default, |(path, home, segments)| (Some(path), Some(home), segments));
         let part = |start: usize| match segments.iter().find(|segment| segment.contains(&start)) {
             Some(segment) if is_runtimes => Ok(Part::Borrowed(start..segment.end)),
-            Some(segment) => Ok(copy(start, MAX_PRECAUTION_LEN)
-                .map_or(Part::Borrowed(start..segment.end), Part::Copied)),
+            Some(segment) => {
+                Ok(copy(start, MAX_PRECAUTION_LEN).map_or(Part::Borrowed(start..segment.end), Part::Copied))
+            }
             None => copy(start, MAX_COPY_LEN).map(Part::Copied),
         };
         let parts = std::iter::once(address).chain(listed).map(part).collect();
@@ -86,18 +79,11 @@ impl Image {
     pub fn in_file(path: &Path) -> Self {
         let read = || match path.metadata() {
             Ok(metadata) if !metadata.is_file() => Err("it is not a regular file".to_owned()),
-            Ok(metadata) if metadata.len() > MAX_COPY_LEN as u64 => {
-                Err(too_large(metadata.len() as usize))
-            }
+            Ok(metadata) if metadata.len() > MAX_COPY_LEN as u64 => Err(too_large(metadata.len() as usize)),
             _ => std::fs::read(path).map_err(|error| error.to_string()),
         };
         let parts = sys::uncancelled(read).map(|bytes| vec![Part::Copied(bytes)]);
-        Self::new(
-            Some(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned())),
-            0,
-            None,
-            parts,
-        )
+        Self::new(Some(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned())), 0, None, parts)
     }
 
     fn new(
@@ -108,30 +94,19 @@ impl Image {
     ) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let object = path.map(|path| path.to_string_lossy().into());
-        Self {
-            module: COUNT.fetch_add(1, Relaxed) + 1,
-            object,
-            address,
-            home,
-            parts,
-            parsed: Mutex::default(),
-        }
+        Self { module: COUNT.fetch_add(1, Relaxed) + 1, object, address, home, parts, parsed: Mutex::default() }
     }
 
     /// Whether `address` is in the object that holds the image.
     pub fn is_beside(&self, address: usize) -> bool {
-        self.home
-            .as_ref()
-            .is_some_and(|(_, span)| span.contains(&address))
+        self.home.as_ref().is_some_and(|(_, span)| span.contains(&address))
     }
 
     /// The image's bytes, or why they cannot be had. It asks the loader, so hold no lock.
     pub fn parts(&self) -> Result<Vec<&[u8]>, String> {
         let parts = self.parts.as_ref().map_err(String::clone)?;
         let is_home = |object: objects::Object<'_>| {
-            self.home.as_ref().is_some_and(|(name, span)| {
-                object.name() == name.as_c_str() && object.span() == *span
-            })
+            self.home.as_ref().is_some_and(|(name, span)| object.name() == name.as_c_str() && object.span() == *span)
         };
         if parts.iter().any(|part| matches!(part, Part::Borrowed(_)))
             && objects::at(self.address, is_home) != Some(true)
@@ -140,19 +115,14 @@ impl Image {
         }
         let bytes = parts.iter().map(|part| match part {
             // SAFETY: it is a read-only segment of an object that is still loaded, and whose code is in use.
-            Part::Borrowed(range) => unsafe {
-                std::slice::from_raw_parts(range.start as *const u8, range.len())
-            },
+            Part::Borrowed(range) => unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) },
             Part::Copied(bytes) => bytes.as_slice(),
         });
         Ok(bytes.collect())
     }
 
     pub fn architectures(&self) -> Vec<String> {
-        cudatrace_image::architectures(&self.parts().unwrap_or_default())
-            .iter()
-            .map(ToString::to_string)
-            .collect()
+        cudatrace_image::architectures(&self.parts().unwrap_or_default()).iter().map(ToString::to_string).collect()
     }
 }
 
@@ -164,14 +134,11 @@ fn wrapper_at(address: usize) -> Option<Wrapper> {
 
 fn word_at(address: usize) -> Option<usize> {
     let mut bytes = [0; 8];
-    (address >= sys::mapping::PAGE && read_unsure(address, &mut bytes) == 8)
-        .then(|| usize::from_ne_bytes(bytes))
+    (address >= sys::mapping::PAGE && read_unsure(address, &mut bytes) == 8).then(|| usize::from_ne_bytes(bytes))
 }
 
 fn copy(address: usize, max_len: usize) -> Result<Vec<u8>, String> {
-    let measure = || {
-        cudatrace_image::measure(&mut |offset, out| read_unsure(address.wrapping_add(offset), out))
-    };
+    let measure = || cudatrace_image::measure(&mut |offset, out| read_unsure(address.wrapping_add(offset), out));
     let len = sys::on_large_stack(measure).map_err(|error| error.to_string())?;
     let mut bytes = Vec::new();
     if len > max_len || bytes.try_reserve_exact(len).is_err() {
@@ -182,9 +149,7 @@ fn copy(address: usize, max_len: usize) -> Result<Vec<u8>, String> {
         let start = bytes.len();
         bytes.resize(len.min(start + (1 << 20)), 0);
         if read_unsure(address + start, &mut bytes[start..]) < bytes.len() - start {
-            return Err(format!(
-                "it says that it is {len} bytes long, and runs into unreadable memory"
-            ));
+            return Err(format!("it says that it is {len} bytes long, and runs into unreadable memory"));
         }
     }
     Ok(bytes)

@@ -33,18 +33,9 @@ pub struct Registry {
 pub fn with<R>(work: impl FnOnce(&Registry) -> R) -> R {
     fork::gated(|| {
         if REGISTRY.load(Acquire).is_null() {
-            let fresh = Registry {
-                runtime: Table::new(),
-                driver: Table::new(),
-                registered: shared_map(),
-            };
+            let fresh = Registry { runtime: Table::new(), driver: Table::new(), registered: shared_map() };
             // The loser of a race leaks three empty maps.
-            let _ = REGISTRY.compare_exchange(
-                null_mut(),
-                Box::into_raw(Box::new(fresh)),
-                AcqRel,
-                Acquire,
-            );
+            let _ = REGISTRY.compare_exchange(null_mut(), Box::into_raw(Box::new(fresh)), AcqRel, Acquire);
         }
         // SAFETY: it is a leaked registry, and becomes null only in a child that has no other thread.
         work(unsafe { &*REGISTRY.load(Acquire) })
@@ -103,10 +94,7 @@ pub struct Table {
 
 impl Table {
     fn new() -> Self {
-        Self {
-            functions: shared_map(),
-            owners: shared_map(),
-        }
+        Self { functions: shared_map(), owners: shared_map() }
     }
 
     pub fn function(&self, key: usize) -> Option<Function> {
@@ -116,13 +104,10 @@ impl Table {
     /// The `CUkernel`s of that name, each with its library.
     pub fn kernels_named(&self, symbol: &str) -> Vec<(usize, usize)> {
         let is_named = |function: &&Function| {
-            function.context == 0
-                && matches!(&function.symbol, Symbol::Copied(name) if **name == *symbol)
+            function.context == 0 && matches!(&function.symbol, Symbol::Copied(name) if **name == *symbol)
         };
-        let named = self
-            .functions
-            .iter()
-            .filter_map(|entry| Some((*entry.key(), entry.first().filter(is_named)?.owner)));
+        let named =
+            self.functions.iter().filter_map(|entry| Some((*entry.key(), entry.first().filter(is_named)?.owner)));
         named.collect()
     }
 
@@ -133,15 +118,7 @@ impl Table {
     /// Returns whether the handle had been another's, whose end was not seen.
     pub fn add_owner(&self, handle: usize, image: Arc<Image>, context: Context) -> bool {
         let was_in_use = self.remove_owner(handle).is_some();
-        self.owners.insert(
-            handle,
-            Owner {
-                image,
-                context,
-                keys: Vec::new(),
-                children: Vec::new(),
-            },
-        );
+        self.owners.insert(handle, Owner { image, context, keys: Vec::new(), children: Vec::new() });
         was_in_use
     }
 
@@ -150,15 +127,10 @@ impl Table {
         let Some(image) = self.image(library) else {
             return false;
         };
-        if self
-            .image(module)
-            .is_some_and(|known| Arc::ptr_eq(&known, &image))
-        {
+        if self.image(module).is_some_and(|known| Arc::ptr_eq(&known, &image)) {
             return false;
         }
-        self.owners
-            .entry(library)
-            .and_modify(|owner| owner.children.push(module));
+        self.owners.entry(library).and_modify(|owner| owner.children.push(module));
         self.add_owner(module, image, context)
     }
 
@@ -176,29 +148,14 @@ impl Table {
             context: 0,
         };
         drop(known);
-        self.functions
-            .entry(stub)
-            .or_insert_with(|| Vec::with_capacity(1))
-            .push(function);
+        self.functions.entry(stub).or_insert_with(|| Vec::with_capacity(1)).push(function);
     }
 
     /// Returns whether the handle had stood for something else, as do the methods below.
     pub fn set_handle(&self, owner: usize, handle: usize, symbol: Symbol) -> bool {
-        let known = self
-            .owners
-            .get(&owner)
-            .map(|known| (known.image.clone(), known.context));
+        let known = self.owners.get(&owner).map(|known| (known.image.clone(), known.context));
         match known {
-            Some((image, context)) => self.set(
-                handle,
-                Function {
-                    image,
-                    symbol,
-                    host_fn: None,
-                    owner,
-                    context,
-                },
-            ),
+            Some((image, context)) => self.set(handle, Function { image, symbol, host_fn: None, owner, context }),
             None => self.functions.remove(&handle).is_some(),
         }
     }
@@ -206,13 +163,7 @@ impl Table {
     /// Makes `handle` stand for what `key` does, for as long as `context` lives if that is not 0.
     pub fn alias(&self, key: usize, handle: usize, context: Context) -> bool {
         match self.function(key) {
-            Some(function) => self.set(
-                handle,
-                Function {
-                    context,
-                    ..function
-                },
-            ),
+            Some(function) => self.set(handle, Function { context, ..function }),
             None => self.functions.remove(&handle).is_some(),
         }
     }
@@ -226,9 +177,7 @@ impl Table {
         if previous.as_ref().is_some_and(is_same) {
             return false;
         }
-        self.owners
-            .entry(function.owner)
-            .and_modify(|owner| owner.keys.push(handle));
+        self.owners.entry(function.owner).and_modify(|owner| owner.keys.push(handle));
         self.functions.insert(handle, vec![function]);
         previous.is_some()
     }
@@ -243,10 +192,7 @@ impl Table {
         }
         for child in owner.children {
             // The handle may be another's by now, if the child's context has gone.
-            if self
-                .image(child)
-                .is_some_and(|image| Arc::ptr_eq(&image, &owner.image))
-            {
+            if self.image(child).is_some_and(|image| Arc::ptr_eq(&image, &owner.image)) {
                 self.remove_owner(child);
             }
         }
@@ -254,14 +200,9 @@ impl Table {
     }
 
     pub fn remove_context(&self, context: Context) {
-        self.functions
-            .retain(|_, functions| functions.iter().all(|function| function.context != context));
-        let doomed: Vec<usize> = self
-            .owners
-            .iter()
-            .filter(|owner| owner.context == context)
-            .map(|owner| *owner.key())
-            .collect();
+        self.functions.retain(|_, functions| functions.iter().all(|function| function.context != context));
+        let doomed: Vec<usize> =
+            self.owners.iter().filter(|owner| owner.context == context).map(|owner| *owner.key()).collect();
         for owner in doomed {
             self.remove_owner(owner);
         }

@@ -4,9 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use cudatrace_image::{ComputeCapability, Index, KernelInfo};
-use cudatrace_trace::event::{
-    ArgsFrom, Kernel, KernelFacts, Layout, LossKind, MAX_ARGUMENT_BYTES, Param,
-};
+use cudatrace_trace::event::{ArgsFrom, Kernel, KernelFacts, Layout, LossKind, MAX_ARGUMENT_BYTES, Param};
 use cudatrace_trace::format::Entry;
 
 use super::Image;
@@ -70,58 +68,32 @@ impl Resolver {
     pub fn resolve(&self, session: &'static Session, subject: Subject<'_>) -> Arc<Known> {
         let driver = session.cuda.driver();
         let (function, is_handle) = registry::with(|registry| {
-            let stub = (!subject.is_handle)
-                .then(|| registry.runtime.function(subject.key))
-                .flatten();
+            let stub = (!subject.is_handle).then(|| registry.runtime.function(subject.key)).flatten();
             // The runtime takes the driver's kernel handles too.
             let handle = registry.driver.function(subject.key);
             let is_handle = subject.is_handle || stub.is_none() && handle.is_some();
             (stub.or(handle), is_handle)
         });
         let driver = driver.filter(|_| is_handle && subject.key != 0);
-        let symbol = function
-            .as_ref()
-            .and_then(|function| function.symbol.text())
-            .or_else(|| driver?.symbol(subject.key));
+        let symbol =
+            function.as_ref().and_then(|function| function.symbol.text()).or_else(|| driver?.symbol(subject.key));
         let image = function
             .as_ref()
             .map(|function| function.image.clone())
             .or_else(|| image_of(driver?, subject.key, symbol.as_deref()));
-        let ask_layout = || {
-            Some(Layout {
-                from: ArgsFrom::Driver,
-                params: driver?.params(subject.key)?,
-            })
-        };
-        let host_fn = if is_handle {
-            None
-        } else {
-            function.map_or(Some(subject.key as u64), |function| function.host_fn)
-        };
+        let ask_layout = || Some(Layout { from: ArgsFrom::Driver, params: driver?.params(subject.key)? });
+        let host_fn =
+            if is_handle { None } else { function.map_or(Some(subject.key as u64), |function| function.host_fn) };
         let declared = subject.declared.map(<[Param]>::to_vec);
-        let mut variant = Variant {
-            symbol,
-            host_fn,
-            capability: subject.capability,
-            declared,
-            asked_driver: false,
-        };
+        let mut variant = Variant { symbol, host_fn, capability: subject.capability, declared, asked_driver: false };
 
         let Some(image) = image else {
             let layout = variant.layout_from_call().or_else(ask_layout);
-            let facts = KernelFacts {
-                symbol: variant.symbol,
-                host_fn,
-                layout,
-                ..KernelFacts::default()
-            };
+            let facts = KernelFacts { symbol: variant.symbol, host_fn, layout, ..KernelFacts::default() };
             let known = sys::lock(&self.strays).get(&facts).cloned();
             return known.unwrap_or_else(|| {
                 let known = sys::on_large_stack(|| self.define(session, facts.clone()));
-                sys::lock(&self.strays)
-                    .entry(facts)
-                    .or_insert(known)
-                    .clone()
+                sys::lock(&self.strays).entry(facts).or_insert(known).clone()
             });
         };
         let mut known = self.remembered(session, &image, &variant, None);
@@ -149,50 +121,31 @@ impl Resolver {
             facts.layout = facts.layout.or(from_driver);
             self.define(session, facts)
         });
-        with_kernels(session, image, |kernels| {
-            kernels.entry(variant.clone()).or_insert(known).clone()
-        })
+        with_kernels(session, image, |kernels| kernels.entry(variant.clone()).or_insert(known).clone())
     }
 
     /// Needs a large stack.
     fn define(&self, session: &'static Session, mut facts: KernelFacts) -> Arc<Known> {
         session.cuda.notice_libraries(session);
-        facts
-            .layout
-            .take_if(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES);
+        facts.layout.take_if(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES);
         let id = self.count.fetch_add(1, Relaxed) + 1;
         tracing::debug!("kernel {id} is {facts:?}");
-        let symbol_hash =
-            xxhash_rust::xxh3::xxh3_64(facts.symbol.as_deref().unwrap_or_default().as_bytes());
+        let symbol_hash = xxhash_rust::xxh3::xxh3_64(facts.symbol.as_deref().unwrap_or_default().as_bytes());
         let kernel = Arc::new(Kernel::new(id as usize, facts));
-        let is_hidden = session
-            .filter
-            .as_ref()
-            .is_some_and(|filter| !kernel.matches(filter));
+        let is_hidden = session.filter.as_ref().is_some_and(|filter| !kernel.matches(filter));
         match session.output() {
             _ if is_hidden => {}
             // Demangled here, so that the program's stack does not have to hold it.
             Output::Live(_) => drop((kernel.names(), kernel.types())),
-            output => output.define(|| Entry::Kernel {
-                id,
-                facts: kernel.facts.clone(),
-            }),
+            output => output.define(|| Entry::Kernel { id, facts: kernel.facts.clone() }),
         }
-        Arc::new(Known {
-            id,
-            kernel,
-            is_hidden,
-            symbol_hash,
-        })
+        Arc::new(Known { id, kernel, is_hidden, symbol_hash })
     }
 }
 
 impl Variant {
     fn layout_from_call(&self) -> Option<Layout> {
-        self.declared.clone().map(|params| Layout {
-            from: ArgsFrom::Call,
-            params,
-        })
+        self.declared.clone().map(|params| Layout { from: ArgsFrom::Call, params })
     }
 }
 
@@ -206,9 +159,8 @@ fn image_of(driver: &Driver, handle: usize, symbol: Option<&str>) -> Option<Arc<
         let is_it = |&(kernel, _): &(usize, usize)| {
             ask(|function| driver.call.kernel_function(function, kernel)) == Some(handle)
         };
-        let (_, library) = registry::with(|registry| Some(registry.driver.kernels_named(symbol?)))?
-            .into_iter()
-            .find(is_it)?;
+        let (_, library) =
+            registry::with(|registry| Some(registry.driver.kernels_named(symbol?)))?.into_iter().find(is_it)?;
         let context = driver.current_context();
         registry::with(|registry| registry.driver.add_child(library, owner, context));
         known()
@@ -216,11 +168,7 @@ fn image_of(driver: &Driver, handle: usize, symbol: Option<&str>) -> Option<Arc<
 }
 
 /// The image's kernels that this session's dictionary has.
-fn with_kernels<R>(
-    session: &Session,
-    image: &Image,
-    work: impl FnOnce(&mut Map<Variant, Arc<Known>>) -> R,
-) -> R {
+fn with_kernels<R>(session: &Session, image: &Image, work: impl FnOnce(&mut Map<Variant, Arc<Known>>) -> R) -> R {
     fork::gated(|| {
         let mut parsed = sys::lock(&image.parsed);
         if std::mem::replace(&mut parsed.generation, session.generation) != session.generation {
@@ -233,45 +181,20 @@ fn with_kernels<R>(
 /// What the image says of the kernel. Needs a large stack.
 fn read(session: &'static Session, image: &Image, variant: &Variant) -> KernelFacts {
     let found: Result<KernelInfo, String> = image.parts().and_then(|parts| {
-        let symbol = variant
-            .symbol
-            .as_deref()
-            .ok_or("the driver did not give the kernel's name")?;
-        fork::gated(|| {
-            sys::lock(&image.parsed)
-                .index
-                .find(&parts, symbol, variant.capability)
-        })
-        .map_err(|error| error.to_string())
+        let symbol = variant.symbol.as_deref().ok_or("the driver did not give the kernel's name")?;
+        fork::gated(|| sys::lock(&image.parsed).index.find(&parts, symbol, variant.capability))
+            .map_err(|error| error.to_string())
     });
     let layout = found.as_ref().map_err(String::clone).and_then(|info| {
         let params = info.params.as_ref().map_err(ToString::to_string)?;
-        let from = if info.arch.is_ptx() {
-            ArgsFrom::Ptx
-        } else {
-            ArgsFrom::Cubin
-        };
+        let from = if info.arch.is_ptx() { ArgsFrom::Ptx } else { ArgsFrom::Cubin };
         Ok(Layout {
             from,
-            params: params
-                .iter()
-                .map(|param| Param {
-                    offset: param.offset,
-                    size: param.size,
-                })
-                .collect(),
+            params: params.iter().map(|param| Param { offset: param.offset, size: param.size }).collect(),
         })
     });
     let place = || {
-        format!(
-            "module {}{}",
-            image.module,
-            image
-                .object
-                .iter()
-                .map(|path| format!(" ({path})"))
-                .collect::<String>()
-        )
+        format!("module {}{}", image.module, image.object.iter().map(|path| format!(" ({path})")).collect::<String>())
     };
     if let (Err(reason), None) = (&layout, &variant.declared) {
         session.warn_once(&format!(
@@ -280,14 +203,8 @@ fn read(session: &'static Session, image: &Image, variant: &Variant) -> KernelFa
         ));
     }
     let info = found.ok();
-    if info
-        .as_ref()
-        .is_some_and(|info| info.may_launch_from_device)
-    {
-        let reason = format!(
-            "a kernel of {} can launch kernels from the device, which the host cannot see",
-            place()
-        );
+    if info.as_ref().is_some_and(|info| info.may_launch_from_device) {
+        let reason = format!("a kernel of {} can launch kernels from the device, which the host cannot see", place());
         session.declare_loss(LossKind::Unseen, reason);
     }
     KernelFacts {

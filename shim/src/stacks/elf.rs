@@ -11,8 +11,7 @@ pub fn bytes_from(object: Object<'_>, address: usize) -> Option<&[u8]> {
     let segment = object.segment_at(address)?;
     let length = object.range_of(segment).end - address;
     // SAFETY: the loader mapped the whole segment readable, and keeps it while `object` lives.
-    (segment.p_flags & libc::PF_R != 0)
-        .then(|| unsafe { std::slice::from_raw_parts(address as *const u8, length) })
+    (segment.p_flags & libc::PF_R != 0).then(|| unsafe { std::slice::from_raw_parts(address as *const u8, length) })
 }
 
 pub fn headers(object: Object<'_>, kind: u32) -> impl Iterator<Item = &Elf64_Phdr> {
@@ -31,8 +30,7 @@ pub fn build_id(object: Object<'_>) -> Option<String> {
         let align = if header.p_align == 8 { 8 } else { 4 };
         let mut notes = contents(object, header)?;
         loop {
-            let field =
-                |index: usize| Some(u32::from_ne_bytes(*notes.as_chunks().0.get(index)?) as usize);
+            let field = |index: usize| Some(u32::from_ne_bytes(*notes.as_chunks().0.get(index)?) as usize);
             let name_end = 12 + field(0)?;
             let start = name_end.next_multiple_of(align);
             let end = start + field(1)?;

@@ -105,17 +105,10 @@ pub struct Walker {
 impl Walker {
     /// The calling thread's stack without the shim's own frames, or `None` if it has no others.
     /// `define` is called once for each distinct stack of the process, before any thread gets it.
-    pub fn capture(
-        &mut self,
-        stacks: &Stacks,
-        define: &mut dyn FnMut(&Stack),
-    ) -> Option<Arc<Stack>> {
+    pub fn capture(&mut self, stacks: &Stacks, define: &mut dyn FnMut(&Stack)) -> Option<Arc<Stack>> {
         let unloads = stacks.unloads.load(Ordering::Acquire);
         if unloads != self.unloads || self.key_bytes + self.python.bytes() > MAX_CACHED_BYTES {
-            *self = Self {
-                unloads,
-                ..Self::default()
-            };
+            *self = Self { unloads, ..Self::default() };
         }
 
         self.key.clear();
@@ -136,9 +129,7 @@ impl Walker {
         let stack = Stack {
             id: 0,
             native: self.native.describe(&self.key[..depth]),
-            python: self
-                .python
-                .describe(&self.key[depth + 1..self.key.len() - 1]),
+            python: self.python.describe(&self.key[depth + 1..self.key.len() - 1]),
             python_missing: missing.map(|reason| self.python.explain(reason)),
         };
         if stack == Stack::default() {
@@ -146,8 +137,7 @@ impl Walker {
         }
         let stack = stacks.intern(stack, define);
         self.key_bytes += size_of_val(self.key.as_slice());
-        self.known
-            .insert(self.key.as_slice().into(), Arc::clone(&stack));
+        self.known.insert(self.key.as_slice().into(), Arc::clone(&stack));
         Some(stack)
     }
 }

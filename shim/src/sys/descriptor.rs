@@ -27,17 +27,8 @@ impl Identity {
     pub fn of(fd: RawFd) -> Option<(Self, u64)> {
         let mut stat = MaybeUninit::<libc::stat>::uninit();
         // SAFETY: the kernel fills `stat` when it succeeds. glibc's wrapper is newer than 2.17, and slower.
-        let stat = unsafe {
-            (libc::syscall(libc::SYS_fstat, fd, stat.as_mut_ptr()) == 0).then(|| stat.assume_init())
-        }?;
-        Some((
-            Self {
-                device: stat.st_dev,
-                inode: stat.st_ino,
-                kind: stat.st_mode & libc::S_IFMT,
-            },
-            stat.st_size as u64,
-        ))
+        let stat = unsafe { (libc::syscall(libc::SYS_fstat, fd, stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) }?;
+        Some((Self { device: stat.st_dev, inode: stat.st_ino, kind: stat.st_mode & libc::S_IFMT }, stat.st_size as u64))
     }
 
     pub fn is_regular(&self) -> bool {
@@ -75,20 +66,12 @@ pub struct Checked {
 impl Descriptor {
     pub fn new(file: File, reopen: Reopen) -> io::Result<Self> {
         let (identity, _) = Identity::of(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self {
-            fd: duplicate(file.as_raw_fd())?,
-            identity,
-            reopen,
-        })
+        Ok(Self { fd: duplicate(file.as_raw_fd())?, identity, reopen })
     }
 
     /// A stream that the process had at its start, to be found when it is first needed.
     pub fn inherited(identity: Identity, path: Option<PathBuf>) -> Self {
-        Self {
-            fd: -1,
-            identity,
-            reopen: Reopen::Stream(path),
-        }
+        Self { fd: -1, identity, reopen: Reopen::Stream(path) }
     }
 
     #[inline]
@@ -116,19 +99,15 @@ impl Descriptor {
     fn find_again(&self) -> io::Result<RawFd> {
         let is_same = |fd| Identity::of(fd).is_some_and(|(identity, _)| identity == self.identity);
         // SAFETY: asking for a descriptor's flags touches no memory.
-        let is_writable =
-            |fd| unsafe { libc::fcntl(fd, libc::F_GETFL) } & libc::O_ACCMODE != libc::O_RDONLY;
+        let is_writable = |fd| unsafe { libc::fcntl(fd, libc::F_GETFL) } & libc::O_ACCMODE != libc::O_RDONLY;
         let mut options = OpenOptions::new();
         let path = match &self.reopen {
             Reopen::Stream(path) => {
                 if let Some(fd) = (1..1024).find(|&fd| is_same(fd) && is_writable(fd)) {
                     return duplicate(fd);
                 }
-                options
-                    .append(true)
-                    .custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
-                path.as_ref()
-                    .ok_or(io::Error::from_raw_os_error(libc::EBADF))?
+                options.append(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK);
+                path.as_ref().ok_or(io::Error::from_raw_os_error(libc::EBADF))?
             }
             Reopen::Random(path) => {
                 options.read(true).write(true);
@@ -146,20 +125,15 @@ impl Descriptor {
 
 fn duplicate(fd: RawFd) -> io::Result<RawFd> {
     // SAFETY: duplicating a descriptor touches no memory.
-    let duplicates = [FIRST_HIGH_FD, 3]
-        .into_iter()
-        .map(|first| unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, first) });
-    duplicates
-        .into_iter()
-        .find(|&copy| copy >= 0)
-        .ok_or_else(io::Error::last_os_error)
+    let duplicates =
+        [FIRST_HIGH_FD, 3].into_iter().map(|first| unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, first) });
+    duplicates.into_iter().find(|&copy| copy >= 0).ok_or_else(io::Error::last_os_error)
 }
 
 impl Checked {
     /// For a file that was opened a moment ago, and is closed a moment later.
     pub fn with<R>(file: &File, work: impl FnOnce(&Self) -> io::Result<R>) -> io::Result<R> {
-        let (identity, len) =
-            Identity::of(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
+        let (identity, len) = Identity::of(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
         work(&Self::new(file.as_raw_fd(), identity, len))
     }
 
@@ -185,61 +159,46 @@ impl Checked {
     pub fn is_disk_low(&self) -> bool {
         let mut stat = MaybeUninit::<libc::statfs>::uninit();
         // SAFETY: the call fills `stat` when it succeeds.
-        let stat = unsafe {
-            (libc::fstatfs(self.file.as_raw_fd(), stat.as_mut_ptr()) == 0)
-                .then(|| stat.assume_init())
-        };
-        stat.is_some_and(|stat| {
-            stat.f_blocks != 0 && stat.f_bavail.saturating_mul(stat.f_bsize as u64) < DISK_FLOOR
-        })
+        let stat =
+            unsafe { (libc::fstatfs(self.file.as_raw_fd(), stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) };
+        stat.is_some_and(|stat| stat.f_blocks != 0 && stat.f_bavail.saturating_mul(stat.f_bsize as u64) < DISK_FLOOR)
     }
 
     /// Appends whole, or not at all if fewer than `reserve` bytes would be left under a size limit.
     pub fn append(&self, bytes: &[u8], reserve: u64) -> io::Result<()> {
         if self.is_regular() {
-            self.within_limit(self.len + bytes.len() as u64 + reserve, || {
-                self.file().write_all(bytes)
-            })
+            self.within_limit(self.len + bytes.len() as u64 + reserve, || self.file().write_all(bytes))
         } else {
             signals::without(libc::SIGPIPE, || self.write_waiting(bytes))
         }
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.within_limit(offset + bytes.len() as u64, || {
-            self.file.write_all_at(bytes, offset)
-        })
+        self.within_limit(offset + bytes.len() as u64, || self.file.write_all_at(bytes, offset))
     }
 
     /// Writes the parts end to end, with one system call unless that is cut short.
     pub fn write_parts_at(&self, parts: [&[u8]; 3], offset: u64) -> io::Result<()> {
-        let (slices, len) = (
-            parts.map(io::IoSlice::new),
-            parts.iter().map(|part| part.len()).sum::<usize>(),
-        );
+        let (slices, len) = (parts.map(io::IoSlice::new), parts.iter().map(|part| part.len()).sum::<usize>());
         self.within_limit(offset + len as u64, || {
             // SAFETY: an `IoSlice` is an `iovec`, and the call only reads them.
-            let written = unsafe {
-                libc::pwritev(
-                    self.file.as_raw_fd(),
-                    slices.as_ptr().cast(),
-                    3,
-                    offset as i64,
-                )
-            };
-            if written == len as isize {
-                Ok(())
-            } else {
-                self.file.write_all_at(&parts.concat(), offset)
-            }
+            let written = unsafe { libc::pwritev(self.file.as_raw_fd(), slices.as_ptr().cast(), 3, offset as i64) };
+            if written == len as isize { Ok(()) } else { self.file.write_all_at(&parts.concat(), offset) }
         })
     }
 
+    /// Takes disk space beyond the file's end, where the file system can.
+    pub fn reserve(&self, offset: u64, len: u64) {
+        let _ = self.within_limit(offset + len, || {
+            // SAFETY: the call touches no memory.
+            let result =
+                unsafe { libc::fallocate(self.file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, offset as i64, len as i64) };
+            if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        });
+    }
+
     fn within_limit(&self, end: u64, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let mut limit = libc::rlimit {
-            rlim_cur: libc::RLIM_INFINITY,
-            rlim_max: 0,
-        };
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
         // SAFETY: the call writes only to `limit`.
         unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
         match limit.rlim_cur {
@@ -257,11 +216,7 @@ impl Checked {
                 Ok(len) => bytes = &bytes[len..],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    let mut wanted = libc::pollfd {
-                        fd: self.file.as_raw_fd(),
-                        events: libc::POLLOUT,
-                        revents: 0,
-                    };
+                    let mut wanted = libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
                     // SAFETY: the call is given one entry, and that is what `wanted` is.
                     unsafe { libc::poll(&mut wanted, 1, -1) };
                 }

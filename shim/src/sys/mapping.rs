@@ -22,23 +22,13 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn anonymous(len: usize) -> io::Result<Self> {
-        Self::new(
-            len,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
-            -1,
-            0,
-        )
+        Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1, 0)
     }
 
     /// The file must already have room for these bytes, or touching them raises SIGBUS. A forked
     /// child does not inherit the mapping, and so cannot write to its parent's trace.
     pub fn of_file(file: &File, offset: u64, len: usize) -> io::Result<Self> {
-        let mapping = Self::new(
-            len,
-            libc::MAP_SHARED | libc::MAP_POPULATE,
-            file.as_raw_fd(),
-            offset,
-        )?;
+        let mapping = Self::new(len, libc::MAP_SHARED | libc::MAP_POPULATE, file.as_raw_fd(), offset)?;
         mapping.advise(libc::MADV_DONTFORK);
         Ok(mapping)
     }
@@ -47,36 +37,17 @@ impl Mapping {
         let lead = offset as usize % PAGE;
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: without MAP_FIXED the kernel picks addresses that nothing uses.
-        let start = unsafe {
-            libc::mmap(
-                null_mut(),
-                lead + len,
-                access,
-                flags,
-                fd,
-                offset as i64 - lead as i64,
-            )
-        };
+        let start = unsafe { libc::mmap(null_mut(), lead + len, access, flags, fd, offset as i64 - lead as i64) };
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self {
-            start: start.cast::<u8>().wrapping_add(lead),
-            lead,
-            len,
-        })
+        Ok(Self { start: start.cast::<u8>().wrapping_add(lead), lead, len })
     }
 
     /// Advice that an old kernel does not know is simply not taken.
     pub fn advise(&self, advice: i32) {
         // SAFETY: the range is this mapping's own, and no advice used here changes it for this process.
-        unsafe {
-            libc::madvise(
-                self.start.sub(self.lead).cast(),
-                self.lead + self.len,
-                advice,
-            )
-        };
+        unsafe { libc::madvise(self.start.sub(self.lead).cast(), self.lead + self.len, advice) };
     }
 
     #[inline]

@@ -46,11 +46,7 @@ impl Pointer {
     /// Null stays null.
     #[inline(always)]
     pub fn plus(self, offset: usize) -> Self {
-        if self.is_null() {
-            self
-        } else {
-            Self(self.0 + offset)
-        }
+        if self.is_null() { self } else { Self(self.0 + offset) }
     }
 
     #[inline(always)]
@@ -82,9 +78,7 @@ impl Pointer {
             8 => out.copy_from_slice(&self.read::<u64>(0).unwrap_or(0).to_ne_bytes()),
             4 => out.copy_from_slice(&self.read::<u32>(0).unwrap_or(0).to_ne_bytes()),
             // SAFETY: see the type; `out` is the shim's own memory, so the two do not overlap.
-            len => unsafe {
-                std::ptr::copy_nonoverlapping(self.0 as *const u8, out.as_mut_ptr(), len)
-            },
+            len => unsafe { std::ptr::copy_nonoverlapping(self.0 as *const u8, out.as_mut_ptr(), len) },
         }
         true
     }
@@ -107,9 +101,7 @@ pub fn read_unsure(address: usize, out: &mut [u8]) -> usize {
     let mut step = out.len();
     while filled < out.len() {
         let at = address.wrapping_add(filled);
-        let end = out
-            .len()
-            .min(filled + step - if step == PAGE { at % PAGE } else { 0 });
+        let end = out.len().min(filled + step - if step == PAGE { at % PAGE } else { 0 });
         match read_once(at, &mut out[filled..end]) {
             // A kernel may refuse a whole range for its last page.
             0 if step != PAGE => step = PAGE,
@@ -121,23 +113,13 @@ pub fn read_unsure(address: usize, out: &mut [u8]) -> usize {
 }
 
 fn read_once(address: usize, out: &mut [u8]) -> usize {
-    let local = libc::iovec {
-        iov_base: out.as_mut_ptr().cast(),
-        iov_len: out.len(),
-    };
-    let remote = libc::iovec {
-        iov_base: address as *mut _,
-        iov_len: out.len(),
-    };
+    let local = libc::iovec { iov_base: out.as_mut_ptr().cast(), iov_len: out.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: out.len() };
     // SAFETY: the kernel writes only to `out`, and checks the source itself.
     let len = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
     if len >= 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT) {
         return len.max(0) as usize;
     }
     // Some containers forbid that call.
-    super::uncancelled(|| {
-        File::open("/proc/self/mem")
-            .and_then(|mem| mem.read_at(out, address as u64))
-            .unwrap_or(0)
-    })
+    super::uncancelled(|| File::open("/proc/self/mem").and_then(|mem| mem.read_at(out, address as u64)).unwrap_or(0))
 }

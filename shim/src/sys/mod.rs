@@ -49,8 +49,7 @@ pub fn on_large_stack<R>(work: impl FnOnce() -> R) -> R {
     let stack = Mapping::anonymous(LEN).expect("no memory for a stack");
     let caught = || catch_unwind(AssertUnwindSafe(|| uncancelled(work)));
     // SAFETY: the mapping is page-aligned, unused and outlives the call, and `caught` cannot unwind.
-    unsafe { psm::on_stack(stack.as_ptr(), LEN, caught) }
-        .unwrap_or_else(|panic| resume_unwind(panic))
+    unsafe { psm::on_stack(stack.as_ptr(), LEN, caught) }.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Waits for another thread, but not for ever: it may be waiting for the program, and so for us.
@@ -84,8 +83,5 @@ pub fn host_name() -> String {
     let mut name = [0u8; 256];
     // SAFETY: the length given leaves the buffer's last byte as the terminator.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    std::ffi::CStr::from_bytes_until_nul(&name)
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
 }

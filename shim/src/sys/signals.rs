@@ -18,18 +18,9 @@ pub fn without<R>(signal: i32, write: impl FnOnce() -> io::Result<R>) -> io::Res
                 && libc::sigpending(&mut pending) == 0
                 && libc::sigismember(&pending, signal) == 1;
             let result = write();
-            let raised = result
-                .as_ref()
-                .is_err_and(|e| matches!(e.raw_os_error(), Some(libc::EPIPE | libc::EFBIG)));
+            let raised = result.as_ref().is_err_and(|e| matches!(e.raw_os_error(), Some(libc::EPIPE | libc::EFBIG)));
             if raised && !was_pending {
-                libc::sigtimedwait(
-                    &only,
-                    null_mut(),
-                    &libc::timespec {
-                        tv_sec: 0,
-                        tv_nsec: 0,
-                    },
-                );
+                libc::sigtimedwait(&only, null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
             }
             result
         }
@@ -41,12 +32,7 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let mut all = set_of(None);
     // SAFETY: the set is initialised.
     unsafe { libc::sigfillset(&mut all) };
-    with_blocked(&all, |_| {
-        std::thread::Builder::new()
-            .name("cudatrace".to_owned())
-            .spawn(work)
-            .map(drop)
-    })
+    with_blocked(&all, |_| std::thread::Builder::new().name("cudatrace".to_owned()).spawn(work).map(drop))
 }
 
 fn with_blocked<R>(blocked: &sigset_t, work: impl FnOnce(&sigset_t) -> R) -> R {

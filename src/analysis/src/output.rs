@@ -43,11 +43,7 @@ impl NewFile {
             Ok(found) if !found.is_file() => (File::options().write(true).open(path)?, None),
             Ok(found) if found.len() > 0 => return Err(taken(EXISTS)),
             found => {
-                let path = if found.is_ok() {
-                    path.canonicalize()?
-                } else {
-                    path.to_owned()
-                };
+                let path = if found.is_ok() { path.canonicalize()? } else { path.to_owned() };
                 let draft = drafts().tempfile_in(parent_of(&path)?);
                 let (file, draft) = draft.map_err(without_draft)?.into_parts();
                 (file, Some((draft, path)))
@@ -86,30 +82,18 @@ impl NewFolder {
         }
         let existed = path.is_dir();
         if existed && fs::read_dir(path)?.next().is_some() {
-            return Err(taken(
-                "the folder is not empty, and nothing is overwritten; name a new one",
-            ));
+            return Err(taken("the folder is not empty, and nothing is overwritten; name a new one"));
         }
         let place = if existed { path } else { parent_of(path)? };
-        let draft = drafts()
-            .permissions(Permissions::from_mode(PRIVATE_FOLDER))
-            .tempdir_in(place);
-        Ok(Self {
-            draft: draft.map_err(without_draft)?,
-            path: path.to_owned(),
-            existed,
-        })
+        let draft = drafts().permissions(Permissions::from_mode(PRIVATE_FOLDER)).tempdir_in(place);
+        Ok(Self { draft: draft.map_err(without_draft)?, path: path.to_owned(), existed })
     }
 
     /// `name` may have folders in it.
     pub fn file(&self, name: &str) -> io::Result<BufWriter<File>> {
         let path = self.draft.path().join(name);
         parent_of(&path)?;
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(PRIVATE_FILE)
-            .open(path)?;
+        let file = File::options().write(true).create_new(true).mode(PRIVATE_FILE).open(path)?;
         Ok(BufWriter::with_capacity(BUFFER_LEN, file))
     }
 
@@ -142,14 +126,9 @@ fn drafts() -> tempfile::Builder<'static, 'static> {
 
 /// The folder that `path` is in, made if it is missing.
 fn parent_of(path: &Path) -> io::Result<&Path> {
-    let parent = path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty());
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let parent = parent.unwrap_or(Path::new("."));
-    DirBuilder::new()
-        .recursive(true)
-        .mode(PRIVATE_FOLDER)
-        .create(parent)?;
+    DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(parent)?;
     Ok(parent)
 }
 

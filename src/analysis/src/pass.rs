@@ -36,11 +36,7 @@ impl Pass<'_> {
 
     /// Hands `visit` every event of that process and whether it is selected, for analyses in which
     /// what came before a launch decides what is true of it.
-    pub fn read_all(
-        &self,
-        place: usize,
-        mut visit: impl FnMut(Event<'_>, bool),
-    ) -> Result<(), read::Error> {
+    pub fn read_all(&self, place: usize, mut visit: impl FnMut(Event<'_>, bool)) -> Result<(), read::Error> {
         let mut events = self.trace.sources[place].events(self.selection)?;
         loop {
             self.tell(place, &events);

@@ -7,9 +7,7 @@ use cudatrace_trace::text::Escaped;
 /// A traced program's text as a cell that steers no terminal and that no spreadsheet runs as a
 /// formula.
 pub(crate) fn text(text: &str) -> String {
-    let is_formula = text
-        .trim_start_matches(' ')
-        .starts_with(['=', '+', '-', '@']);
+    let is_formula = text.trim_start_matches(' ').starts_with(['=', '+', '-', '@']);
     format!("{}{}", if is_formula { "'" } else { "" }, Escaped(text))
 }
 

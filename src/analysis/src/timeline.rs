@@ -12,10 +12,7 @@ use crate::pass::Pass;
 
 /// When the first process began. A log may not say when its processes did.
 pub(crate) fn origin_unix_ns(trace: &Trace) -> u64 {
-    let starts = trace
-        .sources
-        .iter()
-        .map(|source| source.process.start_unix_ns);
+    let starts = trace.sources.iter().map(|source| source.process.start_unix_ns);
     starts.filter(|&start| start != 0).min().unwrap_or(0)
 }
 
@@ -26,16 +23,9 @@ pub(crate) fn offset_ns(trace: &Trace, process: &Process) -> u64 {
 
 /// `python, rank 3, pid 4242`
 pub(crate) fn title(process: &Process) -> String {
-    let program = process
-        .argv
-        .first()
-        .and_then(|path| path.rsplit('/').next());
+    let program = process.argv.first().and_then(|path| path.rsplit('/').next());
     let rank = process.rank.map(|rank| format!("rank {rank}"));
-    let parts = [
-        program.map(str::to_owned),
-        rank,
-        Some(format!("pid {}", process.pid)),
-    ];
+    let parts = [program.map(str::to_owned), rank, Some(format!("pid {}", process.pid))];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
@@ -43,10 +33,7 @@ pub(crate) fn title(process: &Process) -> String {
 pub(crate) fn describe(note: &Note) -> String {
     let mut line = String::new();
     text::write_note(&mut line, &Process::default(), note);
-    line.split_once("] ")
-        .map_or(&*line, |(_, rest)| rest)
-        .trim_end()
-        .to_owned()
+    line.split_once("] ").map_or(&*line, |(_, rest)| rest).trim_end().to_owned()
 }
 
 /// A launch as text shows it, in two parts: `<<<grid, block>>>`, and the arguments between the
@@ -56,9 +43,7 @@ pub(crate) fn call_parts<'a>(buffer: &'a mut String, launch: &Launch<'_>) -> (&'
     buffer.clear();
     text::write_call(buffer, launch, NameStyle::Short, &mut |_, _, _| {});
     // The name may hold anything, so it is passed over by its length.
-    let name_len = text::Escaped(launch.kernel().short_name())
-        .to_string()
-        .len();
+    let name_len = text::Escaped(launch.kernel().short_name()).to_string().len();
     let call = &buffer[name_len..buffer.len() - 1];
     let arguments_at = call.find(JOINT).expect("a call has its dimensions") + JOINT.len();
     (&call[..arguments_at - 1], &call[arguments_at..])
@@ -91,10 +76,7 @@ pub(crate) fn read<E: From<read::Error>>(
     mut visit: impl FnMut(Item<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (mut open, mut last_ns) = (BTreeMap::new(), 0);
-    let ended = |span: Span, end_ns: u64| Span {
-        end_ns: end_ns.max(span.start_ns),
-        ..span
-    };
+    let ended = |span: Span, end_ns: u64| Span { end_ns: end_ns.max(span.start_ns), ..span };
     pass.read(place, |event| {
         last_ns = event.time_ns().max(last_ns);
         let note = match event {
@@ -105,9 +87,7 @@ pub(crate) fn read<E: From<read::Error>>(
             return visit(Item::Note(note));
         };
         if range.edge == Edge::End {
-            let span = open
-                .remove(&range.range)
-                .map(|span| ended(span, note.time_ns));
+            let span = open.remove(&range.range).map(|span| ended(span, note.time_ns));
             return span.map_or(Ok(()), |span| visit(Item::Range(&span)));
         }
         let span = Span {

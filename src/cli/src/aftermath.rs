@@ -23,10 +23,7 @@ pub fn settle(trace: &Trace) {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     for source in &trace.sources {
         let page = Page::of(source);
-        if !source.is_recording()
-            || source.process.host != host.trim_end()
-            || is_running(source, page.as_ref())
-        {
+        if !source.is_recording() || source.process.host != host.trim_end() || is_running(source, page.as_ref()) {
             continue;
         }
         let folded = Folded::of(source);
@@ -52,17 +49,11 @@ pub fn has_dumped(source: &Source) -> bool {
 pub fn gather(trace: &Trace) -> Vec<Evidence> {
     let pages: Vec<_> = trace.sources.iter().map(Page::of).collect();
     let sources = || trace.sources.iter().zip(&pages);
-    let mut evidence: Vec<_> = sources()
-        .map(|(source, page)| look(source, trace, page.as_ref()))
-        .collect();
+    let mut evidence: Vec<_> = sources().map(|(source, page)| look(source, trace, page.as_ref())).collect();
     for _ in 0..LOOKS {
         let watched = evidence.iter_mut().zip(&pages);
         let watched = watched.filter_map(|(evidence, page)| Some((evidence, page.as_ref()?)));
-        if watched
-            .map(|(evidence, page)| watch(evidence, page))
-            .sum::<usize>()
-            == 0
-        {
+        if watched.map(|(evidence, page)| watch(evidence, page)).sum::<usize>() == 0 {
             break;
         }
         std::thread::sleep(BETWEEN_LOOKS);
@@ -97,9 +88,7 @@ fn look(source: &Source, trace: &Trace, page: Option<&Page>) -> Evidence {
 
 /// Notes the streams that have moved since the first look. Returns how many have work and have not.
 fn watch(evidence: &mut Evidence, page: &Page) -> usize {
-    let (Some(_), Some(first), Some(now)) =
-        (evidence.running_at_unix_ns, &evidence.marks, page.read())
-    else {
+    let (Some(_), Some(first), Some(now)) = (evidence.running_at_unix_ns, &evidence.marks, page.read()) else {
         return 0;
     };
     let mut still = 0;

@@ -23,25 +23,14 @@ pub struct Question {
 }
 
 impl Question {
-    pub fn answer(
-        &self,
-        analyse: impl FnOnce(Pass<'_>) -> Result<Answer, read::Error>,
-    ) -> anyhow::Result<ExitCode> {
+    pub fn answer(&self, analyse: impl FnOnce(Pass<'_>) -> Result<Answer, read::Error>) -> anyhow::Result<ExitCode> {
         let selection = self.narrowing.selection();
         let trace = reading::open(&self.trace, &selection)?;
         let progress = Progress::new("reading");
-        let answer = analyse(Pass {
-            trace: &trace,
-            selection: &selection,
-            progress: &|done| progress.set(done),
-        })?;
+        let answer = analyse(Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) })?;
         drop(progress);
         reading::warn_of_losses(&trace);
-        let text = if self.json {
-            serde_json::to_string(&answer)? + "\n"
-        } else {
-            answer.to_text()
-        };
+        let text = if self.json { serde_json::to_string(&answer)? + "\n" } else { answer.to_text() };
         match io::stdout().write_all(text.as_bytes()) {
             // A reader that has had enough must not turn a failure into a success.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -30,12 +30,7 @@ pub struct Args {
     ranks: bool,
     /// Exit 1 only for these: any, process, status, replaced, removed, added, moved, grid, block, shared,
     /// attributes, scalar, layout, registers, code, environment, launches[=N|N%], time[=N%] [default: any]
-    #[arg(
-        long,
-        value_name = "WHAT",
-        value_delimiter = ',',
-        conflicts_with = "ranks"
-    )]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', conflicts_with = "ranks")]
     fail_on: Vec<Condition>,
     /// List every change or group, not only what fits a screen
     #[arg(long)]
@@ -50,11 +45,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
     let a = reading::open(&args.a, &selection)?;
-    let b = args
-        .b
-        .as_ref()
-        .map(|b| reading::open(b, &selection))
-        .transpose()?;
+    let b = args.b.as_ref().map(|b| reading::open(b, &selection)).transpose()?;
     let progress = Progress::new("comparing");
     let on_progress = &mut |done| progress.set(done);
     let (verdict, answer) = if let Some(b) = &b {
@@ -78,15 +69,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    fn render(
-        &self,
-        diff: &impl serde::Serialize,
-        text: impl Fn(bool) -> String,
-    ) -> serde_json::Result<String> {
-        Ok(if self.json {
-            serde_json::to_string(diff)? + "\n"
-        } else {
-            text(self.all)
-        })
+    fn render(&self, diff: &impl serde::Serialize, text: impl Fn(bool) -> String) -> serde_json::Result<String> {
+        Ok(if self.json { serde_json::to_string(diff)? + "\n" } else { text(self.all) })
     }
 }

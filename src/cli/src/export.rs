@@ -52,22 +52,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
     let trace = reading::open(&args.trace, &selection)?;
     let progress = Progress::new("exporting");
-    let pass = Pass {
-        trace: &trace,
-        selection: &selection,
-        progress: &|done| progress.set(done),
-    };
+    let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
     let done = export::export(pass, format, &args.output);
     drop(progress);
     let done = done.map_err(|error| writing(&args.output, error))?;
 
     let plural = if done.launches == 1 { "" } else { "es" };
     let path = args.output.to_string_lossy();
-    eprintln!(
-        "cudatrace: wrote {} launch{plural} to {}",
-        done.launches,
-        Escaped(&path)
-    );
+    eprintln!("cudatrace: wrote {} launch{plural} to {}", done.launches, Escaped(&path));
     if done.untimed > 0 && matches!(format, Format::Perfetto | Format::Chrome) {
         eprintln!(
             "cudatrace: warning: no GPU time for {} of them, so only the calls are drawn; `record --timing` gives times",
@@ -88,7 +80,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub fn writing(path: &Path, error: impl Into<output::Error>) -> anyhow::Error {
     match error.into() {
         output::Error::Read(error) => error.into(),
-        output::Error::Write(error) => anyhow::Error::new(error)
-            .context(format!("cannot write {}", Escaped(&path.to_string_lossy()))),
+        output::Error::Write(error) => {
+            anyhow::Error::new(error).context(format!("cannot write {}", Escaped(&path.to_string_lossy())))
+        }
     }
 }

@@ -102,11 +102,7 @@ impl Tally {
         self.tables_read += usize::from(table.error.is_none() || !table.kernels.is_empty());
         if let Some(error) = &table.error {
             let arch = table.arch.map(|arch| format!(" ({arch})"));
-            let extent = if table.kernels.is_empty() {
-                ""
-            } else {
-                "the rest of "
-            };
+            let extent = if table.kernels.is_empty() { "" } else { "the rest of " };
             let what = format!("{extent}entry {entry}{}", arch.unwrap_or_default());
             self.report(&format!("{place}: skipped {what}"), error);
         }

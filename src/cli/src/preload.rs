@@ -37,9 +37,9 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shim = Shim::find()?;
     let path = match args.to {
-        Some(folder) => shim
-            .copy_into(&folder)
-            .with_context(|| format!("cannot put the shim in {}", folder.display()))?,
+        Some(folder) => {
+            shim.copy_into(&folder).with_context(|| format!("cannot put the shim in {}", folder.display()))?
+        }
         None => shim.cached()?,
     };
     io::stdout().write_all(&[path.as_os_str().as_bytes(), b"\n"].concat())?;
@@ -56,10 +56,7 @@ impl Preload {
     /// Where no folder will do, as in a read-only container, the shim is served from memory.
     pub fn new() -> anyhow::Result<Self> {
         let shim = Shim::find()?;
-        let cached = shim.cached().map(|path| Self {
-            path,
-            _memory: None,
-        });
+        let cached = shim.cached().map(|path| Self { path, _memory: None });
         cached.or_else(|error| shim.in_memory().map_err(|_| error))
     }
 }
@@ -74,16 +71,9 @@ impl Shim {
             None => env::current_exe()?.with_file_name(BUILT_NAME),
         };
         let bytes = fs::read(&path).with_context(|| {
-            format!(
-                "cannot read the shim {} (build it with cargo, or set {SHIM_VARIABLE})",
-                path.display()
-            )
+            format!("cannot read the shim {} (build it with cargo, or set {SHIM_VARIABLE})", path.display())
         })?;
-        ensure!(
-            bytes.starts_with(b"\x7fELF"),
-            "the shim {} is not a shared library",
-            path.display()
-        );
+        ensure!(bytes.starts_with(b"\x7fELF"), "the shim {} is not a shared library", path.display());
         Ok(Self(bytes.into()))
     }
 
@@ -95,9 +85,7 @@ impl Shim {
                 Err(error) => tried += &format!("\n  {}: {error:#}", folder.display()),
             }
         }
-        Err(anyhow!(
-            "no folder can hold the shim; name one in XDG_CACHE_HOME{tried}"
-        ))
+        Err(anyhow!("no folder can hold the shim; name one in XDG_CACHE_HOME{tried}"))
     }
 
     /// The name holds a hash of the content, so an upgrade never changes a running job's shim.
@@ -114,8 +102,7 @@ impl Shim {
             let mut copy = tempfile::NamedTempFile::new_in(folder)?;
             copy.write_all(&self.0)?;
             // Readable by all, for a job that drops its privileges and starts another program.
-            copy.as_file()
-                .set_permissions(Permissions::from_mode(0o555))?;
+            copy.as_file().set_permissions(Permissions::from_mode(0o555))?;
             check_mappable(copy.as_file())?;
             // Ranks start together. The first copy stays, since NFS would fail whoever has mapped
             // a replaced one; only a damaged copy is replaced.
@@ -132,18 +119,14 @@ impl Shim {
     fn in_memory(&self) -> anyhow::Result<Preload> {
         let name = std::ffi::CString::new(COPY_NAME)?;
         // SAFETY: `name` is a C string. The call is made by number because glibc 2.17 lacks it.
-        let descriptor =
-            unsafe { libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC) };
+        let descriptor = unsafe { libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC) };
         ensure!(descriptor >= 0, io::Error::last_os_error());
         // SAFETY: the descriptor is new, and nothing else owns it.
         let mut file = unsafe { File::from_raw_fd(descriptor as i32) };
         file.write_all(&self.0)?;
         let path = fs::canonicalize("/proc/self")?.join(format!("fd/{descriptor}"));
         check_mappable(&File::open(&path)?)?;
-        Ok(Preload {
-            path,
-            _memory: Some(file),
-        })
+        Ok(Preload { path, _memory: Some(file) })
     }
 }
 
@@ -156,28 +139,17 @@ pub fn user() -> u32 {
 fn cache_folders() -> Vec<PathBuf> {
     let named = |name| Some(PathBuf::from(env::var_os(name)?)).filter(|path| path.is_absolute());
     let home = named("HOME").filter(|home| home.metadata().is_ok_and(|m| m.uid() == user()));
-    let own = [
-        named("XDG_CACHE_HOME"),
-        home.map(|home| home.join(".cache")),
-    ];
+    let own = [named("XDG_CACHE_HOME"), home.map(|home| home.join(".cache"))];
     let common = ["/tmp", "/var/tmp", "/dev/shm"].map(|path| Some(PathBuf::from(path)));
-    let temporary = [named("TMPDIR")]
-        .into_iter()
-        .chain(common)
-        .chain([named("XDG_RUNTIME_DIR")]);
+    let temporary = [named("TMPDIR")].into_iter().chain(common).chain([named("XDG_RUNTIME_DIR")]);
     let own = own.into_iter().flatten().map(|base| base.join("cudatrace"));
-    let temporary = temporary
-        .flatten()
-        .map(|base| base.join(format!("cudatrace-{}", user())));
+    let temporary = temporary.flatten().map(|base| base.join(format!("cudatrace-{}", user())));
     own.chain(temporary).collect()
 }
 
 /// Whoever else could write to the folder could put code into the traced program.
 fn make_own(folder: &Path) -> anyhow::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o755)
-        .create(folder)?;
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
     for found in [folder.symlink_metadata()?, folder.metadata()?] {
         ensure!(found.uid() == user(), "it belongs to another user");
     }

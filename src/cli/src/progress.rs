@@ -15,17 +15,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(label: &'static str) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%")
-            .expect("the template is valid");
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
         let bar = ProgressBar::with_draw_target(Some(STEPS), ProgressDrawTarget::stderr());
-        let bar = bar
-            .with_style(style)
-            .with_message(label)
-            .with_finish(ProgressFinish::AndClear);
-        Self {
-            bar,
-            began: Instant::now(),
-        }
+        let bar = bar.with_style(style).with_message(label).with_finish(ProgressFinish::AndClear);
+        Self { bar, began: Instant::now() }
     }
 
     /// `done` runs from 0 to 1.
@@ -37,10 +30,6 @@ impl Progress {
 
     /// Runs `write` with the bar off the screen.
     pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
-        if self.began.elapsed() > QUIET_FOR {
-            self.bar.suspend(write)
-        } else {
-            write()
-        }
+        if self.began.elapsed() > QUIET_FOR { self.bar.suspend(write) } else { write() }
     }
 }

@@ -63,9 +63,7 @@ impl Narrowing {
 /// Opens a trace, and says which runs and files are left out of it.
 pub fn open(path: &Path, selection: &Selection) -> anyhow::Result<Trace> {
     let trace = Trace::open(path, selection)?;
-    if let (Some(run), RunChoice::Newest, [_, ..]) =
-        (&trace.run, &selection.run, &trace.other_runs[..])
-    {
+    if let (Some(run), RunChoice::Newest, [_, ..]) = (&trace.run, &selection.run, &trace.other_runs[..]) {
         let others = trace.other_runs.join(", ");
         eprintln!(
             "cudatrace: reading the newest run, {}; --run chooses all or one of: {}",
@@ -81,10 +79,7 @@ pub fn open(path: &Path, selection: &Selection) -> anyhow::Result<Trace> {
 
 /// Says what the trace lacks. Call it after reading, which is when damage is found.
 pub fn warn_of_losses(trace: &Trace) {
-    let losses = trace
-        .sources
-        .iter()
-        .flat_map(|source| source.losses().into_iter().map(move |loss| (source, loss)));
+    let losses = trace.sources.iter().flat_map(|source| source.losses().into_iter().map(move |loss| (source, loss)));
     let mut losses: Vec<_> = losses.collect();
     losses.sort_by_key(|(_, loss)| loss.kind == LossKind::Evicted);
     for (source, loss) in losses.iter().take(LOSSES_SHOWN) {
@@ -92,20 +87,10 @@ pub fn warn_of_losses(trace: &Trace) {
             LossKind::Damaged => source.path.display().to_string(),
             _ => format!("pid {}", source.process.pid),
         };
-        let count = loss
-            .count
-            .map(|count| format!(" of {count}"))
-            .unwrap_or_default();
-        eprintln!(
-            "cudatrace: warning: {}: loss{count}: {}",
-            Escaped(&place),
-            Escaped(&loss.reason)
-        );
+        let count = loss.count.map(|count| format!(" of {count}")).unwrap_or_default();
+        eprintln!("cudatrace: warning: {}: loss{count}: {}", Escaped(&place), Escaped(&loss.reason));
     }
     if losses.len() > LOSSES_SHOWN {
-        eprintln!(
-            "cudatrace: warning: {} more losses; `cudatrace show` lists them",
-            losses.len() - LOSSES_SHOWN
-        );
+        eprintln!("cudatrace: warning: {} more losses; `cudatrace show` lists them", losses.len() - LOSSES_SHOWN);
     }
 }

@@ -76,31 +76,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
     let trace = reading::open(&args.trace, &selection)?;
     let is_to_stdout = args.html.as_deref() == Some(Path::new("-"));
-    ensure!(
-        !is_to_stdout || !args.json && !args.csv,
-        "stdout cannot take both the page and another format"
-    );
+    ensure!(!is_to_stdout || !args.json && !args.csv, "stdout cannot take both the page and another format");
     // Made first, so that a name that is taken costs no wait.
-    let create = |path| {
-        NewFile::create(path)
-            .map(|file| (file, path))
-            .map_err(|error| writing(path, error))
-    };
+    let create = |path| NewFile::create(path).map(|file| (file, path)).map_err(|error| writing(path, error));
     let page = args.html.as_deref().map(create).transpose()?;
     let progress = Progress::new("reading");
-    let pass = Pass {
-        trace: &trace,
-        selection: &selection,
-        progress: &|done| progress.set(done),
-    };
+    let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
     let report = Report::of(pass, args.by.into())?;
     drop(progress);
     if let Some((file, path)) = page {
         write_page(file, &report, &trace, &selection).map_err(|error| writing(path, error))?;
-        eprintln!(
-            "cudatrace: wrote the page to {}",
-            Escaped(&path.to_string_lossy())
-        );
+        eprintln!("cudatrace: wrote the page to {}", Escaped(&path.to_string_lossy()));
     }
 
     let mut out = BufWriter::new(io::stdout().lock());
@@ -110,16 +96,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else if args.csv {
         report::write_csv(&mut out, &report)?;
         // The columns have no room for what qualifies them.
-        let qualifies =
-            |topic| topic == Topic::Note || topic == Topic::Bound && report.totals.timed == 0;
+        let qualifies = |topic| topic == Topic::Note || topic == Topic::Bound && report.totals.timed == 0;
         for line in report.verdict.iter().filter(|line| qualifies(line.topic)) {
             eprintln!("cudatrace: {}", line.text);
         }
     } else if args.html.is_none() {
-        let screen = Screen {
-            width: width_of(io::stdout()),
-            rows: io::stdout().is_terminal().then_some(ROWS_ON_A_TERMINAL),
-        };
+        let screen =
+            Screen { width: width_of(io::stdout()), rows: io::stdout().is_terminal().then_some(ROWS_ON_A_TERMINAL) };
         report::write_text(&mut out, &report, screen)?;
     }
     out.flush()?;
@@ -127,27 +110,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_page(
-    mut file: NewFile,
-    report: &Report,
-    trace: &Trace,
-    selection: &Selection,
-) -> Result<(), output::Error> {
+fn write_page(mut file: NewFile, report: &Report, trace: &Trace, selection: &Selection) -> Result<(), output::Error> {
     let progress = Progress::new("drawing");
-    let pass = Pass {
-        trace,
-        selection,
-        progress: &|done| progress.set(done),
-    };
+    let pass = Pass { trace, selection, progress: &|done| progress.set(done) };
     report::write_html(&mut file.out, report, pass)?;
     Ok(file.finish()?)
 }
 
 /// `COLUMNS`, else the terminal's width; no limit in a pipe.
 pub fn width_of(stream: impl AsFd) -> Option<usize> {
-    let asked = std::env::var("COLUMNS")
-        .ok()
-        .and_then(|text| text.trim().parse().ok());
+    let asked = std::env::var("COLUMNS").ok().and_then(|text| text.trim().parse().ok());
     let measured = || terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
     asked.filter(|&width| width > 0).or_else(measured)
 }

@@ -93,20 +93,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         })?;
         out.flush()?;
         let is_live = merge.is_live();
-        if !follower
-            .as_mut()
-            .is_some_and(|follower| follower.wait(&mut trace, is_live))
-        {
+        if !follower.as_mut().is_some_and(|follower| follower.wait(&mut trace, is_live)) {
             break;
         }
     }
     if !listing.has_launch {
         let is_narrowed = listing.picker.asks_for_kernels() || selection.narrows_events();
-        let what = if is_narrowed {
-            "that matches"
-        } else {
-            "at all"
-        };
+        let what = if is_narrowed { "that matches" } else { "at all" };
         eprintln!("cudatrace: the trace holds no launch {what}");
     }
     reading::warn_of_losses(&trace);
@@ -129,13 +122,7 @@ impl<'a> Listing<'a> {
         if let Some(count) = args.last {
             picker.keep_last(count, trace, selection, args.follow)?;
         }
-        Ok(Self {
-            args,
-            picker,
-            printers: Vec::new(),
-            has_launch: false,
-            symbolizer: Rc::default(),
-        })
+        Ok(Self { args, picker, printers: Vec::new(), has_launch: false, symbolizer: Rc::default() })
     }
 
     fn add(&mut self, out: &mut String, place: usize, step: Step<'_>) {

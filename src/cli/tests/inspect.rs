@@ -38,8 +38,8 @@ fn signatures(kit_name: &str) -> Build {
 /// Cubins and PTX on both sides of each change in the formats: with nvcc 12, sm_80 and sm_90a are
 /// ABI 7 and sm_100f is ABI 8.
 fn signatures_program(kit_name: &str) -> PathBuf {
-    let targets = ["80", "90a", "100f"]
-        .map(|arch| format!("-gencode=arch=compute_{arch},code=[sm_{arch},compute_{arch}]"));
+    let targets =
+        ["80", "90a", "100f"].map(|arch| format!("-gencode=arch=compute_{arch},code=[sm_{arch},compute_{arch}]"));
     let build = signatures(kit_name).args(targets);
     let grouped = (kit_name == "13.5").then_some("--concat");
     build.args(grouped).output("signatures")
@@ -98,13 +98,8 @@ fn agrees_with_cuobjdump_on_every_kind_of_file() {
             nvcc().args(&objects).output("linked"),
             nvcc().arg("-lib").args(&objects).output("libseparate.a"),
             objects[0].clone(),
-            library
-                .args(["-shared", "-Xcompiler=-fPIC"])
-                .output("same.so"),
-            nvcc()
-                .source("cuda/arguments.cu")
-                .args(["-c", "-G", "-arch=sm_80", "--extended-lambda"])
-                .output("debug.o"),
+            library.args(["-shared", "-Xcompiler=-fPIC"]).output("same.so"),
+            nvcc().source("cuda/arguments.cu").args(["-c", "-G", "-arch=sm_80", "--extended-lambda"]).output("debug.o"),
             small.args(["-cubin", "-arch=sm_90a"]).output("k.cubin"),
         ] {
             cuobjdump::assert_agrees(kit_name, &file);
@@ -144,11 +139,9 @@ fn finds_a_template_however_its_spaces_are_typed() {
     const SYMBOL: &str = "_Z10vector_addIfjEvPKT_S2_PS0_T0_";
     let build = Build::nvcc("13").source("cuda/vector_add.cu");
     let ptx = build.arg("-ptx").output("k.ptx");
-    for text in [
-        "vector_add<float, unsigned int>",
-        "vector_add<float,unsigned int>",
-        " vector_add < float ,  unsigned  int > ",
-    ] {
+    for text in
+        ["vector_add<float, unsigned int>", "vector_add<float,unsigned int>", " vector_add < float ,  unsigned  int > "]
+    {
         let expected = format!(
             "module 1, compute_75\n  vector_add<float, unsigned int>\
              (float const*:8, float const*:8, float*:8, unsigned int:4)\n    {SYMBOL}\n"

@@ -20,30 +20,20 @@ fn scratch() -> &'static Path {
 /// The file of `scripts/package` whose name has this ending.
 fn packaged(ending: &str) -> &'static str {
     static PATHS: OnceLock<String> = OnceLock::new();
-    let package =
-        || succeed(Command::new(repo().join("scripts/package")).arg(scratch().join("dist")));
+    let package = || succeed(Command::new(repo().join("scripts/package")).arg(scratch().join("dist")));
     let mut paths = PATHS.get_or_init(package).lines();
     paths.find(|path| path.ends_with(ending)).unwrap()
 }
 
 fn prefix() -> TempDir {
-    tempfile::Builder::new()
-        .prefix("my tools ")
-        .tempdir()
-        .unwrap()
+    tempfile::Builder::new().prefix("my tools ").tempdir().unwrap()
 }
 
 fn assert_traces(prefix: &Path) {
-    let on_runtime = Build::nvcc("13")
-        .source("cuda/saxpy.cu")
-        .arg("-cudart=shared")
-        .output("saxpy");
-    let on_driver = Build::for_driver("hazards/saxpy.c")
-        .arg("-DVIA_PROC_ADDRESS")
-        .output("saxpy");
+    let on_runtime = Build::nvcc("13").source("cuda/saxpy.cu").arg("-cudart=shared").output("saxpy");
+    let on_driver = Build::for_driver("hazards/saxpy.c").arg("-DVIA_PROC_ADDRESS").output("saxpy");
     let launch = "saxpy<<<4096, 256>>>(int:4=1048576, float:4=2, ";
-    let recorded =
-        "cudatrace record --stacks -o $TMPDIR/t -- \"$0\" 3 && cudatrace show $TMPDIR/t >&2";
+    let recorded = "cudatrace record --stacks -o $TMPDIR/t -- \"$0\" 3 && cudatrace show $TMPDIR/t >&2";
     let path = [prefix.join("bin"), "/usr/bin".into(), "/bin".into()];
     for (script, app, line, count) in [
         ("cudatrace run -- \"$0\"", &on_runtime, launch, 1),
@@ -71,11 +61,7 @@ fn assert_traces(prefix: &Path) {
 fn from_the_wheel() {
     let (prefix, wheel) = (prefix(), packaged(".whl"));
     assert!(wheel.contains("manylinux_2_17_x86_64"), "{wheel}");
-    succeed(
-        Command::new("python3")
-            .args(["-m", "venv"])
-            .arg(prefix.path()),
-    );
+    succeed(Command::new("python3").args(["-m", "venv"]).arg(prefix.path()));
     let python = prefix.path().join("bin/python");
     succeed(Command::new(python).args(["-m", "pip", "install", "--no-index", wheel]));
     assert_traces(prefix.path());
@@ -113,14 +99,9 @@ fn snapshot() -> PathBuf {
     let folder = scratch().join("snapshot.git");
     let _ = fs::remove_dir_all(&folder);
     succeed(Command::new("git").args(["init", "--bare"]).arg(&folder));
-    for args in [
-        &["add", "--all"][..],
-        &["commit", "--no-gpg-sign", "--no-verify", "-m", "Snapshot"],
-    ] {
+    for args in [&["add", "--all"][..], &["commit", "--no-gpg-sign", "--no-verify", "-m", "Snapshot"]] {
         let mut git = Command::new("git");
-        git.current_dir(repo())
-            .env("GIT_DIR", &folder)
-            .env("GIT_WORK_TREE", repo());
+        git.current_dir(repo()).env("GIT_DIR", &folder).env("GIT_WORK_TREE", repo());
         // The same tree gives the same commit, which cargo has then built before.
         for role in ["AUTHOR", "COMMITTER"] {
             git.env(format!("GIT_{role}_NAME"), "test")

@@ -20,20 +20,13 @@ fn shared_runtime(kit_name: &str, sources: &[&str], flags: &[&str]) -> Traced {
 
 /// The checked runs of a program under each nvcc, as JSON Lines and as a recording.
 fn witnessed(sources: &[&str], flags: &[&str]) -> Vec<(&'static str, Run)> {
-    let runs = |name| {
-        shared_runtime(name, sources, flags)
-            .witnessed()
-            .map(|run| (name, run))
-    };
+    let runs = |name| shared_runtime(name, sources, flags).witnessed().map(|run| (name, run));
     KITS.into_iter().flat_map(runs).collect()
 }
 
 /// One field of each of a list of objects.
 fn column<'a>(objects: impl IntoIterator<Item = &'a Value>, field: &str) -> Value {
-    objects
-        .into_iter()
-        .map(|object| object[field].clone())
-        .collect()
+    objects.into_iter().map(|object| object[field].clone()).collect()
 }
 
 fn of_arguments(launch: &Value, field: &str) -> Value {
@@ -51,9 +44,7 @@ fn chevron_call(kit_name: &str) -> &'static str {
 #[test]
 fn a_host_stub_is_logged_as_its_device_kernel() {
     for (kit_name, run) in witnessed(&["axpy.cu"], &[]) {
-        let [first, again, wide, plain, _] = run.launches()[..] else {
-            panic!("{}", run.log)
-        };
+        let [first, again, wide, plain, _] = run.launches()[..] else { panic!("{}", run.log) };
         assert_eq!(first["api"], chevron_call(kit_name));
         assert_eq!(first["symbol"], "_Z4axpyIfEvT_PKS0_PS0_i");
         assert_eq!(first["args_from"], "cubin");
@@ -93,10 +84,7 @@ fn an_explicit_launch_gets_its_sizes_from_the_cubin() {
         assert_eq!(saxpy["args_from"], "cubin");
         assert_eq!(of_arguments(saxpy, "size"), json!([4, 4, 8, 8]));
         assert_eq!(of_arguments(saxpy, "offset"), json!([0, 4, 8, 16]));
-        assert_eq!(
-            of_arguments(saxpy, "type"),
-            json!(["int", "float", "float*", "float*"])
-        );
+        assert_eq!(of_arguments(saxpy, "type"), json!(["int", "float", "float*", "float*"]));
         assert_eq!(saxpy["args"][0]["value"], 1 << 20);
         assert_eq!(saxpy["args"][1]["value"].as_f64(), Some(2.0));
     }
@@ -105,10 +93,7 @@ fn an_explicit_launch_gets_its_sizes_from_the_cubin() {
 fn separately_compiled(flags: &[&str], args_from: &str) {
     for (_, run) in witnessed(&SEPARATE, flags) {
         let launches = run.launches();
-        assert_eq!(
-            column(launches.clone(), "args_from"),
-            json!(vec![args_from; 4])
-        );
+        assert_eq!(column(launches.clone(), "args_from"), json!(vec![args_from; 4]));
         assert_eq!(launches[1]["name"], "local(float*, float)");
     }
 }
@@ -120,10 +105,7 @@ fn separate_compilation() {
 
 #[test]
 fn separate_compilation_to_ptx_only() {
-    separately_compiled(
-        &["-rdc=true", "-gencode=arch=compute_80,code=compute_80"],
-        "ptx",
-    );
+    separately_compiled(&["-rdc=true", "-gencode=arch=compute_80,code=compute_80"], "ptx");
 }
 
 #[test]
@@ -135,14 +117,7 @@ fn launch_forms(flags: &[&str], suffix: &str, default_streams: usize) {
     for (kit_name, run) in witnessed(&["launch_forms.cu"], flags) {
         let launches = run.launches();
         let (ex, chevrons) = ("cudaLaunchKernelExC", chevron_call(kit_name));
-        let calls = [
-            ex,
-            ex,
-            ex,
-            "cudaLaunchCooperativeKernel",
-            chevrons,
-            chevrons,
-        ];
+        let calls = [ex, ex, ex, "cudaLaunchCooperativeKernel", chevrons, chevrons];
         let calls = calls.map(|call| format!("{call}{suffix}"));
         assert_eq!(column(launches.clone(), "api"), json!(calls));
         let clusters = json!([null, [2, 1, 1], null, null, null, null]);
@@ -167,16 +142,13 @@ fn each_thread_has_its_own_per_thread_stream() {
 
 fn vector_add(kit_name: &str, kind: &str) -> PathBuf {
     let build = Build::nvcc(kit_name).source("cuda/vector_add.cu");
-    build
-        .arg(format!("-{kind}"))
-        .output(&format!("vector_add.{kind}"))
+    build.arg(format!("-{kind}")).output(&format!("vector_add.{kind}"))
 }
 
 #[test]
 fn a_template_kernel_loaded_from_ptx() {
     let loader = Build::nvcc("13").source("cuda/load_ptx.cu").arg("-ldl");
-    let loader =
-        Traced::new(loader.output("load_ptx")).env("LD_LIBRARY_PATH", stand_in().parent().unwrap());
+    let loader = Traced::new(loader.output("load_ptx")).env("LD_LIBRARY_PATH", stand_in().parent().unwrap());
     for kit_name in KITS {
         for run in loader.clone().arg(vector_add(kit_name, "ptx")).witnessed() {
             let launch = run.launches()[0];
@@ -191,32 +163,18 @@ fn a_template_kernel_loaded_from_ptx() {
 #[test]
 fn inspect_finds_a_template_however_its_spaces_are_typed() {
     let ptx = vector_add("13", "ptx");
-    for name in [
-        "vector_add<float, unsigned int>",
-        "vector_add<float,unsigned int>",
-        "vector_add < float ,  unsigned  int >",
-    ] {
-        let found = succeed(
-            cudatrace()
-                .arg("inspect")
-                .arg(&ptx)
-                .args(["--json", "--kernel", name]),
-        );
-        assert_eq!(
-            column(&json_lines(&found), "symbol"),
-            json!([VECTOR_ADD]),
-            "{name}"
-        );
+    for name in
+        ["vector_add<float, unsigned int>", "vector_add<float,unsigned int>", "vector_add < float ,  unsigned  int >"]
+    {
+        let found = succeed(cudatrace().arg("inspect").arg(&ptx).args(["--json", "--kernel", name]));
+        assert_eq!(column(&json_lines(&found), "symbol"), json!([VECTOR_ADD]), "{name}");
     }
 }
 
 #[test]
 fn the_three_legacy_calls_make_one_whole_record() {
     let runtime = kit("9.2").join("lib/libcudart.so.9.2");
-    let app = Build::cc()
-        .source("cuda/legacy.c")
-        .arg(&runtime)
-        .finds(&runtime);
+    let app = Build::cc().source("cuda/legacy.c").arg(&runtime).finds(&runtime);
     let legacy = Traced::new(app.output("legacy")).arg(vector_add("12", "fatbin"));
     let untraced = legacy.untraced();
     for format in Format::STRUCTURED {
@@ -225,10 +183,7 @@ fn the_three_legacy_calls_make_one_whole_record() {
         let launches = run.launches();
         let statuses = column(&said(&run.stdout, "launch"), "launch");
         assert_eq!(column(launches.clone(), "status"), statuses);
-        assert_eq!(
-            column(launches.clone(), "grid"),
-            json!([[3, 2, 1], [5, 2, 1]])
-        );
+        assert_eq!(column(launches.clone(), "grid"), json!([[3, 2, 1], [5, 2, 1]]));
         for (launch, n) in launches.into_iter().zip([100, 200]) {
             assert_eq!(launch["api"], "cudaLaunch");
             assert_eq!(launch["symbol"], VECTOR_ADD);
@@ -236,10 +191,7 @@ fn the_three_legacy_calls_make_one_whole_record() {
             assert_eq!(launch["shared_bytes"], 128);
             assert_eq!(launch["args_from"], "call");
             assert_eq!(of_arguments(launch, "offset"), json!([0, 8, 16, 24]));
-            assert_eq!(
-                of_arguments(launch, "value"),
-                json!(["0x1000", "0x2000", "0x3000", n])
-            );
+            assert_eq!(of_arguments(launch, "value"), json!(["0x1000", "0x2000", "0x3000", n]));
         }
     }
 }
@@ -303,11 +255,7 @@ mod plugins {
             .output(name);
         let folder = copy.parent().unwrap().display();
         let renamed = plugin("12", "other", "double")
-            .args([
-                "-cudart=none".into(),
-                format!("-L{folder}"),
-                format!("-Xlinker=-l:{name},-rpath={folder}"),
-            ])
+            .args(["-cudart=none".into(), format!("-L{folder}"), format!("-Xlinker=-l:{name},-rpath={folder}")])
             .output("plugin.so");
         let plain = linked(plugin("12", "first", "int"));
         run_plugins(&[&renamed, &plain, &renamed]);
@@ -325,10 +273,7 @@ mod plugins {
             for run in run_plugins(&steps) {
                 let launches = run.launches();
                 let mut pairs = launches.windows(2);
-                assert!(
-                    pairs.any(|pair| pair[0]["host_fn"] == pair[1]["host_fn"]),
-                    "no address came back"
-                );
+                assert!(pairs.any(|pair| pair[0]["host_fn"] == pair[1]["host_fn"]), "no address came back");
             }
         }
     }

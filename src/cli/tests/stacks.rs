@@ -10,9 +10,7 @@ use std::process::Command;
 use cudatrace_analysis::stacks::Symbolizer;
 use cudatrace_trace::event::{NativeFrame, Stack};
 use serde_json::{Value, json};
-use support::{
-    Build, Format, Run, Traced, debug_shim, json_lines, kit, repo, succeed, test_program,
-};
+use support::{Build, Format, Run, Traced, debug_shim, json_lines, kit, repo, succeed, test_program};
 
 const PYTHONS: [&str; 5] = ["3.10", "3.11", "3.12", "3.13", "3.14"];
 
@@ -30,21 +28,13 @@ fn stacks(run: &Run) -> Vec<Stack> {
             let stack: Stack = serde_json::from_value(record.clone()).unwrap();
             for (_, earlier) in own() {
                 assert_ne!(earlier.id, stack.id);
-                let renumbered = Stack {
-                    id: stack.id,
-                    ..earlier.clone()
-                };
+                let renumbered = Stack { id: stack.id, ..earlier.clone() };
                 assert_ne!(renumbered, stack, "stored twice");
             }
             defined.push((&record["process"], stack));
         } else if record["type"] == "launch" {
             let found = own().find(|it| record["stack"] == it.1.id);
-            used.push(
-                found
-                    .unwrap_or_else(|| panic!("no stack: {record}"))
-                    .1
-                    .clone(),
-            );
+            used.push(found.unwrap_or_else(|| panic!("no stack: {record}")).1.clone());
         }
     }
     assert!(!used.is_empty(), "no launch was traced");
@@ -86,10 +76,7 @@ fn layouts_are_those_of_the_headers() {
         let build = Build::cc().arg("-isystem").arg(headers);
         let printer = build.source("stacks/python_layout.c").output("layout");
         let entry = squeeze(succeed(&mut Command::new(printer)));
-        assert!(
-            table.contains(&format!("{{{entry}}}")),
-            "{version}: {entry}"
-        );
+        assert!(table.contains(&format!("{{{entry}}}")), "{version}: {entry}");
     }
 }
 
@@ -117,10 +104,7 @@ fn a_loop_stores_each_line_once() {
 
 #[test]
 fn missing_python_frames_are_explained() {
-    let cases = [
-        ("native_thread", "this thread is not running Python code"),
-        ("shutdown", "Python is shutting down"),
-    ];
+    let cases = [("native_thread", "this thread is not running Python code"), ("shutdown", "Python is shutting down")];
     for version in PYTHONS {
         for (scenario, reason) in cases {
             let stack = &stacks(&python(version, scenario).run().success())[0];
@@ -151,10 +135,7 @@ fn python_is_found_in_a_library_that_is_opened_late() {
         let home = kit("cpython").join(version);
         let traced = with_stacks(&embedder).arg(home.join(format!("lib/libpython{version}.so")));
         let stacks = stacks(&traced.env("PYTHONHOME", home).run().success());
-        assert_eq!(
-            (&stacks[0].python, &stacks[0].python_missing),
-            (&vec![], &None)
-        );
+        assert_eq!((&stacks[0].python, &stacks[0].python_missing), (&vec![], &None));
         assert_eq!(
             json!(stacks[1].python),
             json!([
@@ -170,23 +151,14 @@ fn other_pythons_are_named_and_left_alone() {
     for (flags, name) in [
         ("-DVERSION=0x036300f0", "Python 3.99"),
         ("-DVERSION=0x030e00a1", "a pre-release of Python 3.14"),
-        (
-            "-DVERSION=0x030d00f0 -DMARK=_Py_DecRefShared",
-            "a free-threaded build of Python 3.13",
-        ),
-        (
-            "-DVERSION=0x030c00f0 -DMARK=_Py_NegativeRefcount",
-            "a debug build of Python 3.12",
-        ),
+        ("-DVERSION=0x030d00f0 -DMARK=_Py_DecRefShared", "a free-threaded build of Python 3.13"),
+        ("-DVERSION=0x030c00f0 -DMARK=_Py_NegativeRefcount", "a debug build of Python 3.12"),
         ("-UVERSION", "Python older than 3.10"),
     ] {
         let build = Build::on_driver("stacks/other_python.c").arg("-rdynamic");
         let program = build.args(flags.split(' ')).output("python");
         let stack = &stacks(&with_stacks(program).run().success())[0];
-        assert_eq!(
-            stack.python_missing,
-            Some(format!("{name} is not supported"))
-        );
+        assert_eq!(stack.python_missing, Some(format!("{name} is not supported")));
         assert_eq!(file_name(&stack.native[0]), "python");
     }
 }
@@ -200,12 +172,7 @@ fn a_recording_holds_the_same_stacks() {
 }
 
 fn frames(scenario: &str) -> Traced {
-    with_stacks(
-        Build::on_driver("stacks/frames.c")
-            .arg("-O2")
-            .output("frames"),
-    )
-    .arg(scenario)
+    with_stacks(Build::on_driver("stacks/frames.c").arg("-O2").output("frames")).arg(scenario)
 }
 
 /// For each launch, our frames and libgcc's, from the caller of the function that launched.
@@ -265,9 +232,7 @@ fn wrong_unwind_information_does_no_harm() {
 fn a_closed_library_is_forgotten() {
     let plugin = |room: u32| {
         let build = Build::cc().args(["-O2", "-shared", "-fPIC", &format!("-DROOM={room}")]);
-        build
-            .source("stacks/plugin.c")
-            .output(&format!("{room}.so"))
+        build.source("stacks/plugin.c").output(&format!("{room}.so"))
     };
     let traced = frames("plugins").args([200, 600, 200].map(plugin));
     for (ours, theirs) in beside_libgcc(&traced) {
@@ -306,11 +271,7 @@ fn the_call_site_is_the_line_of_the_chevrons() {
         for level in ["-O0", "-O2"] {
             let program = call_sites_program(kit_name, &["-g", level]);
             let run = with_stacks(program).run().success();
-            assert_eq!(
-                call_sites(&stacks(&run)),
-                said_sites(&run),
-                "{kit_name} {level}"
-            );
+            assert_eq!(call_sites(&stacks(&run)), said_sites(&run), "{kit_name} {level}");
         }
     }
 }
@@ -318,14 +279,9 @@ fn the_call_site_is_the_line_of_the_chevrons() {
 #[test]
 fn without_debug_information_the_call_site_is_a_function() {
     for level in ["-O0", "-O2"] {
-        let run = with_stacks(call_sites_program("13", &[level]))
-            .run()
-            .success();
+        let run = with_stacks(call_sites_program("13", &[level])).run().success();
         for site in call_sites(&stacks(&run)) {
-            assert!(
-                site.starts_with("app+0x") && site.ends_with(" in forward"),
-                "{level}: {site}"
-            );
+            assert!(site.starts_with("app+0x") && site.ends_with(" in forward"), "{level}: {site}");
         }
     }
 }
@@ -337,30 +293,17 @@ fn a_static_runtime_is_never_the_call_site() {
     let program = build.arg("-Xlinker=--build-id=none").output("app");
     let symbols = succeed(Command::new("nm").arg(&program));
     let frame = |name: &str| {
-        let line = symbols
-            .lines()
-            .find(|it| it[19..].starts_with(name))
-            .unwrap();
+        let line = symbols.lines().find(|it| it[19..].starts_with(name)).unwrap();
         NativeFrame {
             object: program.display().to_string(),
             build_id: None,
             address: u64::from_str_radix(&line[..16], 16).unwrap() + 4,
         }
     };
-    let mut functions = symbols
-        .lines()
-        .filter_map(|it| Some(it.split_once(" t ")?.1));
+    let mut functions = symbols.lines().filter_map(|it| Some(it.split_once(" t ")?.1));
     let internal = functions.find(|it| it.starts_with("libcudart_"));
-    let path = [
-        internal.unwrap(),
-        "__cudaLaunchKernel",
-        "cudaLaunchKernel",
-        "_Z7forwardv",
-    ];
-    let stack = Stack {
-        native: path.map(frame).into(),
-        ..Stack::default()
-    };
+    let path = [internal.unwrap(), "__cudaLaunchKernel", "cudaLaunchKernel", "_Z7forwardv"];
+    let stack = Stack { native: path.map(frame).into(), ..Stack::default() };
     let site = format!("app+{:#x} in forward", stack.native[3].address);
     assert_eq!(call_sites(&[stack]), [site]);
 }
@@ -382,15 +325,9 @@ fn a_binary_that_changes_after_the_run_is_never_misread() {
     fs::remove_file(debug).unwrap();
     assert_eq!(innermost(), place);
     fs::copy(call_sites_program("13", &["-g", "-O0"]), &app).unwrap();
-    assert_eq!(
-        innermost(),
-        format!("{place} (the file is not the build that ran)")
-    );
+    assert_eq!(innermost(), format!("{place} (the file is not the build that ran)"));
     fs::remove_file(&app).unwrap();
     assert_eq!(innermost(), format!("{place} (the file is not here)"));
     succeed(Command::new("mkfifo").arg(&app));
-    assert_eq!(
-        innermost(),
-        format!("{place} (the file cannot be read as a binary)")
-    );
+    assert_eq!(innermost(), format!("{place} (the file cannot be read as a binary)"));
 }

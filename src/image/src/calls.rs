@@ -37,10 +37,7 @@ pub struct CallGraph<F> {
 
 impl<F: Copy + Hash + Ord> CallGraph<F> {
     pub fn new() -> Self {
-        CallGraph {
-            calls: Vec::new(),
-            launches: HashSet::new(),
-        }
+        CallGraph { calls: Vec::new(), launches: HashSet::new() }
     }
 
     pub fn add_launch(&mut self, function: F) {

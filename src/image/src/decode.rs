@@ -27,13 +27,7 @@ impl Decoder {
         self.tables(image, entry, Depth::Declarations, &mut Budget::default())
     }
 
-    pub(crate) fn tables(
-        &mut self,
-        image: &[u8],
-        entry: &Entry,
-        depth: Depth,
-        budget: &mut Budget,
-    ) -> Vec<Table> {
+    pub(crate) fn tables(&mut self, image: &[u8], entry: &Entry, depth: Depth, budget: &mut Budget) -> Vec<Table> {
         let payload = match entry.architectures().next() {
             Some(_) => self.decompress(image, entry),
             None => Ok(&[][..]),
@@ -41,11 +35,7 @@ impl Decoder {
         let table = |member: &Member| {
             let mut kernels = Vec::new();
             let outcome = read_member(member, payload.clone(), depth, budget, &mut kernels);
-            Table {
-                arch: member.arch.clone().ok(),
-                kernels,
-                error: outcome.err(),
-            }
+            Table { arch: member.arch.clone().ok(), kernels, error: outcome.err() }
         };
         let tables = entry.members.iter().map(table).collect();
         if self.buffer.capacity() > MAX_KEPT_BYTES {
@@ -83,8 +73,8 @@ impl Decoder {
 
     fn zstd(&mut self, stored: &[u8], size: usize) -> Result<&[u8], Error> {
         const WHAT: &str = "zstd data";
-        let declared = zstd_safe::get_frame_content_size(stored)
-            .map_err(|_| Error::damaged(WHAT, "it has no frame header"))?;
+        let declared =
+            zstd_safe::get_frame_content_size(stored).map_err(|_| Error::damaged(WHAT, "it has no frame header"))?;
         if size / ZSTD_MAX_RATIO > stored.len() || declared.is_some_and(|n| n > size as u64) {
             return Err(wrong_size(WHAT, size));
         }

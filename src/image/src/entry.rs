@@ -62,11 +62,7 @@ impl Listing {
         if image.starts_with(&fatbin::MAGIC) {
             return fatbin::list(image);
         }
-        let arch = if cubin::is_cubin(image) {
-            cubin::arch(image)
-        } else {
-            ptx::arch(image)
-        };
+        let arch = if cubin::is_cubin(image) { cubin::arch(image) } else { ptx::arch(image) };
         match arch {
             Ok(arch) => Listing::bare(arch, image.len()),
             Err(error) => Listing::failed(error),
@@ -74,10 +70,7 @@ impl Listing {
     }
 
     pub fn failed(error: Error) -> Listing {
-        Listing {
-            error: Some(error),
-            ..Listing::default()
-        }
+        Listing { error: Some(error), ..Listing::default() }
     }
 
     fn bare(arch: Arch, length: usize) -> Listing {
@@ -87,16 +80,8 @@ impl Listing {
             payload: 0..length,
             codec: Codec::Plain,
             size,
-            members: vec![Member {
-                arch: Ok(arch),
-                offset: 0,
-                size,
-            }],
+            members: vec![Member { arch: Ok(arch), offset: 0, size }],
         };
-        Listing {
-            entries: vec![entry],
-            length,
-            error: None,
-        }
+        Listing { entries: vec![entry], length, error: None }
     }
 }

@@ -38,11 +38,7 @@ impl Error {
     pub fn is_damage(&self) -> bool {
         matches!(
             self,
-            Error::NotAnImage
-                | Error::UnknownFile
-                | Error::NoAttributes
-                | Error::Truncated(_)
-                | Error::Damaged { .. }
+            Error::NotAnImage | Error::UnknownFile | Error::NoAttributes | Error::Truncated(_) | Error::Damaged { .. }
         )
     }
 }

@@ -63,10 +63,7 @@ pub fn list(fatbin: &[u8]) -> Listing {
     };
     let cut_short = extent.end > fatbin.len();
     let fatbin = &fatbin[..extent.end.min(fatbin.len())];
-    let mut listing = Listing {
-        length: extent.start.min(fatbin.len()),
-        ..Listing::default()
-    };
+    let mut listing = Listing { length: extent.start.min(fatbin.len()), ..Listing::default() };
     while listing.length < extent.end {
         let number = listing.entries.len() + 1;
         let Some((entry, end)) = entry_at(fatbin, listing.length, number) else {
@@ -134,11 +131,7 @@ impl Header {
         } else {
             Reach::Usual
         };
-        Ok(Arch {
-            form,
-            number: self.arch,
-            reach,
-        })
+        Ok(Arch { form, number: self.arch, reach })
     }
 
     fn codec(&self) -> Codec {
@@ -165,27 +158,16 @@ fn entry_at(fatbin: &[u8], at: usize, number: usize) -> Option<(Entry, usize)> {
     let (payload, size) = match codec {
         Codec::Plain => (stored.clone(), header.stored_size),
         // Neither decoder takes the padding that follows.
-        Codec::Lz4 | Codec::Zstd => (
-            span(stored.start, header.compressed_size.into(), stored.end)?,
-            header.decompressed_size,
-        ),
+        Codec::Lz4 | Codec::Zstd => {
+            (span(stored.start, header.compressed_size.into(), stored.end)?, header.decompressed_size)
+        }
     };
     let members = if header.kind == KIND_GROUP {
         group_members(fatbin[at..stored.start].get(header.extra_offset..)?, size)?
     } else {
-        vec![Member {
-            arch: header.arch(),
-            offset: 0,
-            size,
-        }]
+        vec![Member { arch: header.arch(), offset: 0, size }]
     };
-    let entry = Entry {
-        number,
-        payload,
-        codec,
-        size,
-        members,
-    };
+    let entry = Entry { number, payload, codec, size, members };
     Some((entry, stored.end))
 }
 
@@ -197,11 +179,7 @@ fn group_members(table: &[u8], mut size: u64) -> Option<Vec<Member>> {
     for _ in 0..count {
         let header = Header::parse(rest)?;
         size = size.checked_sub(header.stored_size)?;
-        members.push(Member {
-            arch: header.arch(),
-            offset: header.payload_offset,
-            size: header.stored_size,
-        });
+        members.push(Member { arch: header.arch(), offset: header.payload_offset, size: header.stored_size });
         // No field holds a member header's length: it ends with the last thing that it locates.
         let options_end = match header.extra_offset {
             0 => 0,

@@ -26,9 +26,7 @@ pub struct Module<'a> {
 pub fn modules(file: &[u8]) -> Result<Vec<Module<'_>>, Error> {
     let mut finder = Finder::default();
     if file.starts_with(&archive::THIN_MAGIC) {
-        return Err(Error::Unsupported(
-            "a thin archive, which only names files,",
-        ));
+        return Err(Error::Unsupported("a thin archive, which only names files,"));
     } else if file.starts_with(&archive::MAGIC) {
         if let Err(error) = finder.archive(file) {
             finder.fail(Error::damaged("archive", error));
@@ -47,12 +45,7 @@ struct Finder<'a> {
 
 impl<'a> Finder<'a> {
     fn add(&mut self, image: &'a [u8], listing: Listing) {
-        self.modules.push(Module {
-            member: self.member,
-            image,
-            entries: listing.entries,
-            error: listing.error,
-        });
+        self.modules.push(Module { member: self.member, image, entries: listing.entries, error: listing.error });
     }
 
     fn fail(&mut self, error: Error) {
@@ -76,10 +69,7 @@ impl<'a> Finder<'a> {
         } else if file.starts_with(&elf::ELFMAG) && !cubin::is_cubin(file) {
             if let Err(error) = self.host_elf(file) {
                 self.search(file);
-                self.fail(Error::damaged(
-                    "ELF file",
-                    format_args!("{error}; was it cut short?"),
-                ));
+                self.fail(Error::damaged("ELF file", format_args!("{error}; was it cut short?")));
             }
         } else {
             let listing = Listing::of(file);
@@ -176,11 +166,7 @@ impl<'a> Finder<'a> {
             let listing = fatbin::list(candidate);
             let whole = listing.error.is_none() && !listing.entries.is_empty();
             // A chance match's header length means nothing, but entries need no second walk.
-            let walked = if listing.entries.is_empty() {
-                1
-            } else {
-                listing.length
-            };
+            let walked = if listing.entries.is_empty() { 1 } else { listing.length };
             if whole {
                 self.add(candidate, listing);
             }

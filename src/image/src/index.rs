@@ -94,11 +94,7 @@ impl Contents {
                 Err(error) => _ = self.error.get_or_insert(error),
             }
         }
-        self.slots.push(Slot {
-            part,
-            entry,
-            tables: None,
-        });
+        self.slots.push(Slot { part, entry, tables: None });
     }
 }
 

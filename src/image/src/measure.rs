@@ -62,8 +62,7 @@ fn cubin_length(header: &Header, read: Read) -> Option<usize> {
         let bytes = fill(read, at, &mut chunk[..wanted]);
         let count = wanted / size_of::<Section>();
         for section in object::slice_from_bytes::<Section>(bytes, count).ok()?.0 {
-            if section.sh_type(LE) != elf::SHT_NOBITS && section.sh_offset(LE) >= tables_end as u64
-            {
+            if section.sh_type(LE) != elf::SHT_NOBITS && section.sh_offset(LE) >= tables_end as u64 {
                 end = end.max(end_of(section.sh_offset(LE), section.sh_size(LE))?);
             }
         }

@@ -9,9 +9,7 @@ const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
 /// The process's rank in its job.
 pub fn rank(get: impl Fn(&str) -> Option<String>) -> Option<u32> {
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"]
-        .iter()
-        .find_map(|name| get(name)?.trim().parse().ok())
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"].iter().find_map(|name| get(name)?.trim().parse().ok())
 }
 
 /// A name that every rank of one job step arrives at, and that other steps do not where the
@@ -20,10 +18,7 @@ pub fn launcher_run(get: impl Fn(&str) -> Option<String>) -> Option<String> {
     let get = |name: &str| Some(get(name)?.trim().to_owned()).filter(|value| !value.is_empty());
     // Open MPI comes first: inside a Slurm job it starts a step only for the other nodes.
     // torchrun comes last: under another launcher it is one node's share of that launcher's job.
-    let step = open_mpi(&get)
-        .or_else(|| slurm(&get))
-        .or_else(|| pmi(&get))
-        .or_else(|| torchrun(&get))?;
+    let step = open_mpi(&get).or_else(|| slurm(&get)).or_else(|| pmi(&get)).or_else(|| torchrun(&get))?;
     Some(step + &restart(get("TORCHELASTIC_RESTART_COUNT"), "restart"))
 }
 
@@ -38,10 +33,7 @@ fn open_mpi(get: Get) -> Option<String> {
 fn slurm(get: Get) -> Option<String> {
     let job = get("SLURM_JOB_ID").or_else(|| get("SLURM_JOBID"))?;
     let step = get("SLURM_STEP_ID").or_else(|| get("SLURM_STEPID"))?;
-    let step = step
-        .parse()
-        .ok()
-        .filter(|&n: &u32| n < FIRST_SPECIAL_STEP)?;
+    let step = step.parse().ok().filter(|&n: &u32| n < FIRST_SPECIAL_STEP)?;
     // A step started from the shell of `srun --pty` inherits the port, but has its own task count.
     let is_alone = get("SLURM_STEP_NUM_TASKS").is_none_or(|tasks| tasks == "1");
     if get("SLURM_PTY_PORT").is_some() && is_alone {
@@ -59,18 +51,8 @@ fn pmi(get: Get) -> Option<String> {
         return None;
     }
     // Hydra itself names no job. Its ranks still belong together, so the scheduler's job serves.
-    let names = [
-        "I_MPI_HYDRA_UUID",
-        "PALS_APID",
-        "PMI_JOBID",
-        "PMI_KVSNAME",
-        "SLURM_JOB_ID",
-        "PBS_JOBID",
-        "LSB_JOBID",
-    ];
-    Some(mpi_name(
-        namespace.or_else(|| names.into_iter().find_map(get)),
-    ))
+    let names = ["I_MPI_HYDRA_UUID", "PALS_APID", "PMI_JOBID", "PMI_KVSNAME", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
+    Some(mpi_name(namespace.or_else(|| names.into_iter().find_map(get))))
 }
 
 fn mpi_name(job: Option<String>) -> String {
@@ -94,10 +76,7 @@ fn torchrun(get: Get) -> Option<String> {
 }
 
 fn restart(count: Option<String>, word: &str) -> String {
-    count
-        .filter(|count| count != "0")
-        .map(|count| format!("-{word}{count}"))
-        .unwrap_or_default()
+    count.filter(|count| count != "0").map(|count| format!("-{word}{count}")).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -135,28 +114,13 @@ mod tests {
     fn each_launcher_names_its_step() {
         for (variables, run) in [
             ("SLURM_JOB_ID=7 SLURM_STEP_ID=2 PMI_RANK=1", "slurm-7.2"),
-            (
-                "SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000",
-                "slurm-7.1",
-            ),
-            (
-                "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_RESTART_COUNT=2",
-                "slurm-7.0-requeue2",
-            ),
-            (
-                "SLURM_JOB_ID=7 SLURM_STEP_ID=0 TORCHELASTIC_RUN_ID=a TORCHELASTIC_RESTART_COUNT=1",
-                "slurm-7.0-restart1",
-            ),
-            (
-                "SLURM_JOB_ID=7 SLURM_STEP_ID=0 OMPI_COMM_WORLD_RANK=4 PMIX_NAMESPACE=prte@1",
-                "mpi-prte@1",
-            ),
+            ("SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000", "slurm-7.1"),
+            ("SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_RESTART_COUNT=2", "slurm-7.0-requeue2"),
+            ("SLURM_JOB_ID=7 SLURM_STEP_ID=0 TORCHELASTIC_RUN_ID=a TORCHELASTIC_RESTART_COUNT=1", "slurm-7.0-restart1"),
+            ("SLURM_JOB_ID=7 SLURM_STEP_ID=0 OMPI_COMM_WORLD_RANK=4 PMIX_NAMESPACE=prte@1", "mpi-prte@1"),
             ("PMI_RANK=0 I_MPI_HYDRA_UUID=9d26", "mpi-9d26"),
             ("PMI_RANK=0", "mpi"),
-            (
-                "TORCHELASTIC_RUN_ID=abc TORCHELASTIC_RESTART_COUNT=0",
-                "torchrun-abc",
-            ),
+            ("TORCHELASTIC_RUN_ID=abc TORCHELASTIC_RESTART_COUNT=0", "torchrun-abc"),
             (
                 "TORCHELASTIC_RUN_ID=none MASTER_ADDR=n1 MASTER_PORT=29500 GROUP_WORLD_SIZE=2 \
                  TORCHELASTIC_ERROR_FILE=/tmp/t/none_x1/attempt_0/3/error.json",

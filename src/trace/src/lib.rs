@@ -28,11 +28,7 @@ fn push_hex(out: &mut String, bytes: &[u8]) {
 fn push_address(out: &mut String, address: u64) {
     out.push_str("0x");
     let digits = (64 - (address | 1).leading_zeros()).div_ceil(4);
-    out.extend(
-        (0..digits)
-            .rev()
-            .map(|at| char::from(b"0123456789abcdef"[(address >> (4 * at)) as usize & 15])),
-    );
+    out.extend((0..digits).rev().map(|at| char::from(b"0123456789abcdef"[(address >> (4 * at)) as usize & 15])));
 }
 
 /// The shortest digits that read back as the same number, which must be finite.
@@ -40,10 +36,5 @@ fn push_float(out: &mut String, value: impl ryu::Float) {
     let mut buffer = ryu::Buffer::new();
     let digits = buffer.format_finite(value);
     // `-0` would be read as the integer zero.
-    out.push_str(
-        digits
-            .strip_suffix(".0")
-            .filter(|whole| *whole != "-0")
-            .unwrap_or(digits),
-    );
+    out.push_str(digits.strip_suffix(".0").filter(|whole| *whole != "-0").unwrap_or(digits));
 }

@@ -45,13 +45,7 @@ pub enum Milestone {
 }
 
 impl Milestone {
-    pub const ALL: [Self; 5] = [
-        Self::Preloaded,
-        Self::Runtime,
-        Self::Driver,
-        Self::Filtered,
-        Self::Launch,
-    ];
+    pub const ALL: [Self; 5] = [Self::Preloaded, Self::Runtime, Self::Driver, Self::Filtered, Self::Launch];
 
     pub fn word(self) -> &'static str {
         match self {
@@ -101,9 +95,7 @@ impl Format {
 
 /// `/dev/stderr` stays a stream when the shell has redirected it to a file.
 fn names_descriptor(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"]
-        .iter()
-        .any(|p| path.starts_with(p))
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|p| path.starts_with(p))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,11 +177,7 @@ pub fn parse_size(text: &str) -> Result<u64, Expected> {
         _ => return Err(SIZE),
     };
     let bytes = number * (1u64 << shift) as f64;
-    if (1.0..i64::MAX as f64).contains(&bytes) {
-        Ok(bytes as u64)
-    } else {
-        Err(SIZE)
-    }
+    if (1.0..i64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(SIZE) }
 }
 
 /// Nanoseconds, from `2.5s`, `+300 ms` or `10min`. A bare number is seconds.
@@ -210,9 +198,7 @@ pub fn parse_time(text: &str) -> Result<u64, Expected> {
 
 fn number_and_unit(text: &str) -> Option<(f64, String)> {
     let text = folded(text);
-    let end = text
-        .find(|c: char| !c.is_ascii_digit() && c != '.')
-        .unwrap_or(text.len());
+    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     Some((text[..end].parse().ok()?, text[end..].trim().to_owned()))
 }
 
@@ -279,10 +265,7 @@ mod tests {
     #[test]
     fn a_percent_sign_in_the_working_directory_is_not_a_pattern() {
         let pattern = anchor_path(Path::new("%h/%r-%p%x.log"), Path::new("/data/100%pure"));
-        assert_eq!(
-            expand_path(&pattern, 7, "n1", None),
-            Path::new("/data/100%pure/n1/0-7%x.log")
-        );
+        assert_eq!(expand_path(&pattern, 7, "n1", None), Path::new("/data/100%pure/n1/0-7%x.log"));
     }
 
     #[test]

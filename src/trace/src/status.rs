@@ -5,9 +5,7 @@ use std::borrow::Cow;
 /// The name of what `api` returned, in the spelling of that call's layer.
 pub fn name(api: &str, status: i32) -> Cow<'static, str> {
     let known = match api {
-        "cudaConfigureCall" | "cudaSetupArgument" | "cudaLaunch" | "cudaLaunch_ptsz" => {
-            legacy_name(status)
-        }
+        "cudaConfigureCall" | "cudaSetupArgument" | "cudaLaunch" | "cudaLaunch_ptsz" => legacy_name(status),
         _ if is_runtime(api) => runtime_name(status),
         _ => driver_name(status),
     };

@@ -22,12 +22,8 @@ thread_local! {
     static LAUNCHING: Cell<LaunchId> = const { Cell::new(0) };
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool {
-    next_len: *LENS.start(),
-    spare: Vec::new(),
-    lent: Vec::new(),
-    filled: Vec::new(),
-});
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { next_len: *LENS.start(), spare: Vec::new(), lent: Vec::new(), filled: Vec::new() });
 
 struct Pool {
     next_len: usize,
@@ -63,34 +59,17 @@ pub extern "C" fn lend(buffer: &mut *mut u64, len: &mut usize, most_records: &mu
         let wanted = pool.next_len.next_power_of_two();
         // A burst must not be served in tiny buffers until the next collection.
         pool.next_len = (pool.next_len + pool.next_len / 4).min(*LENS.end());
-        let fitting = pool
-            .spare
-            .iter()
-            .rposition(|words| size_of_val(&words[..]) >= wanted);
-        let mut words =
-            fitting.map_or_else(|| vec![0; wanted / 8], |at| pool.spare.swap_remove(at));
+        let fitting = pool.spare.iter().rposition(|words| size_of_val(&words[..]) >= wanted);
+        let mut words = fitting.map_or_else(|| vec![0; wanted / 8], |at| pool.spare.swap_remove(at));
         (*buffer, *len) = (words.as_mut_ptr(), wanted);
-        pool.lent.push(Buffer {
-            words,
-            first_id: LAUNCHING.get(),
-            thread: thread(),
-        });
+        pool.lent.push(Buffer { words, first_id: LAUNCHING.get(), thread: thread() });
     });
 }
 
-pub extern "C" fn take_back(
-    _context: usize,
-    _stream: u32,
-    buffer: usize,
-    _len: usize,
-    used: usize,
-) {
+pub extern "C" fn take_back(_context: usize, _stream: u32, buffer: usize, _len: usize, used: usize) {
     sys::contained(|| {
         let mut pool = sys::lock(&POOL);
-        let at = pool
-            .lent
-            .iter()
-            .position(|lent| lent.words.as_ptr() as usize == buffer)?;
+        let at = pool.lent.iter().position(|lent| lent.words.as_ptr() as usize == buffer)?;
         let mut returned = pool.lent.remove(at);
         // The bound matters only while an earlier buffer is held up by a long kernel, whose
         // launches must not take these records. Otherwise it could only misjudge a race.
@@ -108,12 +87,7 @@ pub fn drain(mut read: impl FnMut(usize, usize, LaunchId, usize)) {
     let total: usize = filled.iter().map(|(_, used)| used).sum();
     let mut cleared = Vec::new();
     for (mut buffer, used) in filled {
-        read(
-            buffer.words.as_ptr() as usize,
-            used,
-            buffer.first_id,
-            buffer.thread,
-        );
+        read(buffer.words.as_ptr() as usize, used, buffer.first_id, buffer.thread);
         buffer.words.fill(0);
         cleared.push(buffer.words);
     }
@@ -121,8 +95,7 @@ pub fn drain(mut read: impl FnMut(usize, usize, LaunchId, usize)) {
     pool.next_len = (total / 2).clamp(*LENS.start(), *LENS.end());
     pool.spare.append(&mut cleared);
     // The largest stay, since they serve any request.
-    pool.spare
-        .sort_by_key(|words| std::cmp::Reverse(words.len()));
+    pool.spare.sort_by_key(|words| std::cmp::Reverse(words.len()));
     let mut kept_len = 0;
     pool.spare.retain(|words| {
         kept_len += size_of_val(&words[..]);

@@ -51,8 +51,7 @@ impl Cupti {
     pub fn start() -> Result<Self, String> {
         const OTHER_SUBSCRIBER: i32 = 39;
         extern "C" fn ignore() {}
-        let call = load()
-            .ok_or("CUPTI was not found (install the nvidia-cuda-cupti wheel, or set CUDA_HOME)")?;
+        let call = load().ok_or("CUPTI was not found (install the nvidia-cuda-cupti wheel, or set CUDA_HOME)")?;
         // Subscribing is the one way to ask whether a profiler is attached.
         let mut subscriber = 0;
         match call.subscribe(&mut subscriber, ignore, 0) {
@@ -60,48 +59,20 @@ impl Cupti {
             subscribed => drop(subscribed.and_then(|()| call.unsubscribe(subscriber))),
         }
         // Faster, and exact where threads share a stream. Before CUDA 12.3 all threads fill one buffer.
-        let is_per_thread = call
-            .set_attribute(PER_THREAD_BUFFERS, &mut 1, &mut 1)
-            .is_ok();
+        let is_per_thread = call.set_attribute(PER_THREAD_BUFFERS, &mut 1, &mut 1).is_ok();
         // Else CUPTI clears each buffer on the launching thread.
         let _ = call.set_attribute(ZEROED_BUFFERS, &mut 1, &mut 1);
-        let enabled = call
-            .register(buffers::lend, buffers::take_back)
-            .and_then(|()| call.enable(CONCURRENT_KERNEL));
-        enabled
-            .map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
-        Ok(Self {
-            call,
-            is_per_thread,
-            notices: Mutex::default(),
-            join: Mutex::default(),
-        })
+        let enabled = call.register(buffers::lend, buffers::take_back).and_then(|()| call.enable(CONCURRENT_KERNEL));
+        enabled.map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
+        Ok(Self { call, is_per_thread, notices: Mutex::default(), join: Mutex::default() })
     }
 
     pub fn signature(&self, stream: &Stream, known: &Known, shape: &Shape) -> Signature {
         let is_own = stream.handle == StreamHandle::PER_THREAD;
-        let ask_id = || {
-            ask(|id| {
-                self.call
-                    .stream_id(stream.context, stream.handle.0, is_own.into(), id)
-            })
-        };
-        let place = stream
-            .cupti_id
-            .get_or_init(ask_id)
-            .map_or(Place::UnknownStream, Place::Stream);
-        let thread = if self.is_per_thread {
-            buffers::thread()
-        } else {
-            0
-        };
-        Signature {
-            place,
-            thread,
-            symbol_hash: known.symbol_hash,
-            grid: shape.grid,
-            block: shape.block,
-        }
+        let ask_id = || ask(|id| self.call.stream_id(stream.context, stream.handle.0, is_own.into(), id));
+        let place = stream.cupti_id.get_or_init(ask_id).map_or(Place::UnknownStream, Place::Stream);
+        let thread = if self.is_per_thread { buffers::thread() } else { 0 };
+        Signature { place, thread, symbol_hash: known.symbol_hash, grid: shape.grid, block: shape.block }
     }
 
     /// Called before the launch, since its record may come before the call returns.
@@ -119,13 +90,7 @@ impl Cupti {
     pub fn flush(&self, session: &'static Session, forced: bool) {
         let _ = self.call.flush(forced.into());
         buffers::drain(|buffer, len, first_id, thread| {
-            self.read(
-                session,
-                buffer,
-                len,
-                first_id,
-                if self.is_per_thread { thread } else { 0 },
-            )
+            self.read(session, buffer, len, first_id, if self.is_per_thread { thread } else { 0 })
         });
         // The notices are taken in even when no record has come, so that they do not pile up.
         self.caught_up().tidy();
@@ -148,47 +113,26 @@ impl Cupti {
         join
     }
 
-    fn read(
-        &self,
-        session: &'static Session,
-        buffer: usize,
-        len: usize,
-        first_id: LaunchId,
-        thread: usize,
-    ) {
+    fn read(&self, session: &'static Session, buffer: usize, len: usize, first_id: LaunchId, thread: usize) {
         let (mut records, mut record) = (Vec::new(), Pointer::NULL);
         while len > 0 && self.call.next_record(buffer, len, &mut record).is_ok() {
             records.extend(Record::read(record, thread));
         }
         // A graph's kernels share their launch's number, and can lie in any order.
         records.sort_by_key(|record| (record.correlation, record.start));
-        let Some(offset) =
-            ask(|now| self.call.timestamp(now)).map(|now| now.wrapping_sub(session.clock.now_ns()))
+        let Some(offset) = ask(|now| self.call.timestamp(now)).map(|now| now.wrapping_sub(session.clock.now_ns()))
         else {
             return;
         };
 
         let mut join = self.caught_up();
         let mut times = Vec::with_capacity(records.len());
-        for Record {
-            signature,
-            start,
-            end,
-            ..
-        } in records
-        {
+        for Record { signature, start, end, .. } in records {
             match join.take(signature, first_id) {
                 Some(_) if start == 0 || end < start => join.give_up_one(),
                 Some(id) => {
                     let start_ns = (start.wrapping_sub(offset) as i64).max(0) as u64;
-                    times.push((
-                        id,
-                        GpuSpan {
-                            start_ns,
-                            end_ns: start_ns + (end - start),
-                            source: TimeSource::Cupti,
-                        },
-                    ));
+                    times.push((id, GpuSpan { start_ns, end_ns: start_ns + (end - start), source: TimeSource::Cupti }));
                 }
                 None => tracing::debug!("no launch for CUPTI's record of {signature:?}"),
             }
@@ -207,9 +151,7 @@ struct Record {
 
 impl Record {
     fn read(record: Pointer, thread: usize) -> Option<Self> {
-        record
-            .read::<u32>(0)
-            .filter(|&kind| kind == CONCURRENT_KERNEL)?;
+        record.read::<u32>(0).filter(|&kind| kind == CONCURRENT_KERNEL)?;
         let name: Pointer = record.read(104)?;
         let (place, thread) = match record.read::<u32>(156)? {
             0 => (Place::Stream(record.read(48)?), thread),
@@ -222,56 +164,36 @@ impl Record {
             grid: record.read(52)?,
             block: record.read(64)?,
         };
-        Some(Self {
-            signature,
-            correlation: record.read(92)?,
-            start: record.read(16)?,
-            end: record.read(24)?,
-        })
+        Some(Self { signature, correlation: record.read(92)?, start: record.read(16)?, end: record.read(24)? })
     }
 }
 
 /// The program's own copy comes first: a second one in the process would fight it for the driver.
 fn load() -> Option<Functions> {
     let loaded = objects::collect(|object| Some(object.path()));
-    let is_named = |path: &Path, start| {
-        path.file_name()
-            .is_some_and(|name| name.to_string_lossy().starts_with(start))
-    };
-    let in_use = loaded
-        .iter()
-        .filter(|path| is_named(path, "libcupti"))
-        .cloned();
+    let is_named = |path: &Path, start| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+    let in_use = loaded.iter().filter(|path| is_named(path, "libcupti")).cloned();
 
-    let beside = loaded.iter().filter(|path| {
-        ["libcudart", "libcublas", "libnvrtc"]
-            .iter()
-            .any(|start| is_named(path, start))
-    });
-    let beside = beside.filter_map(|path| path.parent()).flat_map(|folder| {
-        [".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64"].map(|to| folder.join(to))
-    });
+    let beside =
+        loaded.iter().filter(|path| ["libcudart", "libcublas", "libnvrtc"].iter().any(|start| is_named(path, start)));
+    let beside = beside
+        .filter_map(|path| path.parent())
+        .flat_map(|folder| [".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64"].map(|to| folder.join(to)));
     let toolkits = ["CUDA_HOME", "CUDA_PATH"]
         .into_iter()
         .filter_map(config::value)
         .map(PathBuf::from)
         .chain(["/usr/local/cuda".into()]);
-    let toolkits =
-        toolkits.flat_map(|root| ["extras/CUPTI/lib64", "lib64", "lib"].map(|to| root.join(to)));
+    let toolkits = toolkits.flat_map(|root| ["extras/CUPTI/lib64", "lib64", "lib"].map(|to| root.join(to)));
     // The empty folder leaves the search to the loader.
     let folders = beside.chain([PathBuf::new()]).chain(toolkits);
-    let installed = folders.flat_map(|folder| {
-        ["libcupti.so.13", "libcupti.so.12", "libcupti.so"].map(|name| folder.join(name))
-    });
+    let installed =
+        folders.flat_map(|folder| ["libcupti.so.13", "libcupti.so.12", "libcupti.so"].map(|name| folder.join(name)));
 
     // SAFETY: it is CUPTI, which the user asked for, and its constructors are harmless.
-    let library = in_use
-        .chain(installed)
-        .find_map(|path| unsafe { Library::open(Some(path), libc::RTLD_LAZY) }.ok());
+    let library = in_use.chain(installed).find_map(|path| unsafe { Library::open(Some(path), libc::RTLD_LAZY) }.ok());
     let functions = library.map(Library::into_raw).map(|handle| {
-        Functions::from_symbols(|symbol| {
-            dlsym::look_up(handle, &std::ffi::CString::new(symbol).ok()?, None)
-        })
+        Functions::from_symbols(|symbol| dlsym::look_up(handle, &std::ffi::CString::new(symbol).ok()?, None))
     });
     dlsym::clear_error();
     functions

@@ -43,29 +43,11 @@ struct Pool {
 }
 
 impl Events {
-    pub fn before(
-        &self,
-        session: &Session,
-        driver: &Driver,
-        stream: &Stream,
-        id: LaunchId,
-    ) -> Option<Pair> {
+    pub fn before(&self, session: &Session, driver: &Driver, stream: &Stream, id: LaunchId) -> Option<Pair> {
         let begin = || {
-            let (start, end) = (
-                self.take(driver, stream.context)?,
-                self.take(driver, stream.context)?,
-            );
+            let (start, end) = (self.take(driver, stream.context)?, self.take(driver, stream.context)?);
             let queued_ns = session.clock.now_ns();
-            driver
-                .call
-                .record_event(start, stream.handle.0)
-                .ok()
-                .map(|()| Pair {
-                    id,
-                    start,
-                    end,
-                    queued_ns,
-                })
+            driver.call.record_event(start, stream.handle.0).ok().map(|()| Pair { id, start, end, queued_ns })
         };
         let pair = driver.in_context(stream.context, begin).flatten();
         if pair.is_none() {
@@ -92,11 +74,7 @@ impl Events {
         state.untimed += u64::from(succeeded && !is_timed);
         let pool = state.contexts.entry(stream.context).or_default();
         match is_timed {
-            true => pool
-                .in_flight
-                .entry(stream.number)
-                .or_default()
-                .push_back(pair),
+            true => pool.in_flight.entry(stream.number).or_default().push_back(pair),
             false => pool.spare.extend([pair.start, pair.end]),
         }
     }
@@ -113,12 +91,8 @@ impl Events {
             let Some(mut taken) = sys::lock(&self.0).contexts.get_mut(&context).map(take) else {
                 continue;
             };
-            let times = driver.in_context(context, || {
-                driver.beside_captures(|| taken.read_finished(driver))
-            });
-            session
-                .output()
-                .gpu_times(session, &times.unwrap_or_default());
+            let times = driver.in_context(context, || driver.beside_captures(|| taken.read_finished(driver)));
+            session.output().gpu_times(session, &times.unwrap_or_default());
 
             let mut state = sys::lock(&self.0);
             let pool = state.contexts.entry(context).or_default();
@@ -134,45 +108,28 @@ impl Events {
     /// Its events die with it.
     pub fn forget(&self, context: Context) {
         let mut state = sys::lock(&self.0);
-        state.untimed += state
-            .contexts
-            .remove(&context)
-            .map_or(0, |pool| pool.in_flight_count());
+        state.untimed += state.contexts.remove(&context).map_or(0, |pool| pool.in_flight_count());
     }
 
     pub fn untimed(&self) -> u64 {
         let state = sys::lock(&self.0);
-        state.untimed
-            + state
-                .contexts
-                .values()
-                .map(Pool::in_flight_count)
-                .sum::<u64>()
+        state.untimed + state.contexts.values().map(Pool::in_flight_count).sum::<u64>()
     }
 }
 
 impl Pool {
     fn in_flight_count(&self) -> u64 {
-        self.in_flight
-            .values()
-            .map(|pairs| pairs.len() as u64)
-            .sum()
+        self.in_flight.values().map(|pairs| pairs.len() as u64).sum()
     }
 
     fn read_finished(&mut self, driver: &Driver) -> Vec<(LaunchId, GpuSpan)> {
-        let between = |from, to| {
-            ask(|ms| driver.call.elapsed_time(ms, from, to))
-                .map(|ms: f32| (f64::from(ms) * 1e6) as i64)
-        };
+        let between =
+            |from, to| ask(|ms| driver.call.elapsed_time(ms, from, to)).map(|ms: f32| (f64::from(ms) * 1e6) as i64);
         let mut times = Vec::new();
         for pairs in self.in_flight.values_mut() {
-            while let Some(&pair) = pairs
-                .front()
-                .filter(|pair| driver.call.query_event(pair.end).is_ok())
-            {
-                let since_base = self.base.map_or(Some(0), |(base, base_ns)| {
-                    Some(base_ns + between(base, pair.start)?)
-                });
+            while let Some(&pair) = pairs.front().filter(|pair| driver.call.query_event(pair.end).is_ok()) {
+                let since_base =
+                    self.base.map_or(Some(0), |(base, base_ns)| Some(base_ns + between(base, pair.start)?));
                 let Some((start_ns, length)) = since_base.zip(between(pair.start, pair.end)) else {
                     break;
                 };
@@ -184,11 +141,7 @@ impl Pool {
                     source: TimeSource::Events,
                 };
                 times.push((pair.id, span));
-                self.spare.extend(
-                    self.base
-                        .replace((pair.start, start_ns))
-                        .map(|(old, _)| old),
-                );
+                self.spare.extend(self.base.replace((pair.start, start_ns)).map(|(old, _)| old));
                 self.spare.push(pair.end);
                 pairs.pop_front();
             }

@@ -75,9 +75,7 @@ impl Join {
                 }
             }
             Notice::Cancel(cancelled) => {
-                self.waiting
-                    .values_mut()
-                    .for_each(|ids| ids.retain(|waiting| !cancelled.contains(waiting)));
+                self.waiting.values_mut().for_each(|ids| ids.retain(|waiting| !cancelled.contains(waiting)));
                 self.waiting_count = self.waiting.values().map(|ids| ids.len() as u64).sum();
             }
         }
@@ -99,14 +97,8 @@ impl Join {
             ids.remove(ids.partition_point(|&id| id < first_id))
         };
         let is_plain = signature.place != Place::Graph;
-        let id = take(signature).or_else(|| {
-            is_plain.then(|| {
-                take(Signature {
-                    place: Place::UnknownStream,
-                    ..signature
-                })
-            })?
-        })?;
+        let id = take(signature)
+            .or_else(|| is_plain.then(|| take(Signature { place: Place::UnknownStream, ..signature }))?)?;
         self.waiting_count -= 1;
         Some(id)
     }

@@ -87,13 +87,7 @@ impl Timer {
             return;
         }
         extern "C" fn at_exit() {
-            let end = |session: &'static Session| {
-                session
-                    .gpu
-                    .timer
-                    .as_ref()
-                    .inspect(|timer| timer.end(session))
-            };
+            let end = |session: &'static Session| session.gpu.timer.as_ref().inspect(|timer| timer.end(session));
             thread::local().shielded(|| session::existing().map(end));
         }
         // SAFETY: the handler is a plain function in a library that is never unloaded. Being
@@ -105,28 +99,21 @@ impl Timer {
             }
         });
         if let Err(error) = collector {
-            tracing::warn!(
-                "GPU times are written only at exit, since no thread could be started: {error}"
-            );
+            tracing::warn!("GPU times are written only at exit, since no thread could be started: {error}");
         }
     }
 
     fn choose(&self, session: &'static Session) -> Source {
         let cupti = match self.wanted {
             Timing::Events => return Source::Events(Events::default()),
-            _ if self.is_cupti_taken.load(Acquire) => {
-                Err("another profiler is using CUPTI".to_owned())
-            }
+            _ if self.is_cupti_taken.load(Acquire) => Err("another profiler is using CUPTI".to_owned()),
             _ => Cupti::start(),
         };
         match cupti {
             Ok(cupti) => Source::Cupti(Box::new(cupti)),
             Err(why) if self.wanted == Timing::Cupti => {
                 tracing::warn!("{why}, so launches get no GPU times");
-                session.declare_loss(
-                    LossKind::GpuTimes,
-                    format!("{why}, so launches have no GPU times"),
-                );
+                session.declare_loss(LossKind::GpuTimes, format!("{why}, so launches have no GPU times"));
                 Source::None
             }
             Err(why) => {
@@ -155,19 +142,16 @@ impl Timer {
         match (self.source.get()?, work) {
             (Source::Cupti(_), Work::Kernel { id, known, shape }) => {
                 let cupti = self.cupti()?;
-                cupti.expect(
-                    id,
-                    Notice::Kernel(id, cupti.signature(stream, known, shape)),
-                );
+                cupti.expect(id, Notice::Kernel(id, cupti.signature(stream, known, shape)));
                 Some(Started::Cupti(id))
             }
             (Source::Cupti(_), Work::Graph { id, nodes }) => {
                 self.cupti()?.expect(id, Notice::Graph(id, nodes.clone()));
                 Some(Started::Cupti(id))
             }
-            (Source::Events(events), Work::Kernel { id, .. }) => events
-                .before(session, driver, stream, id)
-                .map(Started::Events),
+            (Source::Events(events), Work::Kernel { id, .. }) => {
+                events.before(session, driver, stream, id).map(Started::Events)
+            }
             (Source::Events(_), Work::Graph { .. }) => {
                 session.declare_loss(
                     LossKind::GpuTimes,
@@ -179,21 +163,10 @@ impl Timer {
         }
     }
 
-    pub fn after(
-        &self,
-        driver: &Driver,
-        stream: &Stream,
-        started: &Started,
-        last_id: LaunchId,
-        succeeded: bool,
-    ) {
+    pub fn after(&self, driver: &Driver, stream: &Stream, started: &Started, last_id: LaunchId, succeeded: bool) {
         match (self.source.get(), started) {
-            (Some(Source::Cupti(cupti)), &Started::Cupti(id)) if !succeeded => {
-                cupti.cancel(id..=last_id)
-            }
-            (Some(Source::Events(events)), Started::Events(pair)) => {
-                events.after(driver, stream, *pair, succeeded)
-            }
+            (Some(Source::Cupti(cupti)), &Started::Cupti(id)) if !succeeded => cupti.cancel(id..=last_id),
+            (Some(Source::Events(events)), Started::Events(pair)) => events.after(driver, stream, *pair, succeeded),
             _ => {}
         }
     }
@@ -238,10 +211,8 @@ impl Timer {
         self.is_cupti_taken.store(true, Release);
         if let Some(Source::Cupti(_)) = self.source.get() {
             self.end(session);
-            session.declare_loss(
-                LossKind::GpuTimes,
-                "another profiler took CUPTI, so later launches have no GPU times",
-            );
+            session
+                .declare_loss(LossKind::GpuTimes, "another profiler took CUPTI, so later launches have no GPU times");
         }
     }
 
@@ -258,7 +229,8 @@ impl Timer {
             _ => 0,
         };
         if untimed > 0 {
-            let reason = "launches have no GPU time, because they had not finished when timing ended or none was reported";
+            let reason =
+                "launches have no GPU time, because they had not finished when timing ended or none was reported";
             session.declare(Body::Loss(Loss {
                 kind: LossKind::GpuTimes,
                 count: Some(untimed),

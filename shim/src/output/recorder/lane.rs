@@ -23,12 +23,7 @@ impl AsRef<[u8]> for Records {
     #[inline(always)]
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the region is one block long. A constant length lets most bounds checks fold away.
-        unsafe {
-            self.0
-                .bytes
-                .as_ref()
-                .get_unchecked(BLOCK_HEADER_LEN..BLOCK_LEN)
-        }
+        unsafe { self.0.bytes.as_ref().get_unchecked(BLOCK_HEADER_LEN..BLOCK_LEN) }
     }
 }
 
@@ -36,12 +31,7 @@ impl AsMut<[u8]> for Records {
     #[inline(always)]
     fn as_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `as_ref`.
-        unsafe {
-            self.0
-                .bytes
-                .as_mut()
-                .get_unchecked_mut(BLOCK_HEADER_LEN..BLOCK_LEN)
-        }
+        unsafe { self.0.bytes.as_mut().get_unchecked_mut(BLOCK_HEADER_LEN..BLOCK_LEN) }
     }
 }
 
@@ -72,12 +62,7 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(
-        session: &'static Session,
-        recorder: &'static Recorder,
-        tid: u32,
-        flags: u8,
-    ) -> Option<Self> {
+    pub fn new(session: &'static Session, recorder: &'static Recorder, tid: u32, flags: u8) -> Option<Self> {
         let (region, header) = recorder.with_store(|store| store.add_lane(flags))?;
         assert_eq!(region.bytes.as_ref().len(), BLOCK_LEN);
         Some(Self {
@@ -86,10 +71,7 @@ impl Lane {
             reach: Reach::default(),
             launches: 0,
             chunk: u64::from(header.lane) << 40,
-            header: BlockHeader {
-                first_id: u64::MAX,
-                ..header
-            },
+            header: BlockHeader { first_id: u64::MAX, ..header },
             synced: 0,
             tid,
             is_restating: false,
@@ -118,15 +100,9 @@ impl Lane {
     /// Places a record, writing an anchor first if the last does not reach it.
     #[inline(always)]
     pub fn stamp(&mut self, id: LaunchId, ticks: u64) -> Stamp {
-        let (id_offset, since) = (
-            id.wrapping_sub(self.reach.id),
-            ticks.wrapping_sub(self.reach.ticks),
-        );
+        let (id_offset, since) = (id.wrapping_sub(self.reach.id), ticks.wrapping_sub(self.reach.ticks));
         if id_offset <= u16::MAX.into() && since < self.reach.span {
-            Stamp {
-                id_offset: id_offset as u16,
-                ticks: since as u32,
-            }
+            Stamp { id_offset: id_offset as u16, ticks: since as u32 }
         } else {
             self.anchor(id, ticks)
         }
@@ -135,13 +111,8 @@ impl Lane {
     #[cold]
     fn anchor(&mut self, id: LaunchId, ticks: u64) -> Stamp {
         let calibration = self.clock.calibrate(ticks);
-        self.encoder
-            .anchor(self.tid, id, calibration.time_ns, calibration.ns_per_tick);
-        self.reach = Reach {
-            id,
-            ticks,
-            span: calibration.span.into(),
-        };
+        self.encoder.anchor(self.tid, id, calibration.time_ns, calibration.ns_per_tick);
+        self.reach = Reach { id, ticks, span: calibration.span.into() };
         Stamp::default()
     }
 
@@ -149,8 +120,7 @@ impl Lane {
     #[inline(always)]
     pub fn commit(&mut self) {
         let used = self.encoder.used();
-        self.header_word(offset_of!(BlockHeader, used))
-            .store(used as u64, Release);
+        self.header_word(offset_of!(BlockHeader, used)).store(used as u64, Release);
         if !self.is_mapped() {
             self.sync(self.synced, used);
             self.synced = used;
@@ -159,13 +129,7 @@ impl Lane {
 
     #[inline(always)]
     pub fn finish(&mut self, open: Open, status: Status, began_ticks: u64) {
-        self.set_outcome(
-            open,
-            Outcome::new(
-                status.code(),
-                Some(self.clock.ticks().saturating_sub(began_ticks)),
-            ),
-        );
+        self.set_outcome(open, Outcome::new(status.code(), Some(self.clock.ticks().saturating_sub(began_ticks))));
     }
 
     #[inline(always)]
@@ -178,14 +142,7 @@ impl Lane {
     #[inline(always)]
     pub fn prefetch(&mut self) {
         let used = self.encoder.used();
-        sys::prefetch(
-            self.encoder
-                .buffer()
-                .as_ref()
-                .as_ptr()
-                .wrapping_add(used + 64),
-            192,
-        );
+        sys::prefetch(self.encoder.buffer().as_ref().as_ptr().wrapping_add(used + 64), 192);
     }
 
     /// Withdraws the last record, to write it again.
@@ -216,14 +173,9 @@ impl Lane {
 
     #[cold]
     fn seal(&mut self, payload_len: usize) {
-        assert!(
-            self.encoder.used() > 0,
-            "a record of {payload_len} bytes fits no chunk"
-        );
+        assert!(self.encoder.used() > 0, "a record of {payload_len} bytes fits no chunk");
         let progress = (self.session.next_id() - 1, self.clock.now_ns());
-        self.recorder.with_store(|store| {
-            store.seal(self.header, self.encoder.records(), self.launches, progress)
-        });
+        self.recorder.with_store(|store| store.seal(self.header, self.encoder.records(), self.launches, progress));
         self.encoder.clear();
         (self.reach, self.launches, self.synced) = (Reach::default(), 0, 0);
         self.chunk += 1;
@@ -232,16 +184,11 @@ impl Lane {
         // Emptied first: with the new number, the old records would be read a second time.
         self.commit();
         let sequence = self.header.sequence;
-        self.header_word(offset_of!(BlockHeader, sequence))
-            .store(sequence, Release);
+        self.header_word(offset_of!(BlockHeader, sequence)).store(sequence, Release);
         self.set_flags(self.header.flags & flag::TIMES);
 
         let can_restate = !self.is_restating && self.header.flags & flag::TIMES == 0;
-        let due = self
-            .recorder
-            .standing
-            .as_ref()
-            .map(|standing| sys::lock(standing).after_seal(can_restate));
+        let due = self.recorder.standing.as_ref().map(|standing| sys::lock(standing).after_seal(can_restate));
         self.restate(due.unwrap_or_default());
     }
 
@@ -250,19 +197,9 @@ impl Lane {
         let Some(standing) = &self.recorder.standing else {
             return;
         };
-        let call = hook.map(|hook| Call {
-            api: hook.row().name.into(),
-            status: Some(0),
-            host_ns: None,
-        });
+        let call = hook.map(|hook| Call { api: hook.row().name.into(), status: Some(0), host_ns: None });
         let time_ns = self.clock.calibrate(began.time).time_ns;
-        sys::lock(standing).open(Note {
-            body: body.clone(),
-            tid: self.tid,
-            time_ns,
-            next_id: began.next_id,
-            call,
-        });
+        sys::lock(standing).open(Note { body: body.clone(), tid: self.tid, time_ns, next_id: began.next_id, call });
     }
 
     pub fn close(&mut self, closing: &Body) {
@@ -277,14 +214,8 @@ impl Lane {
         let was_restating = std::mem::replace(&mut self.is_restating, true);
         for note in notes {
             // Restatements are found by their own scan, so their place in the order is only kept from going back.
-            let began = Began {
-                time: self.clock.ticks(),
-                next_id: self.reach.id,
-                open: None,
-            };
-            if let Some(open) =
-                self.note(0, began, &NotePayload::restated(&note, self.clock.now_ns()))
-            {
+            let began = Began { time: self.clock.ticks(), next_id: self.reach.id, open: None };
+            if let Some(open) = self.note(0, began, &NotePayload::restated(&note, self.clock.now_ns())) {
                 self.set_flags(self.header.flags | flag::RESTATED);
                 self.set_outcome(open, Outcome::new(0, None));
             }
@@ -313,7 +244,6 @@ impl Lane {
     #[cold]
     fn sync(&mut self, from: usize, to: usize) {
         let changed = BLOCK_HEADER_LEN + from..BLOCK_HEADER_LEN + to;
-        self.recorder
-            .with_store(|store| store.sync(&self.encoder.buffer().0, changed));
+        self.recorder.with_store(|store| store.sync(&self.encoder.buffer().0, changed));
     }
 }

@@ -36,22 +36,10 @@ impl Recorder {
     pub fn create(folder: &Path, process: Process) -> io::Result<Self> {
         let mut store = Store::create(folder, &process)?;
         store.define(
-            &Entry::Apis {
-                first: 1,
-                names: HOOKS.iter().map(|hook| hook.name.to_owned()).collect(),
-            }
-            .to_block(),
+            &Entry::Apis { first: 1, names: HOOKS.iter().map(|hook| hook.name.to_owned()).collect() }.to_block(),
         );
-        let standing = process
-            .modes
-            .keep
-            .map(|keep| Mutex::new(Standing::new(keep)));
-        Ok(Self {
-            process,
-            store: Mutex::new(store),
-            standing,
-            times: Mutex::default(),
-        })
+        let standing = process.modes.keep.map(|keep| Mutex::new(Standing::new(keep)));
+        Ok(Self { process, store: Mutex::new(store), standing, times: Mutex::default() })
     }
 
     fn with_store<R>(&self, work: impl FnOnce(&mut Store) -> R) -> R {

@@ -22,17 +22,11 @@ impl Region {
     /// For a place that already holds `initial`.
     pub fn over(file: &Checked, offset: u64, initial: &[u8]) -> io::Result<Self> {
         if let Ok(bytes) = Mapping::of_file(file.file(), offset, initial.len()) {
-            return Ok(Self {
-                bytes,
-                copy_to: None,
-            });
+            return Ok(Self { bytes, copy_to: None });
         }
         let mut bytes = Mapping::anonymous(initial.len())?;
         bytes.as_mut().copy_from_slice(initial);
-        Ok(Self {
-            bytes,
-            copy_to: Some(offset),
-        })
+        Ok(Self { bytes, copy_to: Some(offset) })
     }
 
     #[inline]
@@ -43,10 +37,7 @@ impl Region {
     /// Copies a change to the file, unless mapping has done so.
     pub fn sync(&self, file: &Checked, changed: Range<usize>) -> io::Result<()> {
         self.copy_to.map_or(Ok(()), |offset| {
-            file.write_at(
-                &self.bytes.as_ref()[changed.clone()],
-                offset + changed.start as u64,
-            )
+            file.write_at(&self.bytes.as_ref()[changed.clone()], offset + changed.start as u64)
         })
     }
 }

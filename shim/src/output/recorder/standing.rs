@@ -31,13 +31,7 @@ impl Standing {
     pub fn new(keep: u64) -> Self {
         let interval = (keep / 4 / BLOCK_LEN as u64).max(1);
         let most_notes = (interval * BLOCK_LEN as u64 / NOTE_LEN) as usize;
-        Self {
-            open: BTreeMap::new(),
-            seals: 0,
-            next_restatement: interval,
-            interval,
-            most_notes,
-        }
+        Self { open: BTreeMap::new(), seals: 0, next_restatement: interval, interval, most_notes }
     }
 
     pub fn open(&mut self, note: Note) {
@@ -53,21 +47,14 @@ impl Standing {
     pub fn close(&mut self, closing: &Body) -> Vec<Note> {
         let keys = match closing {
             Body::Free(free) => {
-                Key::Alloc(free.address)
-                    ..=Key::Alloc(
-                        free.address
-                            .saturating_add(free.bytes.unwrap_or(1).max(1) - 1),
-                    )
+                Key::Alloc(free.address)..=Key::Alloc(free.address.saturating_add(free.bytes.unwrap_or(1).max(1) - 1))
             }
             Body::Range(range) => Key::Range(range.range)..=Key::Range(range.range),
             _ => return Vec::new(),
         };
         let keys: Vec<Key> = self.open.range(keys).map(|(&key, _)| key).collect();
         let closed = keys.iter().filter_map(|key| self.open.remove(key));
-        closed
-            .filter(|&(_, seals)| seals != self.seals)
-            .map(|(note, _)| note)
-            .collect()
+        closed.filter(|&(_, seals)| seals != self.seals).map(|(note, _)| note).collect()
     }
 
     /// What is due to be restated now; ranges and the largest allocations, if not all fit.
@@ -77,16 +64,9 @@ impl Standing {
             return Vec::new();
         }
         let mut notes: Vec<&Note> = self.open.values().map(|(note, _)| note).collect();
-        notes.sort_by_key(|note| {
-            if let Body::Alloc(alloc) = &note.body {
-                u64::MAX - alloc.bytes
-            } else {
-                0
-            }
-        });
+        notes.sort_by_key(|note| if let Body::Alloc(alloc) = &note.body { u64::MAX - alloc.bytes } else { 0 });
         notes.truncate(self.most_notes);
-        self.next_restatement =
-            self.seals + self.interval + notes.len() as u64 * NOTE_LEN / BLOCK_LEN as u64;
+        self.next_restatement = self.seals + self.interval + notes.len() as u64 * NOTE_LEN / BLOCK_LEN as u64;
         notes.into_iter().cloned().collect()
     }
 }

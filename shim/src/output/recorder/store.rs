@@ -8,9 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use cudatrace_trace::event::{LaunchId, Process};
-use cudatrace_trace::format::{
-    BlockHeader, CHUNK_LEN, DISK_FLOOR, EXTENSION, Entry, FileHeader, block, loss_reason,
-};
+use cudatrace_trace::format::{BlockHeader, CHUNK_LEN, DISK_FLOOR, EXTENSION, Entry, FileHeader, block, loss_reason};
 use zerocopy::IntoBytes;
 
 use super::region::Region;
@@ -22,6 +20,9 @@ pub const BLOCK_LEN: usize = BLOCK_HEADER_LEN + CHUNK_LEN;
 const SPARE_BLOCKS: usize = 4;
 /// A lane cannot be evicted. With this many more than fit, a recording is 1 MiB over its size.
 const OVERDRAFT_BLOCKS: usize = (1 << 20) / BLOCK_LEN - SPARE_BLOCKS;
+
+/// Once a file is this long, its disk space is taken this much at a time, which makes writes cheaper.
+const RESERVE_LEN: u64 = 4 << 20;
 
 /// A sealed chunk that `--keep` may overwrite, and how far the process had come when it was sealed.
 #[derive(Clone, Copy)]
@@ -37,6 +38,7 @@ pub struct Store {
     header: FileHeader,
     stored_header: Region,
     lane_count: u32,
+    reserved_to: u64,
     /// Under `--keep`, how many blocks lanes and sealed chunks may take between them.
     budget: Option<usize>,
     /// Oldest first.
@@ -45,44 +47,28 @@ pub struct Store {
 
 impl Store {
     pub fn create(folder: &Path, process: &Process) -> io::Result<Self> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let path = folder.join(format!("{}.{EXTENSION}", process.key));
-        let file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&path)?;
+        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
         // Readers take the lock to mean that the process lives. A mapping holds it even if the
         // program closes our descriptor.
         let _ = file.try_lock();
         let first = Entry::Process(process.clone()).to_block();
-        let header = FileHeader {
-            length: (size_of::<FileHeader>() + first.len()) as u64,
-            ..FileHeader::default()
-        };
-        let begun =
-            Descriptor::new(file, Reopen::Random(path.clone())).and_then(|mut descriptor| {
-                let file = descriptor.check()?;
-                file.write_at(&[header.as_bytes(), &first].concat(), 0)
-                    .inspect_err(|_| descriptor.close())?;
-                Ok((Region::over(&file, 0, header.as_bytes())?, descriptor))
-            });
-        let (stored_header, descriptor) =
-            begun.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-        let budget = process
-            .modes
-            .keep
-            .map(|keep| keep as usize / BLOCK_LEN + SPARE_BLOCKS);
+        let header = FileHeader { length: (size_of::<FileHeader>() + first.len()) as u64, ..FileHeader::default() };
+        let begun = Descriptor::new(file, Reopen::Random(path.clone())).and_then(|mut descriptor| {
+            let file = descriptor.check()?;
+            file.write_at(&[header.as_bytes(), &first].concat(), 0).inspect_err(|_| descriptor.close())?;
+            Ok((Region::over(&file, 0, header.as_bytes())?, descriptor))
+        });
+        let (stored_header, descriptor) = begun.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        let budget = process.modes.keep.map(|keep| keep as usize / BLOCK_LEN + SPARE_BLOCKS);
         Ok(Self {
             path,
             descriptor,
             header,
             stored_header,
             lane_count: 0,
+            reserved_to: 0,
             budget,
             ring: VecDeque::new(),
         })
@@ -91,11 +77,7 @@ impl Store {
     /// Names are written even when the disk is low, since launches in the lanes still need them.
     pub fn define(&mut self, block: &[u8]) {
         let at = self.header.length;
-        match self
-            .descriptor
-            .check()
-            .and_then(|file| file.write_at(block, at))
-        {
+        match self.descriptor.check().and_then(|file| file.write_at(block, at)) {
             Ok(()) => self.extend_to(at + block.len() as u64),
             Err(error) => self.fail(&error),
         }
@@ -103,26 +85,15 @@ impl Store {
 
     /// A new lane and its header.
     pub fn add_lane(&mut self, flags: u8) -> Option<(Region, BlockHeader)> {
-        let header = BlockHeader {
-            flags,
-            span: CHUNK_LEN as u32,
-            lane: self.lane_count + 1,
-            ..BlockHeader::new(block::LANE)
-        };
+        let header =
+            BlockHeader { flags, span: CHUNK_LEN as u32, lane: self.lane_count + 1, ..BlockHeader::new(block::LANE) };
         let mut initial = vec![0; BLOCK_LEN];
         initial[..BLOCK_HEADER_LEN].copy_from_slice(header.as_bytes());
-        let place = if self.is_full() {
-            self.vacate()
-        } else {
-            Ok(self.header.length)
-        };
-        let added =
-            place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial)?)));
+        let place = if self.is_full() { self.vacate() } else { Ok(self.header.length) };
+        let added = place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial)?)));
         let (at, region) = added.inspect_err(|error| self.fail(error)).ok()?;
         self.lane_count += 1;
-        if self.budget.is_some_and(|budget| {
-            self.lane_count as usize + SPARE_BLOCKS == budget + OVERDRAFT_BLOCKS
-        }) {
+        if self.budget.is_some_and(|budget| self.lane_count as usize + SPARE_BLOCKS == budget + OVERDRAFT_BLOCKS) {
             tracing::warn!(
                 "{}: {} threads use CUDA at once and each needs 64 KiB, so the recording outgrows --keep; raise it",
                 self.path.display(),
@@ -140,29 +111,11 @@ impl Store {
     }
 
     /// Stores a copy of a full lane. Its `launches` are counted as lost if that fails.
-    pub fn seal(
-        &mut self,
-        header: BlockHeader,
-        records: &[u8],
-        launches: u64,
-        (last_id, time_ns): (LaunchId, u64),
-    ) {
-        let header = BlockHeader {
-            kind: block::SEALED,
-            ..header
-        }
-        .covering(records);
-        let stored = if self.is_full() {
-            self.overwrite(&header, records)
-        } else {
-            self.append(&header, records)
-        };
+    pub fn seal(&mut self, header: BlockHeader, records: &[u8], launches: u64, (last_id, time_ns): (LaunchId, u64)) {
+        let header = BlockHeader { kind: block::SEALED, ..header }.covering(records);
+        let stored = if self.is_full() { self.overwrite(&header, records) } else { self.append(&header, records) };
         match stored {
-            Ok(offset) if self.budget.is_some() => self.ring.push_back(Sealed {
-                offset,
-                last_id,
-                time_ns,
-            }),
+            Ok(offset) if self.budget.is_some() => self.ring.push_back(Sealed { offset, last_id, time_ns }),
             Ok(_) => {}
             Err(error) => {
                 self.fail(&error);
@@ -181,16 +134,12 @@ impl Store {
         if self.budget.is_none() && !at.is_multiple_of(BLOCK_LEN as u64) {
             let aligned = (at + BLOCK_HEADER_LEN as u64).next_multiple_of(BLOCK_LEN as u64);
             let span = (aligned - at) as u32 - BLOCK_HEADER_LEN as u32;
-            file.write_at(
-                BlockHeader {
-                    span,
-                    ..BlockHeader::new(block::VACANT)
-                }
-                .covering(&[])
-                .as_bytes(),
-                at,
-            )?;
+            file.write_at(BlockHeader { span, ..BlockHeader::new(block::VACANT) }.covering(&[]).as_bytes(), at)?;
             at = aligned;
+        }
+        if self.budget.is_none() && at >= self.reserved_to.max(RESERVE_LEN) {
+            self.reserved_to = at + RESERVE_LEN;
+            file.reserve(at, RESERVE_LEN);
         }
         let padding = vec![0; CHUNK_LEN - records.len()];
         file.write_parts_at([header.as_bytes(), records, &padding], at)?;
@@ -212,14 +161,8 @@ impl Store {
         self.header.evicted_id = self.header.evicted_id.max(oldest.last_id);
         self.header.evicted_ns = self.header.evicted_ns.max(oldest.time_ns);
         self.publish_header();
-        let vacant = BlockHeader {
-            span: CHUNK_LEN as u32,
-            ..BlockHeader::new(block::VACANT)
-        };
-        self.descriptor
-            .check()?
-            .write_at(vacant.as_bytes(), oldest.offset)
-            .map(|()| oldest.offset)
+        let vacant = BlockHeader { span: CHUNK_LEN as u32, ..BlockHeader::new(block::VACANT) };
+        self.descriptor.check()?.write_at(vacant.as_bytes(), oldest.offset).map(|()| oldest.offset)
     }
 
     /// Copies a change to a lane that could not be mapped.
@@ -239,6 +182,10 @@ impl Store {
     pub fn mark_end(&mut self, time_ns: u64) {
         self.header.ended_ns = time_ns.max(1);
         self.publish_header();
+        if self.reserved_to > self.header.length {
+            // Gives back the rest of the reservation.
+            let _ = self.descriptor.check().and_then(|file| file.file().set_len(file.len));
+        }
     }
 
     pub fn close(&mut self) {
@@ -247,11 +194,7 @@ impl Store {
 
     fn fail(&mut self, error: &io::Error) {
         if self.header.lost_errno == 0 {
-            let own = if error.kind() == io::ErrorKind::QuotaExceeded {
-                DISK_FLOOR
-            } else {
-                libc::EIO as u64
-            };
+            let own = if error.kind() == io::ErrorKind::QuotaExceeded { DISK_FLOOR } else { libc::EIO as u64 };
             self.header.lost_errno = error.raw_os_error().map_or(own, |errno| errno as u64);
             self.publish_header();
             let reason = loss_reason(self.header.lost_errno);
@@ -268,15 +211,9 @@ impl Store {
     }
 
     fn publish_header(&mut self) {
-        self.stored_header
-            .bytes
-            .as_mut()
-            .copy_from_slice(self.header.as_bytes());
+        self.stored_header.bytes.as_mut().copy_from_slice(self.header.as_bytes());
         if !self.stored_header.is_mapped() {
-            let _ = self
-                .descriptor
-                .check()
-                .and_then(|file| self.stored_header.sync(&file, 0..size_of::<FileHeader>()));
+            let _ = self.descriptor.check().and_then(|file| self.stored_header.sync(&file, 0..size_of::<FileHeader>()));
         }
     }
 }

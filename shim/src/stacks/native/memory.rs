@@ -29,15 +29,12 @@ impl StackMemory {
             ends
         });
         let on_own_stack = (bottom..top).contains(&sp);
-        Self {
-            readable: sp..if on_own_stack { top } else { sp },
-        }
+        Self { readable: sp..if on_own_stack { top } else { sp } }
     }
 
     #[inline]
     pub fn word(&mut self, address: u64) -> Option<u64> {
-        if !address.is_multiple_of(8) || !(self.readable.contains(&address) || self.probe(address))
-        {
+        if !address.is_multiple_of(8) || !(self.readable.contains(&address) || self.probe(address)) {
             return None;
         }
         let word;
@@ -82,7 +79,6 @@ fn own_stack() -> Option<(u64, u64)> {
 fn is_readable(page: u64) -> bool {
     const NO_SUCH_ACTION: i64 = -1;
     // SAFETY: the kernel checks the pointer, and is given nowhere to write.
-    let result =
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, NO_SUCH_ACTION, page, 0_u64, 8_u64) };
+    let result = unsafe { libc::syscall(libc::SYS_rt_sigprocmask, NO_SUCH_ACTION, page, 0_u64, 8_u64) };
     result == -1 && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
 }

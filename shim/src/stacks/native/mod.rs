@@ -93,17 +93,11 @@ impl Unwinder {
             in_shim: object.is_shim(),
             file: Some(self.file(object, call)),
         });
-        *self
-            .sites
-            .entry(return_address)
-            .or_insert(site.unwrap_or_default())
+        *self.sites.entry(return_address).or_insert(site.unwrap_or_default())
     }
 
     fn file(&mut self, object: Object<'_>, inside: u64) -> u32 {
-        let known = self
-            .files
-            .iter()
-            .position(|it| it.bias == object.bias() as u64);
+        let known = self.files.iter().position(|it| it.bias == object.bias() as u64);
         known.unwrap_or_else(|| {
             // A relative name was relative to a folder that the program may since have left.
             let name = object.name().to_string_lossy();

@@ -1,9 +1,8 @@
 //! How to get from a frame to its caller, boiled down from an object's `.eh_frame`.
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, NativeEndian, Operation,
-    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection,
-    UnwindTableRow, X86_64,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, NativeEndian, Operation, Register,
+    RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
 };
 
 use super::memory::StackMemory;
@@ -58,20 +57,13 @@ impl Rule {
         let bases = bases.set_eh_frame(frames_at);
         let frames = EhFrame::new(elf::bytes_from(object, frames_at as usize)?, NativeEndian);
 
-        let function = index
-            .table()?
-            .fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
-            .ok()?;
+        let function = index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
         let mut context = UnwindContext::<usize, SmallRows>::new_in();
         let row = function.unwind_info_for_address(&frames, &bases, &mut context, address);
         Self::from_row(row.ok()?, &frames, function.cie().encoding())
     }
 
-    fn from_row(
-        row: &UnwindTableRow<usize, SmallRows>,
-        frames: &Frames<'_>,
-        encoding: Encoding,
-    ) -> Option<Self> {
+    fn from_row(row: &UnwindTableRow<usize, SmallRows>, frames: &Frames<'_>, encoding: Encoding) -> Option<Self> {
         if row.register(X86_64::RA)? != RegisterRule::Offset(-8) {
             return None;
         }
@@ -88,18 +80,12 @@ impl Rule {
             },
         };
         let saved_bp = match (base, row.register(X86_64::RBP)) {
-            (Base::Realigned, Some(RegisterRule::Expression(at))) if bp_plus(at)? == (0, false) => {
-                0
-            }
+            (Base::Realigned, Some(RegisterRule::Expression(at))) if bp_plus(at)? == (0, false) => 0,
             (Base::Sp | Base::Bp, None | Some(RegisterRule::SameValue)) => 0,
             (Base::Sp | Base::Bp, Some(RegisterRule::Offset(offset))) => offset,
             _ => return None,
         };
-        Some(Self {
-            base,
-            offset: offset.try_into().ok()?,
-            saved_bp: saved_bp.try_into().ok()?,
-        })
+        Some(Self { base, offset: offset.try_into().ok()?, saved_bp: saved_bp.try_into().ok()? })
     }
 
     /// `None` unless the caller's frame is further up and can be read.
@@ -125,18 +111,9 @@ impl Rule {
 }
 
 /// For an expression that is `rbp` plus an offset: the offset, and whether it then loads from there.
-fn bp_plus(
-    expression: UnwindExpression<usize>,
-    frames: &Frames<'_>,
-    encoding: Encoding,
-) -> Option<(i64, bool)> {
+fn bp_plus(expression: UnwindExpression<usize>, frames: &Frames<'_>, encoding: Encoding) -> Option<(i64, bool)> {
     let mut operations = expression.get(frames).ok()?.operations(encoding);
-    let Operation::RegisterOffset {
-        register: X86_64::RBP,
-        offset,
-        ..
-    } = operations.next().ok()??
-    else {
+    let Operation::RegisterOffset { register: X86_64::RBP, offset, .. } = operations.next().ok()?? else {
         return None;
     };
     match (operations.next().ok()?, operations.next().ok()?) {

@@ -6,10 +6,7 @@ use super::memory::Text;
 pub fn string(text: &Text<Box<[u8]>>) -> String {
     let character = |bytes: &[u8]| {
         let mut point = [0; 4];
-        point
-            .iter_mut()
-            .zip(bytes)
-            .for_each(|(to, from)| *to = *from);
+        point.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
         char::from_u32(u32::from_le_bytes(point)).unwrap_or(char::REPLACEMENT_CHARACTER)
     };
     let characters = text.bytes.chunks(text.width.max(1).into());
@@ -73,9 +70,5 @@ fn signed_varint(bytes: &[u8]) -> i64 {
             break;
         }
     }
-    if value & 1 == 0 {
-        value >> 1
-    } else {
-        -(value >> 1)
-    }
+    if value & 1 == 0 { value >> 1 } else { -(value >> 1) }
 }

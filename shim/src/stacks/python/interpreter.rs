@@ -9,11 +9,8 @@ use crate::loader::objects::{self, Object};
 use crate::stacks::elf;
 
 /// Symbols that only builds with other layouts export.
-const OTHER_BUILDS: [(&str, &str); 3] = [
-    ("_Py_DecRefShared", "free-threaded"),
-    ("_Py_NegativeRefcount", "debug"),
-    ("PyModule_Create2TraceRefs", "debug"),
-];
+const OTHER_BUILDS: [(&str, &str); 3] =
+    [("_Py_DecRefShared", "free-threaded"), ("_Py_NegativeRefcount", "debug"), ("PyModule_Create2TraceRefs", "debug")];
 /// The release level of a candidate, from which a version's layout is settled.
 const RELEASE_CANDIDATE: u8 = 0xc0;
 
@@ -53,16 +50,13 @@ impl Interpreter {
         if let Some((_, kind)) = OTHER_BUILDS.iter().find(|it| export(it.0).is_some()) {
             return Err(refuse(&format!("a {kind} build of ")));
         }
-        let is_finalizing = export("Py_IsFinalizing")
-            .or_else(|| export("_Py_IsFinalizing"))
-            .ok_or_else(|| refuse("this build of "))?;
+        let is_finalizing =
+            export("Py_IsFinalizing").or_else(|| export("_Py_IsFinalizing")).ok_or_else(|| refuse("this build of "))?;
         // SAFETY: these are the functions' signatures in every version that has a layout.
         unsafe {
             Ok(Self {
                 layout,
-                this_thread_state: transmute::<usize, extern "C" fn() -> Option<Pointer>>(
-                    this_thread_state,
-                ),
+                this_thread_state: transmute::<usize, extern "C" fn() -> Option<Pointer>>(this_thread_state),
                 is_finalizing: transmute::<usize, extern "C" fn() -> c_int>(is_finalizing),
             })
         }

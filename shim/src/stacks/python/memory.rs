@@ -49,10 +49,7 @@ pub struct Code<B> {
 
 impl<B> Code<B> {
     pub fn map<'a, C>(&'a self, convert: impl Fn(&'a B) -> C) -> Code<C> {
-        let text = |text: &'a Text<B>| Text {
-            width: text.width,
-            bytes: convert(&text.bytes),
-        };
+        let text = |text: &'a Text<B>| Text { width: text.width, bytes: convert(&text.bytes) };
         Code {
             first_line: self.first_line,
             name: text(&self.name),
@@ -82,16 +79,8 @@ impl<'a> Frames<'a> {
     /// # Safety
     /// `innermost` is the calling thread's, in an interpreter with this layout, and the thread does
     /// not return to Python during `'a`.
-    pub unsafe fn new(
-        layout: &'a Layout,
-        innermost: Pointer,
-        code_type: &'a mut Option<Pointer>,
-    ) -> Self {
-        Self {
-            layout,
-            next: Some(innermost),
-            code_type,
-        }
+    pub unsafe fn new(layout: &'a Layout, innermost: Pointer, code_type: &'a mut Option<Pointer>) -> Self {
+        Self { layout, next: Some(innermost), code_type }
     }
 
     /// `None` for the frames that the interpreter keeps for itself or has not finished setting up.
@@ -148,9 +137,7 @@ impl<'a> Frames<'a> {
             let length = string.field::<usize>(layout::LENGTH) * usize::from(width);
             let bytes = match (compact, ascii) {
                 // An instance of a subclass points to its characters.
-                (0, _) => string
-                    .field::<Option<Pointer>>(self.layout.compact_text)?
-                    .bytes(0, length),
+                (0, _) => string.field::<Option<Pointer>>(self.layout.compact_text)?.bytes(0, length),
                 (_, 0) => string.bytes(self.layout.compact_text, length),
                 _ => string.bytes(self.layout.ascii_text, length),
             };

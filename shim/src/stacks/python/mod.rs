@@ -81,8 +81,7 @@ impl Reader {
             // SAFETY: the frame is this thread's, and nothing that is read outlives this block.
             let frames = unsafe { Frames::new(interpreter.layout, innermost, &mut self.code_type) };
             for frame in frames.take(MAX_FRAMES) {
-                words
-                    .push(u64::from(self.codes.index(&frame)) << 32 | u64::from(frame.instruction));
+                words.push(u64::from(self.codes.index(&frame)) << 32 | u64::from(frame.instruction));
             }
         }
         match words.len() - start {

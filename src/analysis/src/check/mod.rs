@@ -44,11 +44,7 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
         (!it.certain, it.kind == Kind::UnknownPointer, place)
     });
     let certain = findings.iter().filter(|it| it.certain).count();
-    let verdict = Verdict::of(
-        certain > 0,
-        checked == 0 || !trace.unreadable.is_empty(),
-        &caveats,
-    );
+    let verdict = Verdict::of(certain > 0, checked == 0 || !trace.unreadable.is_empty(), &caveats);
     Ok(Answer {
         conclusion: Some(conclusion(verdict, checked, certain, findings.len())),
         verdict,
@@ -182,9 +178,7 @@ impl Group {
             Origin::Untyped => "a guess: the kernel's name does not give the argument's type",
             _ if gaps.lost => "a guess: the trace may have lost the allocation",
             _ if kind == Kind::FreedPointer => "a guess: the pointer may be sound",
-            Origin::Typed => {
-                "a guess: it may be a global, the device's heap, or a host address that goes unused"
-            }
+            Origin::Typed => "a guess: it may be a global, the device's heap, or a host address that goes unused",
         };
         let (id, time) = (self.first.id, Elapsed(self.first.time_ns));
         let verb = if certain { "was" } else { "may have been" };

@@ -54,16 +54,10 @@ type Level = fn(&Keys) -> &[u32];
 
 impl Keys {
     fn of(steps: &[Step], catalog: &Catalog) -> Self {
-        let names: Vec<NameId> = steps
-            .iter()
-            .map(|step| catalog.form(step.form).name)
-            .collect();
+        let names: Vec<NameId> = steps.iter().map(|step| catalog.form(step.form).name).collect();
         Self {
             whole: steps.iter().map(|step| step.key).collect(),
-            families: names
-                .iter()
-                .map(|&name| catalog.name(name).family)
-                .collect(),
+            families: names.iter().map(|&name| catalog.name(name).family).collect(),
             names,
         }
     }
@@ -83,40 +77,24 @@ impl Keys {
 
 impl<'a> Aligner<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        Self {
-            catalog,
-            likeness: HashMap::default(),
-        }
+        Self { catalog, likeness: HashMap::default() }
     }
 
     /// `None` for long lanes that turn out to be unrelated.
     pub fn align(&mut self, a: &[Step], b: &[Step]) -> Option<Partners> {
-        if a.iter()
-            .map(|step| step.key)
-            .eq(b.iter().map(|step| step.key))
-        {
+        if a.iter().map(|step| step.key).eq(b.iter().map(|step| step.key)) {
             return Some((0..a.len() as u32).collect());
         }
         let (a, b) = (Keys::of(a, self.catalog), Keys::of(b, self.catalog));
         let allowance = SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len());
         let mut partners = by_levels(&a, &b, &[Keys::names, Keys::families], allowance);
 
-        let pairs = || {
-            partners
-                .iter()
-                .enumerate()
-                .filter(|&(_, &y)| y != ALONE)
-                .map(|(x, &y)| (x, y as usize))
-        };
+        let pairs = || partners.iter().enumerate().filter(|&(_, &y)| y != ALONE).map(|(x, &y)| (x, y as usize));
         let shorter = a.names.len().min(b.names.len());
-        if shorter >= LONG
-            && (pairs().count() as f64) < LEAST_IN_ORDER * shorter as f64
-            && !is_one_to_one(&a, &b)
-        {
+        if shorter >= LONG && (pairs().count() as f64) < LEAST_IN_ORDER * shorter as f64 && !is_one_to_one(&a, &b) {
             return None;
         }
-        let has_changed =
-            pairs().any(|(x, y)| a.names[x] == b.names[y] && a.whole[x] != b.whole[y]);
+        let has_changed = pairs().any(|(x, y)| a.names[x] == b.names[y] && a.whole[x] != b.whole[y]);
         let has_renamed = pairs().any(|(x, y)| a.names[x] != b.names[y]);
         self.pair_like_names(&mut partners, &a, &b);
         let finer: &[Level] = &[Keys::whole, Keys::names, Keys::families];
@@ -173,8 +151,7 @@ impl<'a> Aligner<'a> {
                 left_at.insert(offset, (next, total));
                 let straight = |x: usize| (x as i64 + new_offset) as u32;
                 let stands = |from: usize| from == 0 || partners[from - 1] == straight(from - 1);
-                if let Some(&(from, before)) =
-                    left_at.get(&new_offset).filter(|(from, _)| stands(*from))
+                if let Some(&(from, before)) = left_at.get(&new_offset).filter(|(from, _)| stands(*from))
                     && (new_offset == offset || allowance > 0)
                 {
                     let mut at_best = before + worth::EQUAL * (x - from) as u64;
@@ -244,8 +221,7 @@ impl<'a> Aligner<'a> {
     /// 0 for names that are not alike.
     fn likeness(&mut self, a: NameId, b: NameId) -> u32 {
         *self.likeness.entry((a, b)).or_insert_with(|| {
-            let likeness =
-                words::likeness(&self.catalog.name(a).words, &self.catalog.name(b).words);
+            let likeness = words::likeness(&self.catalog.name(a).words, &self.catalog.name(b).words);
             if likeness >= LIKE { likeness } else { 0 }
         })
     }
@@ -257,9 +233,7 @@ fn by_levels(a: &Keys, b: &Keys, levels: &[Level], allowance: usize) -> Partners
     for level in levels {
         for (xs, ys) in gaps(&partners, b.names.len()) {
             let (in_a, in_b) = (&level(a)[xs.clone()], &level(b)[ys.clone()]);
-            search.common(in_a, in_b, |x, y| {
-                partners[xs.start + x] = (ys.start + y) as u32
-            });
+            search.common(in_a, in_b, |x, y| partners[xs.start + x] = (ys.start + y) as u32);
         }
     }
     partners
@@ -274,11 +248,7 @@ fn is_one_to_one(a: &Keys, b: &Keys) -> bool {
 
 /// The stretches between pairs that have launches on both sides.
 fn gaps(partners: &[u32], b_len: usize) -> Vec<(Range<usize>, Range<usize>)> {
-    let pairs = partners
-        .iter()
-        .enumerate()
-        .filter(|&(_, &y)| y != ALONE)
-        .map(|(x, &y)| (x, y as usize));
+    let pairs = partners.iter().enumerate().filter(|&(_, &y)| y != ALONE).map(|(x, &y)| (x, y as usize));
     let (mut next, mut found) = ((0, 0), Vec::new());
     for (x, y) in pairs.chain([(partners.len(), b_len)]) {
         if next.0 < x && next.1 < y {

@@ -76,14 +76,7 @@ impl Dimensions {
 impl std::hash::Hash for Dimensions {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         let word = |[x, y, z]: Dim3| u128::from(x) | u128::from(y) << 32 | u128::from(z) << 64;
-        (
-            word(self.grid),
-            word(self.block),
-            self.shared_bytes,
-            self.cluster,
-            self.cooperative,
-        )
-            .hash(state);
+        (word(self.grid), word(self.block), self.shared_bytes, self.cluster, self.cooperative).hash(state);
     }
 }
 
@@ -119,8 +112,7 @@ impl Catalog {
     #[inline]
     pub fn add_form(&mut self, form: Form) -> FormId {
         *self.form_ids.entry(form).or_insert_with(|| {
-            self.forms
-                .push((form, digest((form.name, form.dimensions))));
+            self.forms.push((form, digest((form.name, form.dimensions))));
             self.forms.len() as FormId - 1
         })
     }
@@ -135,11 +127,7 @@ impl Catalog {
             ..KernelFacts::default()
         };
         *self.build_ids.entry((name, compared)).or_insert_with(|| {
-            self.builds.push(Build {
-                name,
-                kernel: kernel.clone(),
-                scalars: scalars(kernel),
-            });
+            self.builds.push(Build { name, kernel: kernel.clone(), scalars: scalars(kernel) });
             self.builds.len() as BuildId - 1
         })
     }
@@ -153,10 +141,7 @@ impl Catalog {
                 kernel: kernel.clone(),
                 title: title.to_owned(),
                 words: words::words(title),
-                family: *self
-                    .family_ids
-                    .entry(words::family(title))
-                    .or_insert(unused),
+                family: *self.family_ids.entry(words::family(title)).or_insert(unused),
             });
             self.names.len() as NameId - 1
         })

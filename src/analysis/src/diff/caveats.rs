@@ -20,17 +20,11 @@ pub struct Caveat {
 
 impl Caveat {
     pub fn note(text: String) -> Self {
-        Self {
-            text,
-            is_blocking: false,
-        }
+        Self { text, is_blocking: false }
     }
 
     pub fn blocking(text: String) -> Self {
-        Self {
-            text,
-            is_blocking: true,
-        }
+        Self { text, is_blocking: true }
     }
 }
 
@@ -53,18 +47,9 @@ pub fn has_holes(trace: &Trace) -> bool {
 
 pub fn of_losses(label: &str, trace: &Trace) -> impl Iterator<Item = Caveat> {
     let all = [
-        (
-            has_holes(trace),
-            "is damaged or lost launches, so a launch that it lacks may yet have been made",
-        ),
-        (
-            has_loss(trace, &[LossKind::Evicted]),
-            "lost its start to --keep, so only what was kept is compared",
-        ),
-        (
-            has_loss(trace, &[LossKind::Unseen]),
-            "ran kernels that the host cannot see",
-        ),
+        (has_holes(trace), "is damaged or lost launches, so a launch that it lacks may yet have been made"),
+        (has_loss(trace, &[LossKind::Evicted]), "lost its start to --keep, so only what was kept is compared"),
+        (has_loss(trace, &[LossKind::Unseen]), "ran kernels that the host cannot see"),
     ];
     let found = all.into_iter().filter(|&(holds, _)| holds);
     found.map(move |(_, text)| Caveat::blocking(format!("{label} {text}")))
@@ -72,11 +57,7 @@ pub fn of_losses(label: &str, trace: &Trace) -> impl Iterator<Item = Caveat> {
 
 /// The `--kernel` filters that it was recorded with; `None` stands for a process that had none.
 pub fn filters(trace: &Trace) -> BTreeSet<Option<&str>> {
-    trace
-        .sources
-        .iter()
-        .map(|source| source.process.modes.kernel.as_deref())
-        .collect()
+    trace.sources.iter().map(|source| source.process.modes.kernel.as_deref()).collect()
 }
 
 /// Adds to `found` all that qualifies a comparison of two traces.
@@ -89,15 +70,11 @@ pub fn weigh(inputs: &[Input<'_>; 2], coverage: Coverage, found: &mut Vec<Caveat
         has_holes: [false; 2],
         is_whole: true,
         is_fully_timed: true,
-        knows_environment: inputs
-            .iter()
-            .all(|input| input.totals.environment.is_known()),
+        knows_environment: inputs.iter().all(|input| input.totals.environment.is_known()),
     };
     for (side, (label, input)) in ["A", "B"].into_iter().zip(inputs).enumerate() {
         if input.processes == 0 {
-            found.push(Caveat::blocking(format!(
-                "{label} has no launch to compare"
-            )));
+            found.push(Caveat::blocking(format!("{label} has no launch to compare")));
         }
         found.extend(of_losses(label, input.trace));
         let is_running = input.trace.sources.iter().any(Source::is_running);
@@ -112,54 +89,26 @@ pub fn weigh(inputs: &[Input<'_>; 2], coverage: Coverage, found: &mut Vec<Caveat
             )));
         }
         evidence.has_holes[side] = has_holes(input.trace) || is_running || is_narrower;
-        evidence.is_whole &=
-            !evidence.has_holes[side] && !has_loss(input.trace, &[LossKind::Evicted]);
+        evidence.is_whole &= !evidence.has_holes[side] && !has_loss(input.trace, &[LossKind::Evicted]);
         if is_timed && times[side].untimed > 0 {
             evidence.is_fully_timed = false;
-            found.push(Caveat::note(format!(
-                "{label} has no GPU time for {}",
-                counted(times[side].untimed, "launch")
-            )));
+            found.push(Caveat::note(format!("{label} has no GPU time for {}", counted(times[side].untimed, "launch"))));
         }
     }
-    if let Some(filter) = filters[0]
-        .iter()
-        .flatten()
-        .next()
-        .filter(|_| filters[0] == filters[1])
-    {
-        found.push(Caveat::note(format!(
-            "both were recorded with --kernel '{filter}'"
-        )));
+    if let Some(filter) = filters[0].iter().flatten().next().filter(|_| filters[0] == filters[1]) {
+        found.push(Caveat::note(format!("both were recorded with --kernel '{filter}'")));
     }
     if is_timed && times[0].has_event_times != times[1].has_event_times {
         evidence.is_fully_timed = false;
-        found.push(Caveat::note(
-            "one side was timed with events, which read a few microseconds long".to_owned(),
-        ));
+        found.push(Caveat::note("one side was timed with events, which read a few microseconds long".to_owned()));
     }
     let unchecked = [
-        (
-            coverage.without_values,
-            "scalars not compared, for lack of their values",
-        ),
-        (
-            coverage.without_code,
-            "machine code not compared, for lack of a readable cubin",
-        ),
-        (
-            coverage.without_name,
-            "kernels not told apart, for lack of their names",
-        ),
-        (
-            coverage.pooled,
-            "order not compared, since threads shared the same work differently",
-        ),
+        (coverage.without_values, "scalars not compared, for lack of their values"),
+        (coverage.without_code, "machine code not compared, for lack of a readable cubin"),
+        (coverage.without_name, "kernels not told apart, for lack of their names"),
+        (coverage.pooled, "order not compared, since threads shared the same work differently"),
     ];
     let unchecked = unchecked.into_iter().filter(|&(count, _)| count > 0);
-    found.extend(
-        unchecked
-            .map(|(count, what)| Caveat::note(format!("{}: {what}", counted(count, "launch")))),
-    );
+    found.extend(unchecked.map(|(count, what)| Caveat::note(format!("{}: {what}", counted(count, "launch")))));
     evidence
 }

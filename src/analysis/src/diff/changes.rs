@@ -172,12 +172,7 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(kind: Kind, name: NameId) -> Self {
-        Self {
-            kind,
-            name,
-            by: None,
-            argument: None,
-        }
+        Self { kind, name, by: None, argument: None }
     }
 }
 
@@ -226,12 +221,7 @@ impl Tally {
         spell: impl Fn(&T) -> String,
     ) {
         let digest = super::digest((&a, &b));
-        let spelled = || Values {
-            a: spell(&a),
-            b: spell(&b),
-            count: 1,
-            digest,
-        };
+        let spelled = || Values { a: spell(&a), b: spell(&b), count: 1, digest };
         if self.is_first(place) {
             self.first = Some((subject, place, Some(spelled())));
         }
@@ -253,38 +243,22 @@ impl Tally {
     pub fn add_ratio(&mut self, kind: Kind, a: f64, b: f64) {
         let percent = (100.0 * b / a).round();
         let ratios = self.ratios.entry(kind).or_default();
-        if (1.0..1e6).contains(&percent)
-            && (ratios.len() < MOST_RATIOS || ratios.contains_key(&(percent as u64)))
-        {
+        if (1.0..1e6).contains(&percent) && (ratios.len() < MOST_RATIOS || ratios.contains_key(&(percent as u64))) {
             *ratios.entry(percent as u64).or_default() += 1;
         }
     }
 
     /// Counts a process that only one side has.
     pub fn add_process(&mut self, name: String, launches: u64, is_in_a: bool) {
-        let [a, b] = if is_in_a {
-            ["present", "absent"]
-        } else {
-            ["absent", "present"]
-        }
-        .map(str::to_owned);
+        let [a, b] = if is_in_a { ["present", "absent"] } else { ["absent", "present"] }.map(str::to_owned);
         *self.launches.entry(Kind::Process).or_default() += launches;
         self.processes.push(Change {
             kind: Kind::Process,
-            kernel: KernelName {
-                name: Some(name.clone()),
-                symbol: None,
-                short: name,
-            },
+            kernel: KernelName { name: Some(name.clone()), symbol: None, short: name },
             count: launches,
             by: None,
             argument: None,
-            values: vec![Values {
-                a,
-                b,
-                count: launches,
-                digest: 0,
-            }],
+            values: vec![Values { a, b, count: launches, digest: 0 }],
             launches: Vec::new(),
         });
     }
@@ -292,14 +266,10 @@ impl Tally {
     /// For each kind, the factor by which at least a third of its values changed.
     pub fn common_factors(&self) -> BTreeMap<Kind, f64> {
         let factor = |(&kind, ratios): (&Kind, &BTreeMap<u64, u64>)| {
-            let of_kind = self
-                .entries
-                .iter()
-                .filter(|(subject, _)| subject.kind == kind);
+            let of_kind = self.entries.iter().filter(|(subject, _)| subject.kind == kind);
             let all: u64 = of_kind.map(|(_, entry)| entry.count).sum();
             let (&percent, &count) = ratios.iter().max_by_key(|&(_, count)| count)?;
-            (percent != 100 && count > 1 && 3 * count >= all)
-                .then_some((kind, percent as f64 / 100.0))
+            (percent != 100 && count > 1 && 3 * count >= all).then_some((kind, percent as f64 / 100.0))
         };
         self.ratios.iter().filter_map(factor).collect()
     }
@@ -320,35 +290,17 @@ impl Tally {
             }
         };
         let first = self.first.map(|(subject, place, values)| {
-            let change = change(
-                subject,
-                Entry {
-                    count: 1,
-                    values: values.into_iter().collect(),
-                    places: vec![place],
-                },
-            );
-            Divergence {
-                kind: subject.kind,
-                kernel: change.kernel.clone(),
-                place,
-                change,
-            }
+            let change = change(subject, Entry { count: 1, values: values.into_iter().collect(), places: vec![place] });
+            Divergence { kind: subject.kind, kernel: change.kernel.clone(), place, change }
         });
         let mut entries: Vec<_> = self.entries.into_iter().collect();
         entries.sort_by_key(|(subject, entry)| (subject.kind, Reverse(entry.count), *subject));
         let mut changes = self.processes;
-        changes.extend(
-            entries
-                .into_iter()
-                .map(|(subject, entry)| change(subject, entry)),
-        );
+        changes.extend(entries.into_iter().map(|(subject, entry)| change(subject, entry)));
         (changes, first)
     }
 
     fn is_first(&self, place: Place) -> bool {
-        self.first
-            .as_ref()
-            .is_none_or(|(_, first, _)| place.order() < first.order())
+        self.first.as_ref().is_none_or(|(_, first, _)| place.order() < first.order())
     }
 }

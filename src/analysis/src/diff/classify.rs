@@ -56,33 +56,18 @@ impl Classifier<'_> {
     pub fn processes(&mut self, a: &Sequence, b: &Sequence) {
         let (a_lanes, b_lanes) = self.without_pools(&a.lanes, &b.lanes);
         let mut pairing = Pairing::new(a_lanes.len(), b_lanes.len());
-        pairing.by_key(
-            |x| a_lanes[x].sequence_digest,
-            |y| b_lanes[y].sequence_digest,
-        );
+        pairing.by_key(|x| a_lanes[x].sequence_digest, |y| b_lanes[y].sequence_digest);
         pairing.by_likeness(|x| self.sketch(a_lanes[x]), |y| self.sketch(b_lanes[y]));
 
         let (mut aligner, empty) = (Aligner::new(self.catalog), Lane::default());
         let (mut removed, mut added) = (Vec::new(), Vec::new());
         for (number, (x, y)) in pairing.all().enumerate() {
-            let (a_lane, b_lane) = (
-                x.map_or(&empty, |x| a_lanes[x]),
-                y.map_or(&empty, |y| b_lanes[y]),
-            );
+            let (a_lane, b_lane) = (x.map_or(&empty, |x| a_lanes[x]), y.map_or(&empty, |y| b_lanes[y]));
             // What one side launched before the other's oldest kept launch cannot be judged.
             let (a_len, b_len) = (a_lane.steps.len(), b_lane.steps.len());
-            let a_from = if b.is_cut {
-                a_len.saturating_sub(b_len)
-            } else {
-                0
-            };
-            let b_from = if a.is_cut {
-                b_len.saturating_sub(a_len)
-            } else {
-                0
-            };
-            let Some(partners) = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..])
-            else {
+            let a_from = if b.is_cut { a_len.saturating_sub(b_len) } else { 0 };
+            let b_from = if a.is_cut { b_len.saturating_sub(a_len) } else { 0 };
+            let Some(partners) = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..]) else {
                 self.unpaired([a_lane], true);
                 self.unpaired([b_lane], false);
                 continue;
@@ -101,16 +86,7 @@ impl Classifier<'_> {
                     added.extend((next..y).map(|y| stray(b_lane, y)));
                 }
                 next = y + 1;
-                self.pair(
-                    Cursor {
-                        lane: a_lane,
-                        at: x,
-                    },
-                    Cursor {
-                        lane: b_lane,
-                        at: y,
-                    },
-                );
+                self.pair(Cursor { lane: a_lane, at: x }, Cursor { lane: b_lane, at: y });
             }
             added.extend((next..b_len).map(|y| stray(b_lane, y)));
         }
@@ -136,59 +112,36 @@ impl Classifier<'_> {
     }
 
     /// Sets aside the streams that got the same launches from differently loaded threads.
-    fn without_pools<'l>(
-        &mut self,
-        a: &'l [Lane],
-        b: &'l [Lane],
-    ) -> (Vec<&'l Lane>, Vec<&'l Lane>) {
+    fn without_pools<'l>(&mut self, a: &'l [Lane], b: &'l [Lane]) -> (Vec<&'l Lane>, Vec<&'l Lane>) {
         let streams = |lanes: &[Lane]| {
             let mut streams = BTreeMap::<u32, Vec<u64>>::new();
             for lane in lanes {
-                streams
-                    .entry(lane.stream)
-                    .or_default()
-                    .push(lane.content_digest);
+                streams.entry(lane.stream).or_default().push(lane.content_digest);
             }
-            streams
-                .values_mut()
-                .for_each(|digests| digests.sort_unstable());
+            streams.values_mut().for_each(|digests| digests.sort_unstable());
             Vec::from_iter(streams)
         };
         let (a_streams, b_streams) = (streams(a), streams(b));
-        let content =
-            |(_, digests): &(u32, Vec<u64>)| digests.iter().copied().fold(0, u64::wrapping_add);
+        let content = |(_, digests): &(u32, Vec<u64>)| digests.iter().copied().fold(0, u64::wrapping_add);
         let mut pairing = Pairing::new(a_streams.len(), b_streams.len());
         pairing.by_key(|x| &a_streams[x].1, |y| &b_streams[y].1);
         pairing.by_key(|x| content(&a_streams[x]), |y| content(&b_streams[y]));
-        let pairs = pairing
-            .all()
-            .filter_map(|(x, y)| Some((&a_streams[x?], &b_streams[y?])));
-        let (a_pools, b_pools): (Vec<u32>, Vec<u32>) = pairs
-            .filter(|(a, b)| a.1 != b.1)
-            .map(|(a, b)| (a.0, b.0))
-            .unzip();
+        let pairs = pairing.all().filter_map(|(x, y)| Some((&a_streams[x?], &b_streams[y?])));
+        let (a_pools, b_pools): (Vec<u32>, Vec<u32>) =
+            pairs.filter(|(a, b)| a.1 != b.1).map(|(a, b)| (a.0, b.0)).unzip();
 
-        let (pooled, a): (Vec<&Lane>, _) =
-            a.iter().partition(|lane| a_pools.contains(&lane.stream));
+        let (pooled, a): (Vec<&Lane>, _) = a.iter().partition(|lane| a_pools.contains(&lane.stream));
         let pooled: u64 = pooled.iter().map(|lane| lane.steps.len() as u64).sum();
         self.coverage.pooled += pooled;
         self.coverage.related += pooled;
         self.tally.summary.same += pooled;
-        (
-            a,
-            b.iter()
-                .filter(|lane| !b_pools.contains(&lane.stream))
-                .collect(),
-        )
+        (a, b.iter().filter(|lane| !b_pools.contains(&lane.stream)).collect())
     }
 
     fn sketch(&self, lane: &Lane) -> Sketch {
         let mut sketch = Sketch::default();
         for step in &lane.steps {
-            sketch.add(
-                self.catalog.name(self.catalog.form(step.form).name).family,
-                step.key,
-            );
+            sketch.add(self.catalog.name(self.catalog.form(step.form).name).family, step.key);
         }
         sketch
     }
@@ -197,21 +150,15 @@ impl Classifier<'_> {
     fn strays(&mut self, removed: &[Stray<'_>], added: &[Stray<'_>]) {
         let mut lost = HashMap::<_, VecDeque<usize>>::default();
         let mut pairs = removed.iter().chain(added).map(|&(_, pair)| pair);
-        if pairs
-            .next()
-            .is_some_and(|first| pairs.any(|pair| pair != first))
-        {
+        if pairs.next().is_some_and(|first| pairs.any(|pair| pair != first)) {
             for (index, (a, _)) in removed.iter().enumerate() {
-                lost.entry((a.step().form, a.scalars()))
-                    .or_default()
-                    .push_back(index);
+                lost.entry((a.step().form, a.scalars())).or_default().push_back(index);
             }
         }
         let mut has_moved = vec![false; removed.len()];
         for &(b, pair) in added {
             let candidates = lost.get_mut(&(b.step().form, b.scalars()));
-            let elsewhere =
-                candidates.filter(|all| all.front().is_some_and(|&index| removed[index].1 != pair));
+            let elsewhere = candidates.filter(|all| all.front().is_some_and(|&index| removed[index].1 != pair));
             if let Some(index) = elsewhere.and_then(VecDeque::pop_front) {
                 has_moved[index] = true;
                 self.coverage.related += 1;
@@ -222,44 +169,28 @@ impl Classifier<'_> {
                 self.whole_launch(Kind::Added, b, self.place(None, Some(b)));
             }
         }
-        for (&(a, _), _) in removed
-            .iter()
-            .zip(has_moved)
-            .filter(|(_, has_moved)| !has_moved)
-        {
+        for (&(a, _), _) in removed.iter().zip(has_moved).filter(|(_, has_moved)| !has_moved) {
             self.tally.summary.removed += 1;
             self.whole_launch(Kind::Removed, a, self.place(Some(a), None));
         }
     }
 
     fn whole_launch(&mut self, kind: Kind, launch: Cursor<'_>, place: Place) {
-        self.tally.add(
-            Subject::new(kind, self.catalog.form(launch.step().form).name),
-            place,
-        );
+        self.tally.add(Subject::new(kind, self.catalog.form(launch.step().form).name), place);
     }
 
     fn place(&self, a: Option<Cursor<'_>>, b: Option<Cursor<'_>>) -> Place {
         let [a, b] = [a, b].map(|launch| launch.map(|launch| launch.step().id));
-        Place {
-            rank: self.rank,
-            a,
-            b,
-        }
+        Place { rank: self.rank, a, b }
     }
 
     #[inline]
     fn pair(&mut self, a: Cursor<'_>, b: Cursor<'_>) {
-        let (old, new) = (
-            self.catalog.form(a.step().form),
-            self.catalog.form(b.step().form),
-        );
+        let (old, new) = (self.catalog.form(a.step().form), self.catalog.form(b.step().form));
         if old.name == new.name {
             let builds = [old, new].map(|form| self.catalog.build(form.build));
             let lacks_values = !(old.has_values && new.has_values || builds[0].scalars.is_empty());
-            let lacks_code = builds
-                .iter()
-                .any(|build| build.kernel.facts.code_hash.is_none());
+            let lacks_code = builds.iter().any(|build| build.kernel.facts.code_hash.is_none());
             self.coverage.related += 1;
             self.coverage.without_values += u64::from(lacks_values);
             self.coverage.without_code += u64::from(lacks_code);
@@ -295,17 +226,11 @@ impl Classifier<'_> {
         if old.name != new.name {
             self.coverage.related += u64::from(old_name.family == new_name.family);
             // Parameters are part of a C++ symbol, so a kernel that gains one has a new name.
-            let parameters = |build: &Build| {
-                build
-                    .kernel
-                    .names()
-                    .map(|names| names.full[old_name.title.len()..].to_owned())
-            };
+            let parameters =
+                |build: &Build| build.kernel.names().map(|names| names.full[old_name.title.len()..].to_owned());
             let signatures = (old_name.title == new_name.title).then(|| builds.map(parameters));
             match signatures {
-                Some([Some(a), Some(b)]) if a != b => {
-                    pair.compare(Kind::Layout, a, b, String::clone)
-                }
+                Some([Some(a), Some(b)]) if a != b => pair.compare(Kind::Layout, a, b, String::clone),
                 _ => {
                     pair.tally.add(pair.subject, pair.place);
                     pair.tally.summary.replaced += 1;
@@ -321,10 +246,6 @@ impl Classifier<'_> {
             pair.builds(&builds[0].kernel, &builds[1].kernel);
         }
         let summary = &mut pair.tally.summary;
-        *(if pair.has_changed {
-            &mut summary.changed
-        } else {
-            &mut summary.same
-        }) += 1;
+        *(if pair.has_changed { &mut summary.changed } else { &mut summary.same }) += 1;
     }
 }

@@ -79,18 +79,10 @@ pub fn compare(
     conditions: &[Condition],
     progress: OnProgress<'_>,
 ) -> Result<Diff, Error> {
-    let mut inputs = traces.map(|trace| Input {
-        trace,
-        totals: Totals::default(),
-        argv: Vec::new(),
-        processes: 0,
-    });
+    let mut inputs = traces.map(|trace| Input { trace, totals: Totals::default(), argv: Vec::new(), processes: 0 });
     let (mut catalog, mut tally, mut coverage) = Default::default();
     let all_sources = traces.iter().flat_map(|trace| &trace.sources);
-    let (all_bytes, mut bytes_read) = (
-        all_sources.map(Source::stored_len).sum::<u64>().max(1) as f64,
-        0.0,
-    );
+    let (all_bytes, mut bytes_read) = (all_sources.map(Source::stored_len).sum::<u64>().max(1) as f64, 0.0);
     let mut aligned = true;
 
     let ranks = by_rank(traces);
@@ -100,13 +92,7 @@ pub fn compare(
             for source in sources {
                 let bytes = source.stored_len() as f64;
                 let mut progress = |share| progress((bytes_read + share * bytes) / all_bytes);
-                let sequence = Sequence::read(
-                    source,
-                    selection,
-                    &mut catalog,
-                    &mut input.totals,
-                    &mut progress,
-                )?;
+                let sequence = Sequence::read(source, selection, &mut catalog, &mut input.totals, &mut progress)?;
                 bytes_read += bytes;
                 if !sequence.lanes.is_empty() {
                     input.processes += 1;
@@ -123,12 +109,7 @@ pub fn compare(
         if aligned || ranks.keys().next_back() != Some(&rank) {
             let rank = (ranks.len() > 1).then_some(rank);
             compare_processes(
-                Classifier {
-                    catalog: &catalog,
-                    tally: &mut tally,
-                    coverage: &mut coverage,
-                    rank,
-                },
+                Classifier { catalog: &catalog, tally: &mut tally, coverage: &mut coverage, rank },
                 &sequences,
             );
         }
@@ -147,19 +128,11 @@ pub fn compare(
 /// Two traces of one rank each are compared whichever ranks those are.
 fn by_rank(traces: [&Trace; 2]) -> BTreeMap<u32, [Vec<&Source>; 2]> {
     let rank = |source: &Source| source.process.rank.unwrap_or(0);
-    let is_single = traces.iter().all(|trace| {
-        trace
-            .sources
-            .windows(2)
-            .all(|two| rank(&two[0]) == rank(&two[1]))
-    });
+    let is_single = traces.iter().all(|trace| trace.sources.windows(2).all(|two| rank(&two[0]) == rank(&two[1])));
     let mut ranks = BTreeMap::<u32, [Vec<&Source>; 2]>::new();
     for (side, trace) in traces.into_iter().enumerate() {
         for source in &trace.sources {
-            ranks
-                .entry(if is_single { 0 } else { rank(source) })
-                .or_default()[side]
-                .push(source);
+            ranks.entry(if is_single { 0 } else { rank(source) }).or_default()[side].push(source);
         }
     }
     ranks
@@ -167,11 +140,7 @@ fn by_rank(traces: [&Trace; 2]) -> BTreeMap<u32, [Vec<&Source>; 2]> {
 
 /// The file names of the program and of its first `words - 1` arguments, such as an interpreter's script.
 fn program(process: &Process, words: usize) -> Vec<&str> {
-    let names = process
-        .argv
-        .iter()
-        .take(words)
-        .map(|word| Path::new(word).file_name()?.to_str());
+    let names = process.argv.iter().take(words).map(|word| Path::new(word).file_name()?.to_str());
     names.flatten().collect()
 }
 
@@ -180,10 +149,7 @@ fn compare_processes(mut classifier: Classifier<'_>, [a, b]: &[Vec<Sequence>; 2]
     // Workers that start together start in any order.
     pairing.by_key(|x| a[x].digest(), |y| b[y].digest());
     for words in [2, 1, 0] {
-        pairing.by_key(
-            |x| program(&a[x].process, words),
-            |y| program(&b[y].process, words),
-        );
+        pairing.by_key(|x| program(&a[x].process, words), |y| program(&b[y].process, words));
     }
     for (x, y) in pairing.all() {
         let (x, y) = (x.map(|x| &a[x]), y.map(|y| &b[y]));
@@ -241,11 +207,7 @@ fn describe(catalog: &Catalog, [a, b]: &[Input<'_>; 2], tally: Tally, aligned: b
         kernels: own.totals.kernels(),
         own_words: own_words(catalog, &own.totals, &other.totals),
     };
-    let (summary, factors, launches_by_kind) = (
-        tally.summary,
-        tally.common_factors(),
-        tally.launches.clone(),
-    );
+    let (summary, factors, launches_by_kind) = (tally.summary, tally.common_factors(), tally.launches.clone());
     let (changes, first_divergence) = tally.into_changes(catalog);
     Diff {
         verdict: Verdict::Inconclusive,
@@ -268,15 +230,13 @@ fn describe(catalog: &Catalog, [a, b]: &[Input<'_>; 2], tally: Tally, aligned: b
 
 fn own_words(catalog: &Catalog, own: &Totals, other: &Totals) -> Vec<(String, u64)> {
     let in_other = names(catalog).filter(|&name| other.usage(name).launches > 0);
-    let shared: BTreeSet<&String> = in_other
-        .flat_map(|name| &catalog.name(name).words)
-        .collect();
+    let shared: BTreeSet<&String> = in_other.flat_map(|name| &catalog.name(name).words).collect();
     let mut counts = BTreeMap::<String, u64>::new();
     for name in names(catalog) {
         let words = catalog.name(name).words.iter();
-        for word in words.filter(|word| {
-            !shared.contains(word) && word.len() > 2 && word.starts_with(char::is_alphabetic)
-        }) {
+        for word in
+            words.filter(|word| !shared.contains(word) && word.len() > 2 && word.starts_with(char::is_alphabetic))
+        {
             *counts.entry(word.clone()).or_default() += own.usage(name).launches;
         }
     }
@@ -289,22 +249,12 @@ fn time_change(catalog: &Catalog, a: &Totals, b: &Totals) -> Option<TimeChange> 
     let kernel = |name| {
         let (a, b) = (a.usage(name), b.usage(name));
         let kernel = KernelName::of(&catalog.name(name).kernel);
-        KernelTime {
-            kernel,
-            a_ns: a.gpu_ns,
-            b_ns: b.gpu_ns,
-            a_count: a.launches,
-            b_count: b.launches,
-        }
+        KernelTime { kernel, a_ns: a.gpu_ns, b_ns: b.gpu_ns, a_count: a.launches, b_count: b.launches }
     };
     (a.time.timed > 0 && b.time.timed > 0).then(|| {
         let mut kernels: Vec<KernelTime> = names(catalog).map(kernel).collect();
         kernels.sort_by_key(|kernel| Reverse(kernel.a_ns.abs_diff(kernel.b_ns)));
-        TimeChange {
-            a: a.time,
-            b: b.time,
-            kernels,
-        }
+        TimeChange { a: a.time, b: b.time, kernels }
     })
 }
 
@@ -312,11 +262,7 @@ fn judge(diff: &mut Diff, inputs: &[Input<'_>; 2], coverage: Coverage, condition
     let evidence = caveats::weigh(inputs, coverage, &mut diff.caveats);
     diff.is_gated = !conditions.is_empty();
     if inputs.iter().all(|input| input.processes > 0) {
-        for condition in if diff.is_gated {
-            conditions
-        } else {
-            &[Condition::Any]
-        } {
+        for condition in if diff.is_gated { conditions } else { &[Condition::Any] } {
             match condition.judge(diff, &evidence) {
                 Ok(failed) => diff.failed.extend(failed),
                 Err(why) => diff.caveats.push(Caveat::blocking(why)),

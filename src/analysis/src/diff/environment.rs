@@ -47,18 +47,8 @@ impl Environment {
     pub fn differences(&self, other: &Self) -> Vec<Difference> {
         let machine = MACHINE.into_iter().zip(&self.machine).zip(&other.machine);
         let machine = machine.map(|((what, a), b)| (what, Some(a), Some(b)));
-        let names: BTreeSet<&String> = self
-            .libraries
-            .keys()
-            .chain(other.libraries.keys())
-            .collect();
-        let libraries = names.into_iter().map(|name| {
-            (
-                &name[..],
-                self.libraries.get(name),
-                other.libraries.get(name),
-            )
-        });
+        let names: BTreeSet<&String> = self.libraries.keys().chain(other.libraries.keys()).collect();
+        let libraries = names.into_iter().map(|name| (&name[..], self.libraries.get(name), other.libraries.get(name)));
         let listed = |values: Option<&BTreeSet<String>>| {
             let values = values.filter(|values| !values.is_empty())?;
             Some(Vec::from_iter(values.iter().map(String::as_str)).join(" and "))
@@ -68,7 +58,6 @@ impl Environment {
             a: listed(a),
             b: listed(b),
         });
-        all.filter(|difference| difference.a != difference.b)
-            .collect()
+        all.filter(|difference| difference.a != difference.b).collect()
     }
 }

@@ -82,14 +82,11 @@ impl FromStr for Condition {
             ("launches", Some(limit), _) => (limit.parse().ok().map(Growth::Amount))
                 .or(Growth::percent(limit))
                 .map(Self::Launches)
-                .ok_or(
-                    "the growth to allow is a count or a share, as in launches=10 or launches=2%"
-                        .into(),
-                ),
+                .ok_or("the growth to allow is a count or a share, as in launches=10 or launches=2%".into()),
             ("time", None, _) => Ok(Self::Time(DEFAULT_TIME_GROWTH)),
-            ("time", Some(limit), _) => Growth::percent(limit)
-                .map(Self::Time)
-                .ok_or("the growth to allow is a share, as in time=5%".into()),
+            ("time", Some(limit), _) => {
+                Growth::percent(limit).map(Self::Time).ok_or("the growth to allow is a share, as in time=5%".into())
+            }
             _ => Err(format!(
                 "expected any, {}, environment, launches[=N|N%] or time[=N%]",
                 Kind::ALL.map(Kind::word).join(", ")
@@ -125,50 +122,30 @@ impl Evidence {
 
 impl Condition {
     /// The words of what failed, or why that cannot be told.
-    pub(super) fn judge(
-        self,
-        diff: &Diff,
-        evidence: &Evidence,
-    ) -> Result<Vec<&'static str>, String> {
+    pub(super) fn judge(self, diff: &Diff, evidence: &Evidence) -> Result<Vec<&'static str>, String> {
         let failed_if = |holds: bool, word| Ok(if holds { vec![word] } else { Vec::new() });
-        let unknown =
-            |word: &str, why: &str| Err(format!("--fail-on {word} cannot be judged: {why}"));
-        let is_certain =
-            |kind: &Kind| diff.launches_by_kind.contains_key(kind) && !evidence.explains(*kind);
+        let unknown = |word: &str, why: &str| Err(format!("--fail-on {word} cannot be judged: {why}"));
+        let is_certain = |kind: &Kind| diff.launches_by_kind.contains_key(kind) && !evidence.explains(*kind);
         match self {
             Self::Any if !diff.aligned && evidence.has_holes == [false; 2] => Ok(vec!["any"]),
-            Self::Any => Ok(Kind::ALL
-                .into_iter()
-                .filter(is_certain)
-                .map(Kind::word)
-                .collect()),
+            Self::Any => Ok(Kind::ALL.into_iter().filter(is_certain).map(Kind::word).collect()),
             Self::Kind(kind) if is_certain(&kind) => Ok(vec![kind.word()]),
-            Self::Kind(kind) if !diff.aligned => {
-                unknown(kind.word(), "the launches were not aligned")
-            }
+            Self::Kind(kind) if !diff.aligned => unknown(kind.word(), "the launches were not aligned"),
             Self::Kind(Kind::Scalar) if evidence.coverage.without_values > 0 => {
                 unknown("scalar", "arguments' values were not recorded")
             }
-            Self::Kind(kind @ (Kind::Code | Kind::Registers))
-                if evidence.coverage.without_code > 0 =>
-            {
+            Self::Kind(kind @ (Kind::Code | Kind::Registers)) if evidence.coverage.without_code > 0 => {
                 unknown(kind.word(), "the machine code of some kernels is unknown")
             }
             Self::Kind(_) => Ok(Vec::new()),
-            Self::Environment if !evidence.knows_environment => {
-                unknown("environment", "a trace does not record it")
-            }
+            Self::Environment if !evidence.knows_environment => unknown("environment", "a trace does not record it"),
             Self::Environment => failed_if(!diff.environment.is_empty(), "environment"),
             Self::Launches(_) if !evidence.is_whole => unknown("launches", "launches are missing"),
-            Self::Launches(most) => failed_if(
-                most.is_exceeded(diff.a.launches, diff.b.launches),
-                "launches",
-            ),
+            Self::Launches(most) => failed_if(most.is_exceeded(diff.a.launches, diff.b.launches), "launches"),
             Self::Time(most) => match &diff.time {
-                Some(time) if evidence.is_whole && evidence.is_fully_timed => failed_if(
-                    most.is_exceeded(time.a.kernel_total_ns, time.b.kernel_total_ns),
-                    "time",
-                ),
+                Some(time) if evidence.is_whole && evidence.is_fully_timed => {
+                    failed_if(most.is_exceeded(time.a.kernel_total_ns, time.b.kernel_total_ns), "time")
+                }
                 Some(_) => unknown("time", "the two sides' times do not cover the same"),
                 None => unknown("time", "record both runs with --timing"),
             },

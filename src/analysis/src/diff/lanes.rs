@@ -30,11 +30,7 @@ impl<T: Default> Lanes<T> {
     #[inline]
     pub fn of(&mut self, launch: &Launch<'_>) -> &mut T {
         let key = key_of(launch);
-        if self
-            .lanes
-            .get(self.last)
-            .is_none_or(|(last, _)| *last != key)
-        {
+        if self.lanes.get(self.last).is_none_or(|(last, _)| *last != key) {
             self.last = *self.places.entry(key).or_insert_with(|| {
                 self.lanes.push((key, T::default()));
                 self.lanes.len() - 1
@@ -59,10 +55,7 @@ pub struct Sketch {
 
 impl Default for Sketch {
     fn default() -> Self {
-        Self {
-            counts: [0; BINS],
-            least: [u32::MAX; BINS],
-        }
+        Self { counts: [0; BINS], least: [u32::MAX; BINS] }
     }
 }
 
@@ -78,12 +71,7 @@ impl Sketch {
         let counts = || self.counts.iter().zip(&other.counts);
         let shared: u64 = counts().map(|(a, b)| a.min(b)).sum();
         let all: u64 = counts().map(|(a, b)| a.max(b)).sum();
-        let used = || {
-            self.least
-                .iter()
-                .zip(&other.least)
-                .filter(|&(a, b)| *a.min(b) != u32::MAX)
-        };
+        let used = || self.least.iter().zip(&other.least).filter(|&(a, b)| *a.min(b) != u32::MAX);
         let agreed = used().filter(|(a, b)| a == b).count();
         1000 * shared / all.max(1) + (1000 * agreed / used().count().max(1)) as u64
     }
@@ -98,18 +86,11 @@ pub struct Pairing {
 
 impl Pairing {
     pub fn new(a_len: usize, b_len: usize) -> Self {
-        Self {
-            partners: vec![None; a_len],
-            taken: vec![false; b_len],
-        }
+        Self { partners: vec![None; a_len], taken: vec![false; b_len] }
     }
 
     /// Pairs free items that have equal keys, in order.
-    pub fn by_key<K: Eq + std::hash::Hash>(
-        &mut self,
-        a: impl Fn(usize) -> K,
-        b: impl Fn(usize) -> K,
-    ) {
+    pub fn by_key<K: Eq + std::hash::Hash>(&mut self, a: impl Fn(usize) -> K, b: impl Fn(usize) -> K) {
         let (free_a, free_b) = self.free();
         let mut waiting = HashMap::<K, VecDeque<usize>>::default();
         for y in free_b {

@@ -31,10 +31,7 @@ struct Run {
 
 impl Search {
     pub fn new(allowance: usize) -> Self {
-        Self {
-            reach: Vec::new(),
-            allowance,
-        }
+        Self { reach: Vec::new(), allowance }
     }
 
     /// Calls `pair` with the indices of the keys in common, in no particular order.
@@ -49,9 +46,7 @@ impl Search {
             return self.walk(a, b, |x, y| pair(head + x, head + y));
         }
         let ((a, a_places), (b, b_places)) = (also_in(a, b), also_in(b, a));
-        self.walk(&a, &b, |x, y| {
-            pair(head + a_places[x] as usize, head + b_places[y] as usize)
-        });
+        self.walk(&a, &b, |x, y| pair(head + a_places[x] as usize, head + b_places[y] as usize));
     }
 
     fn walk(&mut self, a: &[u32], b: &[u32], mut pair: impl FnMut(usize, usize)) {
@@ -98,15 +93,13 @@ impl Search {
         let mut is_done = true;
         let mut has_ended = false;
         for deletions in 0..=edits {
-            let reach = self
-                .arrival(a.len(), b.len(), edits, deletions)
-                .map(|(x, _)| {
-                    let y = x + edits - 2 * deletions;
-                    let len = common_prefix(&a[x..], &b[y..]);
-                    has_ended |= x + len == a.len() && y + len == b.len();
-                    is_done &= x + len == a.len() || y + len == b.len();
-                    (x + len) as u32
-                });
+            let reach = self.arrival(a.len(), b.len(), edits, deletions).map(|(x, _)| {
+                let y = x + edits - 2 * deletions;
+                let len = common_prefix(&a[x..], &b[y..]);
+                has_ended |= x + len == a.len() && y + len == b.len();
+                is_done &= x + len == a.len() || y + len == b.len();
+                (x + len) as u32
+            });
             self.reach.push(reach.unwrap_or(UNREACHED));
         }
         is_done || has_ended
@@ -114,26 +107,15 @@ impl Search {
 
     /// Where in `a` the best path stands just after its last edit, and its deletions before that edit.
     #[inline]
-    fn arrival(
-        &self,
-        a_len: usize,
-        b_len: usize,
-        edits: usize,
-        deletions: usize,
-    ) -> Option<(usize, usize)> {
+    fn arrival(&self, a_len: usize, b_len: usize, edits: usize, deletions: usize) -> Option<(usize, usize)> {
         let before = |deletions: usize| {
             let reach = self.reach[row(edits - 1) + deletions];
             (reach != UNREACHED).then_some(reach as usize)
         };
-        let deleted = deletions
-            .checked_sub(1)
-            .and_then(before)
-            .filter(|&x| x < a_len);
+        let deleted = deletions.checked_sub(1).and_then(before).filter(|&x| x < a_len);
         let inserted = Some(deletions).filter(|&t| t < edits).and_then(before);
         let inserted = inserted.filter(|&x| x + edits - 2 * deletions <= b_len);
-        deleted
-            .map(|x| (x + 1, deletions - 1))
-            .max(inserted.map(|x| (x, deletions)))
+        deleted.map(|x| (x + 1, deletions - 1)).max(inserted.map(|x| (x, deletions)))
     }
 
     /// The path that leaves least of the longer side, since the difference in length has to be paid
@@ -151,11 +133,7 @@ impl Search {
             let arrival = (edits > 0).then(|| self.arrival(a_len, b_len, edits, deletions));
             let (x, before) = arrival.flatten().unwrap_or((0, 0));
             let len = self.reach[row(edits) + deletions] as usize - x;
-            path.push(Run {
-                x,
-                y: x + edits - 2 * deletions,
-                len,
-            });
+            path.push(Run { x, y: x + edits - 2 * deletions, len });
             deletions = before;
         }
         path.reverse();
@@ -170,13 +148,7 @@ fn row(edits: usize) -> usize {
 #[inline]
 pub fn common_prefix<T: PartialEq>(a: &[T], b: &[T]) -> usize {
     const BLOCK: usize = 32;
-    let count = |a: &[T], b: &[T]| {
-        a.iter()
-            .zip(b)
-            .take(BLOCK)
-            .take_while(|(a, b)| a == b)
-            .count()
-    };
+    let count = |a: &[T], b: &[T]| a.iter().zip(b).take(BLOCK).take_while(|(a, b)| a == b).count();
     let first = count(a, b);
     if first < BLOCK {
         return first;
@@ -245,9 +217,7 @@ mod tests {
 
     #[test]
     fn blocks_longer_than_the_horizon_are_crossed() {
-        let keys = |seed: u64, len: u64| {
-            (0..len).map(move |at| (super::super::digest((seed, at)) % 50) as u32)
-        };
+        let keys = |seed: u64, len: u64| (0..len).map(move |at| (super::super::digest((seed, at)) % 50) as u32);
         let a: Vec<u32> = keys(1, 700).chain(keys(2, 5000)).collect();
         let b: Vec<u32> = keys(2, 5000).chain(keys(3, 700)).collect();
         assert_eq!(paired(&a, &b, 32 << 20), 5000);

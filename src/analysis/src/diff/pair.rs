@@ -26,16 +26,7 @@ impl Pair<'_> {
     ) -> bool {
         let differs = a != b;
         if differs {
-            self.tally.add_values(
-                Subject {
-                    kind,
-                    ..self.subject
-                },
-                self.place,
-                a,
-                b,
-                spell,
-            );
+            self.tally.add_values(Subject { kind, ..self.subject }, self.place, a, b, spell);
             self.has_changed = true;
         }
         differs
@@ -56,29 +47,17 @@ impl Pair<'_> {
 
     pub fn dimensions(&mut self, a: &Dimensions, b: &Dimensions) {
         let volume = |dims: Dim3| dims.into_iter().map(f64::from).product();
-        for (kind, a, b) in [
-            (Kind::Grid, a.grid, b.grid),
-            (Kind::Block, a.block, b.block),
-        ] {
+        for (kind, a, b) in [(Kind::Grid, a.grid, b.grid), (Kind::Block, a.block, b.block)] {
             if self.compare(kind, a, b, |&dims| Dims(dims).to_string()) {
                 self.tally.add_ratio(kind, volume(a), volume(b));
             }
         }
-        self.compare(Kind::Shared, a.shared_bytes, b.shared_bytes, |&bytes| {
-            exact_bytes(bytes)
-        });
+        self.compare(Kind::Shared, a.shared_bytes, b.shared_bytes, |&bytes| exact_bytes(bytes));
         let attributes = |of: &Dimensions| (of.cluster, of.cooperative);
-        self.compare(
-            Kind::Attributes,
-            attributes(a),
-            attributes(b),
-            |&(cluster, cooperative)| {
-                let cluster = cluster.map_or("no cluster".to_owned(), |dims| {
-                    format!("cluster {}", Dims(dims))
-                });
-                cluster + if cooperative { ", cooperative" } else { "" }
-            },
-        );
+        self.compare(Kind::Attributes, attributes(a), attributes(b), |&(cluster, cooperative)| {
+            let cluster = cluster.map_or("no cluster".to_owned(), |dims| format!("cluster {}", Dims(dims)));
+            cluster + if cooperative { ", cooperative" } else { "" }
+        });
     }
 
     pub fn scalars(&mut self, [old, new]: [&Build; 2], a: &[u64], b: &[u64]) {
@@ -101,9 +80,7 @@ impl Pair<'_> {
         if let (Some(old), Some(new), None) = (&a.facts.layout, &b.facts.layout, self.subject.by) {
             let sizes = |kernel| Kernel::params(kernel).iter().map(|param| param.size);
             // Offsets that were worked out from PTX or from the calls can be off for aligned structs.
-            let are_exact = [old, new]
-                .iter()
-                .all(|layout| matches!(layout.from, ArgsFrom::Cubin | ArgsFrom::Driver));
+            let are_exact = [old, new].iter().all(|layout| matches!(layout.from, ArgsFrom::Cubin | ArgsFrom::Driver));
             let with_offsets = sizes(a).eq(sizes(b));
             if are_exact || !with_offsets {
                 self.compare(Kind::Layout, a.params(), b.params(), |params| {
@@ -117,16 +94,9 @@ impl Pair<'_> {
         }
         let (a, b) = (&a.facts, &b.facts);
         let spell_static = |&bytes: &u32| format!("{} static", exact_bytes(bytes.into()));
-        self.compare_known(
-            Kind::Shared,
-            a.static_shared_bytes,
-            b.static_shared_bytes,
-            spell_static,
-        );
+        self.compare_known(Kind::Shared, a.static_shared_bytes, b.static_shared_bytes, spell_static);
         self.compare_known(Kind::Registers, a.registers, b.registers, u32::to_string);
-        self.compare_known(Kind::Code, a.code_hash, b.code_hash, |hash| {
-            format!("{hash:016x}")
-        });
+        self.compare_known(Kind::Code, a.code_hash, b.code_hash, |hash| format!("{hash:016x}"));
     }
 }
 

@@ -40,10 +40,7 @@ pub struct Lane {
 
 impl Lane {
     pub fn scalars(&self, at: usize) -> &[u64] {
-        let end = self
-            .steps
-            .get(at + 1)
-            .map_or(self.scalars.len(), |next| next.scalars);
+        let end = self.steps.get(at + 1).map_or(self.scalars.len(), |next| next.scalars);
         &self.scalars[self.steps[at].scalars..end]
     }
 }
@@ -118,30 +115,20 @@ impl Sequence {
                 progress(events.progress());
             }
         }
-        let lanes: Vec<Lane> = reader
-            .lanes
-            .into_vec()
-            .into_iter()
-            .map(|(_, lane)| lane)
-            .collect();
+        let lanes: Vec<Lane> = reader.lanes.into_vec().into_iter().map(|(_, lane)| lane).collect();
         if !lanes.is_empty() {
             reader.timeline.add_to(&mut reader.totals.time);
         }
         Ok(Self {
             process: source.process.clone(),
             lanes,
-            is_cut: source
-                .losses()
-                .iter()
-                .any(|loss| loss.kind == LossKind::Evicted),
+            is_cut: source.losses().iter().any(|loss| loss.kind == LossKind::Evicted),
         })
     }
 
     /// The same for processes whose lanes are the same, in whichever order they began.
     pub fn digest(&self) -> u64 {
-        self.lanes
-            .iter()
-            .fold(0, |sum, lane| sum.wrapping_add(lane.sequence_digest))
+        self.lanes.iter().fold(0, |sum, lane| sum.wrapping_add(lane.sequence_digest))
     }
 }
 
@@ -176,51 +163,30 @@ impl Reader<'_> {
         let (scalars, mut key) = (lane.scalars.len(), self.catalog.form_digest(form));
         if let Some(args) = launch.args {
             for scalar in &self.catalog.build(build).scalars {
-                let bytes = args
-                    .get(scalar.at..scalar.at + scalar.size)
-                    .unwrap_or_default();
-                let bits = bytes
-                    .iter()
-                    .rev()
-                    .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-                let bits = if is_address(bits, &self.allocations) {
-                    ADDRESS
-                } else {
-                    bits
-                };
+                let bytes = args.get(scalar.at..scalar.at + scalar.size).unwrap_or_default();
+                let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                let bits = if is_address(bits, &self.allocations) { ADDRESS } else { bits };
                 lane.scalars.push(bits);
                 key = digest((key, bits));
             }
         }
         lane.stream = launch.stream;
-        lane.steps.push(Step {
-            id: launch.id,
-            form,
-            key: key as u32,
-            scalars,
-        });
+        lane.steps.push(Step { id: launch.id, form, key: key as u32, scalars });
         lane.sequence_digest = digest((lane.sequence_digest, key));
         lane.content_digest = lane.content_digest.wrapping_add(digest((key, form)));
 
         let usage = &mut self.totals.usage[name as usize];
         usage.launches += 1;
-        usage.gpu_ns = usage
-            .gpu_ns
-            .saturating_add(launch.gpu.map_or(0, |span| span.duration_ns()));
+        usage.gpu_ns = usage.gpu_ns.saturating_add(launch.gpu.map_or(0, |span| span.duration_ns()));
         self.timeline.launch(launch);
     }
 
     #[cold]
     fn add_kernel(&mut self, launch: &Launch<'_>) -> BuildId {
-        let (index, build) = (
-            launch.kernel().index,
-            self.catalog.add_kernel(launch.kernel()),
-        );
+        let (index, build) = (launch.kernel().index, self.catalog.add_kernel(launch.kernel()));
         self.builds.resize(self.builds.len().max(index + 1), None);
         self.builds[index] = Some(build);
-        self.totals
-            .usage
-            .resize(self.catalog.names.len(), Usage::default());
+        self.totals.usage.resize(self.catalog.names.len(), Usage::default());
         build
     }
 
@@ -241,11 +207,6 @@ impl Reader<'_> {
 
 #[inline]
 fn is_address(bits: u64, allocations: &BTreeMap<u64, u64>) -> bool {
-    let is_allocated = || {
-        allocations
-            .range(..=bits)
-            .next_back()
-            .is_some_and(|(_, &end)| bits < end)
-    };
+    let is_allocated = || allocations.range(..=bits).next_back().is_some_and(|(_, &end)| bits < end);
     bits > u64::from(u32::MAX) && (USER_MAPPINGS.contains(&bits) || is_allocated())
 }

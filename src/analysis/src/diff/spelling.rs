@@ -31,12 +31,10 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// `rank 3`, `ranks 0-2,4`, from ranks in rising order.
 pub fn rank_list(ranks: &[u32]) -> String {
-    let runs = ranks
-        .chunk_by(|a, b| a.checked_add(1) == Some(*b))
-        .map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
+    let runs = ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
     let plural = if ranks.len() == 1 { "" } else { "s" };
     format!("rank{plural} {}", runs.collect::<Vec<_>>().join(","))
 }
@@ -49,11 +47,7 @@ pub fn clipped(text: &str, width: usize) -> String {
     }
     let tail = TAG_LEN.min(width / 2);
     let head = width - tail - 1;
-    chars[..head]
-        .iter()
-        .chain(&['…'])
-        .chain(&chars[chars.len() - tail..])
-        .collect()
+    chars[..head].iter().chain(&['…']).chain(&chars[chars.len() - tail..]).collect()
 }
 
 /// `old -> new` in about `width`, with what the two share written once: `add<{float -> half}, 4>`.
@@ -69,14 +63,8 @@ pub fn renamed(old: &str, new: &str, width: usize) -> String {
     let [from, to] = [&a, &b].map(|words| words[head..words.len() - tail].concat());
     // Each word has kept the mark that ended it, which belongs outside the braces.
     let marks = from.chars().rev().zip(to.chars().rev());
-    let marks = marks
-        .take_while(|(a, b)| a == b && a.is_ascii() && !a.is_alphanumeric())
-        .count();
-    let (from, marks, to) = (
-        &from[..from.len() - marks],
-        &from[from.len() - marks..],
-        &to[..to.len() - marks],
-    );
+    let marks = marks.take_while(|(a, b)| a == b && a.is_ascii() && !a.is_alphanumeric()).count();
+    let (from, marks, to) = (&from[..from.len() - marks], &from[from.len() - marks..], &to[..to.len() - marks]);
     if prefix.len() < LEAST_PREFIX || from == to {
         return format!("{} -> {}", clipped(old, width / 2), clipped(new, width / 2));
     }
@@ -87,11 +75,7 @@ pub fn renamed(old: &str, new: &str, width: usize) -> String {
 
 pub fn write_caveats(out: &mut String, caveats: &[Caveat]) -> fmt::Result {
     caveats.iter().try_for_each(|caveat| {
-        let label = if caveat.is_blocking {
-            "Warning"
-        } else {
-            "Note"
-        };
+        let label = if caveat.is_blocking { "Warning" } else { "Note" };
         writeln!(out, "{label}: {}.", Escaped(&caveat.text))
     })
 }
@@ -103,14 +87,8 @@ mod tests {
     #[test]
     fn lists_and_counts_are_brief() {
         assert_eq!(rank_list(&[0, 1, 2, 4, 6, 7]), "ranks 0-2,4,6-7");
-        assert_eq!(
-            renamed("transpose<float, 4>#ab", "transpose<half, 4>#cd", 80),
-            "transpose<{float -> half}, 4>"
-        );
-        assert_eq!(
-            renamed("transpose<…#ab", "transpose<…#cd", 80),
-            "transpose<…#ab -> transpose<…#cd"
-        );
+        assert_eq!(renamed("transpose<float, 4>#ab", "transpose<half, 4>#cd", 80), "transpose<{float -> half}, 4>");
+        assert_eq!(renamed("transpose<…#ab", "transpose<…#cd", 80), "transpose<…#ab -> transpose<…#cd");
         assert_eq!(counted(1_002_030, "launch"), "1,002,030 launches");
         assert_eq!(clipped("abcdefghijklmnop", 9), "abcd…mnop");
     }

@@ -24,11 +24,7 @@ const COMMAND_WIDTH: usize = 72;
 impl Diff {
     /// `in_full` lists every change, and cuts no name.
     pub fn text(&self, in_full: bool) -> String {
-        let mut page = Page {
-            diff: self,
-            in_full,
-            out: String::new(),
-        };
+        let mut page = Page { diff: self, in_full, out: String::new() };
         page.write().expect("a string takes any text");
         page.out
     }
@@ -63,10 +59,7 @@ impl Page<'_> {
             Verdict::Fail if diff.is_gated => {
                 writeln!(self.out, "Failed on: {}.", diff.failed.join(", "))
             }
-            Verdict::Pass if diff.is_gated => writeln!(
-                self.out,
-                "Passed: nothing that --fail-on names has changed."
-            ),
+            Verdict::Pass if diff.is_gated => writeln!(self.out, "Passed: nothing that --fail-on names has changed."),
             Verdict::Fail | Verdict::Pass => Ok(()),
         }
     }
@@ -100,31 +93,17 @@ impl Page<'_> {
     fn environment(&mut self) -> fmt::Result {
         let differences = &self.diff.environment;
         if differences.is_empty() {
-            let state = if self.diff.knows_environment {
-                "the same"
-            } else {
-                "not recorded"
-            };
+            let state = if self.diff.knows_environment { "the same" } else { "not recorded" };
             return writeln!(self.out, "Environment: {state}");
         }
         let shown = self.most(ENVIRONMENT_LINES);
         for (at, difference) in differences.iter().take(shown).enumerate() {
             let label = if at == 0 { "Environment:" } else { "" };
-            let [a, b] = [&difference.a, &difference.b]
-                .map(|value| Escaped(value.as_deref().unwrap_or("absent")));
-            writeln!(
-                self.out,
-                "{label:12} {} {a} -> {b}",
-                Escaped(&difference.what)
-            )?;
+            let [a, b] = [&difference.a, &difference.b].map(|value| Escaped(value.as_deref().unwrap_or("absent")));
+            writeln!(self.out, "{label:12} {} {a} -> {b}", Escaped(&difference.what))?;
         }
         if differences.len() > shown {
-            writeln!(
-                self.out,
-                "{:12} and {} more; --all lists them",
-                "",
-                differences.len() - shown
-            )?;
+            writeln!(self.out, "{:12} and {} more; --all lists them", "", differences.len() - shown)?;
         }
         Ok(())
     }
@@ -140,17 +119,9 @@ impl Page<'_> {
             );
         }
         if diff.changes.is_empty() {
-            return writeln!(
-                self.out,
-                "Summary: no change in {}",
-                counted(summary.same, "launch")
-            );
+            return writeln!(self.out, "Summary: no change in {}", counted(summary.same, "launch"));
         }
-        write!(
-            self.out,
-            "Summary: {} the same",
-            counted(summary.same, "launch")
-        )?;
+        write!(self.out, "Summary: {} the same", counted(summary.same, "launch"))?;
         let others = [
             (summary.changed, "changed"),
             (summary.replaced, "replaced"),
@@ -163,35 +134,22 @@ impl Page<'_> {
         }
         writeln!(self.out)?;
         self.own_words()?;
-        diff.first_divergence
-            .iter()
-            .try_for_each(|first| self.first_divergence(first))
+        diff.first_divergence.iter().try_for_each(|first| self.first_divergence(first))
     }
 
     /// A new precision or library renames many kernels in one way.
     fn own_words(&mut self) -> fmt::Result {
-        let renames =
-            |change: &&Change| matches!(change.kind, Kind::Replaced | Kind::Added | Kind::Removed);
+        let renames = |change: &&Change| matches!(change.kind, Kind::Replaced | Kind::Added | Kind::Removed);
         if self.diff.changes.iter().filter(renames).count() < NAMES_WORTH_SUMMING_UP {
             return Ok(());
         }
-        let launches =
-            self.diff.summary.replaced + self.diff.summary.added.max(self.diff.summary.removed);
+        let launches = self.diff.summary.replaced + self.diff.summary.added.max(self.diff.summary.removed);
         for (label, side) in [("A", &self.diff.a), ("B", &self.diff.b)] {
-            let common = side
-                .own_words
-                .iter()
-                .take(WORDS)
-                .filter(|(_, count)| 4 * count >= launches);
-            let words: Vec<String> = common
-                .map(|(word, count)| format!("{} ({})", clipped(word, 24), grouped(*count)))
-                .collect();
+            let common = side.own_words.iter().take(WORDS).filter(|(_, count)| 4 * count >= launches);
+            let words: Vec<String> =
+                common.map(|(word, count)| format!("{} ({})", clipped(word, 24), grouped(*count))).collect();
             if !words.is_empty() {
-                writeln!(
-                    self.out,
-                    "         only in {label}'s kernel names: {}",
-                    words.join(", ")
-                )?;
+                writeln!(self.out, "         only in {label}'s kernel names: {}", words.join(", "))?;
             }
         }
         Ok(())
@@ -199,67 +157,28 @@ impl Page<'_> {
 
     fn first_divergence(&mut self, first: &Divergence) -> fmt::Result {
         let ids = [("A", first.place.a), ("B", first.place.b)];
-        let ids: Vec<String> = ids
-            .iter()
-            .filter_map(|&(side, id)| Some(format!("#{} of {side}", id?)))
-            .collect();
-        let rank = first
-            .place
-            .rank
-            .map(|rank| format!("rank {rank}, "))
-            .unwrap_or_default();
+        let ids: Vec<String> = ids.iter().filter_map(|&(side, id)| Some(format!("#{} of {side}", id?))).collect();
+        let rank = first.place.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
         let (kind, what) = (first.kind.word(), self.describe(&first.change));
-        writeln!(
-            self.out,
-            "First divergence: {rank}launch {}\n  {kind}: {what}",
-            ids.join(" and ")
-        )
+        writeln!(self.out, "First divergence: {rank}launch {}\n  {kind}: {what}", ids.join(" and "))
     }
 
     fn changes(&mut self) -> fmt::Result {
-        let kinds: Vec<&[Change]> = self
-            .diff
-            .changes
-            .chunk_by(|a, b| a.kind == b.kind)
-            .collect();
-        let lines = |each: usize| {
-            kinds
-                .iter()
-                .map(|changes| 1 + changes.len().min(each))
-                .sum::<usize>()
-        };
-        let each = self.most(
-            (1..=CHANGE_LINES)
-                .rfind(|&each| lines(each) <= CHANGE_LINES)
-                .unwrap_or(1),
-        );
-        let width = self
-            .diff
-            .changes
-            .iter()
-            .map(|change| grouped(change.count).len())
-            .max()
-            .unwrap_or(0);
+        let kinds: Vec<&[Change]> = self.diff.changes.chunk_by(|a, b| a.kind == b.kind).collect();
+        let lines = |each: usize| kinds.iter().map(|changes| 1 + changes.len().min(each)).sum::<usize>();
+        let each = self.most((1..=CHANGE_LINES).rfind(|&each| lines(each) <= CHANGE_LINES).unwrap_or(1));
+        let width = self.diff.changes.iter().map(|change| grouped(change.count).len()).max().unwrap_or(0);
         if !kinds.is_empty() {
             writeln!(self.out)?;
         }
         for changes in &kinds {
             let kind = changes[0].kind;
-            write!(
-                self.out,
-                "{}: {}",
-                kind.word(),
-                counted(self.diff.launches_by_kind[&kind], "launch")
-            )?;
+            write!(self.out, "{}: {}", kind.word(), counted(self.diff.launches_by_kind[&kind], "launch"))?;
             if let Some(factor) = self.diff.factors.get(&kind).filter(|_| changes.len() > 1) {
                 write!(self.out, ", most often x{factor}")?;
             }
             if changes.len() > each {
-                write!(
-                    self.out,
-                    " ({each} of {} changes shown; --all lists them)",
-                    changes.len()
-                )?;
+                write!(self.out, " ({each} of {} changes shown; --all lists them)", changes.len())?;
             }
             writeln!(self.out)?;
             for change in changes.iter().take(each) {
@@ -280,46 +199,21 @@ impl Page<'_> {
             };
         }
         let values = change.values.iter().take(self.most(1));
-        let is_varied = change
-            .values
-            .first()
-            .is_some_and(|first| first.count < change.count);
+        let is_varied = change.values.first().is_some_and(|first| first.count < change.count);
         let mut values: Vec<String> = values
             .map(|values| {
-                let count = if is_varied {
-                    format!(" ({}x)", grouped(values.count))
-                } else {
-                    String::new()
-                };
-                format!(
-                    "{} -> {}{count}",
-                    name(&values.a, PAIRED_NAME_WIDTH),
-                    name(&values.b, PAIRED_NAME_WIDTH)
-                )
+                let count = if is_varied { format!(" ({}x)", grouped(values.count)) } else { String::new() };
+                format!("{} -> {}{count}", name(&values.a, PAIRED_NAME_WIDTH), name(&values.b, PAIRED_NAME_WIDTH))
             })
             .collect();
         if values.is_empty() {
             return name(&change.kernel.short, NAME_WIDTH);
         }
-        if change
-            .values
-            .iter()
-            .take(values.len())
-            .map(|values| values.count)
-            .sum::<u64>()
-            < change.count
-        {
+        if change.values.iter().take(values.len()).map(|values| values.count).sum::<u64>() < change.count {
             values.push("…".to_owned());
         }
-        let argument = change
-            .argument
-            .map(|index| format!("argument {index}, "))
-            .unwrap_or_default();
-        format!(
-            "{}: {argument}{}",
-            name(&change.kernel.short, COMMAND_WIDTH),
-            values.join(", ")
-        )
+        let argument = change.argument.map(|index| format!("argument {index}, ")).unwrap_or_default();
+        format!("{}: {argument}{}", name(&change.kernel.short, COMMAND_WIDTH), values.join(", "))
     }
 
     fn time(&mut self, time: &TimeChange) -> fmt::Result {
@@ -333,52 +227,23 @@ impl Page<'_> {
             signed(a.waits_ns, b.waits_ns),
             signed(a.host_gaps_ns, b.host_gaps_ns),
         )?;
-        writeln!(
-            self.out,
-            "Kernel time: {}",
-            growth(a.kernel_total_ns, b.kernel_total_ns)
-        )?;
+        writeln!(self.out, "Kernel time: {}", growth(a.kernel_total_ns, b.kernel_total_ns))?;
         let shown = if self.diff.aligned { TIMED_KERNELS } else { 0 };
-        for kernel in time
-            .kernels
-            .iter()
-            .take(self.most(shown))
-            .filter(|kernel| kernel.a_ns != kernel.b_ns)
-        {
-            let [a, b] = [(kernel.a_count, kernel.a_ns), (kernel.b_count, kernel.b_ns)].map(
-                |(count, ns)| {
-                    if count == 0 {
-                        "absent".to_owned()
-                    } else {
-                        Duration(ns).to_string()
-                    }
-                },
-            );
+        for kernel in time.kernels.iter().take(self.most(shown)).filter(|kernel| kernel.a_ns != kernel.b_ns) {
+            let [a, b] = [(kernel.a_count, kernel.a_ns), (kernel.b_count, kernel.b_ns)]
+                .map(|(count, ns)| if count == 0 { "absent".to_owned() } else { Duration(ns).to_string() });
             let name = clipped(&kernel.kernel.short, self.most(NAME_WIDTH));
-            writeln!(
-                self.out,
-                "  {:>8}  {a:>7} -> {b:<7}  {name}",
-                signed(kernel.a_ns, kernel.b_ns)
-            )?;
+            writeln!(self.out, "  {:>8}  {a:>7} -> {b:<7}  {name}", signed(kernel.a_ns, kernel.b_ns))?;
         }
         Ok(())
     }
 }
 
 fn signed(a_ns: u64, b_ns: u64) -> String {
-    format!(
-        "{}{}",
-        if b_ns < a_ns { '-' } else { '+' },
-        Duration(a_ns.abs_diff(b_ns))
-    )
+    format!("{}{}", if b_ns < a_ns { '-' } else { '+' }, Duration(a_ns.abs_diff(b_ns)))
 }
 
 fn growth(a_ns: u64, b_ns: u64) -> String {
     let percent = 100.0 * (b_ns as f64 - a_ns as f64) / a_ns.max(1) as f64;
-    format!(
-        "{} -> {} ({}, {percent:+.1}%)",
-        Duration(a_ns),
-        Duration(b_ns),
-        signed(a_ns, b_ns)
-    )
+    format!("{} -> {} ({}, {percent:+.1}%)", Duration(a_ns), Duration(b_ns), signed(a_ns, b_ns))
 }

@@ -18,17 +18,11 @@ pub struct Cubin<'a> {
 impl<'a> Cubin<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes);
-        Some(Self {
-            bytes,
-            sections: sections.ok()?,
-        })
+        Some(Self { bytes, sections: sections.ok()? })
     }
 
     pub fn kernel_at(&self, pc: u64) -> Option<String> {
-        let symbols = self
-            .sections
-            .symbols(LE, self.bytes, elf::SHT_SYMTAB)
-            .ok()?;
+        let symbols = self.sections.symbols(LE, self.bytes, elf::SHT_SYMTAB).ok()?;
         let kernel = symbols.iter().find(|symbol| {
             let offset = pc.checked_sub(symbol.st_value(LE));
             symbol.st_type() == elf::STT_FUNC

@@ -7,10 +7,7 @@ const UNKNOWN: u32 = u32::MAX;
 /// Whether the warp that reports the exception is the one that caused it. One of the whole device
 /// is reported by whichever warps were running.
 pub fn is_precise(code: u32) -> bool {
-    !matches!(
-        code,
-        DEVICE_STACK_OVERFLOW | DEVICE_ILLEGAL_ADDRESS | UNKNOWN
-    )
+    !matches!(code, DEVICE_STACK_OVERFLOW | DEVICE_ILLEGAL_ADDRESS | UNKNOWN)
 }
 
 pub fn name(code: u32) -> Option<String> {

@@ -46,10 +46,7 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
     let dump = Dump::parse(&cache)?;
     let sign = best_sign(&dump)?.ok_or(Error::NoException)?;
     let grids = dump.rows(Table::Grids)?;
-    let grids: Vec<Row<'_>> = grids
-        .into_iter()
-        .filter(|grid| grid.parent.1 == sign.device)
-        .collect();
+    let grids: Vec<Row<'_>> = grids.into_iter().filter(|grid| grid.parent.1 == sign.device).collect();
 
     let (grid, symbol, blame) = match sign.block {
         Some(block) => {
@@ -113,9 +110,7 @@ fn best_sign<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Option<Sign<'a>>, 
         let call = in_driver.and_then(|depth| dump.return_address(&row, depth - 1));
         Some(Sign {
             exception,
-            pc: (call.map(|address| address.saturating_sub(1)))
-                .or(warp.pc)
-                .or(row.u64(thread::PC)),
+            pc: (call.map(|address| address.saturating_sub(1))).or(warp.pc).or(row.u64(thread::PC)),
             thread_index: row.dim3(thread::INDEX),
             ..warp
         })

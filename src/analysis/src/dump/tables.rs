@@ -161,9 +161,7 @@ impl<'a, R: ReadRef<'a>> Dump<'a, R> {
     /// Where a thread goes on when the call at `level` returns; the innermost is 0.
     pub fn return_address(&self, thread: &Row<'a>, level: u32) -> Option<u64> {
         let mut calls = self.rows_of(self.child(Table::Calls, thread)?);
-        calls
-            .find(|row| row.u32(call::LEVEL) == Some(level))?
-            .u64(call::RETURN_ADDRESS)
+        calls.find(|row| row.u32(call::LEVEL) == Some(level))?.u64(call::RETURN_ADDRESS)
     }
 
     /// The cubins as loaded, of one module or of all.
@@ -184,8 +182,7 @@ impl<'a, R: ReadRef<'a>> Dump<'a, R> {
     }
 
     fn child(&self, table: Table, row: &Row<'a>) -> Option<usize> {
-        self.of_type(table)
-            .find(|&index| self.parent_of(index) == row.place)
+        self.of_type(table).find(|&index| self.parent_of(index) == row.place)
     }
 
     fn parent_of(&self, index: usize) -> Place {
@@ -200,11 +197,7 @@ impl<'a, R: ReadRef<'a>> Dump<'a, R> {
     fn row(&self, place @ (index, at): Place) -> Option<Row<'a>> {
         let size = usize::try_from(self.sections.get(index)?.sh_entsize(LE)).ok();
         let mut rows = self.bytes(index)?.chunks_exact(size.filter(|&it| it > 0)?);
-        Some(Row {
-            bytes: rows.nth(at)?,
-            place,
-            parent: self.parent_of(index),
-        })
+        Some(Row { bytes: rows.nth(at)?, place, parent: self.parent_of(index) })
     }
 
     fn bytes(&self, index: usize) -> Option<&'a [u8]> {

@@ -37,18 +37,10 @@ pub(super) fn write(
          \"baseTimeNanoseconds\": {},\n\"traceEvents\": [",
         timeline::origin_unix_ns(pass.trace)
     )?;
-    let mut file = File {
-        out: &mut *out,
-        separator: "\n",
-        correlation: FIRST_CORRELATION,
-    };
+    let mut file = File { out: &mut *out, separator: "\n", correlation: FIRST_CORRELATION };
     for &place in places {
         let process = &pass.trace.sources[place].process;
-        file.name(
-            "process_name",
-            (process.pid.into(), 0),
-            &timeline::title(process),
-        )?;
+        file.name("process_name", (process.pid.into(), 0), &timeline::title(process))?;
         let mut writer = ProcessWriter {
             file: &mut file,
             process,
@@ -95,10 +87,7 @@ impl<W: Write> File<W> {
     /// Writes an event up to its last fields.
     fn open(&mut self, phase: char, name: &str, (pid, tid): Track) -> io::Result<()> {
         let separator = std::mem::replace(&mut self.separator, ",\n");
-        write!(
-            self.out,
-            r#"{separator}{{"ph":"{phase}","pid":{pid},"tid":{tid},"name":"#
-        )?;
+        write!(self.out, r#"{separator}{{"ph":"{phase}","pid":{pid},"tid":{tid},"name":"#)?;
         Ok(serde_json::to_writer(&mut self.out, name)?)
     }
 
@@ -135,10 +124,7 @@ struct KernelArgs<'a> {
     block: [u32; 3],
     #[serde(rename = "shared memory")]
     shared_bytes: u64,
-    #[serde(
-        rename = "registers per thread",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "registers per thread", skip_serializing_if = "Option::is_none")]
     registers: Option<u32>,
     id: u64,
     gpu_time_from: &'static str,
@@ -179,10 +165,7 @@ impl<W: Write> ProcessWriter<'_, W> {
     ) -> io::Result<()> {
         let (start, length) = (self.at(start_ns), Micros(length_ns));
         self.file.open('X', name, track)?;
-        write!(
-            self.file.out,
-            r#","cat":"{category}","ts":{start},"dur":{length}"#
-        )?;
+        write!(self.file.out, r#","cat":"{category}","ts":{start},"dur":{length}"#)?;
         self.file.close(args)
     }
 
@@ -190,10 +173,7 @@ impl<W: Write> ProcessWriter<'_, W> {
     fn arrow(&mut self, end: char, id: u64, track: Track, time_ns: u64) -> io::Result<()> {
         let time = self.at(time_ns);
         self.file.open(end, "ac2g", track)?;
-        write!(
-            self.file.out,
-            r#","cat":"ac2g","id":{id},"ts":{time},"bp":"e"}}"#
-        )
+        write!(self.file.out, r#","cat":"ac2g","id":{id},"ts":{time},"bp":"e"}}"#)
     }
 
     fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
@@ -206,15 +186,11 @@ impl<W: Write> ProcessWriter<'_, W> {
             return Ok(());
         };
         let device = launch.device.unwrap_or(0);
-        let stream = (
-            self.first_device_pid + u64::from(device % 256),
-            launch.stream,
-        );
+        let stream = (self.first_device_pid + u64::from(device % 256), launch.stream);
         if self.streams.insert(stream) {
             let title = format!("GPU {device} ({})", timeline::title(self.process));
             self.file.name("process_name", (stream.0, 0), &title)?;
-            self.file
-                .name("thread_name", stream, &format!("stream {}", launch.stream))?;
+            self.file.name("thread_name", stream, &format!("stream {}", launch.stream))?;
         }
         let static_shared = launch.kernel().facts.static_shared_bytes.unwrap_or(0);
         let mut call = String::new();
@@ -224,21 +200,13 @@ impl<W: Write> ProcessWriter<'_, W> {
             stream: launch.stream,
             grid: launch.shape.grid,
             block: launch.shape.block,
-            shared_bytes: launch
-                .shape
-                .shared_bytes
-                .saturating_add(static_shared.into()),
+            shared_bytes: launch.shape.shared_bytes.saturating_add(static_shared.into()),
             registers: launch.kernel().facts.registers,
             id: launch.id,
             gpu_time_from: source_name(span.source),
             arguments: timeline::call_parts(&mut call, launch).1,
         };
-        self.slice(
-            ("kernel", full_name(launch)),
-            stream,
-            (span.start_ns, span.duration_ns()),
-            &args,
-        )?;
+        self.slice(("kernel", full_name(launch)), stream, (span.start_ns, span.duration_ns()), &args)?;
         // An arrow has one end, so each kernel of a graph needs its own.
         let arrow = match launch.graph {
             Some(_) => self.next_correlation(),
@@ -277,12 +245,7 @@ impl<W: Write> ProcessWriter<'_, W> {
                 self.replay = is_replay.then_some(correlation);
                 let name = if is_replay { GRAPH_LAUNCH } else { &call.api };
                 let args = json!({ "correlation": correlation, "what": what });
-                self.slice(
-                    ("cuda_runtime", name),
-                    thread,
-                    (note.time_ns, call.host_ns.unwrap_or(0)),
-                    &args,
-                )
+                self.slice(("cuda_runtime", name), thread, (note.time_ns, call.host_ns.unwrap_or(0)), &args)
             }
             (Body::Loss(_), None) => {
                 let time = self.at(note.time_ns);

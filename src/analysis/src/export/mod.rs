@@ -37,11 +37,7 @@ impl Exported {
         if !launch.captured {
             self.launches += 1;
             self.untimed += u64::from(launch.gpu.is_none() && !launch.failed());
-            self.timed_by_events += u64::from(
-                launch
-                    .gpu
-                    .is_some_and(|span| span.source == TimeSource::Events),
-            );
+            self.timed_by_events += u64::from(launch.gpu.is_some_and(|span| span.source == TimeSource::Events));
         }
     }
 }
@@ -52,10 +48,8 @@ pub fn export(pass: Pass<'_>, format: Format, path: &Path) -> Result<Exported, E
     let names_a_file = path == Path::new("-") || path.extension().is_some_and(|it| it == "json");
     match format {
         Format::Chrome if names_a_file && ranks.len() > 1 => {
-            let why = format!(
-                "each of the {} ranks gets a file; name a folder, or choose one with --rank",
-                ranks.len()
-            );
+            let why =
+                format!("each of the {} ranks gets a file; name a folder, or choose one with --rank", ranks.len());
             return Err(io::Error::other(why).into());
         }
         Format::Chrome if !names_a_file => {
@@ -78,9 +72,7 @@ pub fn export(pass: Pass<'_>, format: Format, path: &Path) -> Result<Exported, E
         Format::Chrome | Format::Perfetto | Format::Csv => {
             let mut file = NewFile::create(path)?;
             match (format, ranks.first_key_value()) {
-                (Format::Chrome, Some((&rank, places))) => {
-                    chrome::write(&mut file.out, pass, rank, places, &mut done)?
-                }
+                (Format::Chrome, Some((&rank, places))) => chrome::write(&mut file.out, pass, rank, places, &mut done)?,
                 (Format::Perfetto, _) => perfetto::write(&mut file.out, pass, &mut done)?,
                 _ => csv::write(&mut file.out, pass, &mut done)?,
             }
@@ -94,10 +86,7 @@ pub fn export(pass: Pass<'_>, format: Format, path: &Path) -> Result<Exported, E
 fn ranks(pass: Pass<'_>) -> BTreeMap<u32, Vec<usize>> {
     let mut ranks: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
     for (place, source) in pass.trace.sources.iter().enumerate() {
-        ranks
-            .entry(source.process.rank.unwrap_or(0))
-            .or_default()
-            .push(place);
+        ranks.entry(source.process.rank.unwrap_or(0)).or_default().push(place);
     }
     if ranks.is_empty() {
         ranks.insert(0, Vec::new());
@@ -108,9 +97,7 @@ fn ranks(pass: Pass<'_>) -> BTreeMap<u32, Vec<usize>> {
 /// A kernel's whole name. Other tools do their own shortening.
 fn full_name<'a>(launch: &Launch<'a>) -> &'a str {
     let kernel = launch.kernel();
-    kernel
-        .names()
-        .map_or(kernel.short_name(), |names| &names.full)
+    kernel.names().map_or(kernel.short_name(), |names| &names.full)
 }
 
 /// The name of the error that a launch returned.

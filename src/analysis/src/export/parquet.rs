@@ -30,13 +30,7 @@ struct Column {
 
 impl Column {
     fn new(cell: Cell) -> Self {
-        Self {
-            cell,
-            present: Vec::new(),
-            numbers: Vec::new(),
-            text: Vec::new(),
-            lengths: Vec::new(),
-        }
+        Self { cell, present: Vec::new(), numbers: Vec::new(), text: Vec::new(), lengths: Vec::new() }
     }
 
     /// Returns the memory that the value takes.
@@ -68,26 +62,15 @@ pub(super) fn write(
         Cell::Number(_) => format!("optional int64 {name};"),
         Cell::Text(_) | Cell::Json(_) => format!("optional binary {name} (STRING);"),
     });
-    let schema = parse_message_type(&format!(
-        "message launch {{ {} }}",
-        fields.collect::<String>()
-    ));
-    let properties =
-        WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-    let file = SerializedFileWriter::new(
-        out,
-        Arc::new(schema.map_err(io_error)?),
-        Arc::new(properties.build()),
-    );
+    let schema = parse_message_type(&format!("message launch {{ {} }}", fields.collect::<String>()));
+    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    let file = SerializedFileWriter::new(out, Arc::new(schema.map_err(io_error)?), Arc::new(properties.build()));
     let mut file = file.map_err(io_error)?;
 
     let mut columns: Vec<Column> = stored().map(|&(_, cell)| Column::new(cell)).collect();
     let mut held = 0;
     read_rows(pass, places.iter().copied(), done, |row| {
-        held += columns
-            .iter_mut()
-            .map(|column| column.push(row))
-            .sum::<usize>();
+        held += columns.iter_mut().map(|column| column.push(row)).sum::<usize>();
         if held >= GROUP_BYTES {
             held = 0;
             write_group(&mut file, &mut columns).map_err(io_error)?;
@@ -100,21 +83,14 @@ pub(super) fn write(
     Ok(file.into_inner().map_err(io_error)?.flush()?)
 }
 
-fn write_group(
-    file: &mut SerializedFileWriter<impl Write + Send>,
-    columns: &mut [Column],
-) -> Result<(), ParquetError> {
+fn write_group(file: &mut SerializedFileWriter<impl Write + Send>, columns: &mut [Column]) -> Result<(), ParquetError> {
     let mut group = file.next_row_group()?;
     for place in columns {
         let column = std::mem::replace(place, Column::new(place.cell));
-        let mut writer = group
-            .next_column()?
-            .expect("the schema is made from these columns");
+        let mut writer = group.next_column()?.expect("the schema is made from these columns");
         let present = Some(&column.present[..]);
         if let Cell::Number(_) = column.cell {
-            writer
-                .typed::<Int64Type>()
-                .write_batch(&column.numbers, present, None)?;
+            writer.typed::<Int64Type>().write_batch(&column.numbers, present, None)?;
         } else {
             let (text, mut end) = (ByteArray::from(column.text), 0);
             let cut = |&len: &usize| {
@@ -122,9 +98,7 @@ fn write_group(
                 text.slice(end - len, len)
             };
             let texts: Vec<ByteArray> = column.lengths.iter().map(cut).collect();
-            writer
-                .typed::<ByteArrayType>()
-                .write_batch(&texts, present, None)?;
+            writer.typed::<ByteArrayType>().write_batch(&texts, present, None)?;
         }
         writer.close()?;
     }

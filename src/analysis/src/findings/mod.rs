@@ -142,11 +142,7 @@ impl Serialize for Owner {
             pid: u32,
             rank: Option<u32>,
         }
-        let fields = Fields {
-            process: &self.0.key,
-            pid: self.0.pid,
-            rank: self.0.rank,
-        };
+        let fields = Fields { process: &self.0.key, pid: self.0.pid, rank: self.0.rank };
         fields.serialize(serializer)
     }
 }
@@ -163,11 +159,7 @@ pub struct Caveat {
 
 impl Caveat {
     pub(crate) fn new(source: &Source, reason: impl Into<String>, hides_failures: bool) -> Self {
-        Self {
-            owner: Owner(source.process.clone()),
-            reason: reason.into(),
-            hides_failures,
-        }
+        Self { owner: Owner(source.process.clone()), reason: reason.into(), hides_failures }
     }
 }
 
@@ -182,10 +174,7 @@ impl Ids {
     pub fn take(&mut self, event: Event<'_>) {
         let id = match event {
             Event::Launch(launch) => launch.id,
-            Event::Note(Note {
-                body: Body::GraphLaunch(graph),
-                ..
-            }) => graph.id,
+            Event::Note(Note { body: Body::GraphLaunch(graph), .. }) => graph.id,
             Event::Note(note) => return self.reach(note.next_id.saturating_sub(1)),
         };
         self.reach(id.saturating_sub(1));
@@ -214,10 +203,7 @@ pub(crate) struct Gaps {
 impl Gaps {
     /// Ask once the source has been read, which is when damage is found.
     pub fn of(source: &Source, ids: Ids) -> Self {
-        let mut gaps = Self {
-            filtered: source.process.modes.kernel.is_some(),
-            ..Self::default()
-        };
+        let mut gaps = Self { filtered: source.process.modes.kernel.is_some(), ..Self::default() };
         for loss in source.losses() {
             match loss.kind {
                 LossKind::Unrecorded | LossKind::Damaged => gaps.lost = true,
@@ -227,10 +213,8 @@ impl Gaps {
             }
         }
         // A live process has threads that have taken an id and not yet written it down.
-        let is_explained = gaps.filtered
-            || gaps.unseen
-            || source.is_running()
-            || ids.last_missing <= gaps.evicted.unwrap_or(0);
+        let is_explained =
+            gaps.filtered || gaps.unseen || source.is_running() || ids.last_missing <= gaps.evicted.unwrap_or(0);
         gaps.lost |= !is_explained;
         gaps
     }

@@ -69,10 +69,7 @@ impl Kept {
         text::write_call(&mut call, &launch, NameStyle::Short, &mut |_, _, _| {});
         remarks.extend(self.range.iter().map(|it| format!("in the range \"{it}\"")));
         let stack = self.stack.as_deref();
-        let python = stack.map(|stack| Stack {
-            native: Vec::new(),
-            ..stack.clone()
-        });
+        let python = stack.map(|stack| Stack { native: Vec::new(), ..stack.clone() });
         Suspect {
             id: self.id,
             stream: self.stream,

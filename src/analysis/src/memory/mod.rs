@@ -91,16 +91,11 @@ impl AddressSpace {
         let (start, end) = (alloc.address, alloc.address.saturating_add(alloc.bytes));
         // A global is noted each time that it is looked up.
         let known = self.extent_at(start).filter(|it| it.release.is_none());
-        let is_repeat = alloc.memory == Memory::Global
-            && known.is_some_and(|extent| extent.allocation.facts == *alloc);
+        let is_repeat = alloc.memory == Memory::Global && known.is_some_and(|extent| extent.allocation.facts == *alloc);
         if start == 0 || start == end || is_repeat {
             return;
         }
-        self.span = if self.is_empty() {
-            start..end
-        } else {
-            self.span.start.min(start)..self.span.end.max(end)
-        };
+        self.span = if self.is_empty() { start..end } else { self.span.start.min(start)..self.span.end.max(end) };
         self.allocations += 1;
         // What it overlaps is gone, even if unfreed: unloading a module or destroying a context
         // frees memory without a word.
@@ -116,11 +111,7 @@ impl AddressSpace {
             tid: note.tid,
             returned_ns: note.time_ns.saturating_add(host_ns.unwrap_or(0)),
         });
-        let extent = Extent {
-            end,
-            allocation,
-            release: None,
-        };
+        let extent = Extent { end, allocation, release: None };
         self.extents.insert(start, extent);
     }
 

@@ -82,13 +82,7 @@ impl AddressSpace {
         }
     }
 
-    fn scan_argument(
-        &self,
-        stream: u32,
-        index: usize,
-        argument: &Argument<'_>,
-        visit: &mut impl FnMut(Pointer),
-    ) {
+    fn scan_argument(&self, stream: u32, index: usize, argument: &Argument<'_>, visit: &mut impl FnMut(Pointer)) {
         let Some(bytes) = argument.bytes else { return };
         let origin = match argument.ty {
             // A pointer to a function is in no allocation.
@@ -109,12 +103,7 @@ impl AddressSpace {
                 _ => true,
             };
             if counts {
-                visit(Pointer {
-                    argument: index,
-                    origin,
-                    address,
-                    target,
-                });
+                visit(Pointer { argument: index, origin, address, target });
             }
         }
     }
@@ -129,8 +118,7 @@ impl AddressSpace {
         let ending_here = || self.extent_at(address - 1).filter(|it| it.end == address);
         let live_ending_here = || ending_here().filter(|it| it.release.is_none());
         let Some(extent) = self.extent_at(address) else {
-            return live_ending_here()
-                .map_or(Target::Unknown, |it| Target::End(it.allocation.clone()));
+            return live_ending_here().map_or(Target::Unknown, |it| Target::End(it.allocation.clone()));
         };
         let Some(release) = extent.release else {
             return Target::Live(extent.allocation.clone());
@@ -138,13 +126,9 @@ impl AddressSpace {
         let facts = &extent.allocation.facts;
         let doubt = if live_ending_here().is_some() {
             Some(Doubt::AlsoAnEnd)
-        } else if release.stream.is_some_and(|own| own != stream)
-            && !self.has_run(&release, facts.device)
-        {
+        } else if release.stream.is_some_and(|own| own != stream) && !self.has_run(&release, facts.device) {
             Some(Doubt::OtherStream)
-        } else if release.unregisters
-            || facts.memory == Memory::Pinned && self.pageable_access != Some(false)
-        {
+        } else if release.unregisters || facts.memory == Memory::Pinned && self.pageable_access != Some(false) {
             Some(Doubt::HostMemory)
         } else {
             None
@@ -213,10 +197,7 @@ impl Display for Pointer {
         match self.origin {
             Origin::Typed => write!(f, "argument {argument} ")?,
             Origin::Untyped => write!(f, "argument {argument}, if it is a pointer, ")?,
-            Origin::Field(at) => write!(
-                f,
-                "{address:#x} at byte {at} of argument {argument}, if it is a pointer, "
-            )?,
+            Origin::Field(at) => write!(f, "{address:#x} at byte {at} of argument {argument}, if it is a pointer, ")?,
         }
         match (self.allocation(), self.offset(), &self.target) {
             (None, _, Target::Null) => f.write_str("is null")?,
@@ -267,7 +248,6 @@ impl Display for Release {
             0 => f.write_str("freed before the first launch")?,
             id => write!(f, "freed after launch #{id}")?,
         }
-        self.stream
-            .map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
+        self.stream.map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
     }
 }

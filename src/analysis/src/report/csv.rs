@@ -5,25 +5,15 @@ use std::io::{self, Write};
 use super::{By, Report};
 use crate::spreadsheet;
 
-const HEADINGS: [&str; 9] = [
-    "Time (%)",
-    "Total Time (ns)",
-    "Instances",
-    "Avg (ns)",
-    "Med (ns)",
-    "Min (ns)",
-    "Max (ns)",
-    "StdDev (ns)",
-    "Name",
-];
+const HEADINGS: [&str; 9] =
+    ["Time (%)", "Total Time (ns)", "Instances", "Avg (ns)", "Med (ns)", "Min (ns)", "Max (ns)", "StdDev (ns)", "Name"];
 
 /// Times that the trace lacks are left empty.
 pub fn write_csv(out: impl Write, report: &Report) -> io::Result<()> {
     let mut csv = ::csv::Writer::from_writer(out);
     csv.write_record(HEADINGS).map_err(spreadsheet::io_error)?;
     for row in report.rows() {
-        let tenths =
-            |value: Option<f64>| value.map(|value| format!("{value:.1}")).unwrap_or_default();
+        let tenths = |value: Option<f64>| value.map(|value| format!("{value:.1}")).unwrap_or_default();
         let whole = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
         let mut name = row.name.clone().unwrap_or_else(|| row.label.text.clone());
         if report.by == By::Shape {

@@ -24,11 +24,7 @@ pub(super) struct Durations {
 impl Durations {
     #[inline]
     pub fn add(&mut self, ns: u64) {
-        self.min = if self.count == 0 {
-            ns
-        } else {
-            self.min.min(ns)
-        };
+        self.min = if self.count == 0 { ns } else { self.min.min(ns) };
         self.max = self.max.max(ns);
         self.count += 1;
         self.total = self.total.saturating_add(ns);
@@ -52,8 +48,7 @@ impl Durations {
     /// Trades the exact median for constant memory, if more than `most` durations are held.
     pub fn fold_above(&mut self, most: usize) {
         if self.held() > most {
-            self.histogram
-                .resize((u64::BITS - KEPT_BITS + 1) as usize, Vec::new());
+            self.histogram.resize((u64::BITS - KEPT_BITS + 1) as usize, Vec::new());
             let short = std::mem::take(&mut self.short).into_iter().map(u64::from);
             for ns in short.chain(std::mem::take(&mut self.long)) {
                 self.tally(ns);
@@ -100,8 +95,7 @@ impl Durations {
         let upper = self.nth(self.count as usize / 2);
         // Whole numbers first: the two terms are huge and nearly equal.
         let (square, count) = (u128::from(self.total).pow(2), u128::from(self.count));
-        let scatter = self.squares.saturating_sub(square / count) as f64
-            - (square % count) as f64 / count as f64;
+        let scatter = self.squares.saturating_sub(square / count) as f64 - (square % count) as f64 / count as f64;
         Some(Spread {
             total_ns: self.total,
             mean_ns: self.total as f64 / self.count as f64,

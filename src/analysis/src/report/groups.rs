@@ -85,11 +85,8 @@ impl Table {
     }
 
     fn finish(self) -> Vec<Row> {
-        let complete = |group: Group| Row {
-            timed: group.durations.count(),
-            gpu: group.durations.spread(),
-            ..group.row
-        };
+        let complete =
+            |group: Group| Row { timed: group.durations.count(), gpu: group.durations.spread(), ..group.row };
         let mut rows: Vec<Row> = self.groups.into_iter().map(complete).collect();
         let total = |row: &Row| row.gpu.map(|gpu| gpu.total_ns);
         let all: f64 = rows.iter().filter_map(total).map(|ns| ns as f64).sum();
@@ -154,17 +151,11 @@ struct Current {
 
 impl Tables {
     pub fn new(by: By) -> Self {
-        Self {
-            by,
-            ..Self::default()
-        }
+        Self { by, ..Self::default() }
     }
 
     pub fn begin(&mut self, process: &Process) {
-        self.current = Current {
-            name: wording::process(process.rank, process.pid),
-            ..Current::default()
-        };
+        self.current = Current { name: wording::process(process.rank, process.pid), ..Current::default() };
     }
 
     #[inline]
@@ -189,11 +180,7 @@ impl Tables {
     fn meet_kernel(&mut self, kernel: &Kernel) -> KernelRow {
         let facts = &kernel.facts;
         let variant = facts.code_hash.map(Variant::Code).unwrap_or_else(|| {
-            let modules = self
-                .current
-                .modules
-                .entry(facts.symbol.clone())
-                .or_default();
+            let modules = self.current.modules.entry(facts.symbol.clone()).or_default();
             let known = modules.iter().position(|&module| module == facts.module);
             Variant::Nth(known.unwrap_or_else(|| {
                 modules.push(facts.module);
@@ -207,10 +194,7 @@ impl Tables {
                 symbol: facts.symbol.clone(),
                 label: Label {
                     text: kernel.short_name().to_owned(),
-                    tag: kernel
-                        .names()
-                        .map(|names| names.tag.clone())
-                        .unwrap_or_default(),
+                    tag: kernel.names().map(|names| names.tag.clone()).unwrap_or_default(),
                     module: facts.module,
                 },
                 ..Row::default()
@@ -243,28 +227,21 @@ impl Tables {
     fn meet_shape(&mut self, kernel: KernelRow, dimensions: Dimensions) -> u32 {
         let is_first = self.last_shapes[kernel as usize] == u32::MAX;
         let dimensions = Some(dimensions).filter(|_| is_first || self.shapes.len() < MOST_KEYS);
-        *self
-            .shape_places
-            .entry((kernel, dimensions))
-            .or_insert_with(|| {
-                if self.by == By::Shape {
-                    let of_kernel = &self.kernels.groups[kernel as usize].row;
-                    self.groups.push(Row {
-                        name: of_kernel.name.clone(),
-                        symbol: of_kernel.symbol.clone(),
-                        label: of_kernel.label.clone(),
-                        shape: dimensions,
-                        more_shapes: dimensions.is_none(),
-                        ..Row::default()
-                    });
-                }
-                self.shapes.push(ShapeCount {
-                    kernel,
-                    dimensions,
-                    count: 0,
+        *self.shape_places.entry((kernel, dimensions)).or_insert_with(|| {
+            if self.by == By::Shape {
+                let of_kernel = &self.kernels.groups[kernel as usize].row;
+                self.groups.push(Row {
+                    name: of_kernel.name.clone(),
+                    symbol: of_kernel.symbol.clone(),
+                    label: of_kernel.label.clone(),
+                    shape: dimensions,
+                    more_shapes: dimensions.is_none(),
+                    ..Row::default()
                 });
-                self.shapes.len() as u32 - 1
-            })
+            }
+            self.shapes.push(ShapeCount { kernel, dimensions, count: 0 });
+            self.shapes.len() as u32 - 1
+        })
     }
 
     #[inline(never)]
@@ -319,11 +296,7 @@ impl Tables {
         }
         let group = self.groups.push(Row {
             name: Some(name.to_owned()),
-            label: Label {
-                text: name.to_owned(),
-                tag: (self.named_groups.len() + 1).to_string(),
-                module: None,
-            },
+            label: Label { text: name.to_owned(), tag: (self.named_groups.len() + 1).to_string(), module: None },
             ..Row::default()
         });
         self.named_groups.insert(name.to_owned(), group);
@@ -332,8 +305,7 @@ impl Tables {
 
     /// The rows by kernel, and those of any other grouping.
     pub fn finish(mut self) -> (Vec<Row>, Option<Vec<Row>>) {
-        self.shapes
-            .sort_by_key(|shape| std::cmp::Reverse(shape.count));
+        self.shapes.sort_by_key(|shape| std::cmp::Reverse(shape.count));
         for shape in &self.shapes {
             let row = &mut self.kernels.groups[shape.kernel as usize].row;
             row.shape = row.shape.or(shape.dimensions);

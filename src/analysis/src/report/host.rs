@@ -42,11 +42,7 @@ impl HostLog {
             let dropped_ns = self.calls.pop_front().map_or(0, |call| call.end_ns);
             self.forgotten_ns = self.forgotten_ns.max(dropped_ns);
         }
-        self.calls.push_back(Stretch {
-            name: api.clone(),
-            start_ns,
-            end_ns: start_ns.saturating_add(host_ns),
-        });
+        self.calls.push_back(Stretch { name: api.clone(), start_ns, end_ns: start_ns.saturating_add(host_ns) });
     }
 
     pub fn note(&mut self, note: &Note) {
@@ -55,11 +51,7 @@ impl HostLog {
                 if self.open_ranges.len() == MOST_OPEN_RANGES {
                     self.open_ranges.pop_first();
                 }
-                let open = Stretch {
-                    name: range.name.clone(),
-                    start_ns: note.time_ns,
-                    end_ns: u64::MAX,
-                };
+                let open = Stretch { name: range.name.clone(), start_ns: note.time_ns, end_ns: u64::MAX };
                 self.open_ranges.insert(range.range, open);
             }
             (Body::Range(range), _) => self.close_range(range.range, note.time_ns),
@@ -90,15 +82,9 @@ impl HostLog {
         }
         let mut by_api: BTreeMap<&str, Calls> = BTreeMap::new();
         for call in self.calls.iter().filter(|call| call.overlap_ns(gap) > 0) {
-            by_api
-                .entry(&call.name)
-                .or_default()
-                .add(call.overlap_ns(gap));
+            by_api.entry(&call.name).or_default().add(call.overlap_ns(gap));
         }
-        let share = |(api, calls): (&str, Calls)| HostShare {
-            api: api.to_owned(),
-            calls,
-        };
+        let share = |(api, calls): (&str, Calls)| HostShare { api: api.to_owned(), calls };
         let mut shares: Vec<HostShare> = by_api.into_iter().map(share).collect();
         shares.sort_by_key(|share| std::cmp::Reverse(share.calls.host_ns));
         gap.host = Some(shares);

@@ -8,10 +8,7 @@ use super::{Dimensions, Label, Row};
 
 /// One escaped label a row, of at most `width` characters, and unique among rows of one shape.
 pub(super) fn fit(rows: &[Row], width: usize, by_shape: bool) -> Vec<String> {
-    let mut labels: Vec<String> = rows
-        .iter()
-        .map(|row| cut(&row.label, "", false, width))
-        .collect();
+    let mut labels: Vec<String> = rows.iter().map(|row| cut(&row.label, "", false, width)).collect();
     // Each round adds more to the labels that still clash.
     for round in 0..3 {
         let mut places: HashMap<(String, Option<Dimensions>), Vec<usize>> = HashMap::new();
@@ -20,9 +17,7 @@ pub(super) fn fit(rows: &[Row], width: usize, by_shape: bool) -> Vec<String> {
             places.entry(key).or_default().push(at);
         }
         for clash in places.into_values().filter(|places| places.len() > 1) {
-            let same_tag = clash
-                .iter()
-                .all(|&at| rows[at].label.tag == rows[clash[0]].label.tag);
+            let same_tag = clash.iter().all(|&at| rows[at].label.tag == rows[clash[0]].label.tag);
             for (nth, &at) in clash.iter().enumerate() {
                 let label = &rows[at].label;
                 let suffix = match (round, label.module) {

@@ -125,11 +125,7 @@ pub struct Dimensions {
 impl From<&Shape> for Dimensions {
     #[inline]
     fn from(shape: &Shape) -> Self {
-        Self {
-            grid: shape.grid,
-            block: shape.block,
-            shared_bytes: shape.shared_bytes,
-        }
+        Self { grid: shape.grid, block: shape.block, shared_bytes: shape.shared_bytes }
     }
 }
 

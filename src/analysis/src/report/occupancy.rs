@@ -47,8 +47,7 @@ impl Tally {
             return self.usage.unknown_ns += length_ns;
         }
         let returned_ns = next.time_ns.saturating_add(next.host_ns.into());
-        let queued = !next.is_call
-            || returned_ns <= from_ns && next.start_ns - returned_ns >= LAUNCH_LATENCY_NS;
+        let queued = !next.is_call || returned_ns <= from_ns && next.start_ns - returned_ns >= LAUNCH_LATENCY_NS;
         *match length_ns {
             _ if queued => &mut self.usage.idle_queued_ns,
             ..PAUSE_NS => &mut self.usage.idle_launching_ns,
@@ -56,13 +55,8 @@ impl Tally {
         } += length_ns;
         if length_ns > self.longest_ns {
             (self.longest_ns, self.next_kernel, self.unexplained) = (length_ns, next.kernel, true);
-            self.usage.longest_gap = Some(Gap {
-                start_ns: from_ns,
-                length_ns,
-                next_id: next.id,
-                queued,
-                ..Gap::default()
-            });
+            self.usage.longest_gap =
+                Some(Gap { start_ns: from_ns, length_ns, next_id: next.id, queued, ..Gap::default() });
         }
     }
 
@@ -87,9 +81,7 @@ impl Tally {
     fn bound(&self) -> Bound {
         let usage = &self.usage;
         let launching_ns = usage.idle_launching_ns;
-        let largest = launching_ns
-            .max(usage.idle_paused_ns)
-            .max(usage.idle_queued_ns);
+        let largest = launching_ns.max(usage.idle_paused_ns).max(usage.idle_queued_ns);
         let without_timing = launching_ns.saturating_sub(usage.typical_timing_cost_ns);
         let untimed_ns = usage.known_ns() - (launching_ns - without_timing);
         if self.kernels < FEWEST_KERNELS || usage.is_patchy {
@@ -124,10 +116,7 @@ struct Held {
 impl Held {
     #[inline]
     fn push(&mut self, sample: Sample) {
-        let fits = |run: &VecDeque<Sample>| {
-            run.back()
-                .is_none_or(|last| last.start_ns <= sample.start_ns)
-        };
+        let fits = |run: &VecDeque<Sample>| run.back().is_none_or(|last| last.start_ns <= sample.start_ns);
         let at = self.runs.iter().position(fits).unwrap_or_else(|| {
             if self.runs.len() < MOST_RUNS {
                 self.runs.push(VecDeque::new());
@@ -183,11 +172,7 @@ impl Device {
             if sample.start_ns > busy_until {
                 // The gap before the first step is part of start-up.
                 let is_first = self.tallies[phase].kernels == 0;
-                let owner = if is_first {
-                    Phase::OUTSIDE.index()
-                } else {
-                    phase
-                };
+                let owner = if is_first { Phase::OUTSIDE.index() } else { phase };
                 self.tallies[owner].add_gap(busy_until, sample);
             }
             let tally = &mut self.tallies[phase];
@@ -195,9 +180,7 @@ impl Device {
             tally.after_unseen += u64::from(sample.after_unseen);
             tally.usage.calls.count += u64::from(sample.is_call);
             tally.usage.calls.host_ns += u64::from(sample.host_ns);
-            tally.usage.busy_ns += sample
-                .end_ns
-                .saturating_sub(busy_until.max(sample.start_ns));
+            tally.usage.busy_ns += sample.end_ns.saturating_sub(busy_until.max(sample.start_ns));
             self.busy_until = Some(busy_until.max(sample.end_ns));
         });
     }
@@ -217,17 +200,12 @@ impl Occupancy {
                 self.devices.resize_with(at + 1, Device::default);
             }
             if sample.after_unseen {
-                self.devices
-                    .iter_mut()
-                    .for_each(|device| device.unseen = true);
+                self.devices.iter_mut().for_each(|device| device.unseen = true);
             }
             let device = &mut self.devices[at];
             let after_unseen = std::mem::replace(&mut device.unseen, !sample.timed);
             if sample.timed {
-                device.held.push(Sample {
-                    after_unseen,
-                    ..*sample
-                });
+                device.held.push(Sample { after_unseen, ..*sample });
             }
         }
         // No kernel starts before its launch, so nothing to come can start before this.
@@ -243,15 +221,8 @@ impl Occupancy {
 
     /// Looks up what the host did in the gaps that have become the longest.
     pub fn explain_gaps(&mut self, host: &HostLog) {
-        for tally in self
-            .devices
-            .iter_mut()
-            .flat_map(|device| &mut device.tallies)
-        {
-            if let (true, Some(gap)) = (
-                std::mem::take(&mut tally.unexplained),
-                &mut tally.usage.longest_gap,
-            ) {
+        for tally in self.devices.iter_mut().flat_map(|device| &mut device.tallies) {
+            if let (true, Some(gap)) = (std::mem::take(&mut tally.unexplained), &mut tally.usage.longest_gap) {
                 host.explain(gap);
             }
         }
@@ -264,11 +235,7 @@ impl Occupancy {
         by_events: bool,
         kernel_name: &dyn Fn(KernelRow) -> String,
     ) -> Vec<GpuUse> {
-        let cost_ns = if by_events {
-            TYPICAL_EVENTS_COST_NS
-        } else {
-            TYPICAL_CUPTI_COST_NS
-        };
+        let cost_ns = if by_events { TYPICAL_EVENTS_COST_NS } else { TYPICAL_CUPTI_COST_NS };
         let usage = |(number, device): (u32, Device)| {
             let tally = match phase {
                 Some(phase) => device.tallies.into_iter().nth(phase.index()),

@@ -154,11 +154,7 @@ impl Profiler {
     #[inline(never)]
     pub fn note(&mut self, note: &Note) {
         self.host.note(note);
-        let host_ns = note
-            .call
-            .as_ref()
-            .and_then(|call| call.host_ns)
-            .unwrap_or(0);
+        let host_ns = note.call.as_ref().and_then(|call| call.host_ns).unwrap_or(0);
         let report = &mut self.report;
         if let Some(call) = note.call.as_ref().filter(|call| call.status.is_none()) {
             report.stuck_in = Some(call.api.to_string());
@@ -177,15 +173,9 @@ impl Profiler {
             Body::Load(_) => report.loads.add(host_ns),
             Body::Copy(copy) if note.failure().is_none() => {
                 let copies = &mut report.copies;
-                let known = copies
-                    .iter()
-                    .position(|sum| sum.direction == copy.direction);
+                let known = copies.iter().position(|sum| sum.direction == copy.direction);
                 let at = known.unwrap_or_else(|| {
-                    copies.push(Copies {
-                        direction: copy.direction,
-                        bytes: 0,
-                        calls: Calls::default(),
-                    });
+                    copies.push(Copies { direction: copy.direction, bytes: 0, calls: Calls::default() });
                     copies.len() - 1
                 });
                 copies[at].bytes = copies[at].bytes.saturating_add(copy.bytes);
@@ -232,11 +222,7 @@ impl Profiler {
         self.window.drain(..settled);
     }
 
-    pub fn finish(
-        mut self,
-        source: &Source,
-        kernel_name: &dyn Fn(KernelRow) -> String,
-    ) -> ProcessReport {
+    pub fn finish(mut self, source: &Source, kernel_name: &dyn Fn(KernelRow) -> String) -> ProcessReport {
         self.pass_window_on(true);
         let (phase, step) = self.steps.finish(kernel_name).unzip();
         let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;
@@ -247,11 +233,6 @@ impl Profiler {
         if source.is_running() {
             self.report.state = State::Running;
         }
-        ProcessReport {
-            step,
-            gpus,
-            losses: source.losses(),
-            ..self.report
-        }
+        ProcessReport { step, gpus, losses: source.losses(), ..self.report }
     }
 }

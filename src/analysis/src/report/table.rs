@@ -44,20 +44,13 @@ pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::
     let left_out = write_table(out, report, screen)?;
     if left_out > 0 {
         let more = counted(left_out, "more row");
-        writeln!(
-            out,
-            "… and {more}; all are printed into a pipe, such as `| less`"
-        )?;
+        writeln!(out, "… and {more}; all are printed into a pipe, such as `| less`")?;
     }
     Ok(())
 }
 
 /// The few lines that `record` ends with.
-pub fn write_summary(
-    out: &mut impl Write,
-    report: &Report,
-    width: Option<usize>,
-) -> io::Result<()> {
+pub fn write_summary(out: &mut impl Write, report: &Report, width: Option<usize>) -> io::Result<()> {
     let is_brief = |line: &&Line| matches!(line.topic, Topic::Trace | Topic::Step | Topic::Gpu);
     for line in report.verdict.iter().filter(is_brief) {
         write_line(out, line, width)?;
@@ -73,16 +66,9 @@ fn write_line(out: &mut impl Write, line: &Line, width: Option<usize>) -> io::Re
     let room = width.map_or(usize::MAX, |width| width.saturating_sub(TOPIC_WIDTH));
     write!(out, "{:TOPIC_WIDTH$}", line.topic.heading())?;
     let mut used = 0;
-    let words: Vec<Vec<char>> = line
-        .text
-        .split(' ')
-        .map(|word| word.chars().collect())
-        .collect();
+    let words: Vec<Vec<char>> = line.text.split(' ').map(|word| word.chars().collect()).collect();
     // A name can be longer than a line.
-    for word in words
-        .iter()
-        .flat_map(|word| word.chunks(room.max(NARROWEST_NAME)))
-    {
+    for word in words.iter().flat_map(|word| word.chunks(room.max(NARROWEST_NAME))) {
         let (len, word) = (word.len(), String::from_iter(word));
         if used > 0 && used + 1 + len > room {
             write!(out, "\n{:TOPIC_WIDTH$}", "")?;
@@ -103,11 +89,7 @@ fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Res
         let used: usize = columns.iter().map(|column| column.width() + 2).sum();
         screen.width.unwrap_or(usize::MAX).saturating_sub(used)
     };
-    let longest = rows
-        .iter()
-        .map(|row| row.label.text.len())
-        .max()
-        .unwrap_or(0);
+    let longest = rows.iter().map(|row| row.label.text.len()).max().unwrap_or(0);
     while room(&columns) < longest.min(NARROWEST_NAME) {
         match columns.iter().map(|column| column.spare).max() {
             Some(most @ 1..) => columns.retain(|column| column.spare != most),
@@ -146,13 +128,9 @@ fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {
     let tenths = |share: f64| format!("{:.1}%", share * 100.0);
     if is_timed {
         add("Share", 0, &|row| row.share.map(tenths));
-        add("Total", 0, &|row| {
-            Some(Duration(row.gpu?.total_ns).to_string())
-        });
+        add("Total", 0, &|row| Some(Duration(row.gpu?.total_ns).to_string()));
     } else {
-        add("Share", 1, &|row| {
-            Some(tenths(row.count as f64 / totals.launches as f64))
-        });
+        add("Share", 1, &|row| Some(tenths(row.count as f64 / totals.launches as f64)));
     }
     add("Count", 0, &|row| Some(number(row.count)));
     if totals.failed > 0 {
@@ -170,12 +148,8 @@ fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {
         add("Min", 3, &|row| Some(Duration(row.gpu?.min_ns).to_string()));
         add("Max", 3, &|row| Some(Duration(row.gpu?.max_ns).to_string()));
     } else {
-        add("Host time", 0, &|row| {
-            (row.calls > 0).then(|| Duration(row.host_ns).to_string())
-        });
-        add("Per call", 2, &|row| {
-            (row.calls > 0).then(|| each(row.host_ns, row.calls).to_string())
-        });
+        add("Host time", 0, &|row| (row.calls > 0).then(|| Duration(row.host_ns).to_string()));
+        add("Per call", 2, &|row| (row.calls > 0).then(|| each(row.host_ns, row.calls).to_string()));
     }
     if report.by == By::Shape || report.by == By::Kernel && !is_timed {
         add("Shape", 0, &|row| Some(row.shape_text()));

@@ -56,10 +56,7 @@ impl Function {
         let name = addr2line::demangle(symbol, addr2line::gimli::DW_LANG_Rust);
         // The compiler's copies of a function end in `.isra.0`, `.cold` and the like.
         let symbol = symbol.split('.').next().unwrap_or(symbol);
-        Self {
-            name: name.unwrap_or_else(|| Names::of(symbol).short),
-            symbol: symbol.to_owned(),
-        }
+        Self { name: name.unwrap_or_else(|| Names::of(symbol).short), symbol: symbol.to_owned() }
     }
 }
 
@@ -91,9 +88,7 @@ impl Binary {
                 let symbol = frame.function.as_ref().and_then(|it| it.raw_name().ok());
                 calls.push(Call {
                     function: symbol.map(|symbol| Function::named(&symbol)),
-                    source: frame
-                        .location
-                        .and_then(|at| Some((at.file?.to_owned(), at.line?))),
+                    source: frame.location.and_then(|at| Some((at.file?.to_owned(), at.line?))),
                 });
             }
         }
@@ -111,10 +106,7 @@ fn open_split(binary: &Path, link: Option<&Path>, build_id: &str) -> Option<Load
     let by_id = build_id
         .split_at_checked(2)
         .map(|(head, tail)| PathBuf::from(format!("{DEBUG_ROOT}/.build-id/{head}/{tail}.debug")));
-    let by_link = binary
-        .parent()
-        .zip(link)
-        .map(|(folder, link)| [folder.join(link), folder.join(".debug").join(link)]);
+    let by_link = binary.parent().zip(link).map(|(folder, link)| [folder.join(link), folder.join(".debug").join(link)]);
     by_id
         .into_iter()
         .chain(by_link.into_iter().flatten())

@@ -61,9 +61,7 @@ impl Symbolizer {
     /// native ones.
     pub fn lines(&mut self, stack: &Stack) -> Vec<String> {
         let python = stack.python.iter();
-        let mut lines: Vec<_> = python
-            .map(|frame| python_line(frame, &frame.file))
-            .collect();
+        let mut lines: Vec<_> = python.map(|frame| python_line(frame, &frame.file)).collect();
         if let Some(reason) = &stack.python_missing {
             lines.push(format!("(no Python frames: {reason})"));
         }
@@ -91,14 +89,8 @@ impl Symbolizer {
             .or_insert_with(|| Binary::open(&frame.object, frame.build_id.as_deref()));
         let place = Rc::new(match binary {
             // A return address can belong to the next line, or even the next function.
-            Ok(binary) => Place {
-                calls: binary.calls_at(frame.address.saturating_sub(1)),
-                unusable: None,
-            },
-            Err(reason) => Place {
-                calls: vec![Call::default()],
-                unusable: Some(*reason),
-            },
+            Ok(binary) => Place { calls: binary.calls_at(frame.address.saturating_sub(1)), unusable: None },
+            Err(reason) => Place { calls: vec![Call::default()], unusable: Some(*reason) },
         });
         self.places.insert(frame.clone(), Rc::clone(&place));
         place

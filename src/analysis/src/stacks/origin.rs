@@ -42,16 +42,8 @@ const STUB: &str = "__device_stub_";
 
 /// Whether a Python file belongs to an installed package, the standard library or `torch.compile`.
 pub(super) fn is_installed_python(file: &str) -> bool {
-    let marks = [
-        "/site-packages/",
-        "/dist-packages/",
-        "/lib/python3",
-        "/lib64/python3",
-        "/torchinductor_",
-    ];
-    marks.iter().any(|mark| file.contains(mark))
-        || file.starts_with("<frozen ")
-        || file.starts_with("<eval_with_key>")
+    let marks = ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
+    marks.iter().any(|mark| file.contains(mark)) || file.starts_with("<frozen ") || file.starts_with("<eval_with_key>")
 }
 
 pub(super) fn is_cuda_library(file_name: &str) -> bool {
@@ -88,9 +80,7 @@ impl LaunchPath {
         let kernel = self.kernel.take();
         in_cuda_file
             || kernel.is_some_and(|kernel| is_host_side(function, &kernel))
-            || RUNTIME_SYMBOLS
-                .iter()
-                .any(|it| function.symbol.starts_with(it))
+            || RUNTIME_SYMBOLS.iter().any(|it| function.symbol.starts_with(it))
             || RUNTIME_CALLS.iter().any(|it| function.name.starts_with(it))
     }
 }

@@ -6,10 +6,7 @@ fn python(files: &[&str]) -> Stack {
         line: index as u32 + 1,
         function: "f".to_owned(),
     };
-    Stack {
-        python: files.iter().enumerate().map(frame).collect(),
-        ..Stack::default()
-    }
+    Stack { python: files.iter().enumerate().map(frame).collect(), ..Stack::default() }
 }
 
 fn native(objects: &[&str]) -> Stack {
@@ -18,10 +15,7 @@ fn native(objects: &[&str]) -> Stack {
         build_id: Some("00ff".to_owned()),
         address: 0x1234,
     };
-    Stack {
-        native: objects.iter().map(frame).collect(),
-        ..Stack::default()
-    }
+    Stack { native: objects.iter().map(frame).collect(), ..Stack::default() }
 }
 
 fn call_site(stack: &Stack) -> Option<String> {
@@ -35,10 +29,7 @@ fn the_users_python_wins_over_installed_code() {
         "/usr/lib/python3.12/contextlib.py",
         "<frozen runpy>",
     ];
-    assert_eq!(
-        call_site(&python(&installed)).unwrap(),
-        "nn/__init__.py:1 in f"
-    );
+    assert_eq!(call_site(&python(&installed)).unwrap(), "nn/__init__.py:1 in f");
     let mixed = [&installed[..], &["/srv/model.py", "/srv/train.py"]].concat();
     assert_eq!(call_site(&python(&mixed)).unwrap(), "model.py:4 in f");
 }

@@ -43,25 +43,16 @@ pub struct Queues<'a> {
 impl<'a> Queues<'a> {
     /// The second pass. `visit` is given each event, its state if it is a launch, and whether it
     /// is selected.
-    pub fn walk(
-        subject: &'a Subject<'a>,
-        mut visit: impl FnMut(Event<'_>, State, bool),
-    ) -> Result<Self, Error> {
-        let mut queues = Self {
-            subject,
-            streams: HashMap::new(),
-            current: Submission::default(),
-            state: State::Absent,
-        };
+    pub fn walk(subject: &'a Subject<'a>, mut visit: impl FnMut(Event<'_>, State, bool)) -> Result<Self, Error> {
+        let mut queues =
+            Self { subject, streams: HashMap::new(), current: Submission::default(), state: State::Absent };
         subject.pass.read_all(subject.place, |event, selected| {
             if let Some(work) = Submission::of(event, &queues.current) {
                 queues.current = work;
                 queues.state = queues.submit(&work, event);
             }
             let state = match event {
-                Event::Launch(Launch {
-                    captured: false, ..
-                }) => queues.state,
+                Event::Launch(Launch { captured: false, .. }) => queues.state,
                 _ => State::Absent,
             };
             visit(event, state, selected);
@@ -82,12 +73,7 @@ impl<'a> Queues<'a> {
             Some(fault) if work.id >= fault.next_id && work.time_ns >= fault.returned_ns => false,
             _ => !failed,
         };
-        if !ran
-            || survey
-                .dumped_ns
-                .as_ref()
-                .is_some_and(|span| work.time_ns >= span.end)
-        {
+        if !ran || survey.dumped_ns.as_ref().is_some_and(|span| work.time_ns >= span.end) {
             return State::Absent;
         } else if survey.finished.by_waits(work) || survey.finished.by_marks(work) {
             return State::Finished;
@@ -100,11 +86,7 @@ impl<'a> Queues<'a> {
                 (mark.finished_id.saturating_add(1)..=mark.marked_id).contains(&work.last_id)
                     && (mark.finished_id == 0 || before.is_some_and(|it| it.tid == work.tid))
             });
-            let queue = Queue {
-                oldest: *work,
-                len: 1,
-                is_pinned_down,
-            };
+            let queue = Queue { oldest: *work, len: 1, is_pinned_down };
             self.streams.insert(work.stream, queue);
             return State::Oldest;
         };
@@ -112,26 +94,22 @@ impl<'a> Queues<'a> {
         if queue.len == 2 && work.tid != queue.oldest.tid {
             queue.is_pinned_down = false;
         }
-        if queue.is_pinned_down {
-            State::Waiting
-        } else {
-            State::Later
-        }
+        if queue.is_pinned_down { State::Waiting } else { State::Later }
     }
 
     /// Whether the trace holds every launch that may not have finished.
     pub fn are_complete(&self) -> bool {
         let (gaps, survey) = (self.subject.gaps, &self.subject.survey);
         let evicted_have_finished = |id: LaunchId| match &survey.marks {
-            Some(marks) => (marks.streams.iter())
-                .all(|mark| mark.finished_id >= mark.marked_id || mark.finished_id >= id),
+            Some(marks) => {
+                (marks.streams.iter()).all(|mark| mark.finished_id >= mark.marked_id || mark.finished_id >= id)
+            }
             None => {
                 let mut devices = survey.devices.keys();
                 devices.len() > 0 && devices.all(|&it| survey.finished.device_is_past(Some(it), id))
             }
         };
-        !(gaps.lost || gaps.unseen || gaps.filtered)
-            && gaps.evicted.is_none_or(evicted_have_finished)
+        !(gaps.lost || gaps.unseen || gaps.filtered) && gaps.evicted.is_none_or(evicted_have_finished)
     }
 }
 
@@ -145,11 +123,7 @@ pub struct Ranking<K, T> {
 
 impl<K, T> Default for Ranking<K, T> {
     fn default() -> Self {
-        Self {
-            best: BTreeMap::new(),
-            count: 0,
-            any_selected: false,
-        }
+        Self { best: BTreeMap::new(), count: 0, any_selected: false }
     }
 }
 

@@ -44,10 +44,7 @@ pub struct Dump<'a> {
 impl<'a> Dump<'a> {
     pub fn new(fault: &'a Fault) -> Self {
         let params = fault.params.as_deref();
-        Self {
-            fault,
-            params: params.and_then(|hex| hex_simd::decode_to_vec(hex).ok()),
-        }
+        Self { fault, params: params.and_then(|hex| hex_simd::decode_to_vec(hex).ok()) }
     }
 
     pub fn may_be_kernel(&self, launch: &Launch<'_>) -> bool {

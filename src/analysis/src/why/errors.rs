@@ -59,18 +59,12 @@ pub fn is_device_fault(error: &str) -> bool {
 }
 
 pub fn is_hardware_fault(error: &str) -> bool {
-    matches!(
-        error,
-        "cudaErrorECCUncorrectable" | "cudaErrorNvlinkUncorrectable" | "cudaErrorContained"
-    )
+    matches!(error, "cudaErrorECCUncorrectable" | "cudaErrorNvlinkUncorrectable" | "cudaErrorContained")
 }
 
 /// Answers to questions, and what clean-up gets once the driver has shut down.
 fn is_routine(error: &str) -> bool {
-    matches!(
-        error,
-        "cudaErrorNotReady" | "cudaErrorCudartUnloading" | "cudaErrorPeerAccessAlreadyEnabled"
-    )
+    matches!(error, "cudaErrorNotReady" | "cudaErrorCudartUnloading" | "cudaErrorPeerAccessAlreadyEnabled")
 }
 
 /// What libraries and caching allocators expect, and try something else after.
@@ -169,9 +163,7 @@ fn image_of(body: &Body) -> Option<&Image> {
 
 pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Vec<Selected> {
     let groups = subject.survey.errors.groups.iter();
-    groups
-        .map(|group| (group.explain(subject, symbolizer), group.first.selected))
-        .collect()
+    groups.map(|group| (group.explain(subject, symbolizer), group.first.selected)).collect()
 }
 
 impl Group {
@@ -230,10 +222,7 @@ fn failure_of(body: &Body) -> String {
             let from = from.unwrap_or_default();
             match (&image.symbol, image.module, body) {
                 (Some(symbol), ..) => {
-                    format!(
-                        "the kernel or global {}{from} could not be looked up",
-                        Names::of(symbol).short
-                    )
+                    format!("the kernel or global {}{from} could not be looked up", Names::of(symbol).short)
                 }
                 (None, None, Body::Error(_)) => "the call failed".to_owned(),
                 _ => format!("an image{from} could not be loaded"),

@@ -69,11 +69,7 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     let mut ranked: Vec<&Rc<Candidate>> = pool.iter().collect();
     ranked.sort_by_cached_key(|it| {
         let early = judge.freed_early(it).map(|_| Suspicion::Some);
-        rank(
-            subject,
-            it,
-            it.suspicion.max(early.unwrap_or(Suspicion::None)),
-        )
+        rank(subject, it, it.suspicion.max(early.unwrap_or(Suspicion::None)))
     });
 
     let mut finding = match &survey.fault {
@@ -96,20 +92,15 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     finding.suspects = ranked.iter().take(DESCRIBED).map(describe).collect();
     finding.fault = survey.dump.clone();
     if let Some((graph, node)) = common_node(&ranked).filter(|_| pool.count > 1) {
-        finding.notes.push(format!(
-            "all are node {node} of graph {graph}; only the replay is in doubt"
-        ));
+        finding.notes.push(format!("all are node {node} of graph {graph}; only the replay is in doubt"));
     }
-    finding
-        .notes
-        .extend(survey.dump.as_ref().map(dumped::in_words));
+    finding.notes.extend(survey.dump.as_ref().map(dumped::in_words));
     finding.notes.extend(bad_copy.map(|(time_ns, stream)| {
         let time = Elapsed(time_ns);
         format!("a copy on stream {stream} at {time} reaches outside live memory")
     }));
     if survey.fault.is_none() && survey.ended_ns.is_some() {
-        let note =
-            "the driver hid the error after writing its dump, so do not trust the run's results";
+        let note = "the driver hid the error after writing its dump, so do not trust the run's results";
         finding.notes.push(note.to_owned());
     }
     let advice = advice(subject, finding.certain, by_hardware);
@@ -126,20 +117,11 @@ fn without_an_error(subject: &Subject<'_>) -> Finding {
     let (what, time) = (exception.unwrap_or("a fault"), Elapsed(survey.last_ns));
     let ending = match survey.open_calls.first() {
         _ if !survey.was_aborted() => format!("though no call up to {time} returned an error"),
-        Some(call) => format!(
-            "and the driver aborted the process in {} at {}",
-            call.api,
-            Elapsed(call.time_ns)
-        ),
+        Some(call) => format!("and the driver aborted the process in {} at {}", call.api, Elapsed(call.time_ns)),
         None => format!("and the driver aborted the process after {time}"),
     };
     let summary = format!("{what} on the GPU, {ending}");
-    Finding::new(
-        Kind::DeviceFault,
-        &subject.source.process,
-        survey.last_ns,
-        summary,
-    )
+    Finding::new(Kind::DeviceFault, &subject.source.process, survey.last_ns, summary)
 }
 
 /// A bad pointer faults the first time that it is used. With nothing to go by, the newest launch is
@@ -166,12 +148,7 @@ enum Grounds {
 }
 
 impl Pools {
-    fn choose(
-        &self,
-        subject: &Subject<'_>,
-        queues: &Queues<'_>,
-        bad_copy: bool,
-    ) -> (&Pool, Grounds) {
+    fn choose(&self, subject: &Subject<'_>, queues: &Queues<'_>, bad_copy: bool) -> (&Pool, Grounds) {
         let (survey, gaps) = (&subject.survey, subject.gaps);
         if let Some(dump) = survey.dump.as_ref().filter(|it| it.blame != Blame::Running) {
             // A twin of the launch could be in a part of the trace that is missing. The kernel
@@ -206,15 +183,10 @@ impl Pools {
             && self.all.iter().all(|it| it.launch.graph.is_none())
             && queues.streams.len() == 1
             && (queues.streams.values()).all(|queue| queue.len == 1 || queue.is_pinned_down);
-        let grounds = match (
-            is_alone && queues.are_complete() && !bad_copy,
-            &survey.marks,
-        ) {
+        let grounds = match (is_alone && queues.are_complete() && !bad_copy, &survey.marks) {
             (true, Some(_)) => Grounds::Sure("the marks show that the GPU stopped in it"),
             (true, None) => Grounds::Sure("every other launch had finished"),
-            (false, Some(_)) => {
-                Grounds::Candidates("that the GPU may have stopped in, by the marks")
-            }
+            (false, Some(_)) => Grounds::Candidates("that the GPU may have stopped in, by the marks"),
             (false, None) => Grounds::Candidates("not known to have finished"),
         };
         (&self.all, grounds)
@@ -225,10 +197,7 @@ impl Pools {
 fn common_node(candidates: &[&Rc<Candidate>]) -> Option<(u32, u32)> {
     let node = |it: &&Rc<Candidate>| it.launch.graph.map(|place| (place.id, place.node));
     let first = node(candidates.first()?)?;
-    candidates
-        .iter()
-        .all(|it| node(it) == Some(first))
-        .then_some(first)
+    candidates.iter().all(|it| node(it) == Some(first)).then_some(first)
 }
 
 fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
@@ -247,34 +216,22 @@ fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
 
 /// The host's side of a copy may be plain memory, which the driver reads itself.
 fn is_unsound(copy: &Transfer, judge: &Judge) -> bool {
-    let from_host = matches!(
-        copy.direction,
-        Direction::HostToDevice | Direction::HostToHost
-    );
-    let to_host = matches!(
-        copy.direction,
-        Direction::DeviceToHost | Direction::HostToHost
-    );
-    [(copy.from, from_host), (copy.to, to_host)]
-        .into_iter()
-        .any(|(address, on_host)| {
-            let ends = address.map(|it| [it, it.saturating_add(copy.bytes.saturating_sub(1))]);
-            ends.into_iter()
-                .flatten()
-                .any(|end| match judge.space.locate(end, copy.stream) {
-                    Target::Live(_) => false,
-                    Target::Freed(_, release, _) => release.stream != Some(copy.stream) && !on_host,
-                    _ => !on_host && copy.direction != Direction::Unknown,
-                })
+    let from_host = matches!(copy.direction, Direction::HostToDevice | Direction::HostToHost);
+    let to_host = matches!(copy.direction, Direction::DeviceToHost | Direction::HostToHost);
+    [(copy.from, from_host), (copy.to, to_host)].into_iter().any(|(address, on_host)| {
+        let ends = address.map(|it| [it, it.saturating_add(copy.bytes.saturating_sub(1))]);
+        ends.into_iter().flatten().any(|end| match judge.space.locate(end, copy.stream) {
+            Target::Live(_) => false,
+            Target::Freed(_, release, _) => release.stream != Some(copy.stream) && !on_host,
+            _ => !on_host && copy.direction != Direction::Unknown,
         })
+    })
 }
 
 fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'static str> {
     let (survey, modes) = (&subject.survey, &subject.source.process.modes);
     if by_hardware {
-        return Some(
-            "this error comes from the hardware or a peer GPU; look for Xid lines in dmesg",
-        );
+        return Some("this error comes from the hardware or a peer GPU; look for Xid lines in dmesg");
     }
     Some(match (&survey.dump, modes.fault_dump, modes.marks) {
         (None, true, _) if subject.evidence.problems.is_empty() => {
@@ -286,9 +243,7 @@ fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'s
             "to be surer, record again with --marks and without --fault-dump"
         }
         (None, false, _) => "to be sure, record again with --fault-dump",
-        (Some(_), _, false) => {
-            "to tell launches that are alike apart, record again with --marks too"
-        }
+        (Some(_), _, false) => "to tell launches that are alike apart, record again with --marks too",
         (Some(_), _, true) => return None,
     })
 }

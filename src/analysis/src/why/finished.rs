@@ -43,8 +43,7 @@ impl Submission {
                     stream: graph.stream,
                     device: graph.device,
                     time_ns: note.time_ns,
-                    returned_ns: (note.call.as_ref())
-                        .and_then(|it| returned(it.status, it.host_ns)),
+                    returned_ns: (note.call.as_ref()).and_then(|it| returned(it.status, it.host_ns)),
                 }),
                 _ => None,
             },
@@ -64,8 +63,7 @@ impl Proof {
     /// An id is taken before the driver is called, so another thread's launch with a smaller id is
     /// surely ahead only if its call had returned.
     fn covers(&self, work: &Submission) -> bool {
-        work.last_id < self.before_id
-            && (work.tid == self.tid || work.returned_ns.is_some_and(|ns| ns <= self.time_ns))
+        work.last_id < self.before_id && (work.tid == self.tid || work.returned_ns.is_some_and(|ns| ns <= self.time_ns))
     }
 }
 
@@ -94,11 +92,7 @@ impl Finished {
             }
             _ => return,
         };
-        let proof = Proof {
-            before_id,
-            tid: note.tid,
-            time_ns: note.time_ns,
-        };
+        let proof = Proof { before_id, tid: note.tid, time_ns: note.time_ns };
         let known = match stream {
             Some(stream) => self.streams.entry(stream).or_insert(proof),
             None => self.devices.entry(device).or_insert(proof),
@@ -110,10 +104,7 @@ impl Finished {
     }
 
     pub fn by_waits(&self, work: &Submission) -> bool {
-        let proofs = [
-            self.streams.get(&work.stream),
-            self.devices.get(&work.device),
-        ];
+        let proofs = [self.streams.get(&work.stream), self.devices.get(&work.device)];
         proofs.into_iter().flatten().any(|it| it.covers(work))
     }
 
@@ -123,11 +114,7 @@ impl Finished {
 
     /// Whether a copy on `stream` has been made. Its device is not recorded.
     pub fn has_copied(&self, stream: u32, copy: &Note) -> bool {
-        let mut waits = self
-            .streams
-            .get(&stream)
-            .into_iter()
-            .chain(self.devices.values());
+        let mut waits = self.streams.get(&stream).into_iter().chain(self.devices.values());
         waits.any(|it| it.before_id >= copy.next_id && it.time_ns > copy.time_ns)
             || (self.marks.get(&stream)).is_some_and(|it| it.before_id > copy.next_id)
     }

@@ -17,10 +17,7 @@ const PATIENCE_NS: u64 = 1_000_000_000;
 const DESCRIBED: usize = 4;
 const STREAMS_DESCRIBED: usize = 32;
 
-pub fn explain(
-    subject: &Subject<'_>,
-    symbolizer: &mut Symbolizer,
-) -> Result<Option<Selected>, Error> {
+pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Option<Selected>, Error> {
     let survey = &subject.survey;
     let call = stuck_call(subject);
     let marks = survey.marks.iter().flat_map(|marks| &marks.streams);
@@ -45,8 +42,7 @@ pub fn explain(
         if is_moving(launch.stream) || is_news {
             return;
         }
-        let is_first =
-            state == State::Oldest && last_oldest.replace(launch.stream) != Some(launch.stream);
+        let is_first = state == State::Oldest && last_oldest.replace(launch.stream) != Some(launch.stream);
         let is_recent = survey.marks.is_some() || launch.id >= survey.finished.last_wait_id;
         let is_awaited = call.is_some_and(|call| call.stream == Some(launch.stream));
         let rank = (!is_recent, !is_first, !is_awaited, launch.id);
@@ -97,10 +93,7 @@ fn since_start(subject: &Subject<'_>, unix_ns: u64) -> u64 {
 /// The oldest call that has not returned, unless it may yet.
 fn stuck_call<'a>(subject: &'a Subject<'_>) -> Option<&'a Attempt> {
     let (survey, evidence) = (&subject.survey, subject.evidence);
-    let now_ns = (evidence
-        .running_at_unix_ns
-        .map(|it| since_start(subject, it)))
-    .or(survey.ended_ns);
+    let now_ns = (evidence.running_at_unix_ns.map(|it| since_start(subject, it))).or(survey.ended_ns);
     survey.open_calls.iter().find(|call| {
         let is_fed = match call.stream {
             Some(stream) => evidence.moving_streams.contains(&stream),
@@ -148,11 +141,7 @@ fn reason(subject: &Subject<'_>, ids: &[LaunchId], count: u64, certain: bool) ->
 /// Where the oldest launch of a stream stands.
 fn standing(subject: &Subject<'_>, queue: &Queue) -> String {
     let (oldest, stream) = (&queue.oldest, queue.oldest.stream);
-    let what = if oldest.id == oldest.last_id {
-        "the oldest"
-    } else {
-        "its graph launch is the oldest"
-    };
+    let what = if oldest.id == oldest.last_id { "the oldest" } else { "its graph launch is the oldest" };
     let mut text = if queue.is_pinned_down {
         format!("{what} unfinished on stream {stream}")
     } else {

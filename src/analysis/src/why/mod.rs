@@ -54,14 +54,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence]) -> Result<Answer, Error> {
     let mut symbolizer = Symbolizer::default();
     for (place, (source, evidence)) in trace.sources.iter().zip(evidence).enumerate() {
         let survey = Survey::of(pass, place, evidence)?;
-        let subject = Subject {
-            source,
-            pass,
-            place,
-            evidence,
-            gaps: Gaps::of(source, survey.ids),
-            survey,
-        };
+        let subject = Subject { source, pass, place, evidence, gaps: Gaps::of(source, survey.ids), survey };
         let on_gpu = if subject.survey.has_faulted() {
             Some(fault::explain(&subject, &mut symbolizer)?)
         } else {
@@ -128,8 +121,7 @@ impl Subject<'_> {
         if explained || survey.has_seen_the_last_launch_finish() {
             return caveats;
         } else if running && survey.marks.is_none() {
-            let reason =
-                "without --marks, a hang shows only once the program blocks in a CUDA call";
+            let reason = "without --marks, a hang shows only once the program blocks in a CUDA call";
             add(reason, false);
         } else if !running && survey.ended_ns.is_none() && source.is_recording() {
             let reason = "the process was killed or crashed before its last launches were known \

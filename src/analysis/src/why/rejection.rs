@@ -37,8 +37,7 @@ pub fn of_launch(error: &str, launch: &Kept, devices: &Devices) -> Option<String
     let limits = device.unwrap_or(&unknown);
     let broken = || dimensions(shape, limits).or_else(|| resources(shape, limits));
     let architectures = &shape.kernel.facts.architectures;
-    (may_be_its_shape.then(broken).flatten())
-        .or_else(|| of_call(error, architectures, device, devices))
+    (may_be_its_shape.then(broken).flatten()).or_else(|| of_call(error, architectures, device, devices))
 }
 
 fn volume(dims: Dim3) -> u64 {
@@ -50,9 +49,7 @@ fn dimensions(shape: &Shape, device: &Device) -> Option<String> {
         let axis = (0..3).find(|&axis| dims[axis] > limits[axis])?;
         let (length, limit) = (number(dims[axis].into()), number(limits[axis].into()));
         let axis = ["x", "y", "z"][axis];
-        Some(format!(
-            "a {what} of {length} {unit} in {axis} where the limit is {limit}"
-        ))
+        Some(format!("a {what} of {length} {unit} in {axis} where the limit is {limit}"))
     };
     let threads = volume(shape.block);
     let limit = device.max_threads.unwrap_or(MAX_THREADS).into();
@@ -62,25 +59,17 @@ fn dimensions(shape: &Shape, device: &Device) -> Option<String> {
         return Some(format!("an empty block of {} threads", Dims(shape.block)));
     } else if threads > limit {
         let (threads, limit) = (number(threads), number(limit));
-        return Some(format!(
-            "a block of {threads} threads where the limit is {limit}"
-        ));
+        return Some(format!("a block of {threads} threads where the limit is {limit}"));
     }
     let (max_block, max_grid) = (device.max_block, device.max_grid);
-    too_long(
-        "block",
-        "threads",
-        shape.block,
-        max_block.unwrap_or(MAX_BLOCK),
-    )
-    .or_else(|| too_long("grid", "blocks", shape.grid, max_grid.unwrap_or(MAX_GRID)))
-    .or_else(|| {
-        let cluster = shape.cluster?;
-        let fits = (0..3).all(|axis| shape.grid[axis].is_multiple_of(cluster[axis]));
-        let (grid, cluster) = (Dims(shape.grid), Dims(cluster));
-        (!fits)
-            .then(|| format!("a grid of {grid} blocks does not divide into clusters of {cluster}"))
-    })
+    too_long("block", "threads", shape.block, max_block.unwrap_or(MAX_BLOCK))
+        .or_else(|| too_long("grid", "blocks", shape.grid, max_grid.unwrap_or(MAX_GRID)))
+        .or_else(|| {
+            let cluster = shape.cluster?;
+            let fits = (0..3).all(|axis| shape.grid[axis].is_multiple_of(cluster[axis]));
+            let (grid, cluster) = (Dims(shape.grid), Dims(cluster));
+            (!fits).then(|| format!("a grid of {grid} blocks does not divide into clusters of {cluster}"))
+        })
 }
 
 fn resources(shape: &Shape, device: &Device) -> Option<String> {
@@ -88,19 +77,14 @@ fn resources(shape: &Shape, device: &Device) -> Option<String> {
     let threads = number(count);
     if let Some(bound) = facts.max_threads.filter(|&it| count > it.into()) {
         let bound = number(bound.into());
-        return Some(format!(
-            "a block of {threads} threads where the kernel's launch bounds allow {bound}"
-        ));
+        return Some(format!("a block of {threads} threads where the kernel's launch bounds allow {bound}"));
     }
     if let Some((each, limit)) = facts.registers.zip(device.max_registers) {
         // Registers are given out to whole warps, eight a thread at a time.
-        let needed =
-            (u64::from(each).next_multiple_of(8)).saturating_mul(count.next_multiple_of(32));
+        let needed = (u64::from(each).next_multiple_of(8)).saturating_mul(count.next_multiple_of(32));
         if needed > limit.into() {
             let (needed, limit) = (number(needed), number(limit.into()));
-            return Some(format!(
-                "{threads} threads of {each} registers take {needed} where a block has {limit}"
-            ));
+            return Some(format!("{threads} threads of {each} registers take {needed} where a block has {limit}"));
         }
     }
     let fixed = facts.static_shared_bytes.unwrap_or(0);
@@ -108,9 +92,7 @@ fn resources(shape: &Shape, device: &Device) -> Option<String> {
     let shared = Bytes(shape.shared_bytes.saturating_add(fixed.into()));
     let usual = Bytes(device.max_shared_bytes.unwrap_or(MAX_SHARED_BYTES).into());
     match device.max_shared_bytes_opt_in.map(|it| Bytes(it.into())) {
-        Some(most) if shared.0 > most.0 => Some(format!(
-            "{shared} of shared memory where the limit is {most}"
-        )),
+        Some(most) if shared.0 > most.0 => Some(format!("{shared} of shared memory where the limit is {most}")),
         _ if shared.0 > usual.0 => Some(format!(
             "probably its {shared} of shared memory, as the limit is {usual} until \
              cudaFuncAttributeMaxDynamicSharedMemorySize raises it"
@@ -120,12 +102,7 @@ fn resources(shape: &Shape, device: &Device) -> Option<String> {
 }
 
 /// What an error means whatever the call. `device` is the one in use, where that is known.
-pub fn of_call(
-    error: &str,
-    architectures: &[String],
-    device: Option<&Device>,
-    devices: &Devices,
-) -> Option<String> {
+pub fn of_call(error: &str, architectures: &[String], device: Option<&Device>, devices: &Devices) -> Option<String> {
     let of_devices = |fact: fn(&Device) -> &Option<String>| {
         let used = device.map_or_else(|| devices.values().collect(), |it| vec![it]);
         let facts: BTreeSet<_> = used.into_iter().filter_map(|it| fact(it).clone()).collect();
@@ -147,9 +124,7 @@ pub fn of_call(
             let cuda = cuda.unwrap_or_default();
             return Some(format!("its PTX is newer than the driver{cuda}"));
         }
-        "cudaErrorInsufficientDriver" => {
-            "there is no CUDA driver, or it is older than the program's runtime"
-        }
+        "cudaErrorInsufficientDriver" => "there is no CUDA driver, or it is older than the program's runtime",
         "cudaErrorStubLibrary" => "the libcuda that was loaded is the toolkit's stub",
         "cudaErrorNoDevice" => "no GPU is visible to the process",
         "cudaErrorMemoryAllocation" => "out of memory",
@@ -157,22 +132,16 @@ pub fn of_call(
         "cudaErrorInvalidKernelImage" => "the image is not valid",
         "cudaErrorSymbolNotFound" => "the image has no such name",
         "cudaErrorInvalidDeviceFunction" => "the function is not a kernel that this GPU can run",
-        "cudaErrorInvalidResourceHandle" => {
-            "a handle is not valid: it was destroyed, or belongs to another device"
-        }
+        "cudaErrorInvalidResourceHandle" => "a handle is not valid: it was destroyed, or belongs to another device",
         "cudaErrorDeviceUninitialized" => "the thread has no current context",
         "cudaErrorContextIsDestroyed" => "the context has been destroyed",
         "cudaErrorCudartUnloading" => "the process was exiting, and CUDA had shut down",
-        "cudaErrorCooperativeLaunchTooLarge" => {
-            "a cooperative launch has more blocks than the GPU can run at once"
-        }
+        "cudaErrorCooperativeLaunchTooLarge" => "a cooperative launch has more blocks than the GPU can run at once",
         "cudaErrorLaunchOutOfResources" => "a block needs more than the GPU can give it",
         "cudaErrorInvalidClusterSize" => "the kernel or the GPU does not allow that cluster size",
         "cudaErrorStreamCaptureUnsupported" => "that is not allowed while a stream is captured",
         "cudaErrorStreamCaptureInvalidated" => "an earlier error spoiled the stream's capture",
-        "cudaErrorStreamCaptureImplicit" => {
-            "the default stream cannot be used while a blocking stream is captured"
-        }
+        "cudaErrorStreamCaptureImplicit" => "the default stream cannot be used while a blocking stream is captured",
         _ => return None,
     };
     Some(cause.to_owned())

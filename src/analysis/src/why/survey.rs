@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{
-    Blame, Body, Device, Event, Fault, LaunchId, Marks, Note, StreamMark,
-};
+use cudatrace_trace::event::{Blame, Body, Device, Event, Fault, LaunchId, Marks, Note, StreamMark};
 use cudatrace_trace::read::Error;
 
 use super::Evidence;
@@ -95,26 +93,15 @@ impl Survey {
     pub fn of(pass: Pass<'_>, place: usize, evidence: &Evidence) -> Result<Self, Error> {
         let survey = Self::read(pass, place, evidence, false)?;
         match &survey.dump {
-            Some(dump)
-                if dump.blame != Blame::Warp || survey.fault.is_none() && !survey.was_aborted() =>
-            {
+            Some(dump) if dump.blame != Blame::Warp || survey.fault.is_none() && !survey.was_aborted() => {
                 Self::read(pass, place, evidence, true)
             }
             _ => Ok(survey),
         }
     }
 
-    fn read(
-        pass: Pass<'_>,
-        place: usize,
-        evidence: &Evidence,
-        may_have_run_on: bool,
-    ) -> Result<Self, Error> {
-        let mut survey = Self {
-            dump: evidence.fault.clone(),
-            marks: evidence.marks.clone(),
-            ..Self::default()
-        };
+    fn read(pass: Pass<'_>, place: usize, evidence: &Evidence, may_have_run_on: bool) -> Result<Self, Error> {
+        let mut survey = Self { dump: evidence.fault.clone(), marks: evidence.marks.clone(), ..Self::default() };
         let source = &pass.trace.sources[place];
         for note in source.events(pass.selection)?.declared() {
             match &note.body {
@@ -128,11 +115,7 @@ impl Survey {
         }
         for mark in survey.marks.iter().flat_map(|marks| &marks.streams) {
             // Until its launch comes by, which it may not in a trace with gaps.
-            let proof = Proof {
-                before_id: mark.finished_id.saturating_add(1),
-                tid: 0,
-                time_ns: u64::MAX,
-            };
+            let proof = Proof { before_id: mark.finished_id.saturating_add(1), tid: 0, time_ns: u64::MAX };
             survey.finished.marks.insert(mark.stream, proof);
         }
         pass.read_all(place, |event, selected| survey.take(event, selected))?;
@@ -156,8 +139,7 @@ impl Survey {
 
     pub fn has_seen_the_last_launch_finish(&self) -> bool {
         // A wait on another stream counts: streams are joined by events, which are not recorded.
-        self.last_accepted
-            .is_none_or(|it| it.last_id < self.finished.last_wait_id || self.finished.by_marks(&it))
+        self.last_accepted.is_none_or(|it| it.last_id < self.finished.last_wait_id || self.finished.by_marks(&it))
     }
 
     fn take(&mut self, event: Event<'_>, selected: bool) {
@@ -207,11 +189,7 @@ impl Survey {
     fn allow_for_a_swallowed_fault(&mut self, start_unix_ns: u64) {
         const SECOND_NS: u64 = 1_000_000_000;
         let own_clock = |unix_s: u64| (unix_s * SECOND_NS).saturating_sub(start_unix_ns);
-        let second = self
-            .dump
-            .as_ref()
-            .and_then(|dump| dump.unix_s)
-            .map(u64::from);
+        let second = self.dump.as_ref().and_then(|dump| dump.unix_s).map(u64::from);
         self.dumped_ns = Some(second.map_or(0..u64::MAX, |it| own_clock(it)..own_clock(it + 1)));
         self.marks = None;
     }
@@ -219,9 +197,7 @@ impl Survey {
     fn is_before_the_dump(&self, note: &Note) -> bool {
         let host_ns = note.call.as_ref().and_then(|call| call.host_ns);
         let returned_ns = note.time_ns.saturating_add(host_ns.unwrap_or(0));
-        self.dumped_ns
-            .as_ref()
-            .is_none_or(|span| returned_ns < span.start)
+        self.dumped_ns.as_ref().is_none_or(|span| returned_ns < span.start)
     }
 
     fn drop_marks_from_after_the_fault(&mut self) {

@@ -12,14 +12,7 @@ const MAX_FAMILIAR: usize = 1 << 16;
 /// Of one launch's bad pointers, this many are spelled out.
 const MAX_REMARKS: usize = 4;
 /// Parts of the names of kernels that assert that an index is in range.
-const INDEXING: [&str; 6] = [
-    "index",
-    "gather",
-    "scatter",
-    "embedding",
-    "nll_loss",
-    "assert",
-];
+const INDEXING: [&str; 6] = ["index", "gather", "scatter", "embedding", "nll_loss", "assert"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Suspicion {
@@ -93,11 +86,7 @@ impl Judge {
             pointers.push(pointer);
         });
         let name = kernel.names().filter(|_| self.is_assert);
-        if name.is_some_and(|it| {
-            INDEXING
-                .iter()
-                .any(|part| it.full.to_lowercase().contains(part))
-        }) {
+        if name.is_some_and(|it| INDEXING.iter().any(|part| it.full.to_lowercase().contains(part))) {
             let remark = "by its name, it may assert that indices are in range";
             signs.push((Suspicion::Slight, remark.to_owned()));
         }
@@ -138,9 +127,8 @@ impl Judge {
             };
             let is_unordered = release.stream.is_some_and(|it| it != stream)
                 || release.stream.is_none() && now.facts.memory == Memory::Mapped;
-            (then.number == now.number && is_unordered).then(|| {
-                format!("{pointer}, which was then {release}, perhaps before this launch ran")
-            })
+            (then.number == now.number && is_unordered)
+                .then(|| format!("{pointer}, which was then {release}, perhaps before this launch ran"))
         })
     }
 }
@@ -159,8 +147,7 @@ fn likeness(launch: &Launch<'_>, pointer: &Pointer) -> (usize, u64) {
 /// The alignment that a pointer's type asks for, where the type is one of CUDA's own.
 fn pointee_size(ty: &ArgType) -> Option<u64> {
     let pointee = ty.name.strip_suffix('*')?;
-    let is_scalar =
-        |&size: &u32| ArgType::parse(pointee, size).is_some_and(|it| it.class != ArgClass::Opaque);
+    let is_scalar = |&size: &u32| ArgType::parse(pointee, size).is_some_and(|it| it.class != ArgClass::Opaque);
     match pointee.trim_end_matches(" const") {
         "float4" | "int4" | "uint4" | "double2" => Some(16),
         "float2" | "int2" | "uint2" => Some(8),

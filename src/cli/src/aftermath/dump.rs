@@ -21,40 +21,20 @@ pub fn of(source: &Source, trace: &Trace) -> Option<Result<Fault, String>> {
     let process = &source.process;
     let pattern = process.dump_file.as_deref()?;
     let (written, path) = find(pattern, source)?;
-    let problem =
-        |cause: &dyn Display| format!("the fault dump {} cannot be used: {cause}", path.display());
+    let problem = |cause: &dyn Display| format!("the fault dump {} cannot be used: {cause}", path.display());
     // Nothing in a dump says whose it is.
     if !names_its_process(pattern, process) {
-        let traced = source
-            .path
-            .metadata()
-            .and_then(|file| file.modified())
-            .ok()?;
-        let mut sharers = trace
-            .sources
-            .iter()
-            .filter(|it| it.process.dump_file == process.dump_file);
-        if written
-            .duration_since(traced)
-            .is_ok_and(|gap| gap > LATER_RUN)
-        {
+        let traced = source.path.metadata().and_then(|file| file.modified()).ok()?;
+        let mut sharers = trace.sources.iter().filter(|it| it.process.dump_file == process.dump_file);
+        if written.duration_since(traced).is_ok_and(|gap| gap > LATER_RUN) {
             return None;
         } else if process.rank.is_some() || sharers.nth(1).is_some() {
-            return Some(Err(problem(
-                &"it may be any process's; put %p in CUDA_COREDUMP_FILE",
-            )));
+            return Some(Err(problem(&"it may be any process's; put %p in CUDA_COREDUMP_FILE")));
         }
     }
     let file = File::open(&path).map_err(|error| problem(&error));
     let fault = file.and_then(|file| dump::read(file).map_err(|error| problem(&error)));
-    Some(fault.map(|fault| {
-        Fault {
-            params: fault
-                .params
-                .filter(|_| process.modes.args == ArgMode::Values),
-            ..fault
-        }
-    }))
+    Some(fault.map(|fault| Fault { params: fault.params.filter(|_| process.modes.args == ArgMode::Values), ..fault }))
 }
 
 fn names_its_process(pattern: &str, process: &Process) -> bool {
@@ -94,16 +74,11 @@ fn paths_like(folder: &Path, name: &str) -> Vec<PathBuf> {
         let rest = actual.strip_prefix(parts.next()?)?;
         let rest = parts.try_fold(rest, |rest, part| {
             let after = rest.trim_start_matches(|it: char| it.is_ascii_digit());
-            after
-                .strip_prefix(part)
-                .filter(|_| after.len() < rest.len())
+            after.strip_prefix(part).filter(|_| after.len() < rest.len())
         })?;
         rest.is_empty().then_some(())
     };
     let entries = fs::read_dir(Path::new(".").join(folder)).into_iter();
     let entries = entries.flatten().flatten();
-    entries
-        .filter(|entry| entry.file_name().to_str().and_then(fits).is_some())
-        .map(|entry| entry.path())
-        .collect()
+    entries.filter(|entry| entry.file_name().to_str().and_then(fits).is_some()).map(|entry| entry.path()).collect()
 }

@@ -20,15 +20,11 @@ impl Page {
     pub fn of(source: &Source) -> Option<Self> {
         let process = &source.process;
         let path = process.marks_file.clone()?;
-        if path.strip_prefix(marks::PATH_PREFIX) != Some(&process.key) || process.key.contains('/')
-        {
+        if path.strip_prefix(marks::PATH_PREFIX) != Some(&process.key) || process.key.contains('/') {
             return None;
         }
         let file = fs::symlink_metadata(&path).ok().filter(|it| it.is_file())?;
-        let is_removable = source
-            .path
-            .metadata()
-            .is_ok_and(|it| it.uid() == file.uid());
+        let is_removable = source.path.metadata().is_ok_and(|it| it.uid() == file.uid());
         let page = Self { path, is_removable };
         page.read().map(|_| page)
     }
@@ -37,10 +33,7 @@ impl Page {
         let mut bytes = Vec::new();
         let mut file = File::open(&self.path).ok()?.take(marks::LEN as u64);
         file.read_to_end(&mut bytes).ok()?;
-        Some(Marks {
-            streams: marks::read(&bytes)?,
-            read_unix_ns: super::now_unix_ns(),
-        })
+        Some(Marks { streams: marks::read(&bytes)?, read_unix_ns: super::now_unix_ns() })
     }
 
     pub fn is_mapped_by(&self, pid: u32) -> bool {

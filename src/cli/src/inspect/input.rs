@@ -30,9 +30,7 @@ impl Input {
         let mut stream = file.take(MAX_STREAM_BYTES);
         stream.read_to_end(&mut bytes)?;
         if stream.limit() == 0 {
-            return Err(io::Error::other(
-                "it cannot be mapped, and is over the 512 MiB that are read from a stream",
-            ));
+            return Err(io::Error::other("it cannot be mapped, and is over the 512 MiB that are read from a stream"));
         }
         if bytes.is_empty() {
             return Err(io::Error::other("the file is empty"));

@@ -28,11 +28,7 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn all(modules: &'a [Module]) -> Vec<Job<'a>> {
         let of_module = |(module_number, module): (usize, &'a Module)| {
-            module.entries.iter().map(move |entry| Job {
-                module_number,
-                module,
-                entry,
-            })
+            module.entries.iter().map(move |entry| Job { module_number, module, entry })
         };
         (1..).zip(modules).flat_map(of_module).collect()
     }

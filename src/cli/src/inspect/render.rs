@@ -73,11 +73,7 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(json: bool, filter: Option<Filter>) -> Self {
-        Renderer {
-            json,
-            filter,
-            cache: RwLock::default(),
-        }
+        Renderer { json, filter, cache: RwLock::default() }
     }
 
     /// Does the slow part of [`Renderer::write`] ahead of it, on any thread.
@@ -167,10 +163,7 @@ fn write_text_build(out: &mut impl Write, info: &KernelInfo) -> io::Result<()> {
     write_known(out, facts)
 }
 
-fn write_known<const N: usize>(
-    out: &mut impl Write,
-    facts: [(&str, Option<u32>); N],
-) -> io::Result<()> {
+fn write_known<const N: usize>(out: &mut impl Write, facts: [(&str, Option<u32>); N]) -> io::Result<()> {
     for (label, value) in facts {
         if let Some(value) = value {
             write!(out, "{label}{value}")?;
@@ -210,13 +203,7 @@ fn write_json_build(out: &mut impl Write, place: Place, info: &KernelInfo) -> io
         Ok(_) => r#""cubin""#,
         Err(_) => "null",
     };
-    write!(
-        out,
-        r#","module":{module},"arch":"{arch}","args_from":{from}"#
-    )?;
-    let facts = [
-        (r#","registers":"#, info.registers),
-        (r#","static_shared_bytes":"#, info.static_shared_bytes),
-    ];
+    write!(out, r#","module":{module},"arch":"{arch}","args_from":{from}"#)?;
+    let facts = [(r#","registers":"#, info.registers), (r#","static_shared_bytes":"#, info.static_shared_bytes)];
     write_known(out, facts)
 }

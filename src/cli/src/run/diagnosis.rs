@@ -44,10 +44,7 @@ impl Seen<'_> {
         let furthest = self.milestones.furthest();
         let missed: Vec<_> = self.strays.iter().filter(|stray| stray.uses_cuda).collect();
         if furthest != Some(Milestone::Launch) {
-            lines.push(format!(
-                "no kernel launch was traced: {}",
-                self.finding(furthest)
-            ));
+            lines.push(format!("no kernel launch was traced: {}", self.finding(furthest)));
             if missed.is_empty() {
                 lines.extend(self.cause(furthest));
             }
@@ -58,13 +55,14 @@ impl Seen<'_> {
             ));
         }
         lines.extend(missed.iter().take(NAMES_SHOWN).map(|stray| {
-            format!("warning: {} loaded CUDA without the shim, so any launches of its own are missing; {}", name(stray), remedy(stray))
+            format!(
+                "warning: {} loaded CUDA without the shim, so any launches of its own are missing; {}",
+                name(stray),
+                remedy(stray)
+            )
         }));
         if missed.len() > NAMES_SHOWN {
-            lines.push(format!(
-                "warning: so did {} more processes",
-                missed.len() - NAMES_SHOWN
-            ));
+            lines.push(format!("warning: so did {} more processes", missed.len() - NAMES_SHOWN));
         }
         lines
     }
@@ -94,9 +92,7 @@ impl Seen<'_> {
             return Some(cause);
         }
         let guess = match furthest {
-            None => {
-                "likely the loader could not start it or refused the shim; see its own message above"
-            }
+            None => "likely the loader could not start it or refused the shim; see its own message above",
             Some(Milestone::Preloaded) if !has_driver() => {
                 "likely cause: no NVIDIA driver is visible here, so CUDA could not be loaded"
             }
@@ -110,9 +106,7 @@ impl Seen<'_> {
             Some(Milestone::Runtime | Milestone::Driver) => {
                 "likely it found no usable GPU (see CUDA_VISIBLE_DEVICES) or ended before its first kernel"
             }
-            Some(Milestone::Filtered | Milestone::Launch) => {
-                "trace without the filter to see their names"
-            }
+            Some(Milestone::Filtered | Milestone::Launch) => "trace without the filter to see their names",
         };
         Some(guess.to_owned())
     }
@@ -126,26 +120,16 @@ impl Seen<'_> {
             return Some(obstacle.to_string());
         }
         let file_name = |word: &OsString| Some(Path::new(word).file_name()?.to_str()?.to_owned());
-        let started = self
-            .milestones
-            .at(Milestone::Preloaded)
-            .map(|r| OsString::from(&r.program));
+        let started = self.milestones.at(Milestone::Preloaded).map(|r| OsString::from(&r.program));
         let mut programs = self.command.iter().take(1).cloned().chain(started);
-        let dropper =
-            programs.find_map(|p| file_name(&p).filter(|name| DROPPERS.contains(&name.as_str())));
-        if let Some(name) =
-            dropper.or_else(|| clears_preload(self.command).then(|| "env".to_owned()))
-        {
+        let dropper = programs.find_map(|p| file_name(&p).filter(|name| DROPPERS.contains(&name.as_str())));
+        if let Some(name) = dropper.or_else(|| clears_preload(self.command).then(|| "env".to_owned())) {
             return Some(format!(
                 "likely `{name}` dropped the preload (LD_PRELOAD); put `cudatrace` after it, just before the program"
             ));
         }
         let stray = self.strays.first()?;
-        Some(format!(
-            "{} ran without the shim; {}",
-            name(stray),
-            remedy(stray)
-        ))
+        Some(format!("{} ran without the shim; {}", name(stray), remedy(stray)))
     }
 
     /// `python3 and sh (5 processes)`
@@ -153,10 +137,7 @@ impl Seen<'_> {
         let reached = || self.milestones.at(milestone);
         let names = reached().map(|r| r.program.rsplit('/').next().unwrap_or_default());
         let names: BTreeSet<_> = names.collect();
-        let shown = names
-            .iter()
-            .take(NAMES_SHOWN)
-            .map(|name| Escaped(name).to_string());
+        let shown = names.iter().take(NAMES_SHOWN).map(|name| Escaped(name).to_string());
         let mut text = shown.collect::<Vec<_>>().join(", ");
         if names.len() > NAMES_SHOWN {
             text += " and others";
@@ -169,11 +150,7 @@ impl Seen<'_> {
 }
 
 fn name(stray: &Stray) -> String {
-    format!(
-        "{} (pid {})",
-        Escaped(&stray.program.to_string_lossy()),
-        stray.pid
-    )
+    format!("{} (pid {})", Escaped(&stray.program.to_string_lossy()), stray.pid)
 }
 
 fn remedy(stray: &Stray) -> &'static str {
@@ -190,14 +167,10 @@ fn clears_preload(command: &[OsString]) -> bool {
     words.any(|word| word == "env" || word.ends_with("/env"))
         && words
             .take_while(|word| word.starts_with('-') || word.contains('=') || word == "LD_PRELOAD")
-            .any(|word| {
-                ["-i", "-", "--ignore-environment"].contains(&&*word) || word.contains("LD_PRELOAD")
-            })
+            .any(|word| ["-i", "-", "--ignore-environment"].contains(&&*word) || word.contains("LD_PRELOAD"))
 }
 
 /// The device files of the driver on Linux, under WSL2 and on Jetson.
 fn has_driver() -> bool {
-    ["/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"]
-        .iter()
-        .any(|path| Path::new(path).exists())
+    ["/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"].iter().any(|path| Path::new(path).exists())
 }

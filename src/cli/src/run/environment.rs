@@ -46,7 +46,5 @@ fn is_shim(path: &[u8]) -> bool {
 
 fn is_named(path: &[u8], starts: &[&str]) -> bool {
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-    starts
-        .iter()
-        .any(|start| name.starts_with(start.as_bytes()))
+    starts.iter().any(|start| name.starts_with(start.as_bytes()))
 }

@@ -49,56 +49,30 @@ impl Obstacle {
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let role = if self.is_interpreter {
-            "its interpreter "
-        } else {
-            ""
-        };
-        write!(
-            f,
-            "{role}{} {}",
-            Escaped(&self.file.to_string_lossy()),
-            self.reason
-        )
+        let role = if self.is_interpreter { "its interpreter " } else { "" };
+        write!(f, "{role}{} {}", Escaped(&self.file.to_string_lossy()), self.reason)
     }
 }
 
 /// The file that `execvp` would start.
 pub fn locate(program: &OsStr) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|m| m.is_file() && m.mode() & 0o111 != 0)
-    };
+    let runs = |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.mode() & 0o111 != 0);
     if program.as_bytes().contains(&b'/') {
         return Some(program.into()).filter(runs);
     }
     let folders = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    env::split_paths(&folders)
-        .map(|folder| folder.join(program))
-        .find(runs)
+    env::split_paths(&folders).map(|folder| folder.join(program)).find(runs)
 }
 
 /// What a script's first line names, looking through `env`.
 pub fn interpreter(script: &Path) -> Option<PathBuf> {
     let mut start = Vec::new();
-    File::open(script)
-        .ok()?
-        .take(256)
-        .read_to_end(&mut start)
-        .ok()?;
-    let line = start
-        .strip_prefix(b"#!")?
-        .split(|&byte| byte == b'\n')
-        .next()?;
-    let words = line
-        .split(|byte| b" \t".contains(byte))
-        .filter(|word| !word.is_empty());
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
     let mut words = words.map(OsStr::from_bytes);
     let first = Path::new(words.next()?);
-    let behind_env = words
-        .next()
-        .filter(|_| first.ends_with("env"))
-        .and_then(locate);
+    let behind_env = words.next().filter(|_| first.ends_with("env")).and_then(locate);
     Some(behind_env.unwrap_or_else(|| first.to_owned()))
 }
 
@@ -108,9 +82,7 @@ fn privilege(path: &Path) -> Option<&'static str> {
     // SAFETY: these take no argument and cannot fail.
     let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
     if found.mode() & libc::S_ISUID != 0 && found.uid() != user {
-        Some(
-            "is setuid, so the loader ignores LD_PRELOAD; trace a copy without that bit, or as its owner",
-        )
+        Some("is setuid, so the loader ignores LD_PRELOAD; trace a copy without that bit, or as its owner")
     } else if found.mode() & libc::S_ISGID != 0 && found.gid() != group {
         Some("is setgid, so the loader ignores LD_PRELOAD; trace a copy without that bit")
     } else if user != 0 && has_capabilities(path) {
@@ -137,6 +109,5 @@ fn linkage(path: &Path) -> Option<&'static str> {
     let file = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
     let mut segments = file.elf_program_headers().iter();
     let has_loader = segments.any(|segment| segment.p_type(file.endian()) == elf::PT_INTERP);
-    (!has_loader)
-        .then_some("is statically linked, so nothing can be preloaded into it; link it dynamically")
+    (!has_loader).then_some("is statically linked, so nothing can be preloaded into it; link it dynamically")
 }

@@ -61,16 +61,12 @@ impl Flags {
             (var::FAULT_DUMP, self.fault_dump.then_some("1")),
             (var::STACKS, self.stacks.then_some("1")),
         ];
-        values
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
+        values.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 }
 
 /// Checks a value with the parser that the shim will use, and keeps it as it was typed.
-fn checked<T>(
-    parse: fn(&str) -> Result<T, Expected>,
-) -> impl Fn(&str) -> Result<String, Expected> + Clone {
+fn checked<T>(parse: fn(&str) -> Result<T, Expected>) -> impl Fn(&str) -> Result<String, Expected> + Clone {
     move |text| parse(text).map(|_| text.to_owned())
 }
 

@@ -34,13 +34,7 @@ impl Job {
                 (format!("{name}-{salt:06x}"), name)
             }
         };
-        Self {
-            run,
-            is_shared,
-            output_name,
-            host: host_name(),
-            rank: launcher::rank(get),
-        }
+        Self { run, is_shared, output_name, host: host_name(), rank: launcher::rank(get) }
     }
 }
 

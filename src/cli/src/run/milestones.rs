@@ -16,18 +16,14 @@ impl MilestoneFile {
     /// `None` where no folder is writable, which costs only the explanation of an empty trace.
     pub fn create(last_resort: Option<&Path>) -> Option<Self> {
         let usual = env::temp_dir();
-        let mut folders = [&usual, Path::new("/tmp"), Path::new("/dev/shm")]
-            .into_iter()
-            .chain(last_resort);
+        let mut folders = [&usual, Path::new("/tmp"), Path::new("/dev/shm")].into_iter().chain(last_resort);
         let mut builder = tempfile::Builder::new();
         builder.prefix(".cudatrace-milestones-");
         let file = folders.find_map(|folder| builder.tempfile_in(folder).ok())?;
         // A container's entry point often drops from root to another user, who must be heard too.
         // The lines only ever choose among our own files, and word a message.
         if crate::preload::user() == 0 {
-            let _ = file
-                .as_file()
-                .set_permissions(Permissions::from_mode(0o622));
+            let _ = file.as_file().set_permissions(Permissions::from_mode(0o622));
         }
         Some(Self(file))
     }
@@ -59,9 +55,7 @@ impl Milestones {
     }
 
     pub fn at(&self, milestone: Milestone) -> impl Iterator<Item = &Reached> {
-        self.0
-            .iter()
-            .filter(move |line| line.milestone == milestone)
+        self.0.iter().filter(move |line| line.milestone == milestone)
     }
 
     /// The processes that may have left a trace.

@@ -80,11 +80,7 @@ fn try_trace(flags: &Flags, usual: Usual) -> anyhow::Result<u8> {
     }
     command.envs(flags.variables());
     command.envs(output.pattern.iter().map(|path| (var::OUTPUT, path)));
-    command.envs(
-        milestone_file
-            .iter()
-            .map(|file| (var::MILESTONES, file.path())),
-    );
+    command.envs(milestone_file.iter().map(|file| (var::MILESTONES, file.path())));
     environment::add_shim(&mut command, &preload.path);
     signals.restore_in(&mut command);
     let child = match command.spawn() {
@@ -98,17 +94,12 @@ fn try_trace(flags: &Flags, usual: Usual) -> anyhow::Result<u8> {
 
     let milestones = milestone_file.and_then(MilestoneFile::read);
     let pids = milestones.as_ref().map(Milestones::cuda_users);
-    let pattern = output
-        .pattern
-        .as_deref()
-        .filter(|_| output.format == Format::Binary);
+    let pattern = output.pattern.as_deref().filter(|_| output.format == Format::Binary);
     let recording = pattern.map(|pattern| Recording::find(pattern, &job, pids.as_ref()));
     let recording = recording.filter(|recording| !recording.is_empty());
     if let Some(recording) = &recording {
         recording.finish(&job, code, &signals);
-    } else if let (Usual::Recording, Format::Text | Format::Jsonl, Some(path)) =
-        (usual, output.format, &output.named)
-    {
+    } else if let (Usual::Recording, Format::Text | Format::Jsonl, Some(path)) = (usual, output.format, &output.named) {
         eprintln!("cudatrace: the log went to {}", path.display());
     }
     if let Some(milestones) = &milestones {
@@ -133,16 +124,10 @@ fn cannot_start(program: &OsStr, error: &io::Error) -> u8 {
     let cause = match executable::locate(program).filter(|_| is_missing) {
         Some(file) => {
             let interpreter = executable::interpreter(&file).map(|path| format!(" {path:?}"));
-            format!(
-                "its interpreter{} does not exist",
-                interpreter.unwrap_or_default()
-            )
+            format!("its interpreter{} does not exist", interpreter.unwrap_or_default())
         }
         None if is_missing && Path::new(".").join(program).is_file() => {
-            format!(
-                "it is not on PATH; the one in this folder is ./{}",
-                program.display()
-            )
+            format!("it is not on PATH; the one in this folder is ./{}", program.display())
         }
         None => error.to_string(),
     };

@@ -55,31 +55,18 @@ impl Output {
         let needs_name = usual == Usual::Recording || format == Format::Binary;
         let named = named.or_else(|| needs_name.then(|| fresh_name(job, format)));
         let pattern = named.as_deref().map(|path| {
-            prepare(path, format, job)
-                .with_context(|| format!("cannot write the trace to {}", path.display()))
+            prepare(path, format, job).with_context(|| format!("cannot write the trace to {}", path.display()))
         });
-        let mut output = Self {
-            pattern: pattern.transpose()?,
-            named,
-            format,
-            made: None,
-        };
+        let mut output = Self { pattern: pattern.transpose()?, named, format, made: None };
         // Another rank's shim may be about to use a shared folder, so that is never ours to remove.
         let is_made = |folder: &&Path| DirBuilder::new().mode(0o700).create(folder).is_ok();
-        output.made = output
-            .folder()
-            .filter(is_made)
-            .filter(|_| !job.is_shared)
-            .map(Path::to_owned);
+        output.made = output.folder().filter(is_made).filter(|_| !job.is_shared).map(Path::to_owned);
         Ok(output)
     }
 
     /// The recording's folder, where all processes have the same.
     pub fn folder(&self) -> Option<&Path> {
-        let pattern = self
-            .pattern
-            .as_deref()
-            .filter(|_| self.format == Format::Binary);
+        let pattern = self.pattern.as_deref().filter(|_| self.format == Format::Binary);
         pattern.filter(|pattern| !pattern.as_os_str().as_bytes().contains(&b'%'))
     }
 }
@@ -91,11 +78,7 @@ fn fresh_name(job: &Job, format: Format) -> PathBuf {
         Format::Binary => "",
     };
     let first = PathBuf::from(format!("{}{extension}", job.output_name));
-    if first.exists() && !job.is_shared {
-        format!("{}{extension}", job.run).into()
-    } else {
-        first
-    }
+    if first.exists() && !job.is_shared { format!("{}{extension}", job.run).into() } else { first }
 }
 
 /// Makes the path absolute, and finds out now what the shim would find out hours into a job.
@@ -104,18 +87,11 @@ fn prepare(path: &Path, format: Format, job: &Job) -> anyhow::Result<PathBuf> {
         ensure!(format != Format::Binary, "a recording is a folder");
         return Ok(path.to_owned());
     }
-    let pattern = if path.is_absolute() {
-        path.to_owned()
-    } else {
-        anchor_path(path, &env::current_dir()?)
-    };
+    let pattern = if path.is_absolute() { path.to_owned() } else { anchor_path(path, &env::current_dir()?) };
     let example = expand_path(&pattern, std::process::id(), &job.host, job.rank);
     match (fs::metadata(&example), format) {
         (Ok(found), Format::Binary) => {
-            ensure!(
-                found.is_dir(),
-                "a recording is a folder, and this is a file; a log's name ends in .log or .jsonl"
-            );
+            ensure!(found.is_dir(), "a recording is a folder, and this is a file; a log's name ends in .log or .jsonl");
             tempfile::tempfile_in(&example).map_err(without_path)?;
         }
         (Ok(found), _) => {

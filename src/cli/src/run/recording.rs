@@ -27,29 +27,21 @@ pub struct Recording(Trace);
 impl Recording {
     /// Without `pids`, every process of the run on this host counts.
     pub fn find(pattern: &Path, job: &Job, pids: Option<&BTreeSet<u32>>) -> Self {
-        let mut trace = Trace {
-            sources: Vec::new(),
-            run: Some(job.run.clone()),
-            other_runs: Vec::new(),
-            unreadable: Vec::new(),
-        };
+        let mut trace =
+            Trace { sources: Vec::new(), run: Some(job.run.clone()), other_runs: Vec::new(), unreadable: Vec::new() };
         let is_ours = |pid| pids.is_none_or(|pids| pids.contains(&pid));
-        let files = folders(pattern)
-            .into_iter()
-            .flat_map(|folder| entries(&folder));
+        let files = folders(pattern).into_iter().flat_map(|folder| entries(&folder));
         for path in files.filter(|path| pid_in_name(path).is_some_and(is_ours)) {
             match Trace::open(&path, &Selection::default()) {
-                Ok(own) => trace
-                    .sources
-                    .extend(own.sources.into_iter().filter(|source| {
-                        source.process.host == job.host && source.process.run == trace.run
-                    })),
+                Ok(own) => trace.sources.extend(
+                    own.sources
+                        .into_iter()
+                        .filter(|source| source.process.host == job.host && source.process.run == trace.run),
+                ),
                 Err(error) => eprintln!("cudatrace: warning: cannot read {error}"),
             }
         }
-        trace
-            .sources
-            .sort_by_key(|source| (source.process.rank, source.process.start_unix_ns));
+        trace.sources.sort_by_key(|source| (source.process.rank, source.process.start_unix_ns));
         Self(trace)
     }
 
@@ -60,11 +52,7 @@ impl Recording {
     /// Compacts and sums up. The recording is whole without either, so a signal cuts them short.
     pub fn finish(&self, job: &Job, exit_code: u8, signals: &Signals) {
         aftermath::settle(&self.0);
-        let faulted = self
-            .0
-            .sources
-            .iter()
-            .find(|source| aftermath::has_dumped(source));
+        let faulted = self.0.sources.iter().find(|source| aftermath::has_dumped(source));
         let has_time = self.compact(signals);
         signals.exit_when_told(exit_code);
         if !has_time || !self.summarise(job, exit_code != 0 || faulted.is_some()) {
@@ -88,16 +76,10 @@ impl Recording {
             }
             progress.set(done as f64 / self.0.sources.len() as f64);
             if source.is_running() {
-                eprintln!(
-                    "cudatrace: pid {} is still running, and still recording",
-                    source.process.pid
-                );
+                eprintln!("cudatrace: pid {} is still running, and still recording", source.process.pid);
             } else if let Err(error) = write::compact(&source.path) {
                 let path = source.path.to_string_lossy();
-                eprintln!(
-                    "cudatrace: warning: {} is left uncompacted: {error}",
-                    Escaped(&path)
-                );
+                eprintln!("cudatrace: warning: {} is left uncompacted: {error}", Escaped(&path));
             }
         }
         true
@@ -105,11 +87,7 @@ impl Recording {
 
     fn summarise(&self, job: &Job, has_failed: bool) -> bool {
         let (trace, progress) = (&self.0, Progress::new("summing up"));
-        let pass = Pass {
-            trace,
-            selection: &Selection::default(),
-            progress: &|done| progress.set(done),
-        };
+        let pass = Pass { trace, selection: &Selection::default(), progress: &|done| progress.set(done) };
         let report = Report::of(pass, By::Kernel);
         drop(progress);
         let report = match report {
@@ -121,10 +99,7 @@ impl Recording {
         };
         let (totals, place) = (report.totals, self.place());
         let size = |source: &Source| source.path.metadata().map_or(0, |found| found.len());
-        let losses = trace
-            .sources
-            .iter()
-            .map(|source| source.losses().len() as u64);
+        let losses = trace.sources.iter().map(|source| source.losses().len() as u64);
         eprintln!(
             "cudatrace: recorded {} ({} failed, {}) of {} in {place} ({})",
             counted(totals.launches, "launch", "launches"),
@@ -137,13 +112,8 @@ impl Recording {
         // One rank says the rest for all.
         if totals.launches > 0 && !(job.is_shared && job.rank.is_some_and(|rank| rank > 0)) {
             let mut summary = Vec::new();
-            let _ =
-                report::write_summary(&mut summary, &report, crate::report::width_of(io::stderr()));
-            let verb = if has_failed || totals.failed > 0 {
-                "why"
-            } else {
-                "report"
-            };
+            let _ = report::write_summary(&mut summary, &report, crate::report::width_of(io::stderr()));
+            let verb = if has_failed || totals.failed > 0 { "why" } else { "report" };
             eprintln!(
                 "{}cudatrace: next, `cudatrace {verb} {place}` or `cudatrace show {place} --last 20`",
                 String::from_utf8_lossy(&summary)
@@ -180,8 +150,7 @@ fn quoted(path: &str) -> String {
 
 /// A process's file is named `HOST-PID-SALT.ctrace`.
 fn pid_in_name(path: &Path) -> Option<u32> {
-    path.extension()
-        .filter(|extension| *extension == EXTENSION)?;
+    path.extension().filter(|extension| *extension == EXTENSION)?;
     path.file_stem()?.to_str()?.rsplit('-').nth(1)?.parse().ok()
 }
 
@@ -189,8 +158,7 @@ fn pid_in_name(path: &Path) -> Option<u32> {
 /// given its rank by a launcher below us.
 fn folders(pattern: &Path) -> Vec<PathBuf> {
     pattern.iter().fold(vec![PathBuf::new()], |found, part| {
-        let [one, other] =
-            [(1, "a"), (2, "b")].map(|(n, host)| expand_path(part.as_ref(), n, host, Some(n)));
+        let [one, other] = [(1, "a"), (2, "b")].map(|(n, host)| expand_path(part.as_ref(), n, host, Some(n)));
         if one == other {
             return found.iter().map(|folder| folder.join(&one)).collect();
         }
@@ -198,9 +166,7 @@ fn folders(pattern: &Path) -> Vec<PathBuf> {
         let fixed = one.iter().zip(other).take_while(|(a, b)| a == b).count();
         let fits = |name: &OsStr| name.as_bytes().starts_with(&one[..fixed]);
         let below = found.iter().flat_map(|folder| entries(folder));
-        below
-            .filter(|path| path.file_name().is_some_and(fits))
-            .collect()
+        below.filter(|path| path.file_name().is_some_and(fits)).collect()
     })
 }
 

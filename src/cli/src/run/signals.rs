@@ -43,19 +43,14 @@ impl Signals {
             // While SIGCHLD is ignored, the kernel throws the program's exit status away.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL)
         };
-        Self {
-            inherited_mask,
-            child_was_ignored: before == libc::SIG_IGN,
-        }
+        Self { inherited_mask, child_was_ignored: before == libc::SIG_IGN }
     }
 
     /// Makes `command` start as it would have without us.
     pub fn restore_in(&self, command: &mut Command) {
         let mask = self.inherited_mask;
-        let ignored = [
-            (libc::SIGCHLD, self.child_was_ignored),
-            (libc::SIGPIPE, PIPE_WAS_IGNORED.load(Ordering::Relaxed)),
-        ];
+        let ignored =
+            [(libc::SIGCHLD, self.child_was_ignored), (libc::SIGPIPE, PIPE_WAS_IGNORED.load(Ordering::Relaxed))];
         // SAFETY: between fork and exec this makes only async-signal-safe calls on its own data.
         unsafe {
             command.pre_exec(move || {
@@ -102,10 +97,7 @@ impl Signals {
 }
 
 fn take(set: &sigset_t, timeout: Duration) -> Option<Signal> {
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs() as _,
-        tv_nsec: timeout.subsec_nanos().into(),
-    };
+    let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
     // SAFETY: `siginfo_t` is plain data, valid when zeroed, and its pid is read only as a number.
     unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();

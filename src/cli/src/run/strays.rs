@@ -42,10 +42,7 @@ impl Watch {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let pids: Vec<u32> = pids.collect();
-        self.known = pids
-            .into_iter()
-            .map(|pid| (pid, self.descends(pid)))
-            .collect();
+        self.known = pids.into_iter().map(|pid| (pid, self.descends(pid))).collect();
         self.traced.retain(|pid, _| self.known.contains_key(pid));
         let descendants = self.known.iter().filter(|(_, descends)| **descends);
         for pid in descendants.map(|(&pid, _)| pid).collect::<Vec<_>>() {
@@ -85,15 +82,12 @@ impl Watch {
             self.traced.insert(pid, program);
         // The loader maps preloads before libc; without libc, it may not have got that far.
         } else if maps.contains("/libc.so") || maps.contains("/libc-") {
-            let mut variables = variables
-                .split(|&byte| byte == 0)
-                .map(String::from_utf8_lossy);
+            let mut variables = variables.split(|&byte| byte == 0).map(String::from_utf8_lossy);
             let stray = Stray {
                 pid,
                 program,
                 uses_cuda: maps.contains("/libcuda.so") || maps.contains("/libcudart"),
-                has_variable: variables
-                    .any(|v| v.starts_with("LD_PRELOAD=") && v.contains(COPY_NAME)),
+                has_variable: variables.any(|v| v.starts_with("LD_PRELOAD=") && v.contains(COPY_NAME)),
             };
             self.strays.insert(pid, stray);
         }
@@ -105,10 +99,5 @@ impl Watch {
 fn parent(pid: u32) -> Option<u32> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let fields = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(fields)
-        .ok()?
-        .split_whitespace()
-        .nth(1)?
-        .parse()
-        .ok()
+    str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok()
 }

@@ -57,11 +57,7 @@ fn needs_passing_on(signal: Signal, child: pid_t) -> bool {
     // SAFETY: these take no pointer.
     let (own, shares_group, leads_session) = unsafe {
         let own = libc::getpid();
-        (
-            own,
-            libc::getpgid(child) == libc::getpgrp(),
-            libc::getsid(0) == own,
-        )
+        (own, libc::getpgid(child) == libc::getpgrp(), libc::getsid(0) == own)
     };
     match (signal.sender, signal.number) {
         // What the program sent to its own group, and what our own writes caused.

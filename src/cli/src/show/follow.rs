@@ -53,14 +53,8 @@ impl<'a> Follower<'a> {
         let found = Trace::open(self.path, &self.selection).map_or(Vec::new(), |now| now.sources);
         // Thousands of files take a while, and may be on a file system that others need.
         self.next_scan = Instant::now() + 20 * began.elapsed();
-        let known: HashSet<_> = trace
-            .sources
-            .iter()
-            .map(|s| s.process.key.clone())
-            .collect();
-        let new = found
-            .into_iter()
-            .filter(|s| !known.contains(&s.process.key));
+        let known: HashSet<_> = trace.sources.iter().map(|s| s.process.key.clone()).collect();
+        let new = found.into_iter().filter(|s| !known.contains(&s.process.key));
         let (ready, starting): (Vec<_>, Vec<_>) = new.partition(is_ready);
         let has_more = is_live || !ready.is_empty() || !starting.is_empty();
         trace.sources.extend(ready);
@@ -83,10 +77,7 @@ fn await_process(path: &Path, selection: &Selection) {
             Err(Cause::EmptyFolder) => {
                 hopeful_since = Instant::now();
                 if !std::mem::replace(&mut has_told, true) {
-                    eprintln!(
-                        "cudatrace: waiting for a process to record into {}",
-                        path.display()
-                    );
+                    eprintln!("cudatrace: waiting for a process to record into {}", path.display());
                 }
             }
             _ if hopeful_since.elapsed() > GRACE => return,

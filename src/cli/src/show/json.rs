@@ -16,10 +16,7 @@ impl Json {
     /// Prints the `process` line.
     pub fn begin(out: &mut String, process: &Process) -> Self {
         Renderer::process(out, process);
-        Self {
-            renderer: Renderer::new(process),
-            printed_stacks: HashSet::new(),
-        }
+        Self { renderer: Renderer::new(process), printed_stacks: HashSet::new() }
     }
 }
 

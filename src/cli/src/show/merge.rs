@@ -36,15 +36,7 @@ pub struct Merge<'a> {
 impl<'a> Merge<'a> {
     pub fn new(selection: &'a Selection, following: bool) -> Self {
         allow_many_files();
-        Self {
-            selection,
-            following,
-            progress: None,
-            open: BTreeMap::new(),
-            known: 0,
-            ended_len: 0,
-            steps: 0,
-        }
+        Self { selection, following, progress: None, open: BTreeMap::new(), known: 0, ended_len: 0, steps: 0 }
     }
 
     pub fn with_progress(mut self, progress: &'a Progress) -> Self {
@@ -116,9 +108,7 @@ impl<'a> Merge<'a> {
         visit: &mut impl FnMut(usize, Step<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<u64>> {
         let start = sources[place].process.start_unix_ns;
-        events
-            .with(|event| visit(place, Step::Event(event)))
-            .transpose()?;
+        events.with(|event| visit(place, Step::Event(event))).transpose()?;
         while events.advance_any() {
             let is_selected = events.is_selected();
             let outcome = events.with(|event| match start.saturating_add(event.time_ns()) {
@@ -142,8 +132,7 @@ impl<'a> Merge<'a> {
             return;
         };
         let open = self.open.iter().chain([current]);
-        let read =
-            open.map(|(&place, events)| sources[place].stored_len() as f64 * events.progress());
+        let read = open.map(|(&place, events)| sources[place].stored_len() as f64 * events.progress());
         let whole: u64 = sources.iter().map(Source::stored_len).sum();
         progress.set((self.ended_len as f64 + read.sum::<f64>()) / whole as f64);
     }
@@ -151,10 +140,7 @@ impl<'a> Merge<'a> {
 
 /// Every rank of a large job is open at once, and the usual soft limit is 1,024 descriptors.
 fn allow_many_files() {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is live. If either call fails, opening a file says so later.
     unsafe {
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {

@@ -132,9 +132,7 @@ impl Picker {
     fn keeps_launch(&self, launch: &Launch<'_>, state: &ProcessState) -> bool {
         let holds = |ids: &RangeInclusive<LaunchId>| ids.contains(&launch.id);
         let is_named = self.ids.contains(&launch.id) || state.named_kernels.iter().any(holds);
-        (self.ids.is_empty() || is_named)
-            && (!self.failed || launch.failed())
-            && state.window.iter().all(holds)
+        (self.ids.is_empty() || is_named) && (!self.failed || launch.failed()) && state.window.iter().all(holds)
     }
 
     fn keeps_note(&self, note: &Note) -> bool {

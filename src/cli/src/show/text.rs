@@ -52,24 +52,15 @@ impl Text {
 
     fn is_repeat(&mut self, launch: &Launch<'_>) -> bool {
         let place = launch.graph.filter(|_| !self.style.all_replays);
-        place.is_some_and(|place| {
-            *self.listed_replays.entry(place.id).or_insert(place.replay) != place.replay
-        })
+        place.is_some_and(|place| *self.listed_replays.entry(place.id).or_insert(place.replay) != place.replay)
     }
 
     fn print_launch(&mut self, out: &mut String, launch: &Launch<'_>) {
-        text::write_annotated_launch(
-            out,
-            &self.process,
-            launch,
-            self.style.names,
-            &mut |out, _, argument| {
-                self.space.annotate(out, launch.stream, argument);
-            },
-        );
+        text::write_annotated_launch(out, &self.process, launch, self.style.names, &mut |out, _, argument| {
+            self.space.annotate(out, launch.stream, argument);
+        });
         let replay = launch.graph.map(|place| (place.id, place.replay));
-        let is_same_replay =
-            std::mem::replace(&mut self.last_replay, replay) == replay && replay.is_some();
+        let is_same_replay = std::mem::replace(&mut self.last_replay, replay) == replay && replay.is_some();
         if let Some(stack) = launch.stack.filter(|_| !is_same_replay) {
             let lines = || stack_lines(stack, self.style, &mut self.symbolizer.borrow_mut());
             out.push_str(self.stacks.entry(stack.id).or_insert_with(lines));
@@ -78,11 +69,7 @@ impl Text {
 }
 
 fn stack_lines(stack: &Stack, style: Style, symbolizer: &mut Symbolizer) -> String {
-    let lines = if style.whole_stacks {
-        symbolizer.lines(stack)
-    } else {
-        Vec::from_iter(symbolizer.call_site(stack))
-    };
+    let lines = if style.whole_stacks { symbolizer.lines(stack) } else { Vec::from_iter(symbolizer.call_site(stack)) };
     lines.iter().fold(String::new(), |mut out, line| {
         let _ = writeln!(out, "    from {}", Escaped(line));
         out

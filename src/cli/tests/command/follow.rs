@@ -9,12 +9,8 @@ use crate::{assert_has, cudatrace_in, done, paced, saxpy};
 /// The first argument of the next launch.
 fn next_launch(follower: &Running) -> u64 {
     let mut lines = std::iter::repeat_with(|| json_lines(&follower.line()).remove(0));
-    let launch = lines
-        .find(|line| line["type"] == "launch" || line["type"] == "loss")
-        .unwrap();
-    launch["args"][0]["value"]
-        .as_u64()
-        .unwrap_or_else(|| panic!("{launch}"))
+    let launch = lines.find(|line| line["type"] == "launch" || line["type"] == "loss").unwrap();
+    launch["args"][0]["value"].as_u64().unwrap_or_else(|| panic!("{launch}"))
 }
 
 #[test]
@@ -26,10 +22,7 @@ fn it_waits_for_the_first_process_takes_in_later_ones_and_ends_with_the_last() {
     };
     let mut first = rank("read go; $0");
     eventually(|| folder.path().join("trace").exists());
-    let mut follower = Running::start(&mut cudatrace_in(
-        &folder,
-        &["show", "trace", "--json", "--follow"],
-    ));
+    let mut follower = Running::start(&mut cudatrace_in(&folder, &["show", "trace", "--json", "--follow"]));
     assert_eq!(first.ask("go"), "ready");
     let mut made = 0;
     // The large step fills several chunks between two looks.
@@ -55,15 +48,10 @@ fn it_waits_for_the_first_process_takes_in_later_ones_and_ends_with_the_last() {
 #[test]
 fn with_last_it_starts_near_the_end_of_a_flight_recorder() {
     let folder = tempdir().unwrap();
-    let mut job = Running::start(
-        cudatrace_in(&folder, &["record", "-o", "trace", "--keep", "1M"]).arg(paced()),
-    );
+    let mut job = Running::start(cudatrace_in(&folder, &["record", "-o", "trace", "--keep", "1M"]).arg(paced()));
     job.line();
     job.ask("100000");
-    let follower = Running::start(&mut cudatrace_in(
-        &folder,
-        &["show", "trace", "-f", "--last", "2"],
-    ));
+    let follower = Running::start(&mut cudatrace_in(&folder, &["show", "trace", "-f", "--last", "2"]));
     assert_has(&follower.line(), &["#99999 "]);
     assert_has(&follower.line(), &["#100000 "]);
     job.ask("3000");
@@ -76,11 +64,7 @@ fn with_last_it_starts_near_the_end_of_a_flight_recorder() {
 fn a_finished_recording_is_shown_whole_and_a_log_or_a_typo_refused() {
     let folder = tempdir().unwrap();
     for output in ["trace", "log.jsonl"] {
-        done(
-            cudatrace_in(&folder, &["record", "-o", output])
-                .arg(saxpy())
-                .arg("3"),
-        );
+        done(cudatrace_in(&folder, &["record", "-o", output]).arg(saxpy()).arg("3"));
     }
     let follow = |trace| done(&mut cudatrace_in(&folder, &["show", "--follow", trace]));
     assert_eq!(follow("trace").stdout.lines().count(), 3);

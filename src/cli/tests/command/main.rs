@@ -37,10 +37,7 @@ fn cudatrace_in(folder: impl AsRef<Path>, args: &[&str]) -> Command {
 /// `command`, with its variables and folder, as the last arguments of `wrapper`.
 fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     let mut outer = Command::new(wrapper[0]);
-    outer
-        .args(&wrapper[1..])
-        .arg(command.get_program())
-        .args(command.get_args());
+    outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
     for (name, value) in command.get_envs() {
         match value {
             Some(value) => outer.env(name, value),
@@ -64,9 +61,7 @@ fn paced() -> PathBuf {
 fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = std::fs::read_dir(folder).unwrap();
     let name = |name: &OsStr| name.to_str().unwrap().to_owned();
-    let mut names: Vec<_> = entries
-        .map(|entry| name(&entry.unwrap().file_name()))
-        .collect();
+    let mut names: Vec<_> = entries.map(|entry| name(&entry.unwrap().file_name())).collect();
     names.sort();
     names
 }

@@ -16,10 +16,7 @@ fn printed(command: &mut Command) -> PathBuf {
 
 fn lib(cache: &Path, temporary: &Path) -> PathBuf {
     let mut command = cudatrace();
-    command
-        .arg("lib")
-        .env("XDG_CACHE_HOME", cache)
-        .env("TMPDIR", temporary);
+    command.arg("lib").env("XDG_CACHE_HOME", cache).env("TMPDIR", temporary);
     printed(command.env("HOME", "/proc"))
 }
 
@@ -36,10 +33,7 @@ fn a_sound_copy_is_left_alone_and_a_damaged_one_replaced() {
     let folder = tempdir().unwrap();
     let path = lib(folder.path(), folder.path());
     let inode = path.metadata().unwrap().ino();
-    assert_eq!(
-        lib(folder.path(), folder.path()).metadata().unwrap().ino(),
-        inode
-    );
+    assert_eq!(lib(folder.path(), folder.path()).metadata().unwrap().ino(), inode);
     fs::remove_file(&path).unwrap();
     fs::write(&path, "cut").unwrap();
     assert_eq!(lib(folder.path(), folder.path()), path);
@@ -63,10 +57,7 @@ fn an_unfit_cache_folder_is_passed_over() {
 fn to_puts_it_in_the_named_folder_or_says_why_not() {
     let folder = tempdir().unwrap();
     let path = printed(&mut cudatrace_in(&folder, &["lib", "--to", "shared/tools"]));
-    assert_eq!(
-        path.parent().unwrap(),
-        folder.path().canonicalize().unwrap().join("shared/tools")
-    );
+    assert_eq!(path.parent().unwrap(), folder.path().canonicalize().unwrap().join("shared/tools"));
     assert!(fs::read(path).unwrap() == fs::read(shim()).unwrap());
     let refused = done(&mut cudatrace_in(&folder, &["lib", "--to", "my tools"]));
     assert_eq!((refused.status.code(), &*refused.stdout), (Some(2), ""));
@@ -81,15 +72,7 @@ fn where_every_folder_is_noexec_lib_says_so_and_run_still_traces() {
             mkdir -p $base/cudatrace-0 && mount -t tmpfs -o noexec,mode=755 none $base/cudatrace-0 || exit
         done
         exec \"$@\"";
-    let container = [
-        "unshare",
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        mount,
-        "sh",
-    ];
+    let container = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"];
     if !can_unshare("noexec folders", &container) {
         return;
     }
@@ -104,10 +87,5 @@ fn where_every_folder_is_noexec_lib_says_so_and_run_still_traces() {
     assert_eq!(refused.status.code(), Some(2));
     assert_has(&refused.stderr, &["noexec", "XDG_CACHE_HOME"]);
     let traced = homeless(&["run", "sh", "-c", "$0 2; true", saxpy().to_str().unwrap()]);
-    assert_eq!(
-        traced.stderr.matches("saxpy<<<").count(),
-        2,
-        "{}",
-        traced.stderr
-    );
+    assert_eq!(traced.stderr.matches("saxpy<<<").count(), 2, "{}", traced.stderr);
 }

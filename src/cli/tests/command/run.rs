@@ -13,9 +13,7 @@ use crate::{assert_has, cudatrace_in, done, names_in, saxpy};
 fn variables(command: &mut Command) -> HashMap<String, String> {
     let text = succeed(command.args(["--", "env", "-0"]));
     let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
-    pairs
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect()
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 #[test]
@@ -49,16 +47,12 @@ fn every_flag_sets_its_variable() {
     ] {
         assert_eq!(found[&format!("CUDATRACE_{name}")], value);
     }
-    assert_eq!(
-        variables(cudatrace().args(["run", "--timing"]))["CUDATRACE_TIMING"],
-        "1"
-    );
+    assert_eq!(variables(cudatrace().args(["run", "--timing"]))["CUDATRACE_TIMING"], "1");
 }
 
 #[test]
 fn flags_after_the_programs_name_are_the_programs() {
-    let printed =
-        succeed(cudatrace().args(["run", "--timing", "echo", "--keep", "-o", "--", "--help"]));
+    let printed = succeed(cudatrace().args(["run", "--timing", "echo", "--keep", "-o", "--", "--help"]));
     assert_eq!(printed, "--keep -o -- --help\n");
 }
 
@@ -67,32 +61,17 @@ fn the_users_own_preloads_and_nvtx_tool_are_kept() {
     let shim = succeed(cudatrace().arg("lib")).trim_end().to_owned();
     let own = "libm.so.6 /gone/libasan.so.8:/gone/libcudatrace.so";
     let found = variables(cudatrace().arg("run").env("LD_PRELOAD", own));
-    assert_eq!(
-        found["LD_PRELOAD"],
-        format!("/gone/libasan.so.8:{shim}:libm.so.6")
-    );
+    assert_eq!(found["LD_PRELOAD"], format!("/gone/libasan.so.8:{shim}:libm.so.6"));
     assert_eq!(found["NVTX_INJECTION64_PATH"], shim);
-    let found = variables(
-        cudatrace()
-            .arg("run")
-            .env("NVTX_INJECTION64_PATH", "/gone/tool.so"),
-    );
+    let found = variables(cudatrace().arg("run").env("NVTX_INJECTION64_PATH", "/gone/tool.so"));
     assert_eq!(found["NVTX_INJECTION64_PATH"], "/gone/tool.so");
 }
 
 #[test]
 fn a_program_built_with_address_sanitizer_is_traced() {
-    let app = Build::on_driver("hazards/saxpy.c")
-        .arg("-fsanitize=address")
-        .output("saxpy");
+    let app = Build::on_driver("hazards/saxpy.c").arg("-fsanitize=address").output("saxpy");
     let mut command = cudatrace();
-    let ended = done(
-        command
-            .env("ASAN_OPTIONS", "detect_leaks=0")
-            .arg("run")
-            .arg(app)
-            .arg("2"),
-    );
+    let ended = done(command.env("ASAN_OPTIONS", "detect_leaks=0").arg("run").arg(app).arg("2"));
     assert!(ended.status.success(), "{}", ended.stderr);
     assert_eq!(ended.stderr.matches("saxpy<<<").count(), 2);
 }
@@ -103,10 +82,7 @@ fn a_relative_output_stays_put_when_the_program_moves() {
     let args = ["run", "-o", "logs/a.jsonl", "sh", "-c", "cd / && $0 2"];
     succeed(cudatrace_in(&folder, &args).arg(saxpy()));
     let lines = json_lines(&fs::read_to_string(folder.path().join("logs/a.jsonl")).unwrap());
-    assert_eq!(
-        lines.iter().filter(|line| line["type"] == "launch").count(),
-        2
-    );
+    assert_eq!(lines.iter().filter(|line| line["type"] == "launch").count(), 2);
 }
 
 #[test]
@@ -129,11 +105,7 @@ fn its_own_failures_give_125_before_the_program_starts() {
         ("record -o - --format binary", "is a folder"),
         ("run -o folder.log", "this is a folder"),
     ] {
-        let ended = done(
-            cudatrace_in(&folder, &[])
-                .args(args.split(' '))
-                .args(["--", "touch", "ran"]),
-        );
+        let ended = done(cudatrace_in(&folder, &[]).args(args.split(' ')).args(["--", "touch", "ran"]));
         assert_eq!(ended.status.code(), Some(125), "{args}");
         assert_has(&ended.stderr, &[cause]);
     }

@@ -14,19 +14,13 @@ fn launch(id: u64, name: &str) -> Value {
 }
 
 fn with(mut line: Value, more: Value) -> Value {
-    line.as_object_mut()
-        .unwrap()
-        .extend(more.as_object().unwrap().clone());
+    line.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     line
 }
 
 fn replay(id: u64, replay: u64) -> [Value; 3] {
-    let node = |node: u64, name| {
-        with(
-            launch(id + node, name),
-            json!({"graph": {"id": 1, "node": node, "replay": replay}}),
-        )
-    };
+    let node =
+        |node: u64, name| with(launch(id + node, name), json!({"graph": {"id": 1, "node": node, "replay": replay}}));
     let heading = json!({"type": "graph_launch", "id": id, "graph": 1, "replay": replay, "kernels": 2,
                          "api": "cuGraphLaunch", "status": 0});
     [heading, node(1, "gemm"), node(2, "relu")]
@@ -48,40 +42,24 @@ pub fn job() -> NamedTempFile {
         json!({"type": "sync", "api": "cuCtxSynchronize", "status": 0}),
         launch(9, "fill"),
     ]);
-    let stamped = lines
-        .into_iter()
-        .zip(0..)
-        .map(|(line, at)| with(line, json!({"pid": 7, "time_ns": at * 1000})));
+    let stamped = lines.into_iter().zip(0..).map(|(line, at)| with(line, json!({"pid": 7, "time_ns": at * 1000})));
     log(stamped)
 }
 
 fn log(lines: impl IntoIterator<Item = Value>) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
-    fs::write(
-        &file,
-        String::from_iter(lines.into_iter().map(|line| format!("{line}\n"))),
-    )
-    .unwrap();
+    fs::write(&file, String::from_iter(lines.into_iter().map(|line| format!("{line}\n")))).unwrap();
     file
 }
 
 fn show(trace: &NamedTempFile, flags: &str) -> String {
-    succeed(
-        cudatrace()
-            .arg("show")
-            .arg(trace.path())
-            .args(flags.split_whitespace()),
-    )
+    succeed(cudatrace().arg("show").arg(trace.path()).args(flags.split_whitespace()))
 }
 
 /// Each line's id, or the first word of a line that has none.
 fn outline(text: &str) -> String {
     let lines = text.lines().filter(|line| !line.starts_with(' '));
-    let words = lines.map(|line| {
-        line.split(' ')
-            .nth(if line.starts_with('#') { 0 } else { 2 })
-            .unwrap()
-    });
+    let words = lines.map(|line| line.split(' ').nth(if line.starts_with('#') { 0 } else { 2 }).unwrap());
     Vec::from_iter(words).join(" ")
 }
 
@@ -90,10 +68,7 @@ fn text_holds_what_the_flags_ask_for_and_nothing_unrelated() {
     let job = job();
     for (flags, expected) in [
         ("", "#1 #2 #3 #4 #5 cuModuleGetFunction loss #8 #9"),
-        (
-            "--all",
-            "cuMemAlloc #1 #2 #3 #4 #5 #6 #7 cuModuleGetFunction loss #8 cuCtxSynchronize #9",
-        ),
+        ("--all", "cuMemAlloc #1 #2 #3 #4 #5 #6 #7 cuModuleGetFunction loss #8 cuCtxSynchronize #9"),
         ("--since 7us", "#5 #6 #7 cuModuleGetFunction loss #8 #9"),
         ("--kernel relu", "#2 #4 #5 #7"),
         ("--kernel fill|conv", "#1 cuModuleGetFunction #9"),
@@ -112,16 +87,9 @@ fn text_holds_what_the_flags_ask_for_and_nothing_unrelated() {
 
 #[test]
 fn a_loss_and_an_empty_result_are_told_on_stderr() {
-    let ended = done(
-        cudatrace()
-            .args(["show", "--kernel", "absent"])
-            .arg(job().path()),
-    );
+    let ended = done(cudatrace().args(["show", "--kernel", "absent"]).arg(job().path()));
     assert_eq!((ended.status.code(), &*ended.stdout), (Some(0), ""));
-    assert_has(
-        &ended.stderr,
-        &["no launch that matches", "loss of 4: the disk was full"],
-    );
+    assert_has(&ended.stderr, &["no launch that matches", "loss of 4: the disk was full"]);
 }
 
 #[test]
@@ -165,22 +133,12 @@ fn more_processes_than_descriptors_are_merged_by_the_wall_clock() {
     };
     // The later that a process starts, the earlier it launches, in each of three rounds.
     for pid in 1..=PROCESSES {
-        let process = Process {
-            key: pid.to_string(),
-            pid,
-            start_unix_ns: pid.into(),
-            ..Process::default()
-        };
+        let process = Process { key: pid.to_string(), pid, start_unix_ns: pid.into(), ..Process::default() };
         let file = fs::File::create(folder.path().join(format!("{pid}.ctrace"))).unwrap();
         let mut writer = Writer::new(file, &process).unwrap();
         for id in 1..=3 {
             let time_ns = id * 1_000_000 - 2 * u64::from(pid);
-            writer
-                .launch(&Launch {
-                    time_ns,
-                    ..Launch::new(id, "cuLaunchKernel", &shape)
-                })
-                .unwrap();
+            writer.launch(&Launch { time_ns, ..Launch::new(id, "cuLaunchKernel", &shape) }).unwrap();
         }
         writer.finish().unwrap();
     }
@@ -192,11 +150,7 @@ fn more_processes_than_descriptors_are_merged_by_the_wall_clock() {
         let launches = lines.iter().filter(|line| line["type"] == "launch");
         Vec::from_iter(launches.map(|line| format!("{} of {}", line["id"], line["pid"])))
     };
-    let round = |id| {
-        (1..=PROCESSES)
-            .rev()
-            .map(move |pid| format!("{id} of {pid}"))
-    };
+    let round = |id| (1..=PROCESSES).rev().map(move |pid| format!("{id} of {pid}"));
     let expected = Vec::from_iter((1..=3).flat_map(round));
     assert!(order(&[]) == expected);
     assert!(order(&["--last", "1600"]) == expected[expected.len() - 1600..]);

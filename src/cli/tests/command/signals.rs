@@ -15,9 +15,7 @@ use crate::{can_unshare, done, wrapped};
 
 fn listener() -> Command {
     let mut command = cudatrace();
-    command
-        .arg("run")
-        .arg(Build::cc().source("command/signals.c").output("signals"));
+    command.arg("run").arg(Build::cc().source("command/signals.c").output("signals"));
     command
 }
 
@@ -30,14 +28,7 @@ fn is_stopped(job: &Running) -> bool {
 fn each_signal_is_passed_on_and_the_exit_code_comes_back() {
     let mut job = Running::start(listener().process_group(0));
     job.line();
-    for signal in [
-        SIGHUP,
-        SIGINT,
-        SIGQUIT,
-        SIGUSR1,
-        libc::SIGRTMIN() + 3,
-        SIGTSTP,
-    ] {
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, libc::SIGRTMIN() + 3, SIGTSTP] {
         job.signal(signal);
         assert_eq!(job.line(), signal.to_string());
     }
@@ -55,10 +46,7 @@ fn ctrl_c_arrives_once() {
     let mut command = listener();
     // SAFETY: the descriptors are new and owned here; the child makes only system calls.
     let mut keyboard = unsafe {
-        assert_eq!(
-            libc::openpty(&mut keyboard, &mut terminal, null_mut(), null(), null()),
-            0
-        );
+        assert_eq!(libc::openpty(&mut keyboard, &mut terminal, null_mut(), null(), null()), 0);
         command.pre_exec(move || {
             libc::setsid();
             libc::ioctl(terminal, libc::TIOCSCTTY, 0);
@@ -98,18 +86,8 @@ fn killing_the_command_kills_the_program() {
 fn ignored_and_blocked_signals_are_inherited() {
     let show = ["grep", "^Sig[BI]", "/proc/self/status"];
     let mut seen = Vec::new();
-    for wrapper in [
-        &["env"][..],
-        &[
-            "env",
-            "--ignore-signal=HUP,PIPE,CHLD,INT",
-            "--block-signal=USR1,TERM",
-        ],
-    ] {
-        let untraced = succeed(&mut wrapped(
-            wrapper,
-            Command::new(show[0]).args(&show[1..]),
-        ));
+    for wrapper in [&["env"][..], &["env", "--ignore-signal=HUP,PIPE,CHLD,INT", "--block-signal=USR1,TERM"]] {
+        let untraced = succeed(&mut wrapped(wrapper, Command::new(show[0]).args(&show[1..])));
         let traced = succeed(&mut wrapped(wrapper, cudatrace().arg("run").args(show)));
         assert_eq!(traced, untraced);
         seen.push(untraced);
@@ -119,14 +97,7 @@ fn ignored_and_blocked_signals_are_inherited() {
 
 #[test]
 fn as_a_containers_first_process_it_reaps_orphans_and_passes_signals_on() {
-    let container = [
-        "unshare",
-        "--map-root-user",
-        "--pid",
-        "--fork",
-        "--mount-proc",
-        "--kill-child",
-    ];
+    let container = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"];
     if !can_unshare("a container's first process", &container) {
         return;
     }
@@ -137,9 +108,6 @@ fn as_a_containers_first_process_it_reaps_orphans_and_passes_signals_on() {
         echo $PPID
         sh -c 'kill -TERM 1'
         while :; do sleep 0.05; done";
-    let ended = done(&mut wrapped(
-        &container,
-        cudatrace().args(["run", "sh", "-c", script]),
-    ));
+    let ended = done(&mut wrapped(&container, cudatrace().args(["run", "sh", "-c", script])));
     assert_eq!((ended.status.code(), &*ended.stdout), (Some(9), "1\n"));
 }

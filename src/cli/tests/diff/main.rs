@@ -24,10 +24,7 @@ struct Answer {
 fn diff(traces: &[&Path], flags: &[&str]) -> Answer {
     let [text, json] = [None, Some("--json")].map(|json| {
         let mut command = support::cudatrace_without_shim();
-        support::finish(
-            command.arg("diff").args(traces).args(flags).args(json),
-            Duration::from_secs(300),
-        )
+        support::finish(command.arg("diff").args(traces).args(flags).args(json), Duration::from_secs(300))
     });
     assert_eq!(text.status, json.status);
     Answer {
@@ -53,23 +50,10 @@ impl Answer {
     /// Each change as `kind kernel count`, the kernel without its parameters.
     #[track_caller]
     fn changes(self, expected: &[&str]) -> Self {
-        let changes = self.json["changes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|change| {
-                let name = change["name"]
-                    .as_str()
-                    .unwrap_or("-")
-                    .split('(')
-                    .next()
-                    .unwrap();
-                format!(
-                    "{} {name} {}",
-                    change["kind"].as_str().unwrap(),
-                    change["count"]
-                )
-            });
+        let changes = self.json["changes"].as_array().unwrap().iter().map(|change| {
+            let name = change["name"].as_str().unwrap_or("-").split('(').next().unwrap();
+            format!("{} {name} {}", change["kind"].as_str().unwrap(), change["count"])
+        });
         assert_eq!(changes.collect::<Vec<_>>(), expected, "{}", self.text);
         self
     }

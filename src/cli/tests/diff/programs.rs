@@ -13,9 +13,7 @@ use crate::support::{Build, json_lines, kit, shim, succeed, test_program, withou
 
 fn traced(program: impl AsRef<Path>, output: &Path) -> Command {
     let mut command = without_settings(program.as_ref());
-    command
-        .env("LD_PRELOAD", shim())
-        .env("CUDATRACE_OUTPUT", output);
+    command.env("LD_PRELOAD", shim()).env("CUDATRACE_OUTPUT", output);
     command
 }
 
@@ -41,15 +39,16 @@ fn a_thousand_planted_edits_are_found_and_no_others() {
         for change in answer.json["changes"].as_array().unwrap() {
             let launches = change["launches"].as_array().unwrap();
             assert_eq!(change["count"], launches.len());
-            found.extend(launches.iter().map(|at| json!({"kind": change["kind"], "name": change["name"], "a": at["a"], "b": at["b"]})));
+            found.extend(
+                launches
+                    .iter()
+                    .map(|at| json!({"kind": change["kind"], "name": change["name"], "a": at["a"], "b": at["b"]})),
+            );
         }
         let edits = json_lines(&printed);
         let invented: Vec<&Value> = found.iter().filter(|edit| !edits.contains(edit)).collect();
         let missed: Vec<&Value> = edits.iter().filter(|edit| !found.contains(edit)).collect();
-        assert!(
-            invented.is_empty() && missed.is_empty(),
-            "period {period}: invented {invented:?}, missed {missed:?}"
-        );
+        assert!(invented.is_empty() && missed.is_empty(), "period {period}: invented {invented:?}, missed {missed:?}");
         assert_eq!(found.len(), 1000);
     }
 }
@@ -57,9 +56,7 @@ fn a_thousand_planted_edits_are_found_and_no_others() {
 #[test]
 fn the_same_kernels_in_an_unrelated_order_are_not_aligned() {
     let [a, b] = ["1", "2"].map(|seed| record(&planted(), &["1500", "1500", "0", seed]).0);
-    diff(&[a.path(), b.path()], &[])
-        .exits(1)
-        .says("too little in common");
+    diff(&[a.path(), b.path()], &[]).exits(1).says("too little in common");
 }
 
 #[test]
@@ -68,9 +65,7 @@ fn racing_threads_and_a_json_log_are_no_change() {
     let (a, _) = record(&app, &["0"]);
     let log = a.path().join("other.jsonl");
     succeed(traced(&app, &log).arg("1"));
-    diff(&[a.path(), &log], &[])
-        .exits(0)
-        .says("no change in 3,000 launches");
+    diff(&[a.path(), &log], &[]).exits(0).says("no change in 3,000 launches");
 }
 
 #[test]
@@ -81,73 +76,36 @@ fn a_rebuild_in_another_folder_is_no_change() {
             fs::copy(test_program("cuda").join(file), folder.path().join(file)).unwrap();
         }
         let mut nvcc = Command::new(kit("13").join("bin/nvcc"));
-        nvcc.current_dir(&folder).args([
-            "-cudart=shared",
-            "-rdc=true",
-            "separate.cu",
-            "separate_other.cu",
-        ]);
+        nvcc.current_dir(&folder).args(["-cudart=shared", "-rdc=true", "separate.cu", "separate_other.cu"]);
         succeed(&mut nvcc);
         let log = folder.path().join("log.jsonl");
-        succeed(
-            traced(folder.path().join("a.out"), &log).env("LD_LIBRARY_PATH", kit("13").join("lib")),
-        );
+        succeed(traced(folder.path().join("a.out"), &log).env("LD_LIBRARY_PATH", kit("13").join("lib")));
         (folder, log)
     });
     let symbols = |log| -> Vec<Value> {
-        json_lines(&fs::read_to_string(log).unwrap())
-            .iter()
-            .map(|line| line["symbol"].clone())
-            .collect()
+        json_lines(&fs::read_to_string(log).unwrap()).iter().map(|line| line["symbol"].clone()).collect()
     };
-    assert_ne!(
-        symbols(&a),
-        symbols(&b),
-        "{here:?} and {elsewhere:?} give the same symbols, which proves nothing"
-    );
-    diff(&[&a, &b], &["--fail-on=any,code"])
-        .exits(0)
-        .changes(&[]);
+    assert_ne!(symbols(&a), symbols(&b), "{here:?} and {elsewhere:?} give the same symbols, which proves nothing");
+    diff(&[&a, &b], &["--fail-on=any,code"]).exits(0).changes(&[]);
 }
 
 #[test]
 fn new_code_under_an_old_name_is_found() {
     let [a, b] = ["-DORIGINAL", "-DREVISED"].map(|version| {
-        let app = Build::nvcc("13")
-            .source("diff/revised.cu")
-            .args(["-cudart=shared", version])
-            .output("revised");
+        let app = Build::nvcc("13").source("diff/revised.cu").args(["-cudart=shared", version]).output("revised");
         record(&app, &[]).0
     });
-    let answer = diff(&[a.path(), b.path()], &[])
-        .exits(1)
-        .says("shift: (8, 4) -> (8, 8)");
+    let answer = diff(&[a.path(), b.path()], &[]).exits(1).says("shift: (8, 4) -> (8, 8)");
     answer.changes(&["layout shift 3", "registers scale 3", "code scale 3"]);
 }
 
 fn mpirun(job: &Path, flags: &[&str], args: &[&str]) -> Command {
     let mut command = without_settings(kit("mpi").join("bin/mpirun"));
-    command.args([
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        "-n",
-        "4",
-    ]);
+    command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "4"]);
     // All ranks are local, so a machine without ssh will do.
-    command
-        .env("PRTE_MCA_plm_ssh_agent", "false")
-        .env("CUDATRACE_SHIM", shim());
-    command
-        .args([env!("CARGO_BIN_EXE_cudatrace"), "record"])
-        .args(flags)
-        .arg("-o")
-        .arg(job)
-        .arg("--");
-    command
-        .arg(Build::on_driver("diff/rank.c").output("rank"))
-        .args(args);
+    command.env("PRTE_MCA_plm_ssh_agent", "false").env("CUDATRACE_SHIM", shim());
+    command.args([env!("CARGO_BIN_EXE_cudatrace"), "record"]).args(flags).arg("-o").arg(job).arg("--");
+    command.arg(Build::on_driver("diff/rank.c").output("rank")).args(args);
     command
 }
 
@@ -155,10 +113,7 @@ fn mpirun(job: &Path, flags: &[&str], args: &[&str]) -> Command {
 fn healthy_ranks_under_mpirun_are_one_group() {
     let job = tempdir().unwrap();
     succeed(&mut mpirun(job.path(), &[], &["10"]));
-    diff(&[job.path()], &["--ranks"])
-        .exits(0)
-        .groups(json!([[0, 1, 2, 3]]))
-        .says("40 launches");
+    diff(&[job.path()], &["--ranks"]).exits(0).groups(json!([[0, 1, 2, 3]])).says("40 launches");
 }
 
 /// Ends mpirun, which ends its ranks, even if the test fails.
@@ -178,44 +133,24 @@ fn the_rank_that_hung_a_job_under_mpirun_is_named_live_and_afterwards() {
         let (folder, launch) = (tempdir().unwrap(), 4 * step);
         let (job, printed) = (folder.path().join("job"), folder.path().join("printed"));
         let mut command = mpirun(&job, flags, &["100000", "2", &step.to_string()]);
-        command
-            .env("STAND_IN_HANG_AT", launch.to_string())
-            .stdin(Stdio::null());
-        let running = Job(command
-            .stdout(fs::File::create(&printed).unwrap())
-            .spawn()
-            .unwrap());
+        command.env("STAND_IN_HANG_AT", launch.to_string()).stdin(Stdio::null());
+        let running = Job(command.stdout(fs::File::create(&printed).unwrap()).spawn().unwrap());
 
         let blocked = json!([{"ranks": [0, 1, 3], "state": "blocked", "call": "cuCtxSynchronize"}]);
         let is_hung = || {
             let waiting = || diff(&[&job], &["--ranks"]).json["groups"][0].take();
-            let has_come = |group: Value| {
-                group["states"] == blocked && group["last_launches"][2]["id"] == launch
-            };
+            let has_come = |group: Value| group["states"] == blocked && group["last_launches"][2]["id"] == launch;
             fs::read_to_string(&printed).unwrap().contains("strayed") && has_come(waiting())
         };
         let deadline = Instant::now() + Duration::from_secs(120);
         while !is_hung() {
-            assert!(
-                Instant::now() < deadline,
-                "{}",
-                diff(&[&job], &["--ranks"]).text
-            );
+            assert!(Instant::now() < deadline, "{}", diff(&[&job], &["--ranks"]).text);
             std::thread::sleep(Duration::from_millis(100));
         }
         let check = || {
-            let answer = diff(&[&job], &["--ranks"])
-                .exits(1)
-                .groups(json!([[0, 1, 3], [2]]));
-            let answer = answer
-                .says(&format!("differs at launch #{launch}"))
-                .says("blocked in cuCtxSynchronize");
-            assert_eq!(
-                answer.text.contains("--keep"),
-                !flags.is_empty(),
-                "{}",
-                answer.text
-            );
+            let answer = diff(&[&job], &["--ranks"]).exits(1).groups(json!([[0, 1, 3], [2]]));
+            let answer = answer.says(&format!("differs at launch #{launch}")).says("blocked in cuCtxSynchronize");
+            assert_eq!(answer.text.contains("--keep"), !flags.is_empty(), "{}", answer.text);
             answer.changes(&["differs checkpoint 1"])
         };
         check().says("running, in no CUDA call");

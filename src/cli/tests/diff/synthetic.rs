@@ -50,41 +50,22 @@ pub fn ops(names: &str) -> Vec<Op> {
 }
 
 pub fn steps(step: &[Op], count: usize) -> Vec<Op> {
-    step.iter()
-        .cycle()
-        .take(step.len() * count)
-        .cloned()
-        .collect()
+    step.iter().cycle().take(step.len() * count).cloned().collect()
 }
 
 pub fn each(ops: &[Op], change: impl Fn(usize, &mut Op)) -> Vec<Op> {
     let mut ops = ops.to_vec();
-    ops.iter_mut()
-        .enumerate()
-        .for_each(|(at, op)| change(at, op));
+    ops.iter_mut().enumerate().for_each(|(at, op)| change(at, op));
     ops
 }
 
 pub fn call(api: &str, body: Body, time_ns: u64, host_ns: Option<u64>) -> Note {
-    let call = Some(Call {
-        api: api.into(),
-        status: host_ns.map(|_| 0),
-        host_ns,
-    });
-    Note {
-        time_ns,
-        call,
-        next_id: u32::MAX.into(),
-        ..Note::bare(body)
-    }
+    let call = Some(Call { api: api.into(), status: host_ns.map(|_| 0), host_ns });
+    Note { time_ns, call, next_id: u32::MAX.into(), ..Note::bare(body) }
 }
 
 pub fn loss(kind: LossKind, count: u64) -> Note {
-    Note::bare(Body::Loss(Loss {
-        kind,
-        count: Some(count),
-        reason: "as the test says".into(),
-    }))
+    Note::bare(Body::Loss(Loss { kind, count: Some(count), reason: "as the test says".into() }))
 }
 
 #[derive(Clone, Default)]
@@ -97,10 +78,7 @@ pub struct Traced {
 }
 
 pub fn process(ops: &[Op]) -> Traced {
-    Traced {
-        ops: ops.to_vec(),
-        ..Traced::default()
-    }
+    Traced { ops: ops.to_vec(), ..Traced::default() }
 }
 
 impl Traced {
@@ -128,19 +106,11 @@ impl Traced {
     fn write(&self, folder: &Path, number: usize) {
         let key = format!("host{number}-7");
         let file = File::create(folder.join(format!("{key}.ctrace"))).unwrap();
-        let process = Process {
-            key,
-            pid: 7,
-            start_unix_ns: number as u64,
-            ..self.process.clone()
-        };
+        let process = Process { key, pid: 7, start_unix_ns: number as u64, ..self.process.clone() };
         let mut writer = Writer::new(file, &process).unwrap();
         let mut kernels = HashMap::new();
         for (id, op) in (1..).zip(&self.ops).skip(self.evicted) {
-            let kernel = kernels
-                .entry((&op.symbol, op.code_hash))
-                .or_insert_with(|| kernel(op))
-                .clone();
+            let kernel = kernels.entry((&op.symbol, op.code_hash)).or_insert_with(|| kernel(op)).clone();
             let shape = Shape {
                 kernel,
                 grid: [op.grid, 1, 1],
@@ -149,8 +119,7 @@ impl Traced {
                 cluster: op.cluster,
                 cooperative: false,
             };
-            let garbage =
-                std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), id).to_le_bytes();
+            let garbage = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), id).to_le_bytes();
             let args = [&op.value.to_le_bytes()[..], &garbage, &garbage].concat();
             let launch = Launch {
                 tid: op.tid,
@@ -158,18 +127,12 @@ impl Traced {
                 status: op.status,
                 captured: op.captured,
                 args: op.has_values.then_some(&args),
-                gpu: op.gpu.map(|(start_ns, end_ns)| GpuSpan {
-                    start_ns,
-                    end_ns,
-                    source: TimeSource::Cupti,
-                }),
+                gpu: op.gpu.map(|(start_ns, end_ns)| GpuSpan { start_ns, end_ns, source: TimeSource::Cupti }),
                 ..Launch::new(id, "cuLaunchKernel", &shape)
             };
             writer.launch(&launch).unwrap();
         }
-        self.notes
-            .iter()
-            .for_each(|note| writer.note(note).unwrap());
+        self.notes.iter().for_each(|note| writer.note(note).unwrap());
         writer.finish().unwrap();
     }
 }
@@ -178,10 +141,7 @@ fn kernel(op: &Op) -> Arc<Kernel> {
     let params = [(0, 4), (8, 8), (16, 8)].map(|(offset, size)| Param { offset, size });
     let facts = KernelFacts {
         symbol: Some(op.symbol.clone()),
-        layout: Some(Layout {
-            from: ArgsFrom::Cubin,
-            params: params.to_vec(),
-        }),
+        layout: Some(Layout { from: ArgsFrom::Cubin, params: params.to_vec() }),
         code_hash: op.code_hash,
         ..KernelFacts::default()
     };
@@ -190,20 +150,12 @@ fn kernel(op: &Op) -> Arc<Kernel> {
 
 pub fn recording(processes: &[Traced]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    processes
-        .iter()
-        .enumerate()
-        .for_each(|(number, process)| process.write(folder.path(), number));
+    processes.iter().enumerate().for_each(|(number, process)| process.write(folder.path(), number));
     folder
 }
 
 pub fn cut_short(recording: &TempDir) {
-    let path = fs::read_dir(recording)
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
+    let path = fs::read_dir(recording).unwrap().next().unwrap().unwrap().path();
     let mut bytes = fs::read(&path).unwrap();
     // As in the recorder's files, the header says how long it should be.
     let (at, length) = (std::mem::offset_of!(FileHeader, length), bytes.len() as u64);

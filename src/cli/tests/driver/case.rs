@@ -22,11 +22,7 @@ pub const PER_THREAD: &str = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM";
 pub fn program(name: &str, flags: &[&str]) -> PathBuf {
     let source = format!("hazards/{name}.c");
     let linked = !flags.iter().any(|flag| ROUTES[1..].contains(flag));
-    let build = if linked {
-        Build::on_driver(source)
-    } else {
-        Build::for_driver(source)
-    };
+    let build = if linked { Build::on_driver(source) } else { Build::for_driver(source) };
     build.args(flags).output(name)
 }
 
@@ -37,9 +33,7 @@ pub fn library(name: &str) -> Build {
 
 /// `plugin.c`, which brings the driver with it.
 pub fn plugin() -> PathBuf {
-    library("plugin")
-        .arg(crate::support::stand_in())
-        .output("libplugin.so")
+    library("plugin").arg(crate::support::stand_in()).output("libplugin.so")
 }
 
 /// A program and what to expect of it. Every run must look, to the program, like an untraced one.
@@ -99,13 +93,8 @@ impl Case {
 
     /// The whole preload, in order. The untraced run keeps those that are not a shim.
     pub fn preload(mut self, libraries: &[&Path]) -> Self {
-        let others = libraries
-            .iter()
-            .filter(|library| library.file_name() != shim().file_name());
-        let both = (
-            std::env::join_paths(libraries).unwrap(),
-            std::env::join_paths(others).unwrap(),
-        );
+        let others = libraries.iter().filter(|library| library.file_name() != shim().file_name());
+        let both = (std::env::join_paths(libraries).unwrap(), std::env::join_paths(others).unwrap());
         self.preloads = Some(both);
         self
     }
@@ -139,10 +128,7 @@ impl Case {
     pub fn run(&self) -> Outcome {
         let logs = tempfile::tempdir().unwrap();
         let logged = |name: &str| match self.logs {
-            true => self
-                .traced
-                .clone()
-                .env("STAND_IN_LOG", logs.path().join(name)),
+            true => self.traced.clone().env("STAND_IN_LOG", logs.path().join(name)),
             false => self.traced.clone(),
         };
         let read = |name: &str| {
@@ -158,19 +144,9 @@ impl Case {
         let broken = matches!(plain.status.code(), Some(98 | 99 | 126 | 127));
         assert!(!broken, "the program fails untraced: {plain:#?}");
 
-        let outcome = Outcome {
-            run: traced.run(),
-            driver: read("traced"),
-        };
-        let about = format!(
-            "traced as {:?}, against untraced; stderr: {}",
-            self.format, outcome.stderr
-        );
-        assert_eq!(
-            (outcome.status, &outcome.stdout),
-            (plain.status, &plain.stdout),
-            "{about}"
-        );
+        let outcome = Outcome { run: traced.run(), driver: read("traced") };
+        let about = format!("traced as {:?}, against untraced; stderr: {}", self.format, outcome.stderr);
+        assert_eq!((outcome.status, &outcome.stdout), (plain.status, &plain.stdout), "{about}");
         if self.owns_stderr {
             assert_eq!(outcome.stderr, plain.stderr, "{about}");
         }
@@ -179,11 +155,7 @@ impl Case {
             let mut given = work_given(&outcome.driver);
             given.remove(self.allowed_call);
             assert_eq!(given, work_given(&untraced), "{about}");
-            assert_eq!(
-                calls_after_teardown(&outcome.driver),
-                calls_after_teardown(&untraced),
-                "{about}"
-            );
+            assert_eq!(calls_after_teardown(&outcome.driver), calls_after_teardown(&untraced), "{about}");
         }
         outcome
     }
@@ -246,10 +218,7 @@ fn calls_after_teardown(log: &[Value]) -> Vec<&str> {
         let pid = line["pid"].as_u64().unwrap();
         match line["call"].as_str() {
             Some("(teardown)") => drop(late.insert(pid, Vec::new())),
-            Some(call) => late
-                .get_mut(&pid)
-                .into_iter()
-                .for_each(|calls| calls.push(call)),
+            Some(call) => late.get_mut(&pid).into_iter().for_each(|calls| calls.push(call)),
             None => {}
         }
     }
@@ -282,10 +251,7 @@ impl Outcome {
 
     /// The kernels that the driver ran.
     pub fn ran(&self) -> Vec<&Value> {
-        self.driver
-            .iter()
-            .filter(|line| line.get("ran").is_some())
-            .collect()
+        self.driver.iter().filter(|line| line.get("ran").is_some()).collect()
     }
 
     pub fn calls(&self, prefix: &str) -> usize {
@@ -301,46 +267,26 @@ impl Outcome {
             let facts = ["pid", symbol, "grid", "block", "shared_bytes", "device"];
             json!([facts.map(|fact| &line[fact]), args]).to_string()
         };
-        let launches = self
-            .launches()
-            .into_iter()
-            .filter(|launch| launch["status"] == 0);
-        let mut traced: Vec<_> = launches
-            .map(|launch| describe(launch, "symbol", of_args(launch, "bytes")))
-            .collect();
-        let mut ran: Vec<_> = self
-            .ran()
-            .iter()
-            .map(|line| describe(line, "ran", line["args"].clone()))
-            .collect();
+        let launches = self.launches().into_iter().filter(|launch| launch["status"] == 0);
+        let mut traced: Vec<_> = launches.map(|launch| describe(launch, "symbol", of_args(launch, "bytes"))).collect();
+        let mut ran: Vec<_> = self.ran().iter().map(|line| describe(line, "ran", line["args"].clone())).collect();
         if distinct(&self.launches(), "tid") > 1 {
             traced.sort();
             ran.sort();
         }
         assert!(!ran.is_empty(), "the driver ran nothing");
-        let first_difference =
-            (0..ran.len().max(traced.len())).find(|&i| traced.get(i) != ran.get(i));
+        let first_difference = (0..ran.len().max(traced.len())).find(|&i| traced.get(i) != ran.get(i));
         if let Some(i) = first_difference {
             let (trace, lengths) = (self.trace.display(), (traced.len(), ran.len()));
-            panic!(
-                "{trace} and the driver, {lengths:?} long, part at {i}:\n{:?}\n{:?}",
-                traced.get(i),
-                ran.get(i)
-            );
+            panic!("{trace} and the driver, {lengths:?} long, part at {i}:\n{:?}\n{:?}", traced.get(i), ran.get(i));
         }
         let mut losses = self.of_type("loss");
         losses.retain(|loss| loss["kind"] != "gpu_times");
         assert_eq!(losses, [] as [&Value; 0]);
 
         let mut ids = BTreeSet::new();
-        for line in ["launch", "capture", "graph_launch"]
-            .into_iter()
-            .flat_map(|kind| self.of_type(kind))
-        {
-            assert!(
-                ids.insert((line["process"].as_str(), line["id"].as_u64())),
-                "an id is used twice: {line}"
-            );
+        for line in ["launch", "capture", "graph_launch"].into_iter().flat_map(|kind| self.of_type(kind)) {
+            assert!(ids.insert((line["process"].as_str(), line["id"].as_u64())), "an id is used twice: {line}");
         }
     }
 
@@ -367,62 +313,36 @@ pub fn column(records: &[&Value], field: &str) -> Value {
 }
 
 pub fn distinct(records: &[&Value], field: &str) -> usize {
-    records
-        .iter()
-        .map(|record| record[field].to_string())
-        .collect::<BTreeSet<_>>()
-        .len()
+    records.iter().map(|record| record[field].to_string()).collect::<BTreeSet<_>>().len()
 }
 
 /// One field of every argument of a launch; null where the layout is unknown.
 pub fn of_args(launch: &Value, field: &str) -> Value {
     let args = launch["args"].as_array();
-    args.map_or(Value::Null, |args| {
-        args.iter().map(|arg| arg[field].clone()).collect()
-    })
+    args.map_or(Value::Null, |args| args.iter().map(|arg| arg[field].clone()).collect())
 }
 
 /// The caller that `SAXPY_ARGS` put in a launch.
 pub fn caller(launch: &Value) -> u64 {
-    let bytes = launch["args"][2]["bytes"]
-        .as_str()
-        .unwrap_or_else(|| panic!("no caller in {launch}"));
+    let bytes = launch["args"][2]["bytes"].as_str().unwrap_or_else(|| panic!("no caller in {launch}"));
     u64::from_str_radix(bytes, 16).unwrap().swap_bytes()
 }
 
 /// The lines of a text log that are launches of saxpy.
 pub fn saxpy_lines(log: &str) -> Vec<&str> {
-    log.lines()
-        .filter(|line| line.starts_with('#') && line.contains(" saxpy<<<"))
-        .collect()
+    log.lines().filter(|line| line.starts_with('#') && line.contains(" saxpy<<<")).collect()
 }
 
 pub fn launches_in(json: &str) -> Vec<Value> {
-    json_lines(json)
-        .into_iter()
-        .filter(|line| line["type"] == "launch")
-        .collect()
+    json_lines(json).into_iter().filter(|line| line["type"] == "launch").collect()
 }
 
 /// The files in a folder, at any depth.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    entries
-        .flat_map(|path| {
-            if path.is_dir() {
-                files_under(&path)
-            } else {
-                vec![path]
-            }
-        })
-        .collect()
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 pub fn bytes_under(folder: &Path) -> u64 {
-    files_under(folder)
-        .iter()
-        .map(|file| file.metadata().unwrap().len())
-        .sum()
+    files_under(folder).iter().map(|file| file.metadata().unwrap().len()).sum()
 }

@@ -12,16 +12,10 @@ fn both_builds() -> [&'static Path; 2] {
 
 #[test]
 fn other_names_resolve_from_the_callers_place() {
-    let named = |who: &str| {
-        library("named_library")
-            .arg(format!("-DWHO=\"{who}\""))
-            .output(&format!("lib{who}.so"))
-    };
+    let named = |who: &str| library("named_library").arg(format!("-DWHO=\"{who}\"")).output(&format!("lib{who}.so"));
     let (first, second) = (named("first"), named("second"));
-    let app = Build::for_driver("hazards/look_ups.c")
-        .arg("-Wl,--no-as-needed")
-        .args([&first, &second])
-        .output("look_ups");
+    let app =
+        Build::for_driver("hazards/look_ups.c").arg("-Wl,--no-as-needed").args([&first, &second]).output("look_ups");
     for shim in both_builds() {
         let run = Case::of(&app).arg(&second).preload(&[shim]).run();
         assert_eq!(run.stdout, "first first second second\n".repeat(4));
@@ -45,16 +39,8 @@ fn a_front_driver_and_its_back_make_one_record() {
         .arg("-Wl,-Bsymbolic,-soname,libcuda.so.1")
         .output("libcuda.so.1");
     for route in ROUTES {
-        for run in Case::of(program("saxpy", &[route]))
-            .arg("3")
-            .driver(&front)
-            .exact()
-        {
-            assert_eq!(
-                ["launch", "load", "sync"].map(|kind| run.of_type(kind).len()),
-                [3, 1, 1],
-                "{route}"
-            );
+        for run in Case::of(program("saxpy", &[route])).arg("3").driver(&front).exact() {
+            assert_eq!(["launch", "load", "sync"].map(|kind| run.of_type(kind).len()), [3, 1, 1], "{route}");
         }
     }
 }
@@ -63,11 +49,7 @@ fn a_front_driver_and_its_back_make_one_record() {
 fn a_local_plugin_finds_the_driver_that_it_brought() {
     let host = Build::for_driver("hazards/plugin_host.c").output("plugin_host");
     for shim in both_builds() {
-        Case::of(&host)
-            .arg(plugin())
-            .arg("1")
-            .preload(&[shim])
-            .exact();
+        Case::of(&host).arg(plugin()).arg("1").preload(&[shim]).exact();
     }
 }
 
@@ -80,10 +62,7 @@ fn another_interposer_works_before_and_after_the_shim() {
                 assert_eq!(run.stdout.matches("interposed").count(), 3);
             }
             // A look-up on the driver's own handle passes the other tool by, traced or not.
-            Case::of(program("saxpy", &["-DVIA_DLSYM"]))
-                .arg("3")
-                .preload(&order)
-                .exact();
+            Case::of(program("saxpy", &["-DVIA_DLSYM"])).arg("3").preload(&order).exact();
         }
     }
 }
@@ -93,11 +72,7 @@ fn a_malloc_wrapper_works_before_and_after_the_shim() {
     let wrapper = library("malloc_wrapper").output("libwrapper.so");
     for shim in both_builds() {
         for order in [[shim, &wrapper], [&wrapper, shim]] {
-            for run in Case::of(program("saxpy", &["-DVIA_PROC_ADDRESS"]))
-                .arg("3")
-                .preload(&order)
-                .exact()
-            {
+            for run in Case::of(program("saxpy", &["-DVIA_PROC_ADDRESS"])).arg("3").preload(&order).exact() {
                 assert!(run.stdout.contains("saw the heap: 1"));
             }
         }

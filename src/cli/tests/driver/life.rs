@@ -10,17 +10,7 @@ use crate::support::{Build, Format, debug_shim, shim, stand_in};
 
 #[test]
 fn every_ending_leaves_whole_records_in_every_format() {
-    for how in [
-        "return",
-        "_exit",
-        "quick_exit",
-        "pthread_exit",
-        "abort",
-        "segv",
-        "term",
-        "kill",
-        "exec",
-    ] {
+    for how in ["return", "_exit", "quick_exit", "pthread_exit", "abort", "segv", "term", "kill", "exec"] {
         let case = Case::new("endings").args(["300", how]);
         let lives = if how == "exec" { 2 } else { 1 };
         for run in case.exact() {
@@ -35,19 +25,13 @@ fn every_ending_leaves_whole_records_in_every_format() {
 
 #[test]
 fn constructors_destructors_and_exit_handlers_can_launch() {
-    let app = Build::for_driver("hazards/late_launches.c")
-        .arg(plugin())
-        .arg(stand_in())
-        .output("late_launches");
+    let app = Build::for_driver("hazards/late_launches.c").arg(plugin()).arg(stand_in()).output("late_launches");
     for shim in [shim(), debug_shim()] {
         let case = Case::of(&app).preload(&[shim]);
         for run in case.exact() {
             assert_eq!(run.launches().len(), 16);
         }
-        assert_eq!(
-            saxpy_lines(&case.clone().format(Format::Text).run().log).len(),
-            15
-        );
+        assert_eq!(saxpy_lines(&case.clone().format(Format::Text).run().log).len(), 15);
         case.env("CUDATRACE_LOG", "trace").sharing_stderr().exact();
     }
 }
@@ -57,11 +41,7 @@ fn each_forked_child_that_launches_gets_a_trace_of_its_own() {
     for run in Case::new("forks").exact() {
         assert_eq!(run.of_type("process").len(), 51);
         let mut children = BTreeMap::<_, Vec<_>>::new();
-        for launch in run
-            .launches()
-            .into_iter()
-            .filter(|launch| launch["pid"] != run.pid)
-        {
+        for launch in run.launches().into_iter().filter(|launch| launch["pid"] != run.pid) {
             assert_eq!(launch["tid"], launch["pid"]);
             children.entry(caller(launch)).or_default().push(launch);
         }
@@ -83,10 +63,7 @@ fn a_fork_that_runs_no_handlers_does_not_write_in_its_parents_trace() {
 fn first_launches_do_not_deadlock_with_the_loader() {
     for route in ["-DVIA_LINKING", "-DVIA_DLSYM"] {
         // The driver stays open, so that it is torn down only once.
-        Case::of(program("loader_race", &[route]))
-            .arg(plugin())
-            .preload(&[shim(), stand_in()])
-            .exact();
+        Case::of(program("loader_race", &[route])).arg(plugin()).preload(&[shim(), stand_in()]).exact();
     }
 }
 
@@ -94,29 +71,12 @@ fn first_launches_do_not_deadlock_with_the_loader() {
 fn ten_thousand_threads_leave_their_launches_and_little_else() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["trace", "trace.jsonl"] {
-        let (trace, memory) = (
-            folder.path().join(name),
-            folder.path().join(format!("{name}.memory")),
-        );
-        let run = done(
-            preloaded(program("short_threads", &[]), &trace)
-                .arg("10000")
-                .env("MEMORY_LOG", &memory),
-        );
-        assert!(
-            run.status.success() && run.stdout.is_empty() && run.stderr.is_empty(),
-            "{run:?}"
-        );
+        let (trace, memory) = (folder.path().join(name), folder.path().join(format!("{name}.memory")));
+        let run = done(preloaded(program("short_threads", &[]), &trace).arg("10000").env("MEMORY_LOG", &memory));
+        assert!(run.status.success() && run.stdout.is_empty() && run.stderr.is_empty(), "{run:?}");
         let tally = Tally::of(&trace);
-        assert_eq!(
-            (tally.callers.len(), tally.returned, tally.last_id),
-            (10_000, 10_000, 10_000)
-        );
-        assert!(
-            memory_growth(&memory) < 16 << 10,
-            "{} KiB",
-            memory_growth(&memory)
-        );
+        assert_eq!((tally.callers.len(), tally.returned, tally.last_id), (10_000, 10_000, 10_000));
+        assert!(memory_growth(&memory) < 16 << 10, "{} KiB", memory_growth(&memory));
     }
     let bytes = crate::case::bytes_under(&folder.path().join("trace"));
     assert!(bytes < 8 << 20, "{bytes} bytes");
@@ -124,35 +84,16 @@ fn ten_thousand_threads_leave_their_launches_and_little_else() {
 
 #[test]
 fn a_first_launch_fits_a_small_stack() {
-    let nested =
-        |depth: usize| format!("_Z4deepI{}i{}Evv", "3boxI".repeat(depth), "E".repeat(depth));
-    let symbols = [
-        nested(10),
-        nested(60),
-        nested(5000),
-        format!("_Z70000{}v", "x".repeat(70_000)),
-    ];
+    let nested = |depth: usize| format!("_Z4deepI{}i{}Evv", "3boxI".repeat(depth), "E".repeat(depth));
+    let symbols = [nested(10), nested(60), nested(5000), format!("_Z70000{}v", "x".repeat(70_000))];
     for shim in [shim(), debug_shim()] {
-        let case = Case::new("small_stack")
-            .arg("64")
-            .args(&symbols)
-            .preload(&[shim]);
+        let case = Case::new("small_stack").arg("64").args(&symbols).preload(&[shim]);
         for run in case.exact() {
             let launches = run.launches();
             assert!(launches[0]["name"].as_str().unwrap().contains("box<box<"));
-            assert_eq!(
-                launches[3]["name"], symbols[3],
-                "a symbol over 64 KiB is left mangled"
-            );
+            assert_eq!(launches[3]["name"], symbols[3], "a symbol over 64 KiB is left mangled");
         }
-        assert_eq!(
-            case.format(Format::Text)
-                .run()
-                .log
-                .matches("<<<1, 1>>>")
-                .count(),
-            4
-        );
+        assert_eq!(case.format(Format::Text).run().log.matches("<<<1, 1>>>").count(), 4);
     }
 }
 

@@ -15,29 +15,17 @@ use crate::support::{Build, Format, shim};
 /// Runs saxpy under the shim in a shell, which can first change what surrounds it. In `script`,
 /// `saxpy COUNT` is the traced program. Only it has the preload.
 fn in_shell(wrapper: &[&str], output: &str, script: &str) -> Case {
-    let script = format!(
-        "trace=$LD_PRELOAD; unset LD_PRELOAD; saxpy() {{ LD_PRELOAD=$trace \"$0\" \"$@\"; }}; {script}"
-    );
-    let case = Case::of("env")
-        .args(wrapper)
-        .args(["sh", "-c", &script])
-        .arg(program("saxpy", &[]));
-    case.env("CUDATRACE_OUTPUT", output)
-        .unlogged()
-        .sharing_stderr()
+    let script =
+        format!("trace=$LD_PRELOAD; unset LD_PRELOAD; saxpy() {{ LD_PRELOAD=$trace \"$0\" \"$@\"; }}; {script}");
+    let case = Case::of("env").args(wrapper).args(["sh", "-c", &script]).arg(program("saxpy", &[]));
+    case.env("CUDATRACE_OUTPUT", output).unlogged().sharing_stderr()
 }
 
 #[track_caller]
 fn assert_one_warning(run: &Outcome, cause: &str) {
     assert!(run.status.success(), "{}", run.status);
-    let warns = run.stderr.lines().count() == 1
-        && run.stderr.starts_with("cudatrace")
-        && run.stderr.contains(cause);
-    assert!(
-        warns,
-        "expected one warning of {cause:?}, not {:?}",
-        run.stderr
-    );
+    let warns = run.stderr.lines().count() == 1 && run.stderr.starts_with("cudatrace") && run.stderr.contains(cause);
+    assert!(warns, "expected one warning of {cause:?}, not {:?}", run.stderr);
 }
 
 #[track_caller]
@@ -45,13 +33,7 @@ fn assert_losses_counted(run: &Outcome, trace: &str, launched: u64) {
     let tally = Tally::of(&run.folder.path().join(trace));
     assert!(tally.returned > 0 && tally.lost() > 0, "{tally:?}");
     assert_eq!(tally.returned + tally.lost(), launched, "{tally:?}");
-    assert!(
-        tally
-            .losses
-            .iter()
-            .all(|loss| loss.kind == LossKind::Unrecorded),
-        "{tally:?}"
-    );
+    assert!(tally.losses.iter().all(|loss| loss.kind == LossKind::Unrecorded), "{tally:?}");
     let shown = run.cudatrace(&["show", "--last", "1", trace]);
     assert!(shown.stderr.contains(&tally.losses[0].reason), "{shown:?}");
 }
@@ -62,18 +44,9 @@ fn the_trace_goes_on_after_the_program_takes_over_every_descriptor() {
         let case = Case::new("descriptors").args(["close", "5", &(launches - 5).to_string()]);
         let run = case.env("CUDATRACE_OUTPUT", output).unlogged().run();
         assert_eq!(run.stdout, "descriptor 3 holds mine\n");
-        assert_eq!(
-            Tally::of(&run.folder.path().join(output)).callers[&0],
-            Numbers {
-                first: 1,
-                last: launches
-            }
-        );
+        assert_eq!(Tally::of(&run.folder.path().join(output)).callers[&0], Numbers { first: 1, last: launches });
     }
-    let text = Case::new("descriptors")
-        .args(["close", "5", "5"])
-        .format(Format::Text)
-        .run();
+    let text = Case::new("descriptors").args(["close", "5", "5"]).format(Format::Text).run();
     assert_eq!(saxpy_lines(&text.log).len(), 10);
 }
 
@@ -81,13 +54,8 @@ fn the_trace_goes_on_after_the_program_takes_over_every_descriptor() {
 fn a_file_that_became_descriptor_two_gets_no_log_and_no_warning() {
     for output in ["", "/dev/stderr", "/dev/null/impossible"] {
         for before in ["5", "0"] {
-            let case = Case::new("descriptors")
-                .args(["stderr", before, "5"])
-                .env("CUDATRACE_OUTPUT", output);
-            assert_eq!(
-                case.sharing_stderr().run().stdout,
-                "descriptor 2 holds mine\n"
-            );
+            let case = Case::new("descriptors").args(["stderr", before, "5"]).env("CUDATRACE_OUTPUT", output);
+            assert_eq!(case.sharing_stderr().run().stdout, "descriptor 2 holds mine\n");
         }
     }
 }
@@ -95,22 +63,10 @@ fn a_file_that_became_descriptor_two_gets_no_log_and_no_warning() {
 #[test]
 fn a_relative_path_is_fixed_at_start_up_for_children_too() {
     for (format, name) in [(Format::Jsonl, "trace.jsonl"), (Format::Recording, "trace")] {
-        let run = Case::new("wanderer")
-            .format(format)
-            .env("CUDATRACE_OUTPUT", name)
-            .run();
+        let run = Case::new("wanderer").format(format).env("CUDATRACE_OUTPUT", name).run();
         run.assert_exact();
-        assert_eq!(
-            (
-                run.of_type("process").len(),
-                distinct(&run.launches(), "pid")
-            ),
-            (2, 2)
-        );
-        assert_eq!(
-            files_under(&run.folder.path().join("elsewhere")),
-            [] as [&OsStr; 0]
-        );
+        assert_eq!((run.of_type("process").len(), distinct(&run.launches(), "pid")), (2, 2));
+        assert_eq!(files_under(&run.folder.path().join("elsewhere")), [] as [&OsStr; 0]);
     }
 }
 
@@ -118,14 +74,8 @@ fn a_relative_path_is_fixed_at_start_up_for_children_too() {
 fn trace_files_are_private() {
     for output in ["out.log", "out.jsonl", "new/out"] {
         let run = in_shell(&[], output, "umask 0; saxpy 1").run();
-        let [file] = &files_under(run.folder.path())[..] else {
-            panic!("{output}: expected one file")
-        };
-        assert_eq!(
-            file.metadata().unwrap().permissions().mode() & 0o077,
-            0,
-            "{output}"
-        );
+        let [file] = &files_under(run.folder.path())[..] else { panic!("{output}: expected one file") };
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{output}");
     }
 }
 
@@ -138,24 +88,14 @@ fn a_closed_pipe_raises_no_signal() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let mut command = preloaded(program("saxpy", &[]), "");
-    let status = command
-        .arg("10")
-        .stdout(Stdio::null())
-        .stderr(writer)
-        .status()
-        .unwrap();
+    let status = command.arg("10").stdout(Stdio::null()).stderr(writer).status().unwrap();
     assert!(status.success(), "{status}");
 }
 
 #[test]
 fn a_named_pipe_gets_text_and_without_a_reader_stops_nothing() {
     // Holding both ends, the shell can read the lines once the program has ended.
-    let read = in_shell(
-        &[],
-        "fifo",
-        "mkfifo fifo; exec 3<>fifo; saxpy 3 3>&-; exec 4<fifo 3>&-; cat <&4 >seen",
-    )
-    .run();
+    let read = in_shell(&[], "fifo", "mkfifo fifo; exec 3<>fifo; saxpy 3 3>&-; exec 4<fifo 3>&-; cat <&4 >seen").run();
     assert_eq!(saxpy_lines(&read.file("seen")).len(), 3);
     assert_one_warning(&in_shell(&[], "fifo", "mkfifo fifo; saxpy 3").run(), "fifo");
 }
@@ -164,33 +104,19 @@ fn a_named_pipe_gets_text_and_without_a_reader_stops_nothing() {
 fn a_slow_reader_of_a_non_blocking_pipe_loses_no_line() {
     let (mut reader, writer) = std::io::pipe().unwrap();
     // SAFETY: takes no pointer, and `writer` keeps the descriptor open.
-    unsafe {
-        libc::fcntl(
-            std::os::fd::AsRawFd::as_raw_fd(&writer),
-            libc::F_SETFL,
-            libc::O_NONBLOCK,
-        )
-    };
-    let mut child = preloaded(program("saxpy", &[]), "")
-        .arg("5000")
-        .stdout(Stdio::null())
-        .stderr(writer)
-        .spawn()
-        .unwrap();
+    unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&writer), libc::F_SETFL, libc::O_NONBLOCK) };
+    let mut child =
+        preloaded(program("saxpy", &[]), "").arg("5000").stdout(Stdio::null()).stderr(writer).spawn().unwrap();
     std::thread::sleep(std::time::Duration::from_millis(200));
-    assert_eq!(
-        saxpy_lines(&std::io::read_to_string(&mut reader).unwrap()).len(),
-        5000
-    );
+    assert_eq!(saxpy_lines(&std::io::read_to_string(&mut reader).unwrap()).len(), 5000);
     assert!(child.wait().unwrap().success());
 }
 
 #[test]
 fn a_file_size_limit_raises_no_signal() {
     // In blocks of 512 bytes.
-    let limited = |output, blocks: u32, count: u32| {
-        in_shell(&[], output, &format!("ulimit -f {blocks}; saxpy {count}")).run()
-    };
+    let limited =
+        |output, blocks: u32, count: u32| in_shell(&[], output, &format!("ulimit -f {blocks}; saxpy {count}")).run();
     let recording = limited("out", 16_384, 400_000);
     assert_one_warning(&recording, "large");
     assert_losses_counted(&recording, "out", 400_000);
@@ -205,20 +131,8 @@ fn a_file_size_limit_raises_no_signal() {
 
 #[test]
 fn an_output_that_cannot_be_written_costs_one_warning() {
-    for output in [
-        "/dev/full",
-        "file/out",
-        "file/out.jsonl",
-        "file/out.log",
-        "folder.log",
-        "file",
-    ] {
-        let run = in_shell(
-            &[],
-            output,
-            "echo mine >file; mkdir folder.log; saxpy 100; cat file",
-        )
-        .run();
+    for output in ["/dev/full", "file/out", "file/out.jsonl", "file/out.log", "folder.log", "file"] {
+        let run = in_shell(&[], output, "echo mine >file; mkdir folder.log; saxpy 100; cat file").run();
         assert_one_warning(&run, output);
     }
 }
@@ -226,23 +140,13 @@ fn an_output_that_cannot_be_written_costs_one_warning() {
 #[test]
 fn a_full_or_read_only_disk_costs_one_warning() {
     const PRIVATE_MOUNTS: [&str; 3] = ["unshare", "--map-root-user", "--mount"];
-    if !done(
-        Command::new("env")
-            .args(PRIVATE_MOUNTS)
-            .args(["mount", "-t", "tmpfs", "none", "/tmp"]),
-    )
-    .status
-    .success()
-    {
+    if !done(Command::new("env").args(PRIVATE_MOUNTS).args(["mount", "-t", "tmpfs", "none", "/tmp"])).status.success() {
         // Past the test runner's capture, so that it is seen.
-        let notice =
-            b"SKIPPED: the full-disk test needs a private mount, which this system refuses\n";
+        let notice = b"SKIPPED: the full-disk test needs a private mount, which this system refuses\n";
         return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
     }
     let on_disk = |options: &str, output: &str, count: u32| {
-        let script = format!(
-            "mkdir disk && mount -t tmpfs -o {options} none disk && saxpy {count} && cp -r disk kept"
-        );
+        let script = format!("mkdir disk && mount -t tmpfs -o {options} none disk && saxpy {count} && cp -r disk kept");
         in_shell(&PRIVATE_MOUNTS, output, &script).run()
     };
     for output in ["disk/out", "disk/out.jsonl", "disk/out.log"] {
@@ -266,31 +170,15 @@ fn a_file_system_without_fallocate_or_mmap_loses_nothing_in_silence() {
         let tally = Tally::of(&run.folder.path().join("out"));
         assert_eq!(tally.returned + tally.lost(), 200_000, "{call}: {tally:?}");
         assert!(call == "mmap" || tally.lost() == 0, "{tally:?}");
-        assert!(
-            (u64::from(tally.lost() > 0)..=1).contains(&(run.stderr.lines().count() as u64)),
-            "{}",
-            run.stderr
-        );
+        assert!((u64::from(tally.lost() > 0)..=1).contains(&(run.stderr.lines().count() as u64)), "{}", run.stderr);
     }
 }
 
 #[test]
 fn processes_share_a_log_line_by_line() {
-    let run = in_shell(
-        &[],
-        "out.jsonl",
-        "for i in 1 2 3 4; do saxpy 2000 & done; wait",
-    )
-    .preload(&[shim()])
-    .run();
+    let run = in_shell(&[], "out.jsonl", "for i in 1 2 3 4; do saxpy 2000 & done; wait").preload(&[shim()]).run();
     let launches = launches_in(&run.file("out.jsonl"));
-    assert_eq!(
-        (
-            launches.len(),
-            distinct(&launches.iter().collect::<Vec<_>>(), "process")
-        ),
-        (8000, 4)
-    );
+    assert_eq!((launches.len(), distinct(&launches.iter().collect::<Vec<_>>(), "process")), (8000, 4));
 }
 
 const ODD_NAMES: [&[u8]; 7] = [
@@ -305,18 +193,13 @@ const ODD_NAMES: [&[u8]; 7] = [
 
 fn odd_names() -> Case {
     // No PTX can hold these names, so the shim warns that it has no layouts of its own.
-    Case::new("named_kernels")
-        .args(ODD_NAMES.map(OsStr::from_bytes))
-        .sharing_stderr()
+    Case::new("named_kernels").args(ODD_NAMES.map(OsStr::from_bytes)).sharing_stderr()
 }
 
 #[track_caller]
 fn assert_safe_for_a_terminal(text: &str) {
     let is_active = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
-    assert!(
-        !text.contains(is_active) && !text.contains("\n#9 lines"),
-        "{text:?}"
-    );
+    assert!(!text.contains(is_active) && !text.contains("\n#9 lines"), "{text:?}");
 }
 
 #[test]
@@ -327,10 +210,7 @@ fn odd_kernel_names_stay_text_in_logs() {
         assert_safe_for_a_terminal(&shown);
     }
     for names in ["short", "full"] {
-        let run = odd_names()
-            .format(Format::Text)
-            .env("CUDATRACE_NAMES", names)
-            .run();
+        let run = odd_names().format(Format::Text).env("CUDATRACE_NAMES", names).run();
         assert_eq!(run.log.matches("<<<").count(), ODD_NAMES.len());
         assert_safe_for_a_terminal(&run.log);
         assert_safe_for_a_terminal(&run.stderr);
@@ -348,10 +228,7 @@ fn odd_kernel_names_stay_text_in_reports_and_exports() {
     assert_safe_for_a_terminal(&succeed(&["report", "trace"]));
     succeed(&["export", "trace", "--to", "csv", "-o", "out.csv"]);
     for csv in [succeed(&["report", "trace", "--csv"]), run.file("out.csv")] {
-        assert!(
-            csv.contains("=1+2") && !csv.contains(",=1+2") && !csv.contains("\"=1+2"),
-            "{csv}"
-        );
+        assert!(csv.contains("=1+2") && !csv.contains(",=1+2") && !csv.contains("\"=1+2"), "{csv}");
     }
     succeed(&["report", "trace", "--html", "out.html"]);
     let html = run.file("out.html");

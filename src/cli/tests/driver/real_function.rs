@@ -7,9 +7,7 @@ use crate::case::{Case, ROUTES, done, files_under, plugin, program};
 use crate::support::{Build, Format, cudatrace, shim};
 
 fn no_cuda() -> PathBuf {
-    Build::for_driver("hazards/no_cuda.c")
-        .args(["-fPIE", "-pie"])
-        .output("no_cuda")
+    Build::for_driver("hazards/no_cuda.c").args(["-fPIE", "-pie"]).output("no_cuda")
 }
 
 #[test]
@@ -21,17 +19,8 @@ fn without_cuda_look_ups_miss_and_weak_calls_fail() {
 fn a_process_that_never_uses_cuda_prints_and_creates_nothing() {
     for format in Format::ALL {
         let case = Case::of(no_cuda()).arg("libc.so").format(format);
-        let run = case
-            .env("CUDATRACE_MARKS", "1")
-            .env("CUDATRACE_TIMING", "1")
-            .env("CUDATRACE_KEEP", "nonsense")
-            .run();
-        assert_eq!(
-            fs::read_dir(&run.folder).unwrap().count(),
-            0,
-            "{:?}",
-            files_under(run.folder.path())
-        );
+        let run = case.env("CUDATRACE_MARKS", "1").env("CUDATRACE_TIMING", "1").env("CUDATRACE_KEEP", "nonsense").run();
+        assert_eq!(fs::read_dir(&run.folder).unwrap().count(), 0, "{:?}", files_under(run.folder.path()));
     }
 }
 
@@ -39,11 +28,7 @@ fn a_process_that_never_uses_cuda_prints_and_creates_nothing() {
 fn the_copy_that_the_command_preloads_is_not_taken_for_the_driver() {
     for (name, mapped) in [("libcuda", 0), ("libc.so", 1)] {
         let run = done(cudatrace().args(["run", "--"]).arg(no_cuda()).arg(name));
-        assert_eq!(
-            run.stdout,
-            format!("{name} is mapped: {mapped}\n"),
-            "{run:?}"
-        );
+        assert_eq!(run.stdout, format!("{name} is mapped: {mapped}\n"), "{run:?}");
     }
 }
 
@@ -62,11 +47,7 @@ fn two_copies_of_the_shim_make_one_record() {
     fs::copy(shim(), &copy).unwrap();
     for route in ROUTES {
         for second in [shim(), &copy] {
-            for run in Case::of(program("saxpy", &[route]))
-                .arg("3")
-                .preload(&[shim(), second])
-                .exact()
-            {
+            for run in Case::of(program("saxpy", &[route])).arg("3").preload(&[shim(), second]).exact() {
                 assert_eq!(run.of_type("process").len(), 1, "{route}");
             }
         }

@@ -16,9 +16,7 @@ use crate::support::{shim, without_settings};
 /// A program under the shim, for tests that watch it as it runs or read its trace themselves.
 pub fn preloaded(program: impl AsRef<OsStr>, output: impl AsRef<OsStr>) -> Command {
     let mut command = without_settings(program);
-    command
-        .env("LD_PRELOAD", shim())
-        .env("CUDATRACE_OUTPUT", output);
+    command.env("LD_PRELOAD", shim()).env("CUDATRACE_OUTPUT", output);
     command
 }
 
@@ -46,14 +44,8 @@ impl Tally {
     #[track_caller]
     pub fn of(trace: &Path) -> Self {
         let tally = Self::allowing_gaps(trace);
-        let unrecorded = tally
-            .losses
-            .iter()
-            .filter(|loss| loss.kind == LossKind::Unrecorded);
-        assert!(
-            tally.skipped <= unrecorded.filter_map(|loss| loss.count).sum(),
-            "{tally:?}"
-        );
+        let unrecorded = tally.losses.iter().filter(|loss| loss.kind == LossKind::Unrecorded);
+        assert!(tally.skipped <= unrecorded.filter_map(|loss| loss.count).sum(), "{tally:?}");
         tally
     }
 
@@ -61,9 +53,7 @@ impl Tally {
     pub fn allowing_gaps(trace: &Path) -> Self {
         let everything = Selection::default();
         let trace = Trace::open(trace, &everything).unwrap();
-        let [source] = &trace.sources[..] else {
-            panic!("expected one process in {trace:?}")
-        };
+        let [source] = &trace.sources[..] else { panic!("expected one process in {trace:?}") };
         let mut events = source.events(&everything).unwrap();
         let mut tally = Self::default();
         let mut visit = |event: Event<'_>| {
@@ -77,32 +67,22 @@ impl Tally {
     }
 
     fn add(&mut self, launch: &Launch<'_>) {
-        let args = launch
-            .args
-            .unwrap_or_else(|| panic!("no arguments: {launch:?}"));
+        let args = launch.args.unwrap_or_else(|| panic!("no arguments: {launch:?}"));
         let n = u32::from_le_bytes(args[..4].try_into().unwrap());
-        let [caller, checksum] =
-            [8, 16].map(|at| u64::from_le_bytes(args[at..at + 8].try_into().unwrap()));
+        let [caller, checksum] = [8, 16].map(|at| u64::from_le_bytes(args[at..at + 8].try_into().unwrap()));
         let whole = checksum == (caller << 32 | u64::from(n)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
             && args[4..8] == 0.5f32.to_le_bytes()
             && (launch.shape.grid, launch.shape.block) == ([1 + n % 3, 1, 1], [256, 1, 1])
             && launch.kernel().facts.symbol.as_deref() == Some(SAXPY);
         assert!(whole, "torn: {launch:?}");
-        assert!(
-            launch.id > self.last_id,
-            "after id {}: {launch:?}",
-            self.last_id
-        );
+        assert!(launch.id > self.last_id, "after id {}: {launch:?}", self.last_id);
         self.last_id = launch.id;
         match launch.status {
             None => return self.never_returned += 1,
             status => assert_eq!(status, Some(0)),
         }
         self.returned += 1;
-        let numbers = self.callers.entry(caller).or_insert(Numbers {
-            first: n,
-            last: n - 1,
-        });
+        let numbers = self.callers.entry(caller).or_insert(Numbers { first: n, last: n - 1 });
         assert!(n > numbers.last, "a repeat: {launch:?}");
         self.skipped += u64::from(n - numbers.last - 1);
         numbers.last = n;
@@ -116,14 +96,8 @@ impl Tally {
 
 /// How many kilobytes a program grew by between its two calls of `note_memory_use`.
 pub fn memory_growth(log: &Path) -> i64 {
-    let sizes: Vec<i64> = fs::read_to_string(log)
-        .unwrap()
-        .lines()
-        .map(|line| line.parse().unwrap())
-        .collect();
-    let [early, late] = sizes[..] else {
-        panic!("expected two sizes, not {sizes:?}")
-    };
+    let sizes: Vec<i64> = fs::read_to_string(log).unwrap().lines().map(|line| line.parse().unwrap()).collect();
+    let [early, late] = sizes[..] else { panic!("expected two sizes, not {sizes:?}") };
     late - early
 }
 

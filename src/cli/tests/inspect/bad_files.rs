@@ -61,10 +61,7 @@ fn a_bad_file_is_named_with_its_cause() {
     ] {
         assert_ends(&inspect(bytes), 2, &["the-input", cause]);
     }
-    for (path, cause) in [
-        ("/no/such/file", "No such file"),
-        ("/usr", "Is a directory"),
-    ] {
+    for (path, cause) in [("/no/such/file", "No such file"), ("/usr", "Is a directory")] {
         let done = shell(r#""$0" inspect "$1""#, Path::new(path));
         assert_ends(&done, 2, &[path, cause]);
     }
@@ -94,19 +91,10 @@ fn entries_are_read_up_to_the_limit_and_named_past_it() {
     let text = ptx("sm_75", ".entry roomy() { ret; }");
     let [largest, over] = [0, 1].map(|extra| inflated_ptx(75, &text, (1 << 30) + extra));
     let countless = ptx("sm_80", &".entry a{}".repeat(600_000));
-    let entries = [
-        largest.clone(),
-        largest,
-        over,
-        entry(PTX, 80, ZSTD, &countless),
-    ];
+    let entries = [largest.clone(), largest, over, entry(PTX, 80, ZSTD, &countless)];
     let script = r#""$0" inspect "$1" --kernel roomy"#;
     let done = shell_on(script, &fatbin(&entries));
-    assert_ends(
-        &done,
-        0,
-        &["entry 3 (compute_75)", "1 GiB", "rest of entry 4"],
-    );
+    assert_ends(&done, 0, &["entry 3 (compute_75)", "1 GiB", "rest of entry 4"]);
     assert_eq!(done.stdout.matches("roomy()").count(), 2);
 }
 

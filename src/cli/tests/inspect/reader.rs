@@ -17,16 +17,8 @@ fn found(file: &Path) -> Vec<(Names, KernelInfo)> {
     let parts: Vec<_> = modules.iter().map(|module| module.image).collect();
     let device = Some(ComputeCapability { major: 9, minor: 0 });
     let mut index = Index::default();
-    let find = |symbol| {
-        (
-            Names::of(symbol),
-            index.find(&parts, symbol, device).unwrap(),
-        )
-    };
-    distinct(&kernels(file), "symbol")
-        .into_iter()
-        .map(find)
-        .collect()
+    let find = |symbol| (Names::of(symbol), index.find(&parts, symbol, device).unwrap());
+    distinct(&kernels(file), "symbol").into_iter().map(find).collect()
 }
 
 fn named<'a>(found: &'a [(Names, KernelInfo)], name: &str) -> &'a (Names, KernelInfo) {
@@ -62,13 +54,7 @@ fn types_and_sizes_are_the_compilers() {
 
 #[test]
 fn only_kernels_that_reach_a_launch_may_launch_from_the_device() {
-    for (kit_name, output) in [
-        ("12", "-cubin"),
-        ("12", "-link"),
-        ("13", "-ptx"),
-        ("13", "-link"),
-        ("13", "-dlto"),
-    ] {
+    for (kit_name, output) in [("12", "-cubin"), ("12", "-link"), ("13", "-ptx"), ("13", "-link"), ("13", "-dlto")] {
         let build = Build::nvcc(kit_name).source("images/device_launch.cu");
         let build = build.args(["-rdc=true", "-arch=sm_90", output]);
         let found = found(&build.output("device_launch"));
@@ -106,11 +92,7 @@ fn tags_and_code_hashes_survive_a_rebuild_in_another_folder() {
 #[test]
 fn real_images_measure_their_files_length() {
     for kit_name in ["12", "13"] {
-        for flags in [
-            &["-fatbin"][..],
-            &["-cubin", "-arch=sm_120"],
-            &["-cubin", "-rdc=true"],
-        ] {
+        for flags in [&["-fatbin"][..], &["-cubin", "-arch=sm_120"], &["-cubin", "-rdc=true"]] {
             let build = Build::nvcc(kit_name).source("cuda/vector_add.cu");
             let mut image = fs::read(build.args(flags).output("image")).unwrap();
             let length = image.len();

@@ -83,9 +83,7 @@ impl Job {
 
     /// Launches each of the kernels named in `symbols`.
     pub fn launch_all(&mut self, symbols: &str, gpu_ns: u64) {
-        symbols
-            .split(' ')
-            .for_each(|symbol| self.launch(symbol, gpu_ns));
+        symbols.split(' ').for_each(|symbol| self.launch(symbol, gpu_ns));
     }
 
     pub fn replay(&mut self, symbols: &str, gpu_ns: u64) {
@@ -127,14 +125,7 @@ impl Job {
     pub fn range(&mut self, name: &str, work: impl FnOnce(&mut Self)) {
         self.ranges += 1;
         let range = self.ranges;
-        let edge = |edge| {
-            Body::Range(Range {
-                range,
-                name: name.into(),
-                edge,
-                thread: true,
-            })
-        };
+        let edge = |edge| Body::Range(Range { range, name: name.into(), edge, thread: true });
         self.note(edge(Edge::Start), None);
         self.now_ns += 100;
         work(self);
@@ -148,11 +139,7 @@ impl Job {
             tid: self.tid,
             time_ns: self.now_ns,
             next_id: self.next_id,
-            call: call.map(|(api, host_ns)| Call {
-                api: api.into(),
-                status: self.status,
-                host_ns: Some(host_ns),
-            }),
+            call: call.map(|(api, host_ns)| Call { api: api.into(), status: self.status, host_ns: Some(host_ns) }),
         };
         self.writer.note(&note).unwrap();
     }
@@ -166,25 +153,17 @@ impl Job {
 
     fn kernel(&mut self, symbol: &str, gpu_ns: u64, graph: Option<GraphPlace>) {
         let describe = || {
-            let params =
-                [(0, 4), (4, 4), (8, 8), (16, 8)].map(|(offset, size)| Param { offset, size });
+            let params = [(0, 4), (4, 4), (8, 8), (16, 8)].map(|(offset, size)| Param { offset, size });
             let facts = KernelFacts {
                 symbol: Some(symbol.into()),
                 module: Some(self.module),
-                layout: (symbol == SAXPY).then(|| Layout {
-                    from: ArgsFrom::Cubin,
-                    params: params.into(),
-                }),
+                layout: (symbol == SAXPY).then(|| Layout { from: ArgsFrom::Cubin, params: params.into() }),
                 ..KernelFacts::default()
             };
             Arc::new(Kernel::new(0, facts))
         };
         let shape = Shape {
-            kernel: self
-                .kernels
-                .entry((symbol.into(), self.module))
-                .or_insert_with(describe)
-                .clone(),
+            kernel: self.kernels.entry((symbol.into(), self.module)).or_insert_with(describe).clone(),
             grid: [self.grid, 1, 1],
             block: [256, 1, 1],
             shared_bytes: 0,
@@ -192,23 +171,13 @@ impl Job {
             cooperative: false,
         };
         let pointer = |nth: u64| (0x7f00_0000_0000 + nth * u64::from(self.n)).to_le_bytes();
-        let args = [
-            &self.n.to_le_bytes()[..],
-            &2.5f32.to_le_bytes(),
-            &pointer(4),
-            &pointer(8),
-        ]
-        .concat();
+        let args = [&self.n.to_le_bytes()[..], &2.5f32.to_le_bytes(), &pointer(4), &pointer(8)].concat();
         let mut gpu = None;
         if self.status == Some(0) && !self.capturing {
             let free_ns = self.free_ns.entry(self.stream).or_default();
             let start_ns = (self.now_ns + LATENCY_NS).max(*free_ns);
             *free_ns = start_ns + gpu_ns;
-            gpu = self.timing.map(|source| GpuSpan {
-                start_ns,
-                end_ns: *free_ns,
-                source,
-            });
+            gpu = self.timing.map(|source| GpuSpan { start_ns, end_ns: *free_ns, source });
         }
         let launch = Launch {
             tid: self.tid,
@@ -234,10 +203,7 @@ pub struct Random(pub u64);
 
 impl Random {
     pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self
-            .0
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 32) % limit
     }
 }

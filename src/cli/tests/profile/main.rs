@@ -21,8 +21,7 @@ use job::Job;
 use support::{Finished, cudatrace_without_shim, finish, kit, repo, succeed};
 
 /// A name that would steer a terminal, end a script, run in a spreadsheet and split a line.
-const AWKWARD: &str =
-    "=1+1,\"q\"\n\x1b[2J</script><img src=x onerror=\"document.title='ran'\"><!--";
+const AWKWARD: &str = "=1+1,\"q\"\n\x1b[2J</script><img src=x onerror=\"document.title='ran'\"><!--";
 
 /// A recording folder, with room beside it for results.
 struct Recording(TempDir);
@@ -51,11 +50,7 @@ impl Recording {
 
     fn command(&self, verb: &str, flags: &[&str]) -> Command {
         let mut command = cudatrace_without_shim();
-        command
-            .current_dir(&self.0)
-            .env_remove("COLUMNS")
-            .args([verb, "trace"])
-            .args(flags);
+        command.current_dir(&self.0).env_remove("COLUMNS").args([verb, "trace"]).args(flags);
         command
     }
 
@@ -87,11 +82,7 @@ fn read_back(script: &str, path: &Path, more: &[&str]) -> Value {
 
 /// The values of one field in an array of objects.
 fn column(rows: &Value, field: &str) -> Value {
-    rows.as_array()
-        .unwrap()
-        .iter()
-        .map(|row| row[field].clone())
-        .collect()
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 
 #[track_caller]

@@ -9,10 +9,7 @@ use crate::{AWKWARD, Recording, assert_has, read_back};
 fn used(recording: &Recording, scene: &str) -> Value {
     recording.report(&["--html", "page.html"]);
     let seen = read_back("use_page.py", &recording.path("page.html"), &[scene]);
-    assert_eq!(
-        json!([seen["requests"], seen["errors"], seen["title"]]),
-        json!([[], [], "cudatrace report"])
-    );
+    assert_eq!(json!([seen["requests"], seen["errors"], seen["title"]]), json!([[], [], "cudatrace report"]));
     seen
 }
 
@@ -36,22 +33,13 @@ fn the_table_sorts_and_searches_and_the_timeline_zooms_and_answers_clicks() {
     assert_eq!(seen["by_total"][0], "saxpy");
     assert_has(text(&seen["by_total"][2]), &["=1+1"]);
     assert_has(text(&seen["whole_name"]), &["</script><img src=x"]);
-    assert_eq!(
-        json!([seen["by_count"][0], seen["by_count_rising"][2]]),
-        json!(["relu", "relu"])
-    );
+    assert_eq!(json!([seen["by_count"][0], seen["by_count_rising"][2]]), json!(["relu", "relu"]));
     assert_eq!(seen["searched"], json!(["saxpy"]));
     assert_has(
         text(&seen["clicked"]),
-        &[
-            "#11 saxpy<<<4, 256>>>(int:4=3, float:4=2.5, float*:8=0x7f000000000c",
-            "Ran 800 us",
-        ],
+        &["#11 saxpy<<<4, 256>>>(int:4=3, float:4=2.5, float*:8=0x7f000000000c", "Ran 800 us"],
     );
-    assert!(
-        seen["zoomed_by"].as_f64().unwrap() > 2.0 && seen["panned_ns"].as_f64().unwrap() > 0.0,
-        "{seen}"
-    );
+    assert!(seen["zoomed_by"].as_f64().unwrap() > 2.0 && seen["panned_ns"].as_f64().unwrap() > 0.0, "{seen}");
     assert_eq!(seen["omissions"], "");
 }
 
@@ -64,11 +52,7 @@ fn a_million_launches_fit_in_20_megabytes_and_what_is_left_out_is_said() {
             // Half of the launches have arguments that never repeat.
             job.n = random.below(1 << 31) as u32;
             job.now_ns += random.below(20_000);
-            let kernel = if nth % 2 == 1 {
-                SAXPY
-            } else {
-                &kernels[nth / 2 % kernels.len()]
-            };
+            let kernel = if nth % 2 == 1 { SAXPY } else { &kernels[nth / 2 % kernels.len()] };
             job.launch(kernel, 1_000 + random.below(20_000));
         }
     });
@@ -78,10 +62,7 @@ fn a_million_launches_fit_in_20_megabytes_and_what_is_left_out_is_said() {
     assert_has(text(&seen["clicked"]), &["#1000000 saxpy", "left out"]);
     assert_has(text(&seen["omissions"]), &["Arguments", "show --id"]);
     // Counting what is painted stands for timing it.
-    assert!(
-        (100..5_000).contains(&seen["rectangles"].as_u64().unwrap()),
-        "{seen}"
-    );
+    assert!((100..5_000).contains(&seen["rectangles"].as_u64().unwrap()), "{seen}");
 }
 
 #[test]
@@ -90,12 +71,6 @@ fn untimed_and_empty_traces_have_pages() {
         job.timing = None;
         job.launch_all("a b c", 0);
     });
-    assert_has(
-        text(&used(&untimed, "last")["clicked"]),
-        &["#3 c", "No GPU time"],
-    );
-    assert_has(
-        text(&used(&Recording::of(|_| {}), "open")["verdict"]),
-        &["No kernel launch"],
-    );
+    assert_has(text(&used(&untimed, "last")["clicked"]), &["#3 c", "No GPU time"]);
+    assert_has(text(&used(&Recording::of(|_| {}), "open")["verdict"]), &["No kernel launch"]);
 }

@@ -82,11 +82,7 @@ fn a_thread_with_its_own_pace_is_set_aside() {
     let mut random = Random(2);
     let step = step_of(|job| {
         for _ in 0..30 {
-            for (tid, kernels) in [
-                (100, "embed gemm loss"),
-                (101, "back gemm back"),
-                (100, "adam"),
-            ] {
+            for (tid, kernels) in [(100, "embed gemm loss"), (101, "back gemm back"), (100, "adam")] {
                 job.tid = tid;
                 job.launch_all(kernels, 1_000);
                 job.tid = 102;
@@ -106,18 +102,11 @@ fn a_replay_is_one_step_and_takes_the_gpus_time() {
         job.capturing = false;
         (0..50).for_each(|_| job.replay("a a a a", 25_000));
     });
-    assert_has(
-        &recording.report(&[]),
-        &["200 launches of 1 kernel (50 graph replays)"],
-    );
+    assert_has(&recording.report(&[]), &["200 launches of 1 kernel (50 graph replays)"]);
     let step = &recording.json(&[])["processes"][0]["step"];
     assert_eq!(outline(step), json!([4, 50, 0]));
     assert_eq!(
-        json!([
-            step["clock"],
-            step["time"]["median_ns"],
-            step["calls"]["count"]
-        ]),
+        json!([step["clock"], step["time"]["median_ns"], step["calls"]["count"]]),
         json!(["gpu", 100_000.0, 50])
     );
 }
@@ -132,10 +121,7 @@ fn a_step_is_followed_through_a_long_trace_after_a_long_start_up() {
     let process = &report["processes"][0];
     assert_eq!(outline(&process["step"]), json!([51, 12_000, 300_000]));
     assert_eq!(process["gpus"][0]["busy_ns"], 51 * 12_000 * 1_000);
-    assert_eq!(
-        process["gpus"][0]["idle_launching_ns"],
-        (51 * 12_000 - 1) * 2_000
-    );
+    assert_eq!(process["gpus"][0]["idle_launching_ns"], (51 * 12_000 - 1) * 2_000);
 }
 
 #[test]
@@ -154,10 +140,7 @@ fn steps_whose_kernels_vary_are_cut_at_a_marker_and_said_to_be() {
     // Nothing marks the end of the last.
     assert_eq!(outline(step), json!([39, 40, 0]));
     assert_eq!(step["time"]["median_ns"], 117_000.0);
-    assert_has(
-        &recording.report(&[]),
-        &["About 39 launches", "cut at each embed"],
-    );
+    assert_has(&recording.report(&[]), &["About 39 launches", "cut at each embed"]);
 }
 
 #[test]
@@ -185,9 +168,7 @@ fn two_whole_steps_are_enough_and_a_slow_first_one_is_start_up() {
 #[test]
 fn chance_is_not_a_step() {
     let mut random = Random(3);
-    let recording = Recording::of(|job| {
-        (0..3000).for_each(|_| job.launch(&format!("k{}", random.below(6)), 1_000))
-    });
+    let recording = Recording::of(|job| (0..3000).for_each(|_| job.launch(&format!("k{}", random.below(6)), 1_000)));
     assert_eq!(recording.json(&[])["processes"][0]["step"], Value::Null);
     assert_has(&recording.report(&[]), &["None found"]);
 }

@@ -15,13 +15,7 @@ fn gpu(recording: &Recording, flags: &[&str]) -> Value {
 }
 
 fn split(gpu: &Value) -> Value {
-    json!([
-        gpu["bound"],
-        gpu["busy_ns"],
-        gpu["idle_launching_ns"],
-        gpu["idle_paused_ns"],
-        gpu["idle_queued_ns"]
-    ])
+    json!([gpu["bound"], gpu["busy_ns"], gpu["idle_launching_ns"], gpu["idle_paused_ns"], gpu["idle_queued_ns"]])
 }
 
 #[test]
@@ -35,18 +29,10 @@ fn short_kernels_are_launch_bound_whatever_start_up_did() {
             job.now_ns += 7_000;
         }
     });
-    assert_eq!(
-        split(&gpu(&recording, &[])),
-        json!(["launch", 50_000, 49 * 9_000, 0, 0])
-    );
+    assert_eq!(split(&gpu(&recording, &[])), json!(["launch", 50_000, 49 * 9_000, 0, 0]));
     assert_has(
         &recording.report(&[]),
-        &[
-            "Launch-bound",
-            "typically adds 1.45 us",
-            "not measured here",
-            "took 3.00 us",
-        ],
+        &["Launch-bound", "typically adds 1.45 us", "not measured here", "took 3.00 us"],
     );
 }
 
@@ -72,10 +58,7 @@ fn kernels_that_overlap_count_once() {
             job.launch("a", ns);
         }
     });
-    assert_eq!(
-        split(&gpu(&recording, &[])),
-        json!(["gpu", 5_000_000, 0, 0, 0])
-    );
+    assert_eq!(split(&gpu(&recording, &[])), json!(["gpu", 5_000_000, 0, 0, 0]));
 }
 
 #[test]
@@ -86,10 +69,7 @@ fn devices_are_apart() {
             job.launch("a", ns);
         }
     });
-    assert_eq!(
-        column(&recording.json(&[])["processes"][0]["gpus"], "busy_ns"),
-        json!([50_000, 5_000_000])
-    );
+    assert_eq!(column(&recording.json(&[])["processes"][0]["gpus"], "busy_ns"), json!([50_000, 5_000_000]));
 }
 
 #[test]
@@ -98,14 +78,8 @@ fn gaps_behind_a_queue_are_not_blamed_on_the_host() {
         job.launch("a", 50_000);
         job.block_stream(100_000);
     });
-    assert_eq!(
-        split(&gpu(&recording, &[])),
-        json!(["queue", 2_500_000, 0, 0, 4_900_000])
-    );
-    assert_has(
-        &recording.report(&[]),
-        &["Copies and memsets do not count", "does not show why"],
-    );
+    assert_eq!(split(&gpu(&recording, &[])), json!(["queue", 2_500_000, 0, 0, 4_900_000]));
+    assert_has(&recording.report(&[]), &["Copies and memsets do not count", "does not show why"]);
 }
 
 #[test]
@@ -124,21 +98,10 @@ fn the_longest_gap_says_what_the_host_did() {
     });
     let gpu = gpu(&recording, &[]);
     let gap = &gpu["longest_gap"];
-    assert_eq!(
-        json!([gpu["bound"], gap["length_ns"], gap["next_id"]]),
-        json!(["host", 8_005_200, 61])
-    );
-    assert_eq!(
-        gap["host"],
-        json!([{"api": "cuModuleLoadData", "count": 1, "host_ns": 6_000_000}])
-    );
-    let said = [
-        "before #61 forward",
-        "6.00 ms in cuModuleLoadData",
-        "2.01 ms outside",
-        "\"load batch\"",
-        "1 blocking wait",
-    ];
+    assert_eq!(json!([gpu["bound"], gap["length_ns"], gap["next_id"]]), json!(["host", 8_005_200, 61]));
+    assert_eq!(gap["host"], json!([{"api": "cuModuleLoadData", "count": 1, "host_ns": 6_000_000}]));
+    let said =
+        ["before #61 forward", "6.00 ms in cuModuleLoadData", "2.01 ms outside", "\"load batch\"", "1 blocking wait"];
     assert_has(&recording.report(&[]), &said);
 }
 
@@ -155,10 +118,7 @@ fn launches_that_are_untimed_or_left_out_are_not_idle_time() {
         assert_eq!(split(&gpu), json!(["unknown", 2_500_000, 0, 0, 0]));
         assert_eq!(gpu["unknown_ns"], 49 * 50_000);
     }
-    assert_has(
-        &partly_timed.report(&[]),
-        &["No GPU time for 50 of 100 launches", "not known"],
-    );
+    assert_has(&partly_timed.report(&[]), &["No GPU time for 50 of 100 launches", "not known"]);
 }
 
 #[test]
@@ -168,10 +128,7 @@ fn event_times_and_captures_are_labelled() {
         job.capturing = !job.capturing;
         job.launch("a", 1_000);
     });
-    assert_has(
-        &recording.report(&[]),
-        &["25 launches of", "from events", "25 captures", "2.40 us"],
-    );
+    assert_has(&recording.report(&[]), &["25 launches of", "from events", "25 captures", "2.40 us"]);
 }
 
 #[test]
@@ -179,24 +136,13 @@ fn a_killed_job_says_so() {
     let recording = Recording::of(|job| {
         job.launch("a", 1_000);
         job.note(
-            Body::Loss(Loss {
-                kind: LossKind::Unrecorded,
-                count: Some(3),
-                reason: "the disk is full".into(),
-            }),
+            Body::Loss(Loss { kind: LossKind::Unrecorded, count: Some(3), reason: "the disk is full".into() }),
             None,
         );
         (job.status, job.exits) = (None, false);
         job.call("cuStreamSynchronize", Body::Sync(Wait::default()), 0);
     });
-    assert_has(
-        &recording.report(&[]),
-        &[
-            "No clean exit",
-            "inside cuStreamSynchronize",
-            "the disk is full",
-        ],
-    );
+    assert_has(&recording.report(&[]), &["No clean exit", "inside cuStreamSynchronize", "the disk is full"]);
 }
 
 #[test]
@@ -205,10 +151,7 @@ fn an_empty_trace_is_a_report_too() {
     assert_has(&recording.report(&[]), &["No kernel launch"]);
     assert_eq!(recording.json(&[])["kernels"], json!([]));
     assert_eq!(recording.report(&["--csv"]).lines().count(), 1);
-    assert_has(
-        &steps(|job| job.launch("a", 1)).report(&["--kernel", "b"]),
-        &["No launch matches"],
-    );
+    assert_has(&steps(|job| job.launch("a", 1)).report(&["--kernel", "b"]), &["No launch matches"]);
     let log = Recording::empty();
     std::fs::write(log.path("trace"), "").unwrap();
     assert_has(&log.report(&[]), &["empty"]);
@@ -225,12 +168,6 @@ fn ranks_are_compared_and_summed() {
     }
     let report = recording.json(&["--by", "rank"]);
     assert_eq!(column(&report["kernels"], "count"), json!([90, 90]));
-    assert_eq!(
-        column(&report["groups"], "name"),
-        json!(["rank 2", "rank 0", "rank 1"])
-    );
-    assert_has(
-        &recording.report(&[]),
-        &["in 3 processes", "to 160 us (rank 2)", "of rank 0 alone"],
-    );
+    assert_eq!(column(&report["groups"], "name"), json!(["rank 2", "rank 0", "rank 1"]));
+    assert_has(&recording.report(&[]), &["in 3 processes", "to 160 us (rank 2)", "of rank 0 alone"]);
 }

@@ -35,10 +35,7 @@ impl Build {
     }
 
     pub fn tool(tool: impl Into<PathBuf>) -> Self {
-        Self {
-            tool: tool.into(),
-            args: Vec::new(),
-        }
+        Self { tool: tool.into(), args: Vec::new() }
     }
 
     /// Adds a file under `test-programs/`.
@@ -57,9 +54,8 @@ impl Build {
 
     /// Builds a file called `name`, alone in a folder, unless an earlier test or run has.
     pub fn output(&self, name: &str) -> PathBuf {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
-            .join("built")
-            .join(format!("{:016x}", self.fingerprint(name)));
+        let folder =
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join("built").join(format!("{:016x}", self.fingerprint(name)));
         let output = folder.join(name);
         fs::create_dir_all(&folder).unwrap();
         let lock = File::open(&folder).unwrap();

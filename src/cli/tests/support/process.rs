@@ -35,25 +35,14 @@ pub fn finish(command: &mut Command, timeout: Duration) -> Finished {
         unsafe { libc::killpg(pid.cast_signed(), libc::SIGKILL) };
         panic!("{command:?} still ran after {timeout:?}\n{}", text(stderr));
     };
-    Finished {
-        pid,
-        status,
-        stdout: text(stdout),
-        stderr: text(stderr),
-    }
+    Finished { pid, status, stdout: text(stdout), stderr: text(stderr) }
 }
 
 /// The output of a tool that has to succeed.
 pub fn succeed(command: &mut Command) -> String {
     // Long enough for a release build or a download on a slow machine.
     let done = finish(command, Duration::from_secs(30 * 60));
-    assert!(
-        done.status.success(),
-        "{command:?} ended with {}\n{}{}",
-        done.status,
-        done.stdout,
-        done.stderr
-    );
+    assert!(done.status.success(), "{command:?} ended with {}\n{}{}", done.status, done.stdout, done.stderr);
     done.stdout
 }
 

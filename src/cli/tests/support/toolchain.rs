@@ -10,10 +10,7 @@ use super::{json_lines, succeed};
 
 /// The root of the checkout.
 pub fn repo() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .ancestors()
-        .nth(2)
-        .expect("the crate is two folders below the root")
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate is two folders below the root")
 }
 
 /// A file under `test-programs/`. An absolute path is left as it is.
@@ -24,9 +21,7 @@ pub fn test_program(path: impl AsRef<Path>) -> PathBuf {
 /// The built `cudatrace` command with the release shim, and none of the developer's own settings.
 pub fn cudatrace() -> Command {
     let mut command = cudatrace_without_shim();
-    command
-        .env("CUDATRACE_SHIM", shim())
-        .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command.env("CUDATRACE_SHIM", shim()).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 
@@ -54,9 +49,7 @@ pub(super) fn forget_settings(command: &mut Command) {
 /// `libcudatrace.so` as it is released; or the one that `CUDATRACE_TEST_SHIM` names, such as a packaged one.
 pub fn shim() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| {
-        std::env::var_os("CUDATRACE_TEST_SHIM").map_or_else(|| build_shim("release"), PathBuf::from)
-    })
+    PATH.get_or_init(|| std::env::var_os("CUDATRACE_TEST_SHIM").map_or_else(|| build_shim("release"), PathBuf::from))
 }
 
 /// `libcudatrace.so` without optimisation, where no call becomes a jump and stack frames are large.
@@ -92,8 +85,5 @@ pub fn kit(name: &str) -> PathBuf {
     static ROOTS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut roots = ROOTS.lock().unwrap_or_else(PoisonError::into_inner);
     let install = || succeed(Command::new(repo().join("scripts/toolchain")).arg(name));
-    roots
-        .entry(name.to_owned())
-        .or_insert_with(|| install().trim_end().into())
-        .clone()
+    roots.entry(name.to_owned()).or_insert_with(|| install().trim_end().into()).clone()
 }

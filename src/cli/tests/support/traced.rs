@@ -68,8 +68,7 @@ impl Traced {
 
     /// Sets a variable. `CUDATRACE_OUTPUT` set here wins, and the trace is then the test's to read.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.env
-            .push((name.as_ref().to_owned(), value.as_ref().to_owned()));
+        self.env.push((name.as_ref().to_owned(), value.as_ref().to_owned()));
         self
     }
 
@@ -95,20 +94,10 @@ impl Traced {
         let trace = folder.path().join(self.format.file_name());
         let mut command = self.command(&folder);
         command
-            .env(
-                "LD_PRELOAD",
-                self.preload
-                    .as_deref()
-                    .unwrap_or_else(|| shim().as_os_str()),
-            )
+            .env("LD_PRELOAD", self.preload.as_deref().unwrap_or_else(|| shim().as_os_str()))
             .env("CUDATRACE_OUTPUT", &trace)
             .envs(self.env.iter().cloned());
-        let Finished {
-            pid,
-            status,
-            stdout,
-            stderr,
-        } = finish(&mut command, self.timeout);
+        let Finished { pid, status, stdout, stderr } = finish(&mut command, self.timeout);
         let log = match self.format {
             _ if !trace.exists() => String::new(),
             Format::Recording => succeed(cudatrace().args(["show", "--json"]).arg(&trace)),
@@ -118,16 +107,7 @@ impl Traced {
             Format::Text => Vec::new(),
             Format::Jsonl | Format::Recording => json_lines(&log),
         };
-        Run {
-            pid,
-            status,
-            stdout,
-            stderr,
-            log,
-            records,
-            trace,
-            folder,
-        }
+        Run { pid, status, stdout, stderr, log, records, trace, folder }
     }
 
     /// Runs the same program without the shim, for comparison.
@@ -166,13 +146,7 @@ impl Run {
     /// Fails the test unless the program exited with 0.
     #[track_caller]
     pub fn success(self) -> Self {
-        assert!(
-            self.status.success(),
-            "the program ended with {}\n{}{}",
-            self.status,
-            self.stdout,
-            self.stderr
-        );
+        assert!(self.status.success(), "the program ended with {}\n{}{}", self.status, self.stdout, self.stderr);
         self
     }
 

@@ -19,11 +19,7 @@ impl Traced {
         let [jsonl, recording, text] = Format::ALL.map(|format| {
             let run = self.clone().format(format).run().success();
             assert_eq!(run.stderr, untraced.stderr, "{format:?}");
-            assert_eq!(
-                outcome(&run.stdout),
-                outcome(&untraced.stdout),
-                "{format:?}"
-            );
+            assert_eq!(outcome(&run.stdout), outcome(&untraced.stdout), "{format:?}");
             run
         });
         check_records(&jsonl);
@@ -68,11 +64,7 @@ fn check_records(run: &Run) {
 /// The layout of text is free to change, so this asks only that a line holds the facts.
 fn check_text(run: &Run) {
     let made = said(&run.stdout, "launched");
-    let lines: Vec<_> = run
-        .log
-        .lines()
-        .filter(|line| line.contains("<<<"))
-        .collect();
+    let lines: Vec<_> = run.log.lines().filter(|line| line.contains("<<<")).collect();
     assert_eq!(lines.len(), made.len(), "{}", run.log);
     for (made, line) in made.iter().zip(lines) {
         let (head, rest) = line.split_once("<<<").unwrap();

@@ -15,10 +15,7 @@ use crate::story::*;
 use crate::support::json_lines;
 
 fn this_host(process: &mut Process) {
-    process.host = fs::read_to_string("/proc/sys/kernel/hostname")
-        .unwrap()
-        .trim_end()
-        .into();
+    process.host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim_end().into();
 }
 
 fn count_of(kind: &str, trace: &Path) -> usize {
@@ -48,16 +45,10 @@ fn what_a_dump_says_is_folded_in_once_and_outlives_it() {
     let mut story = dumped("fault-4242.dump", this_host);
     let dump = leave_dump(&story, "fault-4242.dump", &Core::of(X + 8));
     let words = "illegal address in scale, block 3, thread 7, instruction 0x7f0010000040, at /src/scale.cu:15";
-    story
-        .ask("why")
-        .is_sure_of("device_fault", &[2])
-        .says(words);
+    story.ask("why").is_sure_of("device_fault", &[2]).says(words);
     assert_eq!(count_of("fault", story.close()), 1);
     fs::remove_file(dump).unwrap();
-    story
-        .ask("why")
-        .is_sure_of("device_fault", &[2])
-        .says(words);
+    story.ask("why").is_sure_of("device_fault", &[2]).says(words);
 }
 
 #[test]
@@ -83,34 +74,22 @@ fn a_dump_under_a_fixed_name_is_believed_only_if_it_can_be_no_other_s() {
     let mut story = dumped("fixed.dump", |process| process.start_unix_ns = 1 << 60);
     let dump = File::open(leave_dump(&story, "fixed.dump", &Core::of(X + 8))).unwrap();
     story.ask("why").is_sure_of("device_fault", &[2]);
-    for another_run in [
-        SystemTime::UNIX_EPOCH,
-        SystemTime::now() + Duration::from_secs(600),
-    ] {
+    for another_run in [SystemTime::UNIX_EPOCH, SystemTime::now() + Duration::from_secs(600)] {
         dump.set_modified(another_run).unwrap();
         story.ask("why").suspects("device_fault", &[3, 2, 1]);
     }
 
     let mut story = dumped("fixed.dump", |process| process.rank = Some(1));
     leave_dump(&story, "fixed.dump", &Core::of(X + 8));
-    story
-        .ask("why")
-        .suspects("device_fault", &[3, 2, 1])
-        .says("put %p");
+    story.ask("why").suspects("device_fault", &[3, 2, 1]).says("put %p");
 }
 
 #[test]
 fn a_cut_dump_is_named_and_the_trace_still_answers() {
     let mut story = dumped("fault-4242.dump", this_host);
-    fs::write(
-        story.folder.path().join("fault-4242.dump"),
-        &Core::of(X).bytes()[..300],
-    )
-    .unwrap();
+    fs::write(story.folder.path().join("fault-4242.dump"), &Core::of(X).bytes()[..300]).unwrap();
     let answer = story.ask("why");
-    answer
-        .suspects("device_fault", &[3, 2, 1])
-        .says("fault-4242.dump cannot be used: it is cut off");
+    answer.suspects("device_fault", &[3, 2, 1]).says("fault-4242.dump cannot be used: it is cut off");
 }
 
 #[test]
@@ -127,10 +106,7 @@ fn args_sizes_keeps_the_dump_s_arguments_out_of_the_trace() {
 /// A page in which launch 1 of 3 has finished, and the key of the process that it would belong to.
 fn page() -> (TempPath, String) {
     let (folder, prefix) = marks::PATH_PREFIX.rsplit_once('/').unwrap();
-    let file = tempfile::Builder::new()
-        .prefix(prefix)
-        .tempfile_in(folder)
-        .unwrap();
+    let file = tempfile::Builder::new().prefix(prefix).tempfile_in(folder).unwrap();
     fs::write(&file, [&marks::MAGIC[..], &longs(&[1, 1, 3])].concat()).unwrap();
     let key = file.path().to_str().unwrap()[marks::PATH_PREFIX.len()..].to_owned();
     (file.into_temp_path(), key)
@@ -164,10 +140,7 @@ fn a_running_process_s_marks_and_a_log_s_are_only_read() {
 
     let alive = File::open(&story.path).unwrap();
     alive.lock().unwrap();
-    story
-        .ask("why")
-        .is_sure_of("unfinished", &[2])
-        .says("still running");
+    story.ask("why").is_sure_of("unfinished", &[2]).says("still running");
     assert!(page.exists());
     assert_eq!(count_of("marks", story.close()), 0);
 }

@@ -16,17 +16,11 @@ pub struct Answer {
 /// `words` is the verb and its flags.
 pub fn command(words: &str, trace: &Path) -> Finished {
     let mut command = cudatrace_without_shim();
-    finish(
-        command.args(words.split(' ')).arg(trace),
-        Duration::from_secs(60),
-    )
+    finish(command.args(words.split(' ')).arg(trace), Duration::from_secs(60))
 }
 
 pub fn ask(words: &str, trace: &Path) -> Answer {
-    let (text, json) = (
-        command(words, trace),
-        command(&format!("{words} --json"), trace),
-    );
+    let (text, json) = (command(words, trace), command(&format!("{words} --json"), trace));
     assert_eq!(text.status, json.status, "{}{}", text.stdout, json.stdout);
     Answer {
         code: text.status.code().unwrap(),

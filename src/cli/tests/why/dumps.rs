@@ -35,53 +35,21 @@ fn in_scale() -> Fault {
 #[test]
 fn a_thread_s_exception_leads_to_its_grid_arguments_and_line() {
     for growth in [0, 24] {
-        assert_eq!(
-            fault_of(&Core {
-                growth,
-                ..Core::of(WILD)
-            }),
-            in_scale()
-        );
+        assert_eq!(fault_of(&Core { growth, ..Core::of(WILD) }), in_scale());
     }
 }
 
 #[test]
 fn less_is_said_when_the_thread_or_its_warp_has_gone() {
-    let by_warp = Fault {
-        thread_index: None,
-        ..in_scale()
-    };
-    assert_eq!(
-        fault_of(&Core {
-            held: Held::Warp,
-            ..Core::of(WILD)
-        }),
-        by_warp
-    );
-    let by_code = Fault {
-        block_index: None,
-        blame: Blame::Code,
-        ..by_warp
-    };
-    assert_eq!(
-        fault_of(&Core {
-            held: Held::Multiprocessor,
-            ..Core::of(WILD)
-        }),
-        by_code
-    );
+    let by_warp = Fault { thread_index: None, ..in_scale() };
+    assert_eq!(fault_of(&Core { held: Held::Warp, ..Core::of(WILD) }), by_warp);
+    let by_code = Fault { block_index: None, blame: Blame::Code, ..by_warp };
+    assert_eq!(fault_of(&Core { held: Held::Multiprocessor, ..Core::of(WILD) }), by_code);
 }
 
 #[test]
 fn an_exception_of_the_whole_device_blames_no_warp() {
-    assert_eq!(
-        fault_of(&Core {
-            exception: 10,
-            ..Core::of(WILD)
-        })
-        .blame,
-        Blame::Running
-    );
+    assert_eq!(fault_of(&Core { exception: 10, ..Core::of(WILD) }).blame, Blame::Running);
 }
 
 #[test]
@@ -89,16 +57,7 @@ fn other_files_are_refused_with_the_cause() {
     let cause = |bytes: &[u8]| read(Cursor::new(bytes)).unwrap_err();
     assert_eq!(cause(b""), Error::NotADump);
     assert_eq!(cause(&std::fs::read("/bin/sh").unwrap()), Error::NotADump);
-    assert_eq!(
-        cause(
-            &Core {
-                held: Held::Nowhere,
-                ..Core::of(WILD)
-            }
-            .bytes()
-        ),
-        Error::NoException
-    );
+    assert_eq!(cause(&Core { held: Held::Nowhere, ..Core::of(WILD) }.bytes()), Error::NoException);
     let whole = Core::of(WILD).bytes();
     for len in 64..whole.len() {
         assert_eq!(cause(&whole[..len]), Error::Damaged, "cut at {len}");

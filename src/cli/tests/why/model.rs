@@ -89,11 +89,7 @@ impl Gpu {
             let stop = queue.iter().position(|work| *work == culprit);
             let stop = stop.unwrap_or(queue.len().min(done + further));
             let finished = queue[..stop].iter().rev().find_map(id);
-            (
-                stream,
-                finished.unwrap_or(0),
-                queue.iter().filter_map(id).max().unwrap_or(0),
-            )
+            (stream, finished.unwrap_or(0), queue.iter().filter_map(id).max().unwrap_or(0))
         };
         (0..).zip(&self.queues).skip(1).map(mark).collect()
     }
@@ -108,20 +104,8 @@ fn calls() -> impl Strategy<Value = Vec<Call>> {
     ];
     (1..=2u32, 1..=STREAMS).prop_flat_map(move |(threads, streams)| {
         let pointers = prop::sample::select(vec![X, X + 8, WILD]);
-        let parts = (
-            act.clone(),
-            1..=threads,
-            1..=streams,
-            pointers,
-            prop::bool::weighted(0.3),
-        );
-        let call = |(act, tid, stream, pointer, marks_late)| Call {
-            act,
-            tid,
-            stream,
-            pointer,
-            marks_late,
-        };
+        let parts = (act.clone(), 1..=threads, 1..=streams, pointers, prop::bool::weighted(0.3));
+        let call = |(act, tid, stream, pointer, marks_late)| Call { act, tid, stream, pointer, marks_late };
         prop::collection::vec(parts.prop_map(call), 6..16)
     })
 }

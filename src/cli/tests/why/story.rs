@@ -33,10 +33,7 @@ pub fn shape(symbol: &str, sizes: &[u32]) -> Shape {
     };
     let facts = KernelFacts {
         symbol: Some(symbol.to_owned()),
-        layout: Some(Layout {
-            from: ArgsFrom::Cubin,
-            params: sizes.iter().map(param).collect(),
-        }),
+        layout: Some(Layout { from: ArgsFrom::Cubin, params: sizes.iter().map(param).collect() }),
         ..KernelFacts::default()
     };
     Shape {
@@ -84,12 +81,8 @@ impl Story {
     }
 
     pub fn bare(folder: Arc<TempDir>, edit: impl FnOnce(&mut Process, &Path)) -> Self {
-        let mut process = Process {
-            key: "node7-4242-9f3a".into(),
-            pid: 4242,
-            host: "node7".into(),
-            ..Process::default()
-        };
+        let mut process =
+            Process { key: "node7-4242-9f3a".into(), pid: 4242, host: "node7".into(), ..Process::default() };
         edit(&mut process, folder.path());
         let path = folder.path().join(format!("{}.ctrace", process.pid));
         let mut story = Self {
@@ -160,19 +153,10 @@ impl Story {
             stream: self.stream,
             device: Some(self.device),
         };
-        self.call("cuGraphLaunch", Body::GraphLaunch(launch))
-            .next_id += 1;
+        self.call("cuGraphLaunch", Body::GraphLaunch(launch)).next_id += 1;
         for (node, &pointer) in (1..).zip(pointers) {
-            let place = GraphPlace {
-                id: 1,
-                node,
-                replay,
-            };
-            self.write_launch(
-                &shape(SCALE, &[8, 4]),
-                Some(&scale_args(pointer)),
-                Some(place),
-            );
+            let place = GraphPlace { id: 1, node, replay };
+            self.write_launch(&shape(SCALE, &[8, 4]), Some(&scale_args(pointer)), Some(place));
         }
         self
     }
@@ -184,11 +168,7 @@ impl Story {
             tid: self.tid,
             time_ns: self.now_ns,
             next_id: self.next_id,
-            call: Some(Call {
-                api: api.into(),
-                status: self.status,
-                host_ns: self.status.map(|_| self.host_ns),
-            }),
+            call: Some(Call { api: api.into(), status: self.status, host_ns: self.status.map(|_| self.host_ns) }),
         };
         self.writer.as_mut().unwrap().note(&note).unwrap();
         self.returning(0)
@@ -196,36 +176,17 @@ impl Story {
 
     /// Of 4 MiB.
     pub fn alloc(&mut self, address: u64, memory: Memory) -> &mut Self {
-        let alloc = Alloc {
-            address,
-            bytes: 4 * MIB,
-            memory,
-            device: Some(self.device),
-            ..Alloc::default()
-        };
+        let alloc = Alloc { address, bytes: 4 * MIB, memory, device: Some(self.device), ..Alloc::default() };
         self.call("cuMemAlloc", Body::Alloc(alloc))
     }
 
     pub fn free(&mut self, address: u64) -> &mut Self {
-        self.call(
-            "cuMemFree",
-            Body::Free(Free {
-                address,
-                ..Free::default()
-            }),
-        )
+        self.call("cuMemFree", Body::Free(Free { address, ..Free::default() }))
     }
 
     pub fn free_async(&mut self, address: u64) -> &mut Self {
         let (stream, bytes) = (Some(self.stream), None);
-        self.call(
-            "cuMemFreeAsync",
-            Body::Free(Free {
-                address,
-                bytes,
-                stream,
-            }),
-        )
+        self.call("cuMemFreeAsync", Body::Free(Free { address, bytes, stream }))
     }
 
     pub fn wait(&mut self) -> &mut Self {
@@ -234,14 +195,7 @@ impl Story {
 
     pub fn wait_for(&mut self, api: &str, stream: Option<u32>, before_id: LaunchId) -> &mut Self {
         let device = Some(self.device);
-        self.call(
-            api,
-            Body::Sync(Wait {
-                stream,
-                device,
-                before_id,
-            }),
-        )
+        self.call(api, Body::Sync(Wait { stream, device, before_id }))
     }
 
     /// A wait that returns a fault.
@@ -251,11 +205,7 @@ impl Story {
 
     /// For each stream, the last launch that finished and the last that was marked.
     pub fn marks(&mut self, streams: &[(u32, LaunchId, LaunchId)]) -> &mut Self {
-        let mark = |&(stream, finished_id, marked_id)| StreamMark {
-            stream,
-            finished_id,
-            marked_id,
-        };
+        let mark = |&(stream, finished_id, marked_id)| StreamMark { stream, finished_id, marked_id };
         self.declare(Body::Marks(Marks {
             streams: streams.iter().map(mark).collect(),
             read_unix_ns: self.now_ns + 5_000_000_000,
@@ -264,9 +214,7 @@ impl Story {
 
     /// What a dump says when a warp of `scale(pointer)` faults.
     pub fn dump(&mut self, pointer: u64, blame: Blame) -> &mut Self {
-        let hex = scale_args(pointer)
-            .into_iter()
-            .map(|byte| format!("{byte:02x}"));
+        let hex = scale_args(pointer).into_iter().map(|byte| format!("{byte:02x}"));
         self.declare(Body::Fault(Box::new(Fault {
             symbol: Some(SCALE.into()),
             grid: Some([4096, 1, 1]),
@@ -281,11 +229,7 @@ impl Story {
 
     pub fn lose(&mut self, kind: LossKind, count: u64) -> &mut Self {
         let (count, reason) = (Some(count), "a test".into());
-        self.declare(Body::Loss(Loss {
-            kind,
-            count,
-            reason,
-        }))
+        self.declare(Body::Loss(Loss { kind, count, reason }))
     }
 
     pub fn exit(&mut self) -> &mut Self {
@@ -293,10 +237,7 @@ impl Story {
     }
 
     pub fn declare(&mut self, body: Body) -> &mut Self {
-        let note = Note {
-            time_ns: self.now_ns,
-            ..Note::bare(body)
-        };
+        let note = Note { time_ns: self.now_ns, ..Note::bare(body) };
         self.writer.as_mut().unwrap().note(&note).unwrap();
         self
     }
@@ -307,8 +248,7 @@ impl Story {
             // Of a running process, readers take only as much as the header says is there.
             let file = writer.finish().unwrap();
             let length = file.metadata().unwrap().len().to_le_bytes();
-            file.write_all_at(&length, offset_of!(FileHeader, length) as u64)
-                .unwrap();
+            file.write_all_at(&length, offset_of!(FileHeader, length) as u64).unwrap();
         }
         self.folder.path()
     }

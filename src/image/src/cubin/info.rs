@@ -61,9 +61,9 @@ fn read_records(section: &[u8], max_threads: &mut Option<u32>) -> Result<Vec<Par
             PARAM | WIDE_PARAM if params.len() >= MAX_PARAM_BYTES as usize => {
                 return Err(Error::ParamsTooLarge);
             }
-            PARAM | WIDE_PARAM => params.push(
-                param(attribute, value).ok_or_else(|| damaged("a parameter record is short"))?,
-            ),
+            PARAM | WIDE_PARAM => {
+                params.push(param(attribute, value).ok_or_else(|| damaged("a parameter record is short"))?)
+            }
             PARAMS_END => declared_end = u16_at(value, 0).map_or(0, u32::from),
             MAX_THREADS | REQUIRED_THREADS => *max_threads = thread_count(value),
             _ => {}

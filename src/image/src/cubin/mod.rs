@@ -46,11 +46,7 @@ pub fn arch(bytes: &[u8]) -> Result<Arch, Error> {
         ..8 => (flags & 0xff, flags & 0x800 != 0),
         _ => (flags >> 8 & 0xff, flags & 8 != 0 || declares_exact(bytes)),
     };
-    Ok(Arch {
-        form: Form::Cubin,
-        number,
-        reach: if exact { Reach::Exact } else { Reach::Usual },
-    })
+    Ok(Arch { form: Form::Cubin, number, reach: if exact { Reach::Exact } else { Reach::Usual } })
 }
 
 /// CUDA 13 moved the `a` suffix from the header to a section.
@@ -63,12 +59,7 @@ fn declares_exact(bytes: &[u8]) -> bool {
 }
 
 /// Reads every kernel of a cubin.
-pub fn read(
-    bytes: &[u8],
-    arch: Arch,
-    depth: Depth,
-    budget: &mut Budget,
-) -> Result<Vec<Kernel>, Error> {
+pub fn read(bytes: &[u8], arch: Arch, depth: Depth, budget: &mut Budget) -> Result<Vec<Kernel>, Error> {
     let mut cubin = Cubin::parse(bytes)?;
     let mut found = cubin.find_kernels(arch, budget)?;
     cubin.read_sections(&mut found, budget)?;
@@ -149,11 +140,7 @@ impl<'a> Cubin<'a> {
             let registers = self.sections.section(text).map_err(damaged)?.sh_info(LE) >> 24;
             kernel.info.registers = Some(registers).filter(|&count| count != 0);
             let symbol = index.0 as u32;
-            found.push(Found {
-                kernel,
-                symbol,
-                text,
-            });
+            found.push(Found { kernel, symbol, text });
         }
         Ok(found)
     }
@@ -185,12 +172,7 @@ impl<'a> Cubin<'a> {
 
     fn read_code(&mut self, found: &mut [Found]) -> Result<(), Error> {
         let reaches_launch = self.launch_test();
-        for Found {
-            kernel,
-            symbol,
-            text,
-        } in found
-        {
+        for Found { kernel, symbol, text } in found {
             let text = self.sections.section(*text).map_err(damaged)?;
             let code = self.contents(text).ok();
             kernel.info.code_hash = code.map(xxhash_rust::xxh3::xxh3_64);

@@ -32,17 +32,9 @@ impl Signature {
 
 /// `None` if the symbol is not mangled, or is past the limits.
 pub(super) fn signature(symbol: &str) -> Option<Signature> {
-    let Printed {
-        mut text,
-        substituted,
-        ..
-    } = print(symbol)?;
+    let Printed { mut text, substituted, .. } = print(symbol)?;
     let Some((name, list)) = name_and_list(&text) else {
-        return Some(Signature {
-            name: 0..text.len(),
-            params: None,
-            text,
-        });
+        return Some(Signature { name: 0..text.len(), params: None, text });
     };
     let params = parameters(&text, list.clone(), &substituted, symbol);
     if let Some(params) = &params {
@@ -117,12 +109,7 @@ fn name_and_list(text: &str) -> Option<(Range<usize>, Range<usize>)> {
 ///
 /// The demangler prints `Ts*...` as `int, float*`: the pattern is applied once, to the whole
 /// pack. Taken at face value that would make a pointer a number.
-fn parameters(
-    text: &str,
-    list: Range<usize>,
-    substituted: &[Range<usize>],
-    symbol: &str,
-) -> Option<Vec<String>> {
+fn parameters(text: &str, list: Range<usize>, substituted: &[Range<usize>], symbol: &str) -> Option<Vec<String>> {
     let mut outline = Outline::of(&text[list.clone()])?;
     let substituted: Vec<_> = substituted
         .iter()

@@ -40,12 +40,7 @@ impl Names {
             },
             None => {
                 let full = stable::without_static_prefix(symbol);
-                Names {
-                    short: short::plain(full, &tag),
-                    full: full.to_owned(),
-                    params: None,
-                    tag,
-                }
+                Names { short: short::plain(full, &tag), full: full.to_owned(), params: None, tag }
             }
         }
     }
@@ -53,9 +48,9 @@ impl Names {
     /// One entry a size: `None` where the name gives no type or its type does not fit the size.
     pub fn arg_types(&self, sizes: &[u32]) -> Vec<Option<ArgType>> {
         match &self.params {
-            Some(params) if params.len() == sizes.len() => std::iter::zip(params, sizes)
-                .map(|(name, &size)| ArgType::parse(name, size))
-                .collect(),
+            Some(params) if params.len() == sizes.len() => {
+                std::iter::zip(params, sizes).map(|(name, &size)| ArgType::parse(name, size)).collect()
+            }
             _ => vec![None; sizes.len()],
         }
     }

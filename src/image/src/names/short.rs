@@ -31,14 +31,8 @@ const PLUMBING: [&str; 13] = [
     "use_default",
 ];
 /// Parts of the names of PyTorch's adapters, which only wrap the operation of interest.
-const ADAPTERS: [&str; 6] = [
-    "Functor",
-    "ReduceOp",
-    "func_wrapper_t",
-    "gpu_kernel_impl",
-    "gpu_index_kernel",
-    "_and_transform",
-];
+const ADAPTERS: [&str; 6] =
+    ["Functor", "ReduceOp", "func_wrapper_t", "gpu_kernel_impl", "gpu_index_kernel", "_and_transform"];
 const NUMBER_TYPES: [&str; 16] = [
     "bool",
     "char",
@@ -141,12 +135,7 @@ struct Node {
 
 impl Node {
     fn leaf(name: &str) -> Node {
-        Node {
-            name: name.to_owned(),
-            args: Vec::new(),
-            lambda_params: false,
-            suffix: String::new(),
-        }
+        Node { name: name.to_owned(), args: Vec::new(), lambda_params: false, suffix: String::new() }
     }
 
     fn parse(text: &str, depth: usize) -> Node {

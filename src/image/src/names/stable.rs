@@ -22,9 +22,7 @@ pub fn stable_symbol(symbol: &str) -> String {
 
 /// The symbol to demangle: nvcc's invented namespaces become ordinary anonymous ones.
 pub(super) fn portable_symbol(symbol: &str) -> String {
-    replace_namespaces(without_static_prefix(symbol), INTERNAL, |_| {
-        format!("{ANONYMOUS}1")
-    })
+    replace_namespaces(without_static_prefix(symbol), INTERNAL, |_| format!("{ANONYMOUS}1"))
 }
 
 /// Drops the `__nv_static_<length>_<module id>_` that separate compilation puts before local kernels.

@@ -82,9 +82,7 @@ fn is_ordinary(byte: u8) -> bool {
 
 /// The length of the operator that starts `rest`, if it is one that looks like a bracket.
 fn operator_length(before: &[u8], rest: &[u8]) -> Option<usize> {
-    const NAMED: [&str; 14] = [
-        "()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">", ",",
-    ];
+    const NAMED: [&str; 14] = ["()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">", ","];
     const INFIX: [&str; 5] = ["<<(", "<=(", "<(", ">=(", "->"];
     let starts_rest = |operator: &&&str| rest.starts_with(operator.as_bytes());
     if let Some(earlier) = before.strip_suffix(b"operator") {
@@ -103,12 +101,10 @@ fn operator_length(before: &[u8], rest: &[u8]) -> Option<usize> {
 pub(super) fn unqualified(mut name: &str) -> &str {
     loop {
         name = name.trim();
-        let shorter = ["const", "volatile", "restrict", "__restrict__"]
-            .iter()
-            .find_map(|word| {
-                let before = name.strip_suffix(word).filter(|s| s.ends_with([' ', '*']));
-                before.or_else(|| name.strip_prefix(word).filter(|s| s.starts_with(' ')))
-            });
+        let shorter = ["const", "volatile", "restrict", "__restrict__"].iter().find_map(|word| {
+            let before = name.strip_suffix(word).filter(|s| s.ends_with([' ', '*']));
+            before.or_else(|| name.strip_prefix(word).filter(|s| s.starts_with(' ')))
+        });
         match shorter {
             Some(shorter) => name = shorter,
             None => return name,

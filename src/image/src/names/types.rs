@@ -58,11 +58,9 @@ fn classify(name: &str) -> Option<(ArgClass, Option<u32>)> {
         "float" => (Float, 4),
         "double" => (Float, 8),
         "__half" | "_Float16" | "c10::Half" | "cutlass::half_t" | "Eigen::half" => (Half, 2),
-        "__nv_bfloat16"
-        | "std::bfloat16_t"
-        | "c10::BFloat16"
-        | "cutlass::bfloat16_t"
-        | "Eigen::bfloat16" => (BFloat16, 2),
+        "__nv_bfloat16" | "std::bfloat16_t" | "c10::BFloat16" | "cutlass::bfloat16_t" | "Eigen::bfloat16" => {
+            (BFloat16, 2)
+        }
         "__int128" | "unsigned __int128" => (Opaque, 16),
         _ if is_pointer(name) => (Pointer, 8),
         _ => return Some((Opaque, None)),

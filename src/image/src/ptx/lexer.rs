@@ -46,8 +46,7 @@ impl<'a> Lexer<'a> {
     pub fn skip_past(&mut self, finder: &memmem::Finder) -> bool {
         'search: while let Some(at) = finder.find(self.rest) {
             let hit = &self.rest[at..];
-            while let Some(opener) = memchr2(b'/', b'"', &self.rest[..self.rest.len() - hit.len()])
-            {
+            while let Some(opener) = memchr2(b'/', b'"', &self.rest[..self.rest.len() - hit.len()]) {
                 self.rest = &self.rest[opener..];
                 self.rest = &self.rest[ignored_length(self.rest).max(1)..];
                 if self.rest.len() < hit.len() {

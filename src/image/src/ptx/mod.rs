@@ -32,11 +32,7 @@ pub fn arch(text: &[u8]) -> Result<Arch, Error> {
             b'f' => Reach::Family,
             _ => Reach::Usual,
         };
-        Some(Arch {
-            form: Form::Ptx,
-            number: name.trim_end_matches(['a', 'f']).parse().ok()?,
-            reach,
-        })
+        Some(Arch { form: Form::Ptx, number: name.trim_end_matches(['a', 'f']).parse().ok()?, reach })
     });
     target.ok_or_else(|| damaged("it has no .target"))
 }
@@ -68,19 +64,13 @@ pub fn for_device(kernel: &Kernel, device: ComputeCapability) -> KernelInfo {
     let mut info = kernel.info.clone();
     info.params = info.params.and_then(|params| {
         let declared = std::iter::zip(params, &kernel.alignments);
-        let declared =
-            declared.map(|(Param { size, .. }, &alignment)| Declared { size, alignment });
+        let declared = declared.map(|(Param { size, .. }, &alignment)| Declared { size, alignment });
         params::lay_out(&declared.collect::<Vec<_>>(), device.number())
     });
     info
 }
 
-fn read_entries(
-    text: &[u8],
-    arch: Arch,
-    budget: &mut Budget,
-    kernels: &mut Vec<Kernel>,
-) -> Result<(), Error> {
+fn read_entries(text: &[u8], arch: Arch, budget: &mut Budget, kernels: &mut Vec<Kernel>) -> Result<(), Error> {
     let mut lexer = Lexer::new(text);
     if !lexer.eat(".version") {
         return Err(damaged("it does not start with .version"));

@@ -95,10 +95,7 @@ fn unreadable_entries_are_named() {
     for (entry, cause) in [
         (entry(LTO_IR, 90, 0, b"bitcode"), "LTO IR cannot be read"),
         (claiming(LZ4, &lz4, 1 << 30), "does not hold the 1073741824"),
-        (
-            claiming(ZSTD, &zstd, 1 << 30),
-            "does not hold the 1073741824",
-        ),
+        (claiming(ZSTD, &zstd, 1 << 30), "does not hold the 1073741824"),
         (claiming(ZSTD, &zstd, 500), "does not hold the 500"),
         (claiming(LZ4, &lz4, 10), "damaged LZ4"),
         (claiming(ZSTD, &text, 10), "damaged zstd"),
@@ -150,9 +147,7 @@ fn wrappers() {
 /// For each module, how many entries it has and whether it is damaged.
 fn survey(file: &[u8]) -> Vec<(usize, bool)> {
     let modules = modules(file).unwrap().into_iter();
-    modules
-        .map(|m| (m.entries.len(), m.error.is_some()))
-        .collect()
+    modules.map(|m| (m.entries.len(), m.error.is_some())).collect()
 }
 
 #[test]

@@ -7,9 +7,7 @@ use crate::{find, layout};
 fn both_abis_give_layout_and_resources() {
     let mut saxpy = kernel("saxpy", &[4, 4, 8, 8]);
     (saxpy.registers, saxpy.shared) = (23, 1200);
-    saxpy
-        .records
-        .extend(record(0x05, &[(32, 4), (4, 4), (2, 4)]));
+    saxpy.records.extend(record(0x05, &[(32, 4), (4, 4), (2, 4)]));
     saxpy.records.extend(record(0xee, &[(0, 8)]));
     for abi in [7, 8] {
         let image = cubin(abi, 86, &[kernel("other", &[]), saxpy.clone()]);
@@ -30,14 +28,8 @@ fn both_abis_give_layout_and_resources() {
 fn parameters_stop_at_cudas_limit() {
     let kernels = [kernel("fits", &[4, 32_760]), kernel("over", &[4, 32_761])];
     let image = cubin(8, 90, &kernels);
-    assert_eq!(
-        layout(&find(&image, "fits").unwrap()),
-        [(0, 4), (4, 32_760)]
-    );
-    assert_eq!(
-        find(&image, "over").unwrap().params,
-        Err(Error::ParamsTooLarge)
-    );
+    assert_eq!(layout(&find(&image, "fits").unwrap()), [(0, 4), (4, 32_760)]);
+    assert_eq!(find(&image, "over").unwrap().params, Err(Error::ParamsTooLarge));
 }
 
 #[test]
@@ -51,10 +43,7 @@ fn a_flawed_layout_is_refused_and_costs_only_its_kernel() {
         ([first(), record(0x17, &[(0, 4)])], "is short"),
         ([first(), vec![4, 0x17, 200, 0]], "malformed"),
     ] {
-        let flawed = Kernel {
-            records: records.concat(),
-            ..kernel("flawed", &[])
-        };
+        let flawed = Kernel { records: records.concat(), ..kernel("flawed", &[]) };
         let image = cubin(8, 90, &[flawed, kernel("sound", &[2])]);
         let error = find(&image, "flawed").unwrap().params.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

@@ -12,10 +12,7 @@ mod synth;
 use cudatrace_image::{ComputeCapability, Error, Index, KernelInfo};
 
 fn device(number: u32) -> Option<ComputeCapability> {
-    Some(ComputeCapability {
-        major: number / 10,
-        minor: number % 10,
-    })
+    Some(ComputeCapability { major: number / 10, minor: number % 10 })
 }
 
 fn find(image: &[u8], symbol: &str) -> Result<KernelInfo, Error> {

@@ -18,21 +18,9 @@ fn types(symbol: &str, sizes: &[u32]) -> String {
 #[test]
 fn short_names_stay_whole_while_they_fit() {
     for (symbol, full, short) in [
-        (
-            "_Z5saxpyifPfS_",
-            "saxpy(int, float, float*, float*)",
-            "saxpy",
-        ),
-        (
-            "_Z4blurIfLi3EEvT_",
-            "void blur<float, 3>(float)",
-            "blur<float, 3>",
-        ),
-        (
-            "_ZN12_GLOBAL__N_12anEPi",
-            "(anonymous namespace)::an(int*)",
-            "an",
-        ),
+        ("_Z5saxpyifPfS_", "saxpy(int, float, float*, float*)", "saxpy"),
+        ("_Z4blurIfLi3EEvT_", "void blur<float, 3>(float)", "blur<float, 3>"),
+        ("_ZN12_GLOBAL__N_12anEPi", "(anonymous namespace)::an(int*)", "an"),
         ("__nv_static_9__a_1_b_c1__Z4samePi", "same(int*)", "same"),
         ("f", "f", "f"),
         ("_Znot mangled", "_Znot mangled", "_Znot mangled"),
@@ -51,22 +39,10 @@ fn long_names_keep_the_operation_and_dtype() {
     let gemm = "sm90_xmma_fprop_implicit_gemm_bf16bf16_bf16f32_f32_nhwckrsc_nhwc_tilesize256x64x32_\
         warpgroupsize1x1x1_g1_execute_segment_k_off_kernel";
     for (symbol, short) in [
-        (
-            CLAMP,
-            "vectorized_elementwise_kernel<4, launch_clamp_scalar::λ(float)>",
-        ),
-        (
-            mul,
-            "vectorized_elementwise_kernel<8, MulFunctor<BFloat16>>",
-        ),
-        (
-            flash,
-            "flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel<half_t>",
-        ),
-        (
-            gemm,
-            "sm90_xmma_fprop_bf16bf16_bf16f32_f32_nhwckrsc_nhwc_256x64x32_warpgroupsize1…",
-        ),
+        (CLAMP, "vectorized_elementwise_kernel<4, launch_clamp_scalar::λ(float)>"),
+        (mul, "vectorized_elementwise_kernel<8, MulFunctor<BFloat16>>"),
+        (flash, "flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel<half_t>"),
+        (gemm, "sm90_xmma_fprop_bf16bf16_bf16f32_f32_nhwckrsc_nhwc_256x64x32_warpgroupsize1…"),
     ] {
         let names = Names::of(symbol);
         assert_eq!(names.short, format!("{short}#{}", names.tag));
@@ -75,12 +51,8 @@ fn long_names_keep_the_operation_and_dtype() {
 
 #[test]
 fn identity_ignores_the_build_but_not_the_file() {
-    let rebuilt = CLAMP
-        .replace("0123abcd", "99999999")
-        .replace("4567cdef", "00000000");
-    let with_pid = CLAMP
-        .replace("49_GLOBAL", "53_GLOBAL")
-        .replace("cdef19", "cdef_12319");
+    let rebuilt = CLAMP.replace("0123abcd", "99999999").replace("4567cdef", "00000000");
+    let with_pid = CLAMP.replace("49_GLOBAL", "53_GLOBAL").replace("cdef19", "cdef_12319");
     for same in [&rebuilt, &with_pid] {
         assert_eq!(stable_symbol(CLAMP), stable_symbol(same));
         assert_eq!(Names::of(CLAMP), Names::of(same));
@@ -96,11 +68,7 @@ fn identity_ignores_the_build_but_not_the_file() {
 #[test]
 fn parameter_types() {
     for (symbol, sizes, expected) in [
-        (
-            VECTOR_ADD,
-            &[8, 8, 4][..],
-            "float*; float const*; unsigned int",
-        ),
+        (VECTOR_ADD, &[8, 8, 4][..], "float*; float const*; unsigned int"),
         (VECTOR_ADD, &[8, 4, 4], "float*; -; unsigned int"),
         (VECTOR_ADD, &[8, 8], "-; -"),
         ("plain", &[4], "-"),
@@ -112,17 +80,9 @@ fn parameter_types() {
         ("_Z1kIJFvvElEEvDpPT_", &[8, 8], "-; -"),
         ("_Z1kIJldEEv3BoxIJDpT_EE", &[16], "Box<long, double>"),
         ("_Z1kPFiifEl", &[8, 8], "int (*)(int, float); long"),
-        (
-            "_Z1kIZ4mainEUliiE_EvT_f",
-            &[4, 4],
-            "main::{lambda(int, int)#1}; float",
-        ),
+        ("_Z1kIZ4mainEUliiE_EvT_f", &[4, 4], "main::{lambda(int, int)#1}; float"),
         ("_Z1kILi1EEv1BIXltT_Li2EEEi", &[1, 4], "B<(1)<(2)>; int"),
-        (
-            "_Z1kIZN1AltEiE1BEvT_i",
-            &[1, 4],
-            "A::operator<(int)::B; int",
-        ),
+        ("_Z1kIZN1AltEiE1BEvT_i", &[1, 4], "A::operator<(int)::B; int"),
     ] {
         assert_eq!(types(symbol, sizes), expected, "{symbol}");
     }
@@ -133,10 +93,7 @@ fn short_types() {
     for (name, short) in [
         ("float const*", "float const*"),
         ("main::{lambda(long)#1}", "main::λ(long)"),
-        (
-            "at::native::FillFunctor<c10::BFloat16>*",
-            "FillFunctor<BFloat16>*",
-        ),
+        ("at::native::FillFunctor<c10::BFloat16>*", "FillFunctor<BFloat16>*"),
     ] {
         assert_eq!(ArgType::parse(name, 8).unwrap().short, short);
     }
@@ -164,16 +121,8 @@ fn classes() {
 
 #[test]
 fn filters() {
-    let keeps = |text: &str, symbol| {
-        Filter::parse(text)
-            .unwrap()
-            .matches(symbol, &Names::of(symbol))
-    };
-    for text in [
-        "vector_add<float,unsigned int>",
-        " add < float , un",
-        "nope|_Z10vec|",
-    ] {
+    let keeps = |text: &str, symbol| Filter::parse(text).unwrap().matches(symbol, &Names::of(symbol));
+    for text in ["vector_add<float,unsigned int>", " add < float , un", "nope|_Z10vec|"] {
         assert!(keeps(text, VECTOR_ADD), "{text}");
     }
     assert!(!keeps("vector_add<double|", VECTOR_ADD));
@@ -191,9 +140,7 @@ fn symbols_past_the_limits_stay_mangled_on_a_small_stack() {
         format!("_Z1k{}{core}{}", open.repeat(depth), close.repeat(depth))
     };
     // Each parameter holds the one before twice.
-    let doubling = ('0'..='9')
-        .chain('A'..='Z')
-        .map(|n| format!("S_IS{n}_S{n}_E"));
+    let doubling = ('0'..='9').chain('A'..='Z').map(|n| format!("S_IS{n}_S{n}_E"));
     let too_much = [
         format!("_Z1k{}", "i".repeat(64 << 10)),
         format!("_Z1k1AIiE{}", String::from_iter(doubling)),
@@ -204,11 +151,7 @@ fn symbols_past_the_limits_stay_mangled_on_a_small_stack() {
         for symbol in too_much {
             assert!(Names::of(&symbol).full == symbol, "{}", &symbol[..30]);
         }
-        assert!(
-            Names::of(&nested("1AI", "i", "E", 20))
-                .full
-                .starts_with("k(A<A<")
-        );
+        assert!(Names::of(&nested("1AI", "i", "E", 20)).full.starts_with("k(A<A<"));
         for depth in (0..300).step_by(3) {
             exercise::name(&nested("1AI", "i", "E", depth));
             exercise::name(&nested("PFv", "i", "E", depth));
@@ -217,8 +160,6 @@ fn symbols_past_the_limits_stay_mangled_on_a_small_stack() {
             exercise::name(&format!("_Z1kIX{}Li1EEEvv", "ng".repeat(depth)));
         }
     };
-    let thread = std::thread::Builder::new()
-        .stack_size(900 << 10)
-        .spawn(check);
+    let thread = std::thread::Builder::new().stack_size(900 << 10).spawn(check);
     thread.unwrap().join().unwrap();
 }

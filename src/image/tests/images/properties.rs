@@ -8,8 +8,7 @@ use proptest::test_runner::RngSeed;
 use crate::synth::*;
 use crate::{exercise, find, layout};
 
-const BODY: &str =
-    ".extern .func cudaGraphLaunch(.param .b64 g); .func f() { call cudaGraphLaunch; }
+const BODY: &str = ".extern .func cudaGraphLaunch(.param .b64 g); .func f() { call cudaGraphLaunch; }
     .entry k(.param .u64 .ptr .align 4 a, .param .align 8 .b8 b[24]) .maxntid 8, 2 { call f; }";
 
 const SYMBOLS: [&str; 4] = [

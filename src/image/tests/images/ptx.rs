@@ -60,19 +60,13 @@ fn a_bad_list_costs_only_its_kernel() {
          .entry sound(.param .u32 a) { ret; }",
     );
     assert!(find(&text, "odd").unwrap().params.is_err());
-    assert_eq!(
-        find(&text, "huge").unwrap().params,
-        Err(Error::ParamsTooLarge)
-    );
+    assert_eq!(find(&text, "huge").unwrap().params, Err(Error::ParamsTooLarge));
     assert_eq!(layout(&find(&text, "sound").unwrap()), [(0, 4)]);
 }
 
 #[test]
 fn a_cut_text_gives_up_what_it_has() {
-    for end in [
-        ".entry cut(.param .u32 a, .par",
-        ".entry other() { { ret; }",
-    ] {
+    for end in [".entry cut(.param .u32 a, .par", ".entry other() { { ret; }"] {
         let text = ptx("sm_75", &format!(".entry whole() {{ ret; }} {end}"));
         assert!(find(&text, "whole").is_ok());
         assert_eq!(find(&text, "cut"), Err(Error::Truncated("PTX")));

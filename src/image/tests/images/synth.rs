@@ -63,11 +63,7 @@ struct Elf {
 
 impl Elf {
     fn new() -> Elf {
-        Elf {
-            body: vec![0; 64],
-            headers: vec![0; 128],
-            names: vec![0],
-        }
+        Elf { body: vec![0; 64], headers: vec![0; 128], names: vec![0] }
     }
 
     fn name(&mut self, name: &str) -> u64 {
@@ -84,8 +80,7 @@ impl Elf {
         let place = [(0, 8), (0, 8), (offset, 8), (data.len() as u64, 8)];
         self.headers.extend(fields(&[(name, 4), (kind, 4)]));
         self.headers.extend(fields(&place));
-        self.headers
-            .extend(fields(&[(1, 4), (info, 4), (8, 8), (24, 8)]));
+        self.headers.extend(fields(&[(1, 4), (info, 4), (8, 8), (24, 8)]));
         if kind != NOBITS {
             self.body.extend(data);
         }
@@ -193,12 +188,7 @@ impl Header {
 }
 
 pub fn header(kind: u16, arch: u64, flags: u64) -> Header {
-    Header {
-        kind,
-        arch,
-        flags,
-        ..Header::default()
-    }
+    Header { kind, arch, flags, ..Header::default() }
 }
 
 pub fn entry(kind: u16, arch: u64, flags: u64, code: &[u8]) -> Vec<u8> {

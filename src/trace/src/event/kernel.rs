@@ -74,26 +74,17 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(index: usize, facts: KernelFacts) -> Self {
-        Self {
-            index,
-            facts,
-            names: OnceLock::new(),
-            types: OnceLock::new(),
-            json: OnceLock::new(),
-        }
+        Self { index, facts, names: OnceLock::new(), types: OnceLock::new(), json: OnceLock::new() }
     }
 
     /// `None` where the symbol is unknown.
     pub fn names(&self) -> Option<&Names> {
-        self.names
-            .get_or_init(|| self.facts.symbol.as_deref().map(Names::of))
-            .as_ref()
+        self.names.get_or_init(|| self.facts.symbol.as_deref().map(Names::of)).as_ref()
     }
 
     /// The name for a line of text. It is the traced program's text: escape it.
     pub fn short_name(&self) -> &str {
-        self.names()
-            .map_or("<unknown kernel>", |names| &names.short)
+        self.names().map_or("<unknown kernel>", |names| &names.short)
     }
 
     pub fn matches(&self, filter: &crate::names::Filter) -> bool {
@@ -103,10 +94,7 @@ impl Kernel {
 
     /// Empty where the layout is unknown, too.
     pub fn params(&self) -> &[Param] {
-        self.facts
-            .layout
-            .as_ref()
-            .map_or(&[], |layout| &layout.params)
+        self.facts.layout.as_ref().map_or(&[], |layout| &layout.params)
     }
 
     /// One entry a parameter.
@@ -121,22 +109,12 @@ impl Kernel {
     }
 
     /// Pairs each parameter with its part of `packed`.
-    pub fn arguments<'a>(
-        &'a self,
-        mut packed: Option<&'a [u8]>,
-    ) -> impl Iterator<Item = Argument<'a>> {
-        self.params()
-            .iter()
-            .zip(self.types())
-            .map(move |(&param, ty)| {
-                let split = packed.and_then(|bytes| bytes.split_at_checked(param.size as usize));
-                packed = split.map(|(_, rest)| rest);
-                Argument {
-                    param,
-                    ty: ty.as_ref(),
-                    bytes: split.map(|(own, _)| own),
-                }
-            })
+    pub fn arguments<'a>(&'a self, mut packed: Option<&'a [u8]>) -> impl Iterator<Item = Argument<'a>> {
+        self.params().iter().zip(self.types()).map(move |(&param, ty)| {
+            let split = packed.and_then(|bytes| bytes.split_at_checked(param.size as usize));
+            packed = split.map(|(_, rest)| rest);
+            Argument { param, ty: ty.as_ref(), bytes: split.map(|(own, _)| own) }
+        })
     }
 }
 

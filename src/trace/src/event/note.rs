@@ -25,20 +25,12 @@ pub struct Note {
 impl Note {
     /// A note that belongs to no call or moment.
     pub fn bare(body: Body) -> Self {
-        Self {
-            body,
-            tid: 0,
-            time_ns: 0,
-            next_id: 0,
-            call: None,
-        }
+        Self { body, tid: 0, time_ns: 0, next_id: 0, call: None }
     }
 
     /// The call, if it returned an error.
     pub fn failure(&self) -> Option<&Call> {
-        self.call
-            .as_ref()
-            .filter(|call| call.status.is_some_and(|status| status != 0))
+        self.call.as_ref().filter(|call| call.status.is_some_and(|status| status != 0))
     }
 }
 
@@ -369,9 +361,7 @@ pub(crate) mod optional_hex {
         value.map(Hex).serialize(serializer)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<Option<u64>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
         Ok(Option::<Hex>::deserialize(deserializer)?.map(|hex| hex.0))
     }
 }

@@ -70,10 +70,7 @@ impl NodeEntry {
             shared_bytes: shape.shared_bytes,
             cluster: shape.cluster,
             cooperative: shape.cooperative,
-            args: node
-                .args
-                .as_ref()
-                .map(|args| hex_simd::encode_to_string(args, hex_simd::AsciiCase::Lower)),
+            args: node.args.as_ref().map(|args| hex_simd::encode_to_string(args, hex_simd::AsciiCase::Lower)),
             enabled: node.enabled,
             hidden: node.hidden,
         }

@@ -66,12 +66,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
     }
 
     pub fn anchor(&mut self, tid: u32, id: LaunchId, time_ns: u64, ns_per_tick: f64) {
-        let anchor = Anchor {
-            tid,
-            id: id.into(),
-            time_ns: time_ns.into(),
-            ns_per_tick: ns_per_tick.into(),
-        };
+        let anchor = Anchor { tid, id: id.into(), time_ns: time_ns.into(), ns_per_tick: ns_per_tick.into() };
         self.plain(kind::ANCHOR, &anchor, &[]);
     }
 
@@ -87,35 +82,18 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
 
     /// Starts a pending timed record, and returns the room for its payload, rounded up to 4 bytes.
     #[inline(always)]
-    pub fn timed(
-        &mut self,
-        kind: u8,
-        tag: u16,
-        stamp: Stamp,
-        payload_len: usize,
-    ) -> (Open, &mut [u8]) {
+    pub fn timed(&mut self, kind: u8, tag: u16, stamp: Stamp, payload_len: usize) -> (Open, &mut [u8]) {
         let (open, len) = (Open(self.used), size_of::<Timed>() + payload_len);
         let (start, payload) = self.take(len).split_at_mut(size_of::<Timed>());
         let (id_offset, ticks) = (stamp.id_offset, stamp.ticks);
-        let timed = Timed {
-            head: record::head(kind, len),
-            tag,
-            id_offset,
-            ticks,
-            outcome: Outcome::PENDING.0.into(),
-        };
+        let timed = Timed { head: record::head(kind, len), tag, id_offset, ticks, outcome: Outcome::PENDING.0.into() };
         start.copy_from_slice(timed.as_bytes());
         (open, payload)
     }
 
     pub fn note(&mut self, api: u16, stamp: Stamp, payload: &NotePayload<'_>) -> Open {
         let (open, room) = self.timed(payload.kind, api, stamp, payload.stored_len());
-        fill(
-            room,
-            &payload.fields[..payload.fields_len],
-            &payload.tail,
-            b' ',
-        );
+        fill(room, &payload.fields[..payload.fields_len], &payload.tail, b' ');
         open
     }
 
@@ -210,26 +188,10 @@ impl<'a> NotePayload<'a> {
                 },
             ),
             Body::Range(range) if range.name.len() < Self::MAX_LEN => {
-                let end = if range.edge == Edge::End {
-                    record::range::END
-                } else {
-                    0
-                };
-                let flags = end
-                    | if range.thread {
-                        record::range::THREAD
-                    } else {
-                        0
-                    };
-                let text = record::Text {
-                    number: range.range.into(),
-                    len: range.name.len() as u16,
-                    flags,
-                };
-                Self {
-                    tail: range.name.as_bytes().into(),
-                    ..Self::fixed(kind::RANGE, &text)
-                }
+                let end = if range.edge == Edge::End { record::range::END } else { 0 };
+                let flags = end | if range.thread { record::range::THREAD } else { 0 };
+                let text = record::Text { number: range.range.into(), len: range.name.len() as u16, flags };
+                Self { tail: range.name.as_bytes().into(), ..Self::fixed(kind::RANGE, &text) }
             }
             _ => Self::json(kind::JSON, body),
         }
@@ -261,22 +223,12 @@ impl<'a> NotePayload<'a> {
     fn fixed(kind: u8, stored: &(impl IntoBytes + Immutable)) -> Self {
         let (mut fields, fields_len) = ([0; 32], size_of_val(stored));
         fields[..fields_len].copy_from_slice(stored.as_bytes());
-        Self {
-            kind,
-            fields,
-            fields_len,
-            tail: [].as_slice().into(),
-        }
+        Self { kind, fields, fields_len, tail: [].as_slice().into() }
     }
 
     fn json(kind: u8, value: &impl serde::Serialize) -> Self {
         let json = serde_json::to_vec(value).expect("notes have only string keys");
-        Self {
-            kind,
-            fields: [0; 32],
-            fields_len: 0,
-            tail: json.into(),
-        }
+        Self { kind, fields: [0; 32], fields_len: 0, tail: json.into() }
     }
 }
 

@@ -42,10 +42,7 @@ pub const DISK_FLOOR: u64 = 1 << 32;
 pub fn loss_reason(errno: u64) -> String {
     match i32::try_from(errno) {
         _ if errno == DISK_FLOOR => "less than 256 MiB of disk was free".to_owned(),
-        Ok(errno @ 1..) => format!(
-            "the trace could not be written: {}",
-            std::io::Error::from_raw_os_error(errno)
-        ),
+        Ok(errno @ 1..) => format!("the trace could not be written: {}", std::io::Error::from_raw_os_error(errno)),
         _ => "the trace could not be written".to_owned(),
     }
 }
@@ -106,11 +103,7 @@ pub struct BlockHeader {
 
 impl BlockHeader {
     pub fn new(kind: u8) -> Self {
-        Self {
-            magic: BLOCK_MAGIC,
-            kind,
-            ..zerocopy::FromZeros::new_zeroed()
-        }
+        Self { magic: BLOCK_MAGIC, kind, ..zerocopy::FromZeros::new_zeroed() }
     }
 
     /// The header of a finished block that holds `payload`, in at least `self.span` bytes.

@@ -24,17 +24,7 @@ pub struct Slot {
 /// `None` unless `bytes` is such a page.
 pub fn read(bytes: &[u8]) -> Option<Vec<StreamMark>> {
     let slots = bytes.strip_prefix(&MAGIC)?.chunks_exact(size_of::<Slot>());
-    let used = slots
-        .filter_map(|slot| Slot::read_from_bytes(slot).ok())
-        .filter(|slot| slot.stream != 0);
-    let mark = |Slot {
-                    stream,
-                    finished_id,
-                    marked_id,
-                }| StreamMark {
-        stream: stream as u32,
-        finished_id,
-        marked_id,
-    };
+    let used = slots.filter_map(|slot| Slot::read_from_bytes(slot).ok()).filter(|slot| slot.stream != 0);
+    let mark = |Slot { stream, finished_id, marked_id }| StreamMark { stream: stream as u32, finished_id, marked_id };
     Some(used.map(mark).collect())
 }

@@ -237,9 +237,7 @@ impl Config {
             cluster: shape.cluster.unwrap_or_default(),
             shared_bytes: shape.shared_bytes.into(),
         };
-        config
-            .with(config::CLUSTER, shape.cluster.is_some())
-            .with(config::COOPERATIVE, shape.cooperative)
+        config.with(config::CLUSTER, shape.cluster.is_some()).with(config::COOPERATIVE, shape.cooperative)
     }
 
     pub fn with(mut self, flag: u32, set: bool) -> Self {
@@ -280,10 +278,7 @@ impl Outcome {
         match (self.0 & Self::WIDE, self.0 >> 16) {
             (0, _) => (None, None),
             (Self::WIDE, code) => (Some(code as i32), None),
-            (code, ticks) => (
-                Some(code as i32 - 1),
-                (ticks != Self::UNKNOWN_TICKS).then_some(ticks),
-            ),
+            (code, ticks) => (Some(code as i32 - 1), (ticks != Self::UNKNOWN_TICKS).then_some(ticks)),
         }
     }
 }

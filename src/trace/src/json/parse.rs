@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::event::{
-    ArgsFrom, Body, Dim3, GpuSpan, GraphPlace, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Note,
-    Param, Process, TimeSource,
+    ArgsFrom, Body, Dim3, GpuSpan, GraphPlace, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Note, Param, Process,
+    TimeSource,
 };
 
 /// A line, and the process that it belongs to.
@@ -114,54 +114,31 @@ pub(crate) fn parse_line(text: &[u8]) -> Result<Option<Line>, serde_json::Error>
     };
     let process = envelope.process.unwrap_or_else(|| envelope.pid.to_string());
     let parsed = match envelope.kind.as_str() {
-        "process" => Parsed::Process(Box::new(Process {
-            key: process.clone(),
-            ..serde_json::from_slice(text)?
-        })),
+        "process" => Parsed::Process(Box::new(Process { key: process.clone(), ..serde_json::from_slice(text)? })),
         "launch" | "capture" => {
             let launch = launch(serde_json::from_slice(text)?, envelope.kind == "capture");
-            Parsed::Launch(Box::new(
-                launch.map_err(<serde_json::Error as serde::de::Error>::custom)?,
-            ))
+            Parsed::Launch(Box::new(launch.map_err(<serde_json::Error as serde::de::Error>::custom)?))
         }
         _ if !is_known(&envelope.kind) => return Ok(None),
         _ => Parsed::Note(serde_json::from_slice(text)?),
     };
-    Ok(Some(Line {
-        process,
-        pid: envelope.pid,
-        parsed,
-    }))
+    Ok(Some(Line { process, pid: envelope.pid, parsed }))
 }
 
 /// An unknown type may use a known field name for something else, so it is not parsed at all.
 fn is_known(kind: &str) -> bool {
     matches!(kind, "process" | "launch" | "capture")
-        || !matches!(
-            Body::deserialize(serde_json::json!({ "type": kind })),
-            Ok(Body::Unknown)
-        )
+        || !matches!(Body::deserialize(serde_json::json!({ "type": kind })), Ok(Body::Unknown))
 }
 
 fn launch(mut fields: LaunchFields, captured: bool) -> Result<ParsedLaunch, String> {
     let arguments = fields.args.take();
     let layout = arguments.as_ref().map(|arguments| Layout {
         from: fields.args_from.unwrap_or(ArgsFrom::Call),
-        params: arguments
-            .iter()
-            .map(|argument| Param {
-                offset: argument.offset,
-                size: argument.size,
-            })
-            .collect(),
+        params: arguments.iter().map(|argument| Param { offset: argument.offset, size: argument.size }).collect(),
     });
-    if layout
-        .as_ref()
-        .is_some_and(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES)
-    {
-        return Err(format!(
-            "the arguments exceed CUDA's limit of {MAX_ARGUMENT_BYTES} bytes"
-        ));
+    if layout.as_ref().is_some_and(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES) {
+        return Err(format!("the arguments exceed CUDA's limit of {MAX_ARGUMENT_BYTES} bytes"));
     }
     let kernel = KernelFacts {
         // A name is its own demangling, so it can stand in for a symbol that was cut from the log.
@@ -178,18 +155,8 @@ fn launch(mut fields: LaunchFields, captured: bool) -> Result<ParsedLaunch, Stri
     };
     let args = arguments.as_deref().map(packed).transpose()?.flatten();
     let times = fields.gpu_start_ns.zip(fields.gpu_end_ns);
-    let gpu = times.map(|(start_ns, end_ns)| GpuSpan {
-        start_ns,
-        end_ns,
-        source: fields.gpu_time_from,
-    });
-    Ok(ParsedLaunch {
-        fields,
-        captured,
-        kernel,
-        args,
-        gpu,
-    })
+    let gpu = times.map(|(start_ns, end_ns)| GpuSpan { start_ns, end_ns, source: fields.gpu_time_from });
+    Ok(ParsedLaunch { fields, captured, kernel, args, gpu })
 }
 
 fn packed(arguments: &[ArgumentFields]) -> Result<Option<Vec<u8>>, String> {
@@ -198,13 +165,8 @@ fn packed(arguments: &[ArgumentFields]) -> Result<Option<Vec<u8>>, String> {
         let Some(hex) = &argument.bytes else {
             return Ok(None);
         };
-        if hex.len() != 2 * argument.size as usize
-            || hex_simd::decode_append(hex, &mut packed).is_err()
-        {
-            return Err(format!(
-                "`bytes` of argument {index} is not {} bytes in hex",
-                argument.size
-            ));
+        if hex.len() != 2 * argument.size as usize || hex_simd::decode_append(hex, &mut packed).is_err() {
+            return Err(format!("`bytes` of argument {index} is not {} bytes in hex", argument.size));
         }
     }
     Ok(Some(packed))

@@ -19,11 +19,7 @@ impl Renderer {
     pub fn new(process: &Process) -> Self {
         let mut process_field = String::new();
         field(&mut process_field, "process", &process.key);
-        Self {
-            key: process.key.clone(),
-            pid: process.pid,
-            process_field,
-        }
+        Self { key: process.key.clone(), pid: process.pid, process_field }
     }
 
     pub fn process(out: &mut String, process: &Process) {
@@ -55,40 +51,22 @@ impl Renderer {
             process: &'a str,
             pid: u32,
         }
-        let error = note
-            .failure()
-            .and_then(|call| Some(status::name(&call.api, call.status?)));
-        push_json(
-            out,
-            &Line {
-                note,
-                error,
-                process: &self.key,
-                pid: self.pid,
-            },
-        );
+        let error = note.failure().and_then(|call| Some(status::name(&call.api, call.status?)));
+        push_json(out, &Line { note, error, process: &self.key, pid: self.pid });
         out.push('\n');
     }
 
     pub fn launch(&self, out: &mut String, launch: &Launch<'_>) {
         let (shape, kernel) = (launch.shape, launch.kernel());
         let text = kernel.json.get_or_init(|| KernelText::of(kernel));
-        out.push_str(if launch.captured {
-            r#"{"type":"capture""#
-        } else {
-            r#"{"type":"launch""#
-        });
+        out.push_str(if launch.captured { r#"{"type":"capture""# } else { r#"{"type":"launch""# });
         out.push_str(&self.process_field);
         number(out, ",\"id\":", Some(launch.id));
         number(out, ",\"pid\":", Some(self.pid));
         number(out, ",\"tid\":", Some(launch.tid));
         number(out, ",\"time_ns\":", Some(launch.time_ns));
         number(out, ",\"host_ns\":", launch.host_ns);
-        if launch
-            .api
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        {
+        if launch.api.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
             out.extend([",\"api\":\"", launch.api, "\""]);
         } else {
             field(out, "api", launch.api);
@@ -172,44 +150,25 @@ impl KernelText {
         let facts = &kernel.facts;
         let hex = |value: u64| format!("{value:#x}");
         let mut identity = String::new();
-        field(
-            &mut identity,
-            "name",
-            &kernel.names().map(|names| &names.full),
-        );
+        field(&mut identity, "name", &kernel.names().map(|names| &names.full));
         field(&mut identity, "symbol", &facts.symbol);
         field(&mut identity, "module", &facts.module);
         known_field(&mut identity, "object", facts.object.as_ref());
         known_field(&mut identity, "host_fn", facts.host_fn.map(hex));
 
         let params = kernel.arguments(None).map(|argument| {
-            let mut text = format!(
-                "{{\"size\":{},\"offset\":{}",
-                argument.param.size, argument.param.offset
-            );
+            let mut text = format!("{{\"size\":{},\"offset\":{}", argument.param.size, argument.param.offset);
             known_field(&mut text, "type", argument.ty.map(|ty| &ty.name));
             text
         });
 
         let mut resources = String::new();
-        field(
-            &mut resources,
-            "args_from",
-            &facts.layout.as_ref().map(|layout| layout.from),
-        );
+        field(&mut resources, "args_from", &facts.layout.as_ref().map(|layout| layout.from));
         known_field(&mut resources, "registers", facts.registers);
-        known_field(
-            &mut resources,
-            "static_shared_bytes",
-            facts.static_shared_bytes,
-        );
+        known_field(&mut resources, "static_shared_bytes", facts.static_shared_bytes);
         known_field(&mut resources, "max_threads", facts.max_threads);
         known_field(&mut resources, "code_hash", facts.code_hash.map(hex));
-        Self {
-            identity,
-            params: params.collect(),
-            resources,
-        }
+        Self { identity, params: params.collect(), resources }
     }
 }
 

@@ -34,17 +34,8 @@ impl Declared {
         if index.dictionary.is_ring && time_ns != 0 {
             declared.evicted = Some((id, time_ns));
             let reason = "older launches were dropped to stay within --keep".to_owned();
-            declared.add(
-                0,
-                Note::bare(Body::Loss(Loss {
-                    kind: LossKind::Evicted,
-                    count: Some(id),
-                    reason,
-                })),
-            );
-            declared.due.extend(
-                restated(index, time_ns).map(|note| ((note.next_id, false, note.time_ns), note)),
-            );
+            declared.add(0, Note::bare(Body::Loss(Loss { kind: LossKind::Evicted, count: Some(id), reason })));
+            declared.due.extend(restated(index, time_ns).map(|note| ((note.next_id, false, note.time_ns), note)));
         }
         declared
     }
@@ -54,13 +45,7 @@ impl Declared {
     }
 
     pub fn update(&mut self, index: &Index) {
-        let loss = |kind, count, reason| {
-            Note::bare(Body::Loss(Loss {
-                kind,
-                count,
-                reason,
-            }))
-        };
+        let loss = |kind, count, reason| Note::bare(Body::Loss(Loss { kind, count, reason }));
         for note in &index.dictionary.notes[self.notes_seen..] {
             let is_last = matches!(note.body, Body::Marks(_) | Body::Fault(_) | Body::End);
             self.add(if is_last { LAST } else { note.next_id }, note.clone());
@@ -73,23 +58,10 @@ impl Declared {
         let header = &index.header;
         if header.lost_errno != 0 && self.lost_seen.is_none_or(|seen| header.lost > seen) {
             let count = header.lost - self.lost_seen.replace(header.lost).unwrap_or(0);
-            self.add(
-                0,
-                loss(
-                    LossKind::Unrecorded,
-                    Some(count),
-                    loss_reason(header.lost_errno),
-                ),
-            );
+            self.add(0, loss(LossKind::Unrecorded, Some(count), loss_reason(header.lost_errno)));
         }
         if header.ended_ns != 0 && !std::mem::replace(&mut self.end_seen, true) {
-            self.add(
-                LAST,
-                Note {
-                    time_ns: header.ended_ns,
-                    ..Note::bare(Body::End)
-                },
-            );
+            self.add(LAST, Note { time_ns: header.ended_ns, ..Note::bare(Body::End) });
         }
         self.due.reverse();
         self.due.sort_by_key(|(order, _)| *order);
@@ -104,9 +76,7 @@ impl Declared {
     /// The next note, if it comes before a record at `order`; `None` stands for the lanes' end.
     #[inline]
     pub fn take_before(&mut self, order: Option<Order>) -> Option<Note> {
-        self.due
-            .pop_if(|(own, _)| order.is_none_or(|order| *own <= order))
-            .map(|(_, note)| note)
+        self.due.pop_if(|(own, _)| order.is_none_or(|order| *own <= order)).map(|(_, note)| note)
     }
 
     /// Whether the launch `id` is neither evicted nor behind a note that is still to come.
@@ -117,13 +87,7 @@ impl Declared {
 
     #[inline]
     pub fn was_evicted(&self, (id, is_launch, time_ns): Order) -> bool {
-        self.evicted.is_some_and(|(last_id, last_ns)| {
-            if is_launch {
-                id <= last_id
-            } else {
-                time_ns <= last_ns
-            }
-        })
+        self.evicted.is_some_and(|(last_id, last_ns)| if is_launch { id <= last_id } else { time_ns <= last_ns })
     }
 }
 
@@ -131,12 +95,7 @@ impl Declared {
 fn restated(index: &Index, evicted_ns: u64) -> impl Iterator<Item = Note> {
     let mut notes = BTreeMap::new();
     let mut bytes = Vec::new();
-    for chunk in index
-        .lanes
-        .values()
-        .flatten()
-        .filter(|chunk| chunk.header.flags & flag::RESTATED != 0)
-    {
+    for chunk in index.lanes.values().flatten().filter(|chunk| chunk.header.flags & flag::RESTATED != 0) {
         // The lane reports its own damage when it comes to it.
         let _ = index.load(chunk, &mut bytes);
         for (_, record) in records(&bytes).filter(|&(kind, _)| kind == kind::RESTATED) {

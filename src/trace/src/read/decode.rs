@@ -28,29 +28,12 @@ pub(super) fn fields<T: FromBytes>(bytes: &[u8]) -> Option<T> {
 
 pub(super) fn text(bytes: &[u8]) -> Option<(record::Text, std::sync::Arc<str>)> {
     let (text, rest) = record::Text::read_from_prefix(bytes).ok()?;
-    Some((
-        text,
-        String::from_utf8_lossy(rest.get(..text.len.into())?).into(),
-    ))
+    Some((text, String::from_utf8_lossy(rest.get(..text.len.into())?).into()))
 }
 
 pub(super) fn graph_launch(id: LaunchId, replay: &record::Replay) -> GraphLaunch {
-    let record::Replay {
-        graph,
-        replay,
-        kernels,
-        stream,
-        device,
-        ..
-    } = *replay;
-    GraphLaunch {
-        id,
-        graph,
-        replay: replay.get(),
-        kernels,
-        stream,
-        device: device.get(),
-    }
+    let record::Replay { graph, replay, kernels, stream, device, .. } = *replay;
+    GraphLaunch { id, graph, replay: replay.get(), kernels, stream, device: device.get() }
 }
 
 /// `None` if the payload is damaged.
@@ -60,10 +43,7 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
         kind::COPY => {
             let copy: record::Transfer = fields(payload)?;
             Body::Copy(Transfer {
-                direction: record::DIRECTIONS
-                    .get(usize::from(copy.direction))
-                    .copied()
-                    .unwrap_or_default(),
+                direction: record::DIRECTIONS.get(usize::from(copy.direction)).copied().unwrap_or_default(),
                 bytes: copy.bytes.get(),
                 from: nonzero(copy.from.get()),
                 to: nonzero(copy.to.get()),
@@ -73,21 +53,14 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
         }
         kind::SYNC => {
             let wait: record::Wait = fields(payload)?;
-            Body::Sync(Wait {
-                stream: wait.stream.get(),
-                device: wait.device.get(),
-                before_id: wait.before_id.get(),
-            })
+            Body::Sync(Wait { stream: wait.stream.get(), device: wait.device.get(), before_id: wait.before_id.get() })
         }
         kind::ALLOC => {
             let alloc: record::Alloc = fields(payload)?;
             Body::Alloc(Alloc {
                 address: alloc.address.get(),
                 bytes: alloc.bytes.get(),
-                memory: record::MEMORIES
-                    .get(alloc.memory as usize)
-                    .copied()
-                    .unwrap_or_default(),
+                memory: record::MEMORIES.get(alloc.memory as usize).copied().unwrap_or_default(),
                 device: alloc.device.get(),
                 stream: alloc.stream.get(),
                 name: None,
@@ -103,17 +76,8 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
         }
         kind::RANGE => {
             let (text, name) = text(payload)?;
-            let edge = if text.flags & record::range::END == 0 {
-                Edge::Start
-            } else {
-                Edge::End
-            };
-            Body::Range(Range {
-                range: text.number.get(),
-                name,
-                edge,
-                thread: text.flags & record::range::THREAD != 0,
-            })
+            let edge = if text.flags & record::range::END == 0 { Edge::Start } else { Edge::End };
+            Body::Range(Range { range: text.number.get(), name, edge, thread: text.flags & record::range::THREAD != 0 })
         }
         kind::JSON => serde_json::from_slice(payload).ok()?,
         _ => Body::Unknown,

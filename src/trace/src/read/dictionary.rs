@@ -56,19 +56,12 @@ impl Dictionary {
                 }
             }
             Entry::Kernel { id, mut facts } => {
-                facts
-                    .layout
-                    .take_if(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES);
-                self.kernels
-                    .insert(id, Arc::new(Kernel::new(self.kernel_count, facts)));
+                facts.layout.take_if(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES);
+                self.kernels.insert(id, Arc::new(Kernel::new(self.kernel_count, facts)));
                 self.kernel_count += 1;
             }
             Entry::Graph(graph) => {
-                let nodes = graph
-                    .nodes
-                    .into_iter()
-                    .map(|node| self.node(node))
-                    .collect();
+                let nodes = graph.nodes.into_iter().map(|node| self.node(node)).collect();
                 self.graphs.insert(graph.id, nodes);
             }
             Entry::Stack(stack) => drop(self.stacks.insert(stack.id, Arc::new(stack))),
@@ -78,48 +71,18 @@ impl Dictionary {
     }
 
     fn node(&self, node: NodeEntry) -> GraphNode {
-        let NodeEntry {
-            kernel,
-            grid,
-            block,
-            shared_bytes,
-            cluster,
-            cooperative,
-            args,
-            enabled,
-            hidden,
-        } = node;
-        let shape = Shape {
-            kernel: self.kernel(kernel),
-            grid,
-            block,
-            shared_bytes,
-            cluster,
-            cooperative,
-        };
-        let args = args
-            .and_then(|hex| hex_simd::decode_to_vec(hex).ok())
-            .map(Vec::into_boxed_slice);
-        GraphNode {
-            shape,
-            args,
-            enabled,
-            hidden,
-        }
+        let NodeEntry { kernel, grid, block, shared_bytes, cluster, cooperative, args, enabled, hidden } = node;
+        let shape = Shape { kernel: self.kernel(kernel), grid, block, shared_bytes, cluster, cooperative };
+        let args = args.and_then(|hex| hex_simd::decode_to_vec(hex).ok()).map(Vec::into_boxed_slice);
+        GraphNode { shape, args, enabled, hidden }
     }
 
     pub fn api(&self, id: u16) -> &Arc<str> {
-        self.apis
-            .get(usize::from(id))
-            .and_then(Option::as_ref)
-            .unwrap_or(&self.unknown_api)
+        self.apis.get(usize::from(id)).and_then(Option::as_ref).unwrap_or(&self.unknown_api)
     }
 
     fn kernel(&self, id: u32) -> Arc<Kernel> {
-        self.kernels
-            .get(&id)
-            .unwrap_or(&self.unknown_kernel)
-            .clone()
+        self.kernels.get(&id).unwrap_or(&self.unknown_kernel).clone()
     }
 
     pub fn shape(&self, stored: &Config) -> Shape {

@@ -13,8 +13,8 @@ use super::source::Losses;
 use super::times::Times;
 use super::{Error, Selection, Source};
 use crate::event::{
-    Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss,
-    LossKind, Note, Process,
+    Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
+    Process,
 };
 use crate::format::flag;
 use crate::format::record::{self, kind};
@@ -76,12 +76,7 @@ pub struct Events {
 }
 
 impl Events {
-    pub(super) fn new(
-        process: Arc<Process>,
-        index: Index,
-        selection: Selection,
-        losses: Losses,
-    ) -> Self {
+    pub(super) fn new(process: Arc<Process>, index: Index, selection: Selection, losses: Losses) -> Self {
         let mut events = Self {
             process,
             declared: Declared::new(&index),
@@ -128,8 +123,7 @@ impl Events {
 
     /// The share that has been read, from 0 to 1. Not for every event: it walks the index.
     pub fn progress(&self) -> f64 {
-        let read =
-            self.times.bytes_read + self.lanes.iter().map(|lane| lane.bytes_read).sum::<u64>();
+        let read = self.times.bytes_read + self.lanes.iter().map(|lane| lane.bytes_read).sum::<u64>();
         (read as f64 / self.index.chunk_bytes().max(1) as f64).min(1.0)
     }
 
@@ -138,9 +132,7 @@ impl Events {
     pub fn refresh(&mut self, source: &Source) -> Result<(), Error> {
         self.following = true;
         if source.is_recording() {
-            self.index
-                .update(source.is_running())
-                .map_err(|cause| cause.at(&source.path))?;
+            self.index.update(source.is_running()).map_err(|cause| cause.at(&source.path))?;
             self.take_in_index();
         }
         Ok(())
@@ -149,11 +141,7 @@ impl Events {
     /// Moves to the next selected event and hands it to `visit`.
     #[inline]
     pub fn next<T>(&mut self, visit: impl FnOnce(Event<'_>) -> T) -> Option<T> {
-        if self.advance() {
-            self.with(visit)
-        } else {
-            None
-        }
+        if self.advance() { self.with(visit) } else { None }
     }
 
     /// Moves to the next selected event; false at the end.
@@ -198,10 +186,7 @@ impl Events {
     /// else is due before it.
     #[inline(always)]
     fn step_to_launch(&mut self) -> bool {
-        let is_plain = self.at == At::Launch
-            && !self.following
-            && self.found.is_empty()
-            && self.queued.is_empty();
+        let is_plain = self.at == At::Launch && !self.following && self.found.is_empty() && self.queued.is_empty();
         let Some(at) = self.current.filter(|_| is_plain) else {
             return false;
         };
@@ -209,10 +194,7 @@ impl Events {
         let Some(id) = lane.launch_ahead() else {
             return false;
         };
-        let is_first = self
-            .ready
-            .peek()
-            .is_none_or(|Reverse((other, _))| id < other.0);
+        let is_first = self.ready.peek().is_none_or(|Reverse((other, _))| id < other.0);
         if !is_first || !self.declared.is_quiet_until(id) || !lane.step_to_launch() {
             return false;
         }
@@ -283,18 +265,12 @@ impl Events {
 
     /// Puts the current lane back unread.
     fn hold_lane(&mut self) {
-        self.ready.extend(
-            self.current
-                .take()
-                .map(|at| Reverse((self.lanes[at].order(), at))),
-        );
+        self.ready.extend(self.current.take().map(|at| Reverse((self.lanes[at].order(), at))));
     }
 
     fn take_in_index(&mut self) {
         for (&id, chunks) in &self.index.lanes {
-            let holds_events = chunks
-                .iter()
-                .any(|chunk| chunk.header.flags & flag::TIMES == 0);
+            let holds_events = chunks.iter().any(|chunk| chunk.header.flags & flag::TIMES == 0);
             if holds_events && !self.lane_places.contains_key(&id) {
                 self.lane_places.insert(id, self.lanes.len());
                 self.dry.push(self.lanes.len());
@@ -305,11 +281,10 @@ impl Events {
         self.times.update(&self.index);
         self.declared.update(&self.index);
         let declared = self.declared.all().iter();
-        self.losses
-            .foresee(declared.filter_map(|note| match &note.body {
-                Body::Loss(loss) => Some(loss),
-                _ => None,
-            }));
+        self.losses.foresee(declared.filter_map(|note| match &note.body {
+            Body::Loss(loss) => Some(loss),
+            _ => None,
+        }));
     }
 
     #[cold]
@@ -317,11 +292,7 @@ impl Events {
         let (next_id, time_ns) = (self.reached.0.saturating_add(1), self.reached.1);
         for loss in self.found.drain(..) {
             self.losses.foresee([&loss]);
-            self.queued.push_back(Note {
-                next_id,
-                time_ns,
-                ..Note::bare(Body::Loss(loss))
-            });
+            self.queued.push_back(Note { next_id, time_ns, ..Note::bare(Body::Loss(loss)) });
         }
         if let Some(note) = self.queued.pop_front() {
             self.stand_at(note);
@@ -358,28 +329,15 @@ impl Events {
             Some(Body::Unknown) => {}
             Some(body) => {
                 let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
-                let call = api.map(|api| Call {
-                    api,
-                    status: head.status,
-                    host_ns: head.host_ns,
-                });
-                self.stand_at(Note {
-                    body,
-                    tid: head.tid,
-                    time_ns: head.time_ns,
-                    next_id: head.id,
-                    call,
-                });
+                let call = api.map(|api| Call { api, status: head.status, host_ns: head.host_ns });
+                self.stand_at(Note { body, tid: head.tid, time_ns: head.time_ns, next_id: head.id, call });
             }
         }
     }
 
     fn stand_at(&mut self, note: Note) {
         match &note.body {
-            Body::Range(range) => {
-                self.ranges
-                    .apply(note.tid, range, self.selection.range.as_deref())
-            }
+            Body::Range(range) => self.ranges.apply(note.tid, range, self.selection.range.as_deref()),
             Body::Loss(loss) => self.losses.add(loss),
             _ => {}
         }
@@ -389,28 +347,15 @@ impl Events {
     fn begin_replay(&mut self, at: usize, replay: &record::Replay) -> Body {
         let lane = &self.lanes[at];
         let launch = decode::graph_launch(lane.head.id, replay);
-        let patched = lane
-            .patches
-            .get(&replay.entry)
-            .map_or(0, |patches| patches.len());
+        let patched = lane.patches.get(&replay.entry).map_or(0, |patches| patches.len());
         match self.index.dictionary.graphs.get(&replay.entry) {
             _ if replay.entry == 0 => {}
             Some(nodes) if patched == replay.patched as usize => {
                 let nodes = nodes.clone();
-                self.expansion = Some(Expansion {
-                    launch,
-                    entry: replay.entry,
-                    nodes,
-                    visited: 0,
-                    id: launch.id,
-                });
+                self.expansion = Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id });
             }
             _ => self.found.push(Loss {
-                kind: if self.index.dictionary.is_ring {
-                    LossKind::Evicted
-                } else {
-                    LossKind::Damaged
-                },
+                kind: if self.index.dictionary.is_ring { LossKind::Evicted } else { LossKind::Damaged },
                 count: Some(launch.kernels.into()),
                 reason: format!(
                     "the kernels of graph launch #{} were in a part of the recording that is gone",
@@ -442,11 +387,7 @@ impl Events {
         let index = expansion.visited.checked_sub(1)?;
         let stored = expansion.nodes.get(index as usize)?;
         let patches = self.lanes[self.current?].patches.get(&expansion.entry);
-        Some(
-            patches
-                .and_then(|patches| patches.get(&index))
-                .unwrap_or(stored),
-        )
+        Some(patches.and_then(|patches| patches.get(&index)).unwrap_or(stored))
     }
 
     // Built once and in the caller's frame: copying it would cost more than decoding it.
@@ -460,11 +401,7 @@ impl Events {
             (id, host_ns, api) = (expansion.id, None, self.index.dictionary.api(head.tag));
             (shape, stream, device) = (&node.shape, replay.stream, replay.device);
             (captured, args) = (false, node.args.as_deref());
-            graph = Some(GraphPlace {
-                id: replay.graph,
-                node: expansion.visited,
-                replay: replay.replay,
-            });
+            graph = Some(GraphPlace { id: replay.graph, node: expansion.visited, replay: replay.replay });
         } else {
             let slot = lane.slot()?;
             (id, host_ns, api) = (head.id, head.host_ns, &slot.api);
@@ -488,38 +425,23 @@ impl Events {
             graph,
             gpu: self.gpu,
             stack: extras.stack.and_then(|id| stacks.get(&id)),
-            range: extras
-                .label
-                .as_ref()
-                .or_else(|| self.ranges.innermost(head.tid)),
+            range: extras.label.as_ref().or_else(|| self.ranges.innermost(head.tid)),
         })
     }
 
     fn passes_selection(&mut self) -> bool {
         let wanted = self.selection.range.as_deref();
         let in_range = |tid, label: Option<&Arc<str>>| {
-            wanted.is_none_or(|text| {
-                self.ranges.is_in_wanted(tid) || label.is_some_and(|label| label.contains(text))
-            })
+            wanted.is_none_or(|text| self.ranges.is_in_wanted(tid) || label.is_some_and(|label| label.contains(text)))
         };
         if self.at == At::Note {
-            let own_name = if let Body::Range(range) = &self.note.body {
-                Some(&range.name)
-            } else {
-                None
-            };
-            return self
-                .selection
-                .keeps_note(&self.note, in_range(self.note.tid, own_name));
+            let own_name = if let Body::Range(range) = &self.note.body { Some(&range.name) } else { None };
+            return self.selection.keeps_note(&self.note, in_range(self.note.tid, own_name));
         }
         let Some(launch) = self.launch() else {
             return false;
         };
-        if !self
-            .selection
-            .keeps_moment(launch.time_ns, Some(launch.stream))
-            || !in_range(launch.tid, launch.range)
-        {
+        if !self.selection.keeps_moment(launch.time_ns, Some(launch.stream)) || !in_range(launch.tid, launch.range) {
             return false;
         }
         let kernel: &Kernel = launch.kernel();
@@ -527,8 +449,7 @@ impl Events {
             return kept;
         }
         let (index, kept) = (kernel.index, self.selection.keeps_kernel(kernel));
-        self.kept_kernels
-            .resize(self.kept_kernels.len().max(index + 1), None);
+        self.kept_kernels.resize(self.kept_kernels.len().max(index + 1), None);
         self.kept_kernels[index] = Some(kept);
         kept
     }

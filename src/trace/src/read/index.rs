@@ -12,8 +12,7 @@ use super::Cause;
 use super::dictionary::Dictionary;
 use crate::event::Process;
 use crate::format::{
-    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN,
-    VERSION, block, flag,
+    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN, VERSION, block, flag,
 };
 
 const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
@@ -79,20 +78,14 @@ impl Index {
         self.walk()?;
         // A lane is copied first and the file walked again, so that whatever the copy refers to,
         // and every chunk before it, is seen.
-        let unsealed: Vec<Chunk> = self
-            .unsealed
-            .iter()
-            .filter_map(|&offset| self.read_unsealed(offset))
-            .collect();
+        let unsealed: Vec<Chunk> = self.unsealed.iter().filter_map(|&offset| self.read_unsealed(offset)).collect();
         self.header = read_header(&self.file)?;
         self.walk()?;
         if (running || was_running) && self.dictionary.is_ring {
             self.reread_ring();
             self.header = read_header(&self.file)?;
         }
-        self.lanes
-            .values_mut()
-            .for_each(|chunks| chunks.retain(|chunk| chunk.header.kind == block::SEALED));
+        self.lanes.values_mut().for_each(|chunks| chunks.retain(|chunk| chunk.header.kind == block::SEALED));
         for chunk in unsealed {
             self.lanes.entry(chunk.header.lane).or_default().push(chunk);
         }
@@ -122,16 +115,11 @@ impl Index {
             std::mem::swap(kept, other);
         }
         let (offset, len) = (other.offset, BLOCK_HEADER_LEN + other.header.used);
-        self.damage
-            .push(LoadError::Damaged { offset, len }.to_string());
+        self.damage.push(LoadError::Damaged { offset, len }.to_string());
     }
 
     pub fn chunk_bytes(&self) -> u64 {
-        self.lanes
-            .values()
-            .flatten()
-            .map(|chunk| chunk.header.used)
-            .sum()
+        self.lanes.values().flatten().map(|chunk| chunk.header.used).sum()
     }
 
     fn walk(&mut self) -> Result<(), Cause> {
@@ -140,11 +128,7 @@ impl Index {
         }
         let file_len = self.file.metadata()?.len();
         // Past `length` a running process is still writing; a stopped one may have left whole blocks.
-        let limit = if self.running {
-            self.header.length.min(file_len)
-        } else {
-            file_len
-        };
+        let limit = if self.running { self.header.length.min(file_len) } else { file_len };
         let promised = self.header.length.min(file_len);
         self.end = self.end.max(first_block(&self.header));
         while self.end < limit {
@@ -152,37 +136,22 @@ impl Index {
             match read_block_header(&self.file, offset) {
                 Some(header) if offset < promised || self.is_whole(offset, header) => {
                     self.end = offset + BLOCK_HEADER_LEN + u64::from(header.span);
-                    let leads_on =
-                        self.end >= promised || read_block_header(&self.file, self.end).is_some();
+                    let leads_on = self.end >= promised || read_block_header(&self.file, self.end).is_some();
                     self.add(offset, header);
                     // A damaged span could jump over good blocks, so look from inside this one.
                     if !leads_on || self.end > self.header.length.max(file_len) {
-                        let after_payload =
-                            offset + BLOCK_HEADER_LEN + header.used.next_multiple_of(8);
-                        self.end = self
-                            .find_block(after_payload, self.end.min(limit))
-                            .unwrap_or(self.end);
+                        let after_payload = offset + BLOCK_HEADER_LEN + header.used.next_multiple_of(8);
+                        self.end = self.find_block(after_payload, self.end.min(limit)).unwrap_or(self.end);
                     }
                 }
                 _ if offset >= promised => break,
                 _ => {
-                    self.end = self
-                        .find_block(offset + 8, limit)
-                        .unwrap_or(limit.next_multiple_of(8));
-                    self.damage.push(
-                        LoadError::Damaged {
-                            offset,
-                            len: self.end - offset,
-                        }
-                        .to_string(),
-                    );
+                    self.end = self.find_block(offset + 8, limit).unwrap_or(limit.next_multiple_of(8));
+                    self.damage.push(LoadError::Damaged { offset, len: self.end - offset }.to_string());
                 }
             }
         }
-        let cut = format!(
-            "the recording is cut off at byte {file_len} of {}",
-            self.header.length
-        );
+        let cut = format!("the recording is cut off at byte {file_len} of {}", self.header.length);
         if file_len < self.header.length && !self.damage.contains(&cut) {
             self.damage.push(cut);
         }
@@ -191,36 +160,21 @@ impl Index {
 
     /// Takes in the block at `offset`.
     pub fn add(&mut self, offset: u64, header: BlockHeader) {
-        let chunk = Chunk {
-            offset,
-            header,
-            copy: None,
-        };
+        let chunk = Chunk { offset, header, copy: None };
         match header.kind {
             block::DICTIONARY => {
                 let mut json = Vec::new();
-                match self
-                    .load(&chunk, &mut json)
-                    .map(|()| Arc::make_mut(&mut self.dictionary).add(&json))
-                {
+                match self.load(&chunk, &mut json).map(|()| Arc::make_mut(&mut self.dictionary).add(&json)) {
                     Ok(Ok(())) => self.dictionary_blocks.push(chunk),
-                    Ok(Err(error)) => self
-                        .damage
-                        .push(format!("the entry at byte {offset} is unreadable: {error}")),
+                    Ok(Err(error)) => self.damage.push(format!("the entry at byte {offset} is unreadable: {error}")),
                     Err(error) => self.damage.push(format!("{error}, which held names")),
                 }
             }
             block::SEALED => self.lanes.entry(header.lane).or_default().push(chunk),
             block::LANE => self.unsealed.push(offset),
-            block::VACANT if self.dictionary.is_ring => {
-                self.lanes.entry(header.lane).or_default().push(chunk)
-            }
+            block::VACANT if self.dictionary.is_ring => self.lanes.entry(header.lane).or_default().push(chunk),
             // A later version's kind is skipped, once its checksum shows that it is one.
-            _ => self.damage.extend(
-                self.load(&chunk, &mut Vec::new())
-                    .err()
-                    .map(|error| error.to_string()),
-            ),
+            _ => self.damage.extend(self.load(&chunk, &mut Vec::new()).err().map(|error| error.to_string())),
         }
     }
 
@@ -228,8 +182,7 @@ impl Index {
     fn reread_ring(&mut self) {
         let mut offset = first_block(&self.header);
         self.lanes.clear();
-        while let Some(header) = read_block_header(&self.file, offset).filter(|_| offset < self.end)
-        {
+        while let Some(header) = read_block_header(&self.file, offset).filter(|_| offset < self.end) {
             let is_new_lane = header.kind == block::LANE && !self.unsealed.contains(&offset);
             if header.kind == block::SEALED || is_new_lane {
                 self.add(offset, header);
@@ -241,24 +194,14 @@ impl Index {
     fn read_unsealed(&self, offset: u64) -> Option<Chunk> {
         let header = read_block_header(&self.file, offset)?;
         if !self.running {
-            return Some(Chunk {
-                offset,
-                header,
-                copy: None,
-            });
+            return Some(Chunk { offset, header, copy: None });
         }
         let mut records = vec![0; (header.used as usize).min(CHUNK_LEN)];
-        self.file
-            .read_exact_at(&mut records, offset + BLOCK_HEADER_LEN)
-            .ok()?;
+        self.file.read_exact_at(&mut records, offset + BLOCK_HEADER_LEN).ok()?;
         // If the lane has moved on, the copy may be torn, and the chunk is sealed by now anyway.
         let after = read_block_header(&self.file, offset)?;
         let unmoved = after.sequence == header.sequence && after.used >= header.used;
-        unmoved.then(|| Chunk {
-            offset,
-            header,
-            copy: Some(records.into()),
-        })
+        unmoved.then(|| Chunk { offset, header, copy: Some(records.into()) })
     }
 
     fn is_whole(&self, offset: u64, header: BlockHeader) -> bool {
@@ -272,18 +215,10 @@ impl Index {
         let mut window = vec![0; 1 << 16];
         let mut start = from;
         while start < limit {
-            let len = self
-                .file
-                .read_at(&mut window, start)
-                .ok()
-                .filter(|&len| len >= 8)?;
+            let len = self.file.read_at(&mut window, start).ok().filter(|&len| len >= 8)?;
             let places = window[..len].chunks_exact(8).zip((start..limit).step_by(8));
-            let mut marked = places
-                .filter(|(word, _)| word.starts_with(&BLOCK_MAGIC))
-                .map(|(_, offset)| offset);
-            if let Some(offset) =
-                marked.find(|&offset| read_block_header(&self.file, offset).is_some())
-            {
+            let mut marked = places.filter(|(word, _)| word.starts_with(&BLOCK_MAGIC)).map(|(_, offset)| offset);
+            if let Some(offset) = marked.find(|&offset| read_block_header(&self.file, offset).is_some()) {
                 return Some(offset);
             }
             start += len as u64 / 8 * 8;
@@ -295,10 +230,7 @@ impl Index {
     /// `payload` holds what is left of it; after any other error it is empty.
     pub fn load(&self, chunk: &Chunk, payload: &mut Vec<u8>) -> Result<(), LoadError> {
         let header = &chunk.header;
-        let damaged = LoadError::Damaged {
-            offset: chunk.offset,
-            len: BLOCK_HEADER_LEN + header.used,
-        };
+        let damaged = LoadError::Damaged { offset: chunk.offset, len: BLOCK_HEADER_LEN + header.used };
         if let Some(copy) = &chunk.copy {
             payload.clear();
             payload.extend_from_slice(copy);
@@ -313,22 +245,14 @@ impl Index {
             return Err(damaged);
         }
         // An unsealed chunk has no checksum; a sealed one whose kind was damaged would have.
-        let checksum = if header.kind == block::LANE {
-            0
-        } else {
-            header.checksum_with(payload)
-        };
+        let checksum = if header.kind == block::LANE { 0 } else { header.checksum_with(payload) };
         if header.checksum == checksum && (!is_packed || unpack(header, payload).is_ok()) {
             return Ok(());
         }
         payload.clear();
         let now = read_block_header(&self.file, chunk.offset);
         let reused = self.running && now.is_some_and(|now| now.as_bytes() != header.as_bytes());
-        Err(if reused {
-            LoadError::Overwritten
-        } else {
-            damaged
-        })
+        Err(if reused { LoadError::Overwritten } else { damaged })
     }
 }
 
@@ -338,9 +262,7 @@ fn unpack(header: &BlockHeader, payload: &mut Vec<u8>) -> io::Result<()> {
         _ => MAX_BLOCK_LEN,
     };
     let packed = std::mem::take(payload);
-    zstd::Decoder::with_buffer(packed.as_slice())?
-        .take(most as u64 + 1)
-        .read_to_end(payload)?;
+    zstd::Decoder::with_buffer(packed.as_slice())?.take(most as u64 + 1).read_to_end(payload)?;
     if payload.len() > most {
         *payload = Vec::new();
         return Err(io::ErrorKind::FileTooLarge.into());
@@ -349,31 +271,19 @@ fn unpack(header: &BlockHeader, payload: &mut Vec<u8>) -> io::Result<()> {
 }
 
 /// On an error, `payload` holds what there was.
-fn read_payload(
-    file: &File,
-    offset: u64,
-    header: &BlockHeader,
-    payload: &mut Vec<u8>,
-) -> io::Result<()> {
+fn read_payload(file: &File, offset: u64, header: &BlockHeader, payload: &mut Vec<u8>) -> io::Result<()> {
     let mut filled = 0;
     while (filled as u64) < header.used {
         // The buffer grows with what the file really holds, not with what the header claims.
         payload.resize((header.used as usize).min(filled + (4 << 20)), 0);
-        match file.read_at(
-            &mut payload[filled..],
-            offset + BLOCK_HEADER_LEN + filled as u64,
-        ) {
+        match file.read_at(&mut payload[filled..], offset + BLOCK_HEADER_LEN + filled as u64) {
             Ok(len @ 1..) => filled += len,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => break,
         }
     }
     payload.truncate(filled);
-    if filled as u64 == header.used {
-        Ok(())
-    } else {
-        Err(io::ErrorKind::UnexpectedEof.into())
-    }
+    if filled as u64 == header.used { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
 pub(super) fn read_block_header(file: &File, offset: u64) -> Option<BlockHeader> {
@@ -398,9 +308,7 @@ fn read_header(file: &File) -> Result<FileHeader, Cause> {
 
 fn first_block(header: &FileHeader) -> u64 {
     let own_len = size_of::<FileHeader>() as u64;
-    Some(u64::from(header.header_len))
-        .filter(|len| (own_len..=4096).contains(len) && len % 8 == 0)
-        .unwrap_or(own_len)
+    Some(u64::from(header.header_len)).filter(|len| (own_len..=4096).contains(len) && len % 8 == 0).unwrap_or(own_len)
 }
 
 /// The file's first entry; `None` if that is damaged.
@@ -408,8 +316,7 @@ pub(super) fn read_process(file: &File) -> Result<Option<Process>, Cause> {
     let offset = first_block(&read_header(file)?);
     let mut json = Vec::new();
     let whole = read_block_header(file, offset).is_some_and(|header| {
-        read_payload(file, offset, &header, &mut json).is_ok()
-            && header.checksum == header.checksum_with(&json)
+        read_payload(file, offset, &header, &mut json).is_ok() && header.checksum == header.checksum_with(&json)
     });
     Ok(match serde_json::from_slice(&json) {
         Ok(Entry::Process(process)) if whole => Some(process),

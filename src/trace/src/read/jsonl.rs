@@ -9,9 +9,7 @@ use std::sync::Arc;
 
 use super::index::{Index, read_block_header};
 use super::{Cause, Source};
-use crate::event::{
-    Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Process, Shape, Stack,
-};
+use crate::event::{Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Process, Shape, Stack};
 use crate::json::{Line, Parsed, ParsedLaunch, parse_line};
 use crate::write::Writer;
 
@@ -23,17 +21,10 @@ const BATCH_LEN: usize = 16 << 20;
 
 pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>, Cause> {
     if matches!(input.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-        return Err(Cause::Line {
-            line: 1,
-            reason: "the file is in UTF-16; save it as UTF-8".to_owned(),
-        });
+        return Err(Cause::Line { line: 1, reason: "the file is in UTF-16; save it as UTF-8".to_owned() });
     }
-    let mut log = Log {
-        spool: Arc::new(tempfile::tempfile()?),
-        processes: Vec::new(),
-        places: HashMap::new(),
-        last: 0,
-    };
+    let mut log =
+        Log { spool: Arc::new(tempfile::tempfile()?), processes: Vec::new(), places: HashMap::new(), last: 0 };
     let (mut raw, mut batch_len) = (Vec::new(), 0);
     // An unfinished line is forgiven only if nothing follows it.
     let mut unfinished = None;
@@ -50,31 +41,21 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         } else if let Some(cause) = unfinished {
             return Err(cause);
         } else if matches!(text, [b'['] | [b'[', b'{', ..]) {
-            return Err(bad(
-                "this is a JSON array; `jq -c '.[]'` gives one object a line".to_owned(),
-            ));
+            return Err(bad("this is a JSON array; `jq -c '.[]'` gives one object a line".to_owned()));
         } else if log.processes.is_empty() && !text.starts_with(b"{") {
             let is_text = matches!(text, [b'#' | b'+', b'0'..=b'9', ..]);
-            return Err(if is_text {
-                Cause::TextLog
-            } else {
-                Cause::NotATrace
-            });
+            return Err(if is_text { Cause::TextLog } else { Cause::NotATrace });
         } else if text.len() > MAX_LINE_LEN || raw.len() > MAX_RAW_LEN {
             return Err(bad("it is longer than 16 MiB".to_owned()));
         }
         match parse_line(text) {
             Ok(parsed) => parsed.into_iter().for_each(|parsed| log.add(parsed)),
             Err(error) if error.is_eof() => {
-                unfinished = Some(bad(
-                    "the object is not finished; each must be on one line (with jq, use -c)"
-                        .to_owned(),
-                ));
+                unfinished =
+                    Some(bad("the object is not finished; each must be on one line (with jq, use -c)".to_owned()));
             }
             Err(error) => {
-                return Err(bad(error
-                    .to_string()
-                    .replace(" at line 1 column ", " at column ")));
+                return Err(bad(error.to_string().replace(" at line 1 column ", " at column ")));
             }
         }
         batch_len += text.len();
@@ -85,9 +66,7 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
     }
     match (unfinished, log.processes.get_mut(log.last)) {
         (Some(cause), None) => return Err(cause),
-        (Some(cause), Some(process)) => {
-            process.add(Parsed::Note(Box::new(cut_note(&cause, process.next_id))))
-        }
+        (Some(cause), Some(process)) => process.add(Parsed::Note(Box::new(cut_note(&cause, process.next_id)))),
         (None, _) => {}
     }
     log.write_batch()?;
@@ -102,28 +81,14 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
 /// A line without what editors put around it, or the zeros that a crashed machine leaves after it.
 fn content(raw: &[u8]) -> &[u8] {
     let raw = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw);
-    let len = raw
-        .iter()
-        .rposition(|&byte| byte != 0)
-        .map_or(0, |at| at + 1);
+    let len = raw.iter().rposition(|&byte| byte != 0).map_or(0, |at| at + 1);
     raw[..len].trim_ascii()
 }
 
 fn cut_note(cause: &Cause, next_id: LaunchId) -> Note {
-    let line = if let Cause::Line { line, .. } = cause {
-        *line
-    } else {
-        0
-    };
+    let line = if let Cause::Line { line, .. } = cause { *line } else { 0 };
     let reason = format!("the log's last line, line {line}, is cut off");
-    Note {
-        next_id,
-        ..Note::bare(Body::Loss(Loss {
-            kind: LossKind::Damaged,
-            count: Some(1),
-            reason,
-        }))
-    }
+    Note { next_id, ..Note::bare(Body::Loss(Loss { kind: LossKind::Damaged, count: Some(1), reason })) }
 }
 
 struct Log {
@@ -138,15 +103,8 @@ impl Log {
     fn add(&mut self, line: Line) {
         self.last = *self.places.entry(line.process).or_insert_with_key(|key| {
             self.processes.push(ProcessLog {
-                process: Process {
-                    key: key.clone(),
-                    pid: line.pid,
-                    ..Process::default()
-                },
-                writer: Writer::of_blocks(Spool(
-                    Index::empty(self.spool.clone()),
-                    self.spool.clone(),
-                )),
+                process: Process { key: key.clone(), pid: line.pid, ..Process::default() },
+                writer: Writer::of_blocks(Spool(Index::empty(self.spool.clone()), self.spool.clone())),
                 kernels: HashMap::new(),
                 stacks: HashMap::new(),
                 batch: Vec::new(),
@@ -158,9 +116,7 @@ impl Log {
     }
 
     fn write_batch(&mut self) -> io::Result<()> {
-        self.processes
-            .iter_mut()
-            .try_for_each(ProcessLog::write_batch)
+        self.processes.iter_mut().try_for_each(ProcessLog::write_batch)
     }
 }
 
@@ -180,19 +136,13 @@ impl ProcessLog {
             Parsed::Launch(launch) => (launch.fields.id, true, launch.fields.time_ns),
             Parsed::Note(note) => match &mut note.body {
                 Body::Stack(stack) => {
-                    return drop(
-                        self.stacks
-                            .insert(stack.id, Arc::new(std::mem::take(stack))),
-                    );
+                    return drop(self.stacks.insert(stack.id, Arc::new(std::mem::take(stack))));
                 }
                 Body::GraphLaunch(launch) => (launch.id, true, note.time_ns),
                 _ => {
                     // A line that does not say where it fell, fell where it stands.
-                    note.next_id = if note.next_id == 0 && note.body != Body::End {
-                        self.next_id
-                    } else {
-                        note.next_id
-                    };
+                    note.next_id =
+                        if note.next_id == 0 && note.body != Body::End { self.next_id } else { note.next_id };
                     (note.next_id, false, note.time_ns)
                 }
             },
@@ -215,20 +165,8 @@ impl ProcessLog {
         self.writer.flush()
     }
 
-    fn write_launch(
-        &mut self,
-        ParsedLaunch {
-            fields,
-            captured,
-            kernel,
-            args,
-            gpu,
-        }: ParsedLaunch,
-    ) -> io::Result<()> {
-        let kernel = self
-            .kernels
-            .entry(kernel)
-            .or_insert_with_key(|facts| Arc::new(Kernel::new(0, facts.clone())));
+    fn write_launch(&mut self, ParsedLaunch { fields, captured, kernel, args, gpu }: ParsedLaunch) -> io::Result<()> {
+        let kernel = self.kernels.entry(kernel).or_insert_with_key(|facts| Arc::new(Kernel::new(0, facts.clone())));
         let shape = Shape {
             kernel: kernel.clone(),
             grid: fields.grid,
@@ -263,14 +201,9 @@ struct Spool(Index, Arc<File>);
 impl Write for Spool {
     fn write(&mut self, block: &[u8]) -> io::Result<usize> {
         let offset = self.1.metadata()?.len();
-        let converting = |error| {
-            io::Error::other(format!(
-                "cannot write a temporary file (see TMPDIR): {error}"
-            ))
-        };
+        let converting = |error| io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"));
         self.1.as_ref().write_all(block).map_err(converting)?;
-        let header = read_block_header(&self.1, offset)
-            .ok_or_else(|| io::Error::other("an entry is too large"))?;
+        let header = read_block_header(&self.1, offset).ok_or_else(|| io::Error::other("an entry is too large"))?;
         self.0.add(offset, header);
         Ok(block.len())
     }

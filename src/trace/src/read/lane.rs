@@ -59,19 +59,12 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(id: u32) -> Self {
-        Self {
-            id,
-            ..Self::default()
-        }
+        Self { id, ..Self::default() }
     }
 
     #[inline]
     pub fn order(&self) -> Order {
-        (
-            self.head.id,
-            matches!(self.head.kind, kind::LAUNCH | kind::REPLAY),
-            self.head.time_ns,
-        )
+        (self.head.id, matches!(self.head.kind, kind::LAUNCH | kind::REPLAY), self.head.time_ns)
     }
 
     #[inline]
@@ -93,11 +86,7 @@ impl Lane {
             (self.extras, self.has_extras) = (Extras::default(), false);
         }
         loop {
-            let Some((kind, len)) = self
-                .records
-                .get(self.position..)
-                .and_then(decode::record_head)
-            else {
+            let Some((kind, len)) = self.records.get(self.position..).and_then(decode::record_head) else {
                 if self.position < self.records.len() {
                     self.abandon_chunk(losses);
                 }
@@ -106,11 +95,8 @@ impl Lane {
                 }
                 return false;
             };
-            let sound = if kind >= kind::FIRST_TIMED {
-                self.read_timed(kind, len)
-            } else {
-                self.read_plain(kind, len, index)
-            };
+            let sound =
+                if kind >= kind::FIRST_TIMED { self.read_timed(kind, len) } else { self.read_plain(kind, len, index) };
             if sound.is_none() {
                 self.abandon_chunk(losses);
                 continue;
@@ -131,13 +117,7 @@ impl Lane {
         let rest = self.records.get(self.position..)?;
         let (kind, _) = decode::record_head(rest)?;
         let timed: Timed = fields(rest).filter(|_| kind == kind::LAUNCH && !self.has_extras)?;
-        Some(
-            self.anchor
-                .as_ref()?
-                .id
-                .get()
-                .saturating_add(timed.id_offset.into()),
-        )
+        Some(self.anchor.as_ref()?.id.get().saturating_add(timed.id_offset.into()))
     }
 
     /// Moves to the launch that [`launch_ahead`](Self::launch_ahead) found. If that is damaged,
@@ -157,10 +137,7 @@ impl Lane {
         let anchor = self.anchor.as_ref()?;
         let rate = anchor.ns_per_tick.get();
         let (status, ticks) = Outcome(timed.outcome.get()).status_and_ticks();
-        let mut time_ns = anchor
-            .time_ns
-            .get()
-            .saturating_add((f64::from(timed.ticks) * rate) as i64 as u64);
+        let mut time_ns = anchor.time_ns.get().saturating_add((f64::from(timed.ticks) * rate) as i64 as u64);
         // Two anchors disagree by the noise of reading a clock, which must not turn time back.
         if rate != 1.0 && self.head.time_ns.wrapping_sub(time_ns) < 10_000 {
             time_ns = self.head.time_ns;
@@ -185,21 +162,14 @@ impl Lane {
     fn read_plain(&mut self, kind: u8, len: usize, index: &Index) -> Option<()> {
         let body = &self.records[self.position + 4..self.position + len];
         let stored_len = |config: &record::Config, shape: &Shape| {
-            let layout = shape
-                .kernel
-                .facts
-                .layout
-                .as_ref()
-                .filter(|_| config.has(config::VALUES));
+            let layout = shape.kernel.facts.layout.as_ref().filter(|_| config.has(config::VALUES));
             layout.map(crate::event::Layout::packed_len)
         };
         self.has_extras |= matches!(kind, kind::STACK | kind::PLACE | kind::LABEL);
         match kind {
             kind::ANCHOR => {
                 let anchor: Anchor = fields(body)?;
-                self.anchor = Some(
-                    Some(anchor).filter(|anchor| (0.0..1e3).contains(&anchor.ns_per_tick.get()))?,
-                );
+                self.anchor = Some(Some(anchor).filter(|anchor| (0.0..1e3).contains(&anchor.ns_per_tick.get()))?);
             }
             kind::SHAPE => {
                 let stored: record::Shape = fields(body)?;
@@ -218,31 +188,17 @@ impl Lane {
             kind::LABEL => self.extras.label = Some(decode::text(body)?.1),
             kind::PLACE => {
                 let place: record::Place = fields(body)?;
-                self.extras.place = Some(GraphPlace {
-                    id: place.graph,
-                    node: place.node,
-                    replay: place.replay.get(),
-                });
+                self.extras.place = Some(GraphPlace { id: place.graph, node: place.node, replay: place.replay.get() });
             }
             kind::GRAPH_PATCH => {
                 let (patch, args) = record::Patch::read_from_prefix(body).ok()?;
                 let shape = index.dictionary.shape(&patch.config);
-                let args = stored_len(&patch.config, &shape)
-                    .and_then(|len| args.get(..len))
-                    .map(Box::from);
-                let (enabled, hidden) = (
-                    !patch.config.has(config::DISABLED),
-                    patch.config.has(config::HIDDEN),
-                );
-                self.patches.entry(patch.graph).or_default().insert(
-                    patch.node,
-                    GraphNode {
-                        shape,
-                        args,
-                        enabled,
-                        hidden,
-                    },
-                );
+                let args = stored_len(&patch.config, &shape).and_then(|len| args.get(..len)).map(Box::from);
+                let (enabled, hidden) = (!patch.config.has(config::DISABLED), patch.config.has(config::HIDDEN));
+                self.patches
+                    .entry(patch.graph)
+                    .or_default()
+                    .insert(patch.node, GraphNode { shape, args, enabled, hidden });
             }
             _ => {}
         }
@@ -252,15 +208,8 @@ impl Lane {
     /// Gives up the rest of a chunk after a record that makes no sense.
     #[cold]
     pub fn abandon_chunk(&mut self, losses: &mut Vec<Loss>) {
-        let reason = format!(
-            "the recording is damaged {} bytes into the chunk at byte {}",
-            self.position, self.offset
-        );
-        losses.push(Loss {
-            kind: LossKind::Damaged,
-            count: None,
-            reason,
-        });
+        let reason = format!("the recording is damaged {} bytes into the chunk at byte {}", self.position, self.offset);
+        losses.push(Loss { kind: LossKind::Damaged, count: None, reason });
         self.position = self.records.len();
         self.patches.clear();
     }
@@ -268,14 +217,11 @@ impl Lane {
     /// Reads an unsealed chunk again, which may have grown or been sealed since.
     pub fn reload(&mut self, index: &Index) {
         let chunks = index.lanes.get(&self.id).map_or(&[][..], Vec::as_slice);
-        let same = chunks
-            .iter()
-            .rev()
-            .find(|chunk| self.unsealed && Some(chunk.header.sequence) == self.sequence);
+        let same = chunks.iter().rev().find(|chunk| self.unsealed && Some(chunk.header.sequence) == self.sequence);
         let mut records = Vec::new();
-        if let Some(chunk) = same.filter(|chunk| {
-            index.load(chunk, &mut records).is_ok() && records.len() >= self.position
-        }) {
+        if let Some(chunk) =
+            same.filter(|chunk| index.load(chunk, &mut records).is_ok() && records.len() >= self.position)
+        {
             (self.records, self.unsealed) = (records, chunk.header.kind == block::LANE);
         }
     }
@@ -287,9 +233,7 @@ impl Lane {
         let Some(chunk) = chunks.get(at) else {
             return false;
         };
-        let expected = self
-            .sequence
-            .map_or(0, |sequence| sequence.saturating_add(1));
+        let expected = self.sequence.map_or(0, |sequence| sequence.saturating_add(1));
         let was_evicted = self.sequence.is_none() && index.dictionary.is_ring;
         if (chunk.header.sequence != expected || self.unsealed) && !was_evicted {
             self.patches.clear();
@@ -297,9 +241,7 @@ impl Lane {
             if index.running && index.dictionary.is_ring {
                 losses.push(loss(&LoadError::Overwritten));
             } else if index.header.lost_errno == 0 && index.damage.is_empty() {
-                losses.push(loss(&LoadError::Missing {
-                    offset: chunk.offset,
-                }));
+                losses.push(loss(&LoadError::Missing { offset: chunk.offset }));
             }
         }
         (self.sequence, self.offset) = (Some(chunk.header.sequence), chunk.offset);
@@ -310,25 +252,13 @@ impl Lane {
         if let Err(error) = index.load(chunk, &mut self.records) {
             losses.push(loss(&error));
             self.patches.clear();
-            self.records.truncate(
-                decode::records(&self.records)
-                    .map(|(_, record)| record.len())
-                    .sum(),
-            );
+            self.records.truncate(decode::records(&self.records).map(|(_, record)| record.len()).sum());
         }
         true
     }
 }
 
 pub(super) fn loss(error: &LoadError) -> Loss {
-    let kind = if matches!(error, LoadError::Overwritten) {
-        LossKind::Evicted
-    } else {
-        LossKind::Damaged
-    };
-    Loss {
-        kind,
-        count: None,
-        reason: error.to_string(),
-    }
+    let kind = if matches!(error, LoadError::Overwritten) { LossKind::Evicted } else { LossKind::Damaged };
+    Loss { kind, count: None, reason: error.to_string() }
 }

@@ -57,14 +57,9 @@ pub enum Cause {
     CutHeader,
     #[error("not a cudatrace recording or JSON Lines log")]
     NotATrace,
-    #[error(
-        "this is a text log, which is for people; trace again with `cudatrace record`, or into a .jsonl file"
-    )]
+    #[error("this is a text log, which is for people; trace again with `cudatrace record`, or into a .jsonl file")]
     TextLog,
-    #[error(
-        "the folder holds no recording (no *.{} file); did the program use CUDA?",
-        crate::format::EXTENSION
-    )]
+    #[error("the folder holds no recording (no *.{} file); did the program use CUDA?", crate::format::EXTENSION)]
     EmptyFolder,
     #[error("line {line}: {}", crate::text::Escaped(reason))]
     Line { line: u64, reason: String },
@@ -75,9 +70,6 @@ pub enum Cause {
 
 impl Cause {
     fn at(self, path: impl Into<PathBuf>) -> Error {
-        Error {
-            path: path.into(),
-            cause: self,
-        }
+        Error { path: path.into(), cause: self }
     }
 }

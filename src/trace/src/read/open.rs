@@ -26,23 +26,14 @@ pub struct Trace {
 impl Trace {
     /// `-` reads a JSON Lines log from standard input.
     pub fn open(path: &Path, selection: &Selection) -> Result<Self, Error> {
-        let mut trace = Self {
-            sources: Vec::new(),
-            run: None,
-            other_runs: Vec::new(),
-            unreadable: Vec::new(),
-        };
+        let mut trace = Self { sources: Vec::new(), run: None, other_runs: Vec::new(), unreadable: Vec::new() };
         if path.is_dir() {
             trace.add_folder(path)?;
         } else {
             trace.sources = open_file(path).map_err(|cause| cause.at(path))?;
         }
-        trace
-            .choose_run(&selection.run)
-            .map_err(|cause| cause.at(path))?;
-        trace
-            .choose_processes(selection)
-            .map_err(|cause| cause.at(path))?;
+        trace.choose_run(&selection.run).map_err(|cause| cause.at(path))?;
+        trace.choose_processes(selection).map_err(|cause| cause.at(path))?;
         Ok(trace)
     }
 
@@ -58,19 +49,10 @@ impl Trace {
             }
         }
         // Folders copied together may hold one process twice; the longer copy is the later one.
-        self.sources.sort_by(|a, b| {
-            a.process
-                .key
-                .cmp(&b.process.key)
-                .then(b.stored_len().cmp(&a.stored_len()))
-        });
+        self.sources.sort_by(|a, b| a.process.key.cmp(&b.process.key).then(b.stored_len().cmp(&a.stored_len())));
         self.sources.dedup_by(|a, b| a.process.key == b.process.key);
         if self.sources.is_empty() {
-            return Err(self
-                .unreadable
-                .drain(..)
-                .next()
-                .unwrap_or(Cause::EmptyFolder.at(folder)));
+            return Err(self.unreadable.drain(..).next().unwrap_or(Cause::EmptyFolder.at(folder)));
         }
         Ok(())
     }
@@ -90,12 +72,10 @@ impl Trace {
             RunChoice::All => return Ok(()),
             RunChoice::Newest if runs.is_empty() => return Ok(()),
             RunChoice::Newest => 0,
-            RunChoice::Named(name) => runs.iter().position(|run| run == name).ok_or_else(|| {
-                Cause::NoMatch(format!(
-                    "no run is named {name}; the runs are {}",
-                    runs.join(", ")
-                ))
-            })?,
+            RunChoice::Named(name) => runs
+                .iter()
+                .position(|run| run == name)
+                .ok_or_else(|| Cause::NoMatch(format!("no run is named {name}; the runs are {}", runs.join(", "))))?,
         };
         let run = runs.remove(chosen);
         self.sources.retain(|source| run_of(source) == run);
@@ -104,37 +84,15 @@ impl Trace {
     }
 
     fn choose_processes(&mut self, selection: &Selection) -> Result<(), Cause> {
-        self.sources.sort_by_key(|source| {
-            (
-                source.process.rank,
-                source.process.start_unix_ns,
-                source.process.pid,
-            )
-        });
-        if !self.sources.is_empty()
-            && !self
-                .sources
-                .iter()
-                .any(|source| selection.keeps_process(&source.process))
-        {
-            let describe = |source: &Source| {
-                format!(
-                    "pid {} (rank {})",
-                    source.process.pid,
-                    source.process.rank.unwrap_or(0)
-                )
-            };
+        self.sources.sort_by_key(|source| (source.process.rank, source.process.start_unix_ns, source.process.pid));
+        if !self.sources.is_empty() && !self.sources.iter().any(|source| selection.keeps_process(&source.process)) {
+            let describe =
+                |source: &Source| format!("pid {} (rank {})", source.process.pid, source.process.rank.unwrap_or(0));
             let mut present: Vec<String> = self.sources.iter().take(8).map(describe).collect();
-            present.extend(
-                (self.sources.len() > 8).then(|| format!("{} more", self.sources.len() - 8)),
-            );
-            return Err(Cause::NoMatch(format!(
-                "no process has that pid and rank; there is {}",
-                present.join(", ")
-            )));
+            present.extend((self.sources.len() > 8).then(|| format!("{} more", self.sources.len() - 8)));
+            return Err(Cause::NoMatch(format!("no process has that pid and rank; there is {}", present.join(", "))));
         }
-        self.sources
-            .retain(|source| selection.keeps_process(&source.process));
+        self.sources.retain(|source| selection.keeps_process(&source.process));
         Ok(())
     }
 }
@@ -146,10 +104,7 @@ fn list_recordings(folder: &Path, paths: &mut Vec<PathBuf>) -> io::Result<()> {
         let path = entry.path();
         if entry.file_type()?.is_dir() {
             list_recordings(&path, paths)?;
-        } else if path
-            .extension()
-            .is_some_and(|extension| extension == EXTENSION)
-        {
+        } else if path.extension().is_some_and(|extension| extension == EXTENSION) {
             paths.push(path);
         }
     }
@@ -157,19 +112,12 @@ fn list_recordings(folder: &Path, paths: &mut Vec<PathBuf>) -> io::Result<()> {
 }
 
 fn open_file(path: &Path) -> Result<Vec<Source>, Cause> {
-    let input: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
+    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut input = BufReader::with_capacity(1 << 16, input);
-    let is_recording = input.fill_buf()?.starts_with(&MAGIC[..4])
-        || path.extension().is_some_and(|e| e == EXTENSION);
+    let is_recording = input.fill_buf()?.starts_with(&MAGIC[..4]) || path.extension().is_some_and(|e| e == EXTENSION);
     match (is_recording, path.is_file()) {
         (true, true) => Ok(vec![Source::of_file(path)?]),
-        (true, false) => {
-            Err(io::Error::other("a recording cannot be read from a pipe; give its path").into())
-        }
+        (true, false) => Err(io::Error::other("a recording cannot be read from a pipe; give its path").into()),
         (false, _) => jsonl::import(path, input),
     }
 }

@@ -32,11 +32,7 @@ impl Ranges {
     /// `wanted` is the text that the selection looks for in names.
     pub fn apply(&mut self, tid: u32, range: &Range, wanted: Option<&str>) {
         if range.edge == Edge::End {
-            if let Some(at) = self
-                .open
-                .iter()
-                .rposition(|open| open.number == range.range)
-            {
+            if let Some(at) = self.open.iter().rposition(|open| open.number == range.range) {
                 self.open.remove(at);
             }
             return;
@@ -67,9 +63,6 @@ impl Ranges {
     #[inline]
     fn around(&self, tid: u32) -> impl Iterator<Item = &OpenRange> {
         let applies = move |owner| owner == tid || !self.pushers.contains(&tid);
-        self.open
-            .iter()
-            .rev()
-            .filter(move |open| open.owner.is_none_or(applies))
+        self.open.iter().rev().filter(move |open| open.owner.is_none_or(applies))
     }
 }

@@ -41,9 +41,7 @@ impl Selection {
     }
 
     pub(super) fn keeps_kernel(&self, kernel: &Kernel) -> bool {
-        self.kernel
-            .as_ref()
-            .is_none_or(|filter| kernel.matches(filter))
+        self.kernel.as_ref().is_none_or(|filter| kernel.matches(filter))
     }
 
     pub(super) fn keeps_moment(&self, time_ns: u64, stream: Option<u32>) -> bool {
@@ -55,12 +53,7 @@ impl Selection {
     /// What describes the process as a whole, or what the trace lacks, is always kept.
     pub(super) fn keeps_note(&self, note: &Note, in_range: bool) -> bool {
         let stream = match &note.body {
-            Body::Device(_)
-            | Body::Library(_)
-            | Body::Loss(_)
-            | Body::Marks(_)
-            | Body::Fault(_)
-            | Body::End => {
+            Body::Device(_) | Body::Library(_) | Body::Loss(_) | Body::Marks(_) | Body::Fault(_) | Body::End => {
                 return true;
             }
             Body::GraphLaunch(launch) => Some(launch.stream),

@@ -28,9 +28,7 @@ impl Slots {
     #[inline]
     pub fn get(&self, number: u16) -> Option<&Slot> {
         let place = *self.places.get(usize::from(number))?;
-        self.defined
-            .get(usize::from(place))
-            .filter(|slot| slot.number == number)
+        self.defined.get(usize::from(place)).filter(|slot| slot.number == number)
     }
 
     pub fn insert(&mut self, slot: Slot) {

@@ -52,11 +52,7 @@ impl Losses {
         }
     }
 
-    fn merge<'a>(
-        all: &'a mut Vec<Loss>,
-        loss: &Loss,
-        combine: fn(u64, u64) -> u64,
-    ) -> Option<&'a Loss> {
+    fn merge<'a>(all: &'a mut Vec<Loss>, loss: &Loss, combine: fn(u64, u64) -> u64) -> Option<&'a Loss> {
         let is_same = |known: &Loss| known.kind == loss.kind && known.reason == loss.reason;
         if let Some(at) = all.iter().position(is_same) {
             all[at].count = all[at].count.zip(loss.count).map(|(a, b)| combine(a, b));
@@ -73,34 +69,16 @@ impl Losses {
 impl Source {
     pub(super) fn of_file(path: &Path) -> Result<Self, Cause> {
         let file = File::open(path)?;
-        let unnamed = || Process {
-            key: path
-                .file_stem()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into(),
-            ..Process::default()
-        };
+        let unnamed =
+            || Process { key: path.file_stem().unwrap_or_default().to_string_lossy().into(), ..Process::default() };
         let process = Arc::new(index::read_process(&file)?.unwrap_or_else(unnamed));
         let stored_len = file.metadata()?.len();
-        Ok(Self {
-            process,
-            path: path.to_owned(),
-            stored_len,
-            imported: None,
-            losses: Losses::default(),
-        })
+        Ok(Self { process, path: path.to_owned(), stored_len, imported: None, losses: Losses::default() })
     }
 
     pub(super) fn imported(path: &Path, process: Process, index: Index) -> Self {
         let (process, stored_len) = (Arc::new(process), index.chunk_bytes());
-        Self {
-            process,
-            path: path.to_owned(),
-            stored_len,
-            imported: Some(index),
-            losses: Losses::default(),
-        }
+        Self { process, path: path.to_owned(), stored_len, imported: Some(index), losses: Losses::default() }
     }
 
     /// Whether `path` is this process's own file, which [`crate::write`] can amend.
@@ -117,8 +95,7 @@ impl Source {
     /// on a file system without locks.
     pub fn is_running(&self) -> bool {
         self.is_recording()
-            && File::open(&self.path)
-                .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+            && File::open(&self.path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Its events from the start, as they stand now.
@@ -130,21 +107,12 @@ impl Source {
                 .and_then(|file| Index::of_file(Arc::new(file), self.is_running()))
                 .map_err(|cause| cause.at(&self.path))?,
         };
-        Ok(Events::new(
-            self.process.clone(),
-            index,
-            selection.clone(),
-            self.losses.clone(),
-        ))
+        Ok(Events::new(self.process.clone(), index, selection.clone(), self.losses.clone()))
     }
 
     /// What the trace lacks, as far as its readers have come. Ask once it has been read, and tell
     /// the user.
     pub fn losses(&self) -> Vec<Loss> {
-        self.losses
-            .shared
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        self.losses.shared.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }

@@ -22,24 +22,14 @@ pub(super) struct Times {
 
 impl Times {
     pub fn update(&mut self, index: &Index) {
-        let chunks = index
-            .lanes
-            .values()
-            .flatten()
-            .filter(|chunk| chunk.header.flags & flag::TIMES != 0);
-        self.unread
-            .retain(|chunk| chunk.header.kind == block::SEALED);
+        let chunks = index.lanes.values().flatten().filter(|chunk| chunk.header.flags & flag::TIMES != 0);
+        self.unread.retain(|chunk| chunk.header.kind == block::SEALED);
         for chunk in chunks {
-            if chunk.header.kind == block::LANE
-                || self
-                    .listed
-                    .insert((chunk.header.lane, chunk.header.sequence))
-            {
+            if chunk.header.kind == block::LANE || self.listed.insert((chunk.header.lane, chunk.header.sequence)) {
                 self.unread.push(chunk.clone());
             }
         }
-        self.unread
-            .sort_by_key(|chunk| std::cmp::Reverse(chunk.header.first_id));
+        self.unread.sort_by_key(|chunk| std::cmp::Reverse(chunk.header.first_id));
     }
 
     /// Ids must be asked for in rising order.
@@ -66,17 +56,9 @@ impl Times {
         self.bytes_read += chunk.header.used;
         let times = records(&bytes).filter(|&(kind, _)| kind == kind::GPU_TIME);
         for time in times.filter_map(|(_, record)| fields::<record::Time>(&record[4..])) {
-            let source = if time.from_events == 0 {
-                TimeSource::Cupti
-            } else {
-                TimeSource::Events
-            };
+            let source = if time.from_events == 0 { TimeSource::Cupti } else { TimeSource::Events };
             if time.id.get() >= from {
-                let span = GpuSpan {
-                    start_ns: time.start_ns.get(),
-                    end_ns: time.end_ns.get(),
-                    source,
-                };
+                let span = GpuSpan { start_ns: time.start_ns.get(), end_ns: time.end_ns.get(), source };
                 self.ahead.push_back((time.id.get(), span));
             }
         }

@@ -9,9 +9,7 @@ pub struct Escaped<'a>(pub &'a str);
 impl Escaped<'_> {
     fn is_plain(&self) -> bool {
         // Without a short circuit the loop vectorises.
-        self.0
-            .bytes()
-            .fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
+        self.0.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
     }
 
     pub(crate) fn push_to(&self, out: &mut String) {
@@ -43,9 +41,6 @@ mod tests {
 
     #[test]
     fn controls_are_spelled_out_and_letters_kept() {
-        assert_eq!(
-            Escaped("a\n\x1b[2Jé\u{9b}\u{202e}").to_string(),
-            "a\\n\\u{1b}[2Jé\\u{9b}\\u{202e}"
-        );
+        assert_eq!(Escaped("a\n\x1b[2Jé\u{9b}\u{202e}").to_string(), "a\\n\\u{1b}[2Jé\\u{9b}\\u{202e}");
     }
 }

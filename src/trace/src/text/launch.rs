@@ -112,13 +112,7 @@ fn write_argument(out: &mut String, argument: &Argument<'_>, names: NameStyle) {
         Some(Value::Pointer(address)) => push_address(out, address),
         // Untyped words are most often pointers and counts, which read best as one number.
         None if argument.ty.is_none() && matches!(bytes.len(), 1 | 2 | 4 | 8) => {
-            push_address(
-                out,
-                bytes
-                    .iter()
-                    .rev()
-                    .fold(0, |word, &byte| word << 8 | u64::from(byte)),
-            );
+            push_address(out, bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
         }
         None if bytes.len() <= 8 => {
             out.push('{');

@@ -8,13 +8,8 @@ use crate::names::Names;
 
 /// Whether a plain log prints this note: graph launches, losses, and whatever failed or is stuck.
 pub fn is_listed(note: &Note) -> bool {
-    matches!(
-        note.body,
-        Body::GraphLaunch(_) | Body::Loss(_) | Body::GpuTime(_)
-    ) || note
-        .call
-        .as_ref()
-        .is_some_and(|call| call.status != Some(0))
+    matches!(note.body, Body::GraphLaunch(_) | Body::Loss(_) | Body::GpuTime(_))
+        || note.call.as_ref().is_some_and(|call| call.status != Some(0))
 }
 
 /// Appends a note's line and its newline.
@@ -30,9 +25,7 @@ pub fn write_note(out: &mut String, process: &Process, note: &Note) {
     let _ = write_body(out, &note.body);
     out.truncate(out.trim_end_matches(' ').len());
     if let Some(call) = &note.call {
-        if let (Some(ns), Body::Sync(_) | Body::Load(_) | Body::Copy(_)) =
-            (call.host_ns, &note.body)
-        {
+        if let (Some(ns), Body::Sync(_) | Body::Load(_) | Body::Copy(_)) = (call.host_ns, &note.body) {
             let _ = write!(out, " took {}", Duration(ns));
         }
         write_outcome(out, &call.api, call.status);
@@ -58,12 +51,8 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         Body::Load(image) | Body::Error(image) => write_image(out, image),
         Body::GraphLaunch(launch) => {
             let plural = if launch.kernels == 1 { "" } else { "s" };
-            let (graph, replay, kernels, stream) =
-                (launch.graph, launch.replay, launch.kernels, launch.stream);
-            write!(
-                out,
-                "graph {graph}, replay {replay}: {kernels} kernel{plural} on stream {stream}"
-            )
+            let (graph, replay, kernels, stream) = (launch.graph, launch.replay, launch.kernels, launch.stream);
+            write!(out, "graph {graph}, replay {replay}: {kernels} kernel{plural} on stream {stream}")
         }
         Body::Copy(copy) => {
             let direction = match copy.direction {
@@ -74,12 +63,7 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
                 Direction::Memset => "set",
                 Direction::Unknown => "copied",
             };
-            write!(
-                out,
-                "{} {direction} on stream {}",
-                Bytes(copy.bytes),
-                copy.stream
-            )
+            write!(out, "{} {direction} on stream {}", Bytes(copy.bytes), copy.stream)
         }
         Body::Sync(wait) => match wait.stream {
             Some(stream) => write!(out, "for stream {stream}"),
@@ -87,44 +71,25 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         },
         Body::Alloc(alloc) => {
             write!(out, "{} at {:#x}", Bytes(alloc.bytes), alloc.address)?;
-            alloc
-                .name
-                .iter()
-                .try_for_each(|name| write!(out, " ({})", Escaped(name)))
+            alloc.name.iter().try_for_each(|name| write!(out, " ({})", Escaped(name)))
         }
         Body::Free(free) => write!(out, "{:#x}", free.address),
         Body::Range(range) => {
-            let edge = if range.edge == Edge::Start {
-                "starts"
-            } else {
-                "ends"
-            };
+            let edge = if range.edge == Edge::Start { "starts" } else { "ends" };
             write!(out, "range \"{}\" {edge}", Escaped(&range.name))
         }
         Body::Loss(loss) => match loss.count {
             Some(count) => write!(out, "loss of {count}: {}", Escaped(&loss.reason)),
             None => write!(out, "loss: {}", Escaped(&loss.reason)),
         },
-        Body::GpuTime(time) => write!(
-            out,
-            "launch #{} ran {}",
-            time.id,
-            Duration(time.span.duration_ns())
-        ),
+        Body::GpuTime(time) => write!(out, "launch #{} ran {}", time.id, Duration(time.span.duration_ns())),
         Body::Stack(stack) => write!(out, "stack {}", stack.id),
         Body::Marks(marks) => {
             out.push_str("finished on the GPU:");
             let mut streams = marks.streams.iter();
-            streams.try_for_each(|mark| {
-                write!(out, " #{} on stream {};", mark.finished_id, mark.stream)
-            })
+            streams.try_for_each(|mark| write!(out, " #{} on stream {};", mark.finished_id, mark.stream))
         }
-        Body::Fault(fault) => write!(
-            out,
-            "fault dump: {} in {}",
-            known(&fault.exception),
-            known(&fault.symbol)
-        ),
+        Body::Fault(fault) => write!(out, "fault dump: {} in {}", known(&fault.exception), known(&fault.symbol)),
         Body::End => write!(out, "exit"),
         Body::Unknown => Ok(()),
     }

@@ -83,11 +83,7 @@ impl Display for Bytes {
         let power = (self.0.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
         let scale = 1u64 << (10 * power);
         let decimals = usize::from(!self.0.is_multiple_of(scale));
-        f.pad(&format!(
-            "{:.decimals$} {}",
-            self.0 as f64 / scale as f64,
-            UNITS[power]
-        ))
+        f.pad(&format!("{:.decimals$} {}", self.0 as f64 / scale as f64, UNITS[power]))
     }
 }
 

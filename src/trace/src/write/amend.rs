@@ -20,24 +20,11 @@ const PACK_LEN: usize = 2 << 20;
 pub fn append_note(path: &Path, note: &Note) -> io::Result<()> {
     let (file, index) = claim(path)?;
     let block = Entry::Note { note: note.clone() }.to_block();
-    let at = index.end.max(
-        index
-            .header
-            .length
-            .min(file.metadata()?.len())
-            .next_multiple_of(8),
-    );
+    let at = index.end.max(index.header.length.min(file.metadata()?.len()).next_multiple_of(8));
     file.write_all_at(&block, at)?;
     let length = at + block.len() as u64;
     file.set_len(length)?;
-    file.write_all_at(
-        FileHeader {
-            length,
-            ..index.header
-        }
-        .as_bytes(),
-        0,
-    )
+    file.write_all_at(FileHeader { length, ..index.header }.as_bytes(), 0)
 }
 
 /// Rewrites the file compressed, and replaces it only once that has worked. A damaged file is left
@@ -47,18 +34,10 @@ pub fn compact(path: &Path) -> io::Result<()> {
     if let Some(damage) = index.damage.first() {
         return Err(io::Error::new(io::ErrorKind::InvalidData, damage.clone()));
     }
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let copy = tempfile::Builder::new()
-        .prefix(".compacting")
-        .tempfile_in(folder)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let copy = tempfile::Builder::new().prefix(".compacting").tempfile_in(folder)?;
     let mut out = BufWriter::new(copy.as_file());
-    let header = FileHeader {
-        header_len: size_of::<FileHeader>() as u32,
-        ..index.header
-    };
+    let header = FileHeader { header_len: size_of::<FileHeader>() as u32, ..index.header };
     out.write_all(header.as_bytes())?;
     write_dictionary(&mut out, &index)?;
     for (&lane, chunks) in &index.lanes {
@@ -67,10 +46,8 @@ pub fn compact(path: &Path) -> io::Result<()> {
     out.flush()?;
     drop(out);
     let length = copy.as_file().metadata()?.len();
-    copy.as_file()
-        .write_all_at(FileHeader { length, ..header }.as_bytes(), 0)?;
-    copy.as_file()
-        .set_permissions(file.metadata()?.permissions())?;
+    copy.as_file().write_all_at(FileHeader { length, ..header }.as_bytes(), 0)?;
+    copy.as_file().set_permissions(file.metadata()?.permissions())?;
     copy.as_file().sync_data()?;
     copy.persist(path)?;
     Ok(())
@@ -85,10 +62,7 @@ fn claim(path: &Path) -> io::Result<(Arc<File>, Index)> {
         file.try_lock().is_ok()
     });
     if !locked || file.metadata()?.ino() != path.metadata()?.ino() {
-        return Err(io::Error::new(
-            io::ErrorKind::ResourceBusy,
-            "its process may still be running",
-        ));
+        return Err(io::Error::new(io::ErrorKind::ResourceBusy, "its process may still be running"));
     }
     let index = Index::of_file(file.clone(), false).map_err(io::Error::other)?;
     Ok((file, index))
@@ -114,11 +88,7 @@ fn write_dictionary(out: &mut impl Write, index: &Index) -> io::Result<()> {
 }
 
 fn write_lane(out: &mut impl Write, index: &Index, lane: u32, chunks: &[Chunk]) -> io::Result<()> {
-    let fresh = BlockHeader {
-        lane,
-        first_id: u64::MAX,
-        ..BlockHeader::new(block::SEALED)
-    };
+    let fresh = BlockHeader { lane, first_id: u64::MAX, ..BlockHeader::new(block::SEALED) };
     let (mut header, mut pack, mut records) = (fresh, Vec::new(), Vec::new());
     let mut expected = 0;
     for chunk in chunks {
@@ -135,10 +105,7 @@ fn write_lane(out: &mut impl Write, index: &Index, lane: u32, chunks: &[Chunk]) 
         header.first_id = header.first_id.min(chunk.header.first_id);
         if pack.len() >= PACK_LEN {
             write_pack(out, header, &mut pack)?;
-            header = BlockHeader {
-                sequence: header.sequence + 1,
-                ..fresh
-            };
+            header = BlockHeader { sequence: header.sequence + 1, ..fresh };
         }
     }
     write_pack(out, header, &mut pack)
@@ -147,10 +114,7 @@ fn write_lane(out: &mut impl Write, index: &Index, lane: u32, chunks: &[Chunk]) 
 fn write_pack(out: &mut impl Write, mut header: BlockHeader, pack: &mut Vec<u8>) -> io::Result<()> {
     if !pack.is_empty() {
         header.flags |= flag::ZSTD;
-        out.write_all(&header.frame(&zstd::bulk::compress(
-            pack,
-            zstd::DEFAULT_COMPRESSION_LEVEL,
-        )?))?;
+        out.write_all(&header.frame(&zstd::bulk::compress(pack, zstd::DEFAULT_COMPRESSION_LEVEL)?))?;
         pack.clear();
     }
     Ok(())

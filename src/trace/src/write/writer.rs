@@ -8,9 +8,7 @@ use zerocopy::IntoBytes;
 
 use crate::event::{Body, GpuSpan, Kernel, KernelFacts, Launch, LaunchId, Note, Process, Stack};
 use crate::format::record::{self, Outcome, config, kind};
-use crate::format::{
-    BlockHeader, CHUNK_LEN, Encoder, Entry, FileHeader, NotePayload, Stamp, block, flag,
-};
+use crate::format::{BlockHeader, CHUNK_LEN, Encoder, Entry, FileHeader, NotePayload, Stamp, block, flag};
 
 /// Events belong in order of id, each note before the launch of its `next_id`. Any other order is
 /// stored whole too, but costs the reader a buffer for each step back.
@@ -54,29 +52,17 @@ impl<W: Write> Writer<W> {
             slots: HashMap::new(),
             last_order: (0, false),
             times: Encoder::new(Vec::new()),
-            times_header: BlockHeader {
-                flags: flag::TIMES,
-                first_id: u64::MAX,
-                ..sealed
-            },
+            times_header: BlockHeader { flags: flag::TIMES, first_id: u64::MAX, ..sealed },
         }
     }
 
     pub fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
-        let values = launch
-            .args
-            .filter(|args| args.len() <= crate::event::MAX_ARGUMENT_BYTES);
+        let values = launch.args.filter(|args| args.len() <= crate::event::MAX_ARGUMENT_BYTES);
         let config = record::Config::new(self.kernel(launch.kernel())?, launch.shape)
             .with(config::CAPTURED, launch.captured)
             .with(config::VALUES, values.is_some());
         let (api, stream, device) = (self.api(launch.api)?, launch.stream, launch.device.into());
-        let mut shape = record::Shape {
-            slot: 0,
-            api,
-            stream,
-            device,
-            config,
-        };
+        let mut shape = record::Shape { slot: 0, api, stream, device, config };
         if let Some(stack) = launch.stack {
             self.stack(stack)?;
         }
@@ -84,17 +70,12 @@ impl<W: Write> Writer<W> {
             self.gpu_time(launch.id, span)?;
         }
         let args = values.unwrap_or_default();
-        let label = launch
-            .range
-            .map(|label| &label.as_bytes()[..label.len().min(16 << 10)]);
+        let label = launch.range.map(|label| &label.as_bytes()[..label.len().min(16 << 10)]);
         let room = args.len() + label.map_or(0, |label| label.len() + 32);
         let stamp = self.stamp(launch.tid, (launch.id, true), launch.time_ns, room)?;
 
         let unused = self.slots.len() as u16;
-        shape.slot = *self
-            .slots
-            .entry(zerocopy::transmute!(shape))
-            .or_insert(unused);
+        shape.slot = *self.slots.entry(zerocopy::transmute!(shape)).or_insert(unused);
         if shape.slot == unused {
             self.events.plain(kind::SHAPE, &shape, &[]);
         }
@@ -102,30 +83,16 @@ impl<W: Write> Writer<W> {
             self.events.plain(kind::STACK, &stack.id, &[]);
         }
         if let Some(place) = launch.graph {
-            let place = record::Place {
-                graph: place.id,
-                node: place.node,
-                replay: place.replay.into(),
-            };
+            let place = record::Place { graph: place.id, node: place.node, replay: place.replay.into() };
             self.events.plain(kind::PLACE, &place, &[]);
         }
         if let Some(label) = label {
-            self.events.plain(
-                kind::LABEL,
-                &record::Text {
-                    len: label.len() as u16,
-                    ..Default::default()
-                },
-                label,
-            );
+            self.events.plain(kind::LABEL, &record::Text { len: label.len() as u16, ..Default::default() }, label);
         }
-        let (open, payload) = self
-            .events
-            .timed(kind::LAUNCH, shape.slot, stamp, args.len());
+        let (open, payload) = self.events.timed(kind::LAUNCH, shape.slot, stamp, args.len());
         payload[..args.len()].copy_from_slice(args);
         if let Some(status) = launch.status {
-            self.events
-                .finish(open, Outcome::new(status, launch.host_ns));
+            self.events.finish(open, Outcome::new(status, launch.host_ns));
         }
         Ok(())
     }
@@ -135,12 +102,7 @@ impl<W: Write> Writer<W> {
             Body::GpuTime(time) => return self.gpu_time(time.id, time.span),
             Body::Stack(stack) => return self.stack(stack),
             Body::Unknown => return Ok(()),
-            Body::Device(_)
-            | Body::Library(_)
-            | Body::Loss(_)
-            | Body::Marks(_)
-            | Body::Fault(_)
-            | Body::End => None,
+            Body::Device(_) | Body::Library(_) | Body::Loss(_) | Body::Marks(_) | Body::Fault(_) | Body::End => None,
             Body::GraphLaunch(launch) => Some((launch.id, true)),
             _ => Some((note.next_id, false)),
         };
@@ -148,17 +110,13 @@ impl<W: Write> Writer<W> {
         let Some(order) = order.filter(|_| payload.stored_len() <= NotePayload::MAX_LEN) else {
             return self.entry(&Entry::Note { note: note.clone() });
         };
-        let api = note
-            .call
-            .as_ref()
-            .map_or(Ok(0), |call| self.api(&call.api))?;
+        let api = note.call.as_ref().map_or(Ok(0), |call| self.api(&call.api))?;
         let stamp = self.stamp(note.tid, order, note.time_ns, payload.stored_len())?;
         let open = self.events.note(api, stamp, &payload);
         match &note.call {
-            Some(call) => call
-                .status
-                .iter()
-                .for_each(|&code| self.events.finish(open, Outcome::new(code, call.host_ns))),
+            Some(call) => {
+                call.status.iter().for_each(|&code| self.events.finish(open, Outcome::new(code, call.host_ns)))
+            }
             None => self.events.finish(open, Outcome::new(0, None)),
         }
         Ok(())
@@ -189,35 +147,19 @@ impl<W: Write> Writer<W> {
     }
 
     /// Makes room for a record, in a lane where it is in order, behind an anchor that reaches it.
-    fn stamp(
-        &mut self,
-        tid: u32,
-        order: (LaunchId, bool),
-        time_ns: u64,
-        room: usize,
-    ) -> io::Result<Stamp> {
+    fn stamp(&mut self, tid: u32, order: (LaunchId, bool), time_ns: u64, room: usize) -> io::Result<Stamp> {
         self.events.buffer().resize(CHUNK_LEN, 0);
         let steps_back = order < std::mem::replace(&mut self.last_order, order);
         if steps_back || !self.events.has_room(room) {
             self.seal_events()?;
         }
         if steps_back {
-            self.header = BlockHeader {
-                lane: self.header.lane + 1,
-                sequence: 0,
-                ..self.header
-            };
+            self.header = BlockHeader { lane: self.header.lane + 1, sequence: 0, ..self.header };
         }
-        let reached = self
-            .anchor
-            .filter(|anchor| anchor.0 == tid)
-            .and_then(|(_, id, ns)| {
-                let id_offset = order.0.checked_sub(id)?.try_into().ok()?;
-                Some(Stamp {
-                    id_offset,
-                    ticks: time_ns.checked_sub(ns)?.try_into().ok()?,
-                })
-            });
+        let reached = self.anchor.filter(|anchor| anchor.0 == tid).and_then(|(_, id, ns)| {
+            let id_offset = order.0.checked_sub(id)?.try_into().ok()?;
+            Some(Stamp { id_offset, ticks: time_ns.checked_sub(ns)?.try_into().ok()? })
+        });
         Ok(reached.unwrap_or_else(|| {
             self.events.anchor(tid, order.0, time_ns, 1.0);
             self.anchor = Some((tid, order.0, time_ns));
@@ -241,12 +183,9 @@ impl<W: Write> Writer<W> {
         if let Some(&id) = self.apis.get(name) {
             return Ok(id);
         }
-        let id = u16::try_from(self.apis.len() + 1)
-            .map_err(|_| io::Error::other("more than 65,535 different calls"))?;
-        self.entry(&Entry::Apis {
-            first: id,
-            names: vec![name.to_owned()],
-        })?;
+        let id =
+            u16::try_from(self.apis.len() + 1).map_err(|_| io::Error::other("more than 65,535 different calls"))?;
+        self.entry(&Entry::Apis { first: id, names: vec![name.to_owned()] })?;
         self.apis.insert(name.into(), id);
         Ok(id)
     }
@@ -259,21 +198,14 @@ impl<W: Write> Writer<W> {
         let unused = self.kernels.len() as u32 + 1;
         let id = *self.kernels.entry(kernel.facts.clone()).or_insert(unused);
         if id == unused {
-            self.entry(&Entry::Kernel {
-                id,
-                facts: kernel.facts.clone(),
-            })?;
+            self.entry(&Entry::Kernel { id, facts: kernel.facts.clone() })?;
             self.kernel_addresses.insert(address, (kernel.clone(), id));
         }
         Ok(id)
     }
 
     fn stack(&mut self, stack: &Stack) -> io::Result<()> {
-        if self.stacks.insert(stack.id) {
-            self.entry(&Entry::Stack(stack.clone()))
-        } else {
-            Ok(())
-        }
+        if self.stacks.insert(stack.id) { self.entry(&Entry::Stack(stack.clone())) } else { Ok(()) }
     }
 
     fn entry(&mut self, entry: &Entry) -> io::Result<()> {
@@ -281,11 +213,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-fn seal(
-    out: &mut impl Write,
-    chunk: &mut Encoder<Vec<u8>>,
-    header: &mut BlockHeader,
-) -> io::Result<()> {
+fn seal(out: &mut impl Write, chunk: &mut Encoder<Vec<u8>>, header: &mut BlockHeader) -> io::Result<()> {
     if chunk.used() > 0 {
         out.write_all(&header.frame(chunk.records()))?;
         header.sequence += 1;

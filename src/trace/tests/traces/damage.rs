@@ -6,9 +6,7 @@ use std::ops::Range;
 
 use cudatrace_trace::event::LossKind;
 use cudatrace_trace::format::record::{self, kind};
-use cudatrace_trace::format::{
-    BlockHeader, Encoder, FileHeader, MAX_BLOCK_LEN, Stamp, VERSION, block, flag,
-};
+use cudatrace_trace::format::{BlockHeader, Encoder, FileHeader, MAX_BLOCK_LEN, Stamp, VERSION, block, flag};
 use cudatrace_trace::read::{Cause, Selection, Trace};
 use cudatrace_trace::write::compact;
 use proptest::collection::vec;
@@ -24,10 +22,7 @@ const HEADER_LEN: usize = size_of::<FileHeader>();
 
 /// Makes an allocation that is sized by a damaged field abort the tests.
 pub fn cap_memory() {
-    let limit = libc::rlimit {
-        rlim_cur: 2 << 30,
-        rlim_max: 2 << 30,
-    };
+    let limit = libc::rlimit { rlim_cur: 2 << 30, rlim_max: 2 << 30 };
     // SAFETY: `limit` is live.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
 }
@@ -69,10 +64,7 @@ fn a_cut_at_any_byte_leaves_every_whole_launch() {
             }
             found => found.unwrap(),
         };
-        let cut = end
-            .saturating_sub(len)
-            .div_ceil(record_len)
-            .min(items.len());
+        let cut = end.saturating_sub(len).div_ceil(record_len).min(items.len());
         assert_eq!(launches(&found), launches(&items[..20 - cut]), "{len}");
         let mut reasons = losses(&found).into_iter().map(|loss| &loss.reason);
         let place = format!("cut off at byte {len} ");
@@ -117,11 +109,7 @@ fn a_flipped_bit_costs_only_its_own_chunk() {
             let mut bytes = whole.clone();
             bytes[chunk.start + bit / 8] ^= 1 << (bit % 8);
             let found = read(bytes).unwrap();
-            let place = format!(
-                "bit {bit} of chunk {index}: {:?} {:?}",
-                ids(&found),
-                losses(&found)
-            );
+            let place = format!("bit {bit} of chunk {index}: {:?} {:?}", ids(&found), losses(&found));
             assert!(launches(&found) == others && says_where(&found), "{place}");
         }
     }
@@ -131,10 +119,7 @@ fn a_flipped_bit_costs_only_its_own_chunk() {
 fn a_flipped_bit_in_the_dictionary_costs_no_launch() {
     cap_memory();
     let whole = recording(&numbered(1..=3));
-    for (_, place) in blocks(&whole)
-        .iter()
-        .filter(|(header, _)| header.kind == block::DICTIONARY)
-    {
+    for (_, place) in blocks(&whole).iter().filter(|(header, _)| header.kind == block::DICTIONARY) {
         for bit in (0..8 * place.len()).filter(|bit| *bit < 200 || bit % 29 == 0) {
             let mut bytes = whole.clone();
             bytes[place.start + bit / 8] ^= 1 << (bit % 8);
@@ -180,28 +165,13 @@ fn a_newer_version_is_refused_by_name() {
     fs::write(folder.path().join("new.ctrace"), &bytes).unwrap();
     let error = Trace::open(folder.path(), &Selection::default()).unwrap_err();
     let (message, version) = (error.to_string(), format!("version {}", VERSION + 1));
-    assert!(
-        message.contains("new.ctrace") && message.contains(&version),
-        "{message}"
-    );
+    assert!(message.contains("new.ctrace") && message.contains(&version), "{message}");
 }
 
 /// A file with a chunk of `records` in each of many lanes.
 fn lanes_of(records: &[u8], flags: u8, count: u32) -> Vec<u8> {
-    let chunk = |lane| {
-        BlockHeader {
-            lane,
-            flags,
-            ..BlockHeader::new(block::SEALED)
-        }
-        .frame(records)
-    };
-    with_length(
-        recording(&[])
-            .into_iter()
-            .chain((1..=count).flat_map(chunk))
-            .collect(),
-    )
+    let chunk = |lane| BlockHeader { lane, flags, ..BlockHeader::new(block::SEALED) }.frame(records);
+    with_length(recording(&[]).into_iter().chain((1..=count).flat_map(chunk)).collect())
 }
 
 #[test]
@@ -209,19 +179,9 @@ fn small_chunks_cannot_claim_much_memory() {
     cap_memory();
     let mut chunk = Encoder::new(vec![0; 256]);
     chunk.anchor(1, 1, 0, 1.0);
-    chunk.plain(
-        kind::SHAPE,
-        &record::Shape {
-            slot: u16::MAX,
-            ..Default::default()
-        },
-        &[],
-    );
+    chunk.plain(kind::SHAPE, &record::Shape { slot: u16::MAX, ..Default::default() }, &[]);
     chunk.timed(kind::LAUNCH, u16::MAX, Stamp::default(), 0);
-    assert_eq!(
-        read(lanes_of(chunk.records(), 0, 1000)).unwrap().len(),
-        1000
-    );
+    assert_eq!(read(lanes_of(chunk.records(), 0, 1000)).unwrap().len(), 1000);
 
     let zeros = std::io::repeat(0).take(MAX_BLOCK_LEN as u64 - 256);
     let bomb = zstd::encode_all(chunk.records().chain(zeros), 1).unwrap();

@@ -17,15 +17,8 @@ const MOST_EVENTS: usize = 100_000;
 pub fn read(bytes: &[u8]) {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
-    let whole = Selection {
-        run: RunChoice::All,
-        ..Selection::default()
-    };
-    let narrow = Selection {
-        kernel: Filter::parse("a"),
-        range: Some("e".to_owned()),
-        ..whole.clone()
-    };
+    let whole = Selection { run: RunChoice::All, ..Selection::default() };
+    let narrow = Selection { kernel: Filter::parse("a"), range: Some("e".to_owned()), ..whole.clone() };
     let Ok(trace) = Trace::open(file.path(), &whole) else {
         return;
     };

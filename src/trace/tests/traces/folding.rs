@@ -6,11 +6,7 @@ use cudatrace_trace::read::Selection;
 use crate::model::*;
 
 fn span(id: LaunchId) -> GpuSpan {
-    GpuSpan {
-        start_ns: id * 7,
-        end_ns: id * 9,
-        source: TimeSource::Cupti,
-    }
+    GpuSpan { start_ns: id * 7, end_ns: id * 9, source: TimeSource::Cupti }
 }
 
 #[test]
@@ -20,12 +16,7 @@ fn gpu_times_that_come_late_and_out_of_order_reach_their_launches() {
     let mut items = Vec::new();
     for first in [1, 3001] {
         items.extend(numbered(first..first + 3000));
-        items.extend(
-            (first.max(2)..first + 3000)
-                .rev()
-                .filter(is_timed)
-                .map(time),
-        );
+        items.extend((first.max(2)..first + 3000).rev().filter(is_timed).map(time));
     }
     items.push(time(1));
     let plain = recording(&items);
@@ -47,28 +38,15 @@ fn script(steps: &str) -> Vec<Item> {
         if sign == "k" {
             next_id += 1;
             let launch = Launched::numbered(next_id - 1);
-            return Item::from(Launched {
-                tid,
-                time_ns,
-                ..launch
-            });
+            return Item::from(Launched { tid, time_ns, ..launch });
         }
         let range = Range {
             range: name.as_bytes()[0].into(),
             name: name.into(),
-            edge: if "([".contains(sign) {
-                Edge::Start
-            } else {
-                Edge::End
-            },
+            edge: if "([".contains(sign) { Edge::Start } else { Edge::End },
             thread: "()".contains(sign),
         };
-        Item::Note(Note {
-            tid,
-            time_ns,
-            next_id,
-            ..Note::bare(Body::Range(range))
-        })
+        Item::Note(Note { tid, time_ns, next_id, ..Note::bare(Body::Range(range)) })
     });
     items.collect()
 }
@@ -79,16 +57,11 @@ fn a_launch_is_inside_its_own_threads_ranges_and_the_processs() {
     let items = script("1k 1(a 1k 1(b 1k 2(c 2k 2)c 2k 3k 1)b 1k 1)a 2[p 1k 1]p 2k");
     for form in [recording(&items), log(&items).into()] {
         let found = read(&form).unwrap();
-        let labels = launches(&found)
-            .into_iter()
-            .map(|launch| launch.range.as_deref());
+        let labels = launches(&found).into_iter().map(|launch| launch.range.as_deref());
         let labels: String = labels.map(|label| label.unwrap_or("-")).collect();
         assert_eq!(labels, "-abc-bap-");
         for (name, kept) in [("a", &[2, 3, 6, 7][..]), ("c", &[4]), ("p", &[8])] {
-            let selection = Selection {
-                range: Some(name.to_owned()),
-                ..Selection::default()
-            };
+            let selection = Selection { range: Some(name.to_owned()), ..Selection::default() };
             let found = read_path(stored(&form).path(), &selection).unwrap();
             assert_eq!(ids(&found), kept, "{name}");
         }

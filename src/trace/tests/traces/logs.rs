@@ -102,9 +102,7 @@ fn a_last_line_cut_at_any_byte_is_one_counted_loss() {
         for ending in [&b""[..], b"\r\n\n", b"\0\0\0\0"] {
             let found = read([&whole[..len], ending].concat()).unwrap();
             assert_eq!(launches(&found), launches(&items[..2]), "{len}");
-            let [loss] = losses(&found)[..] else {
-                panic!("{len}: {found:?}")
-            };
+            let [loss] = losses(&found)[..] else { panic!("{len}: {found:?}") };
             assert_eq!((loss.kind, loss.count), (LossKind::Damaged, Some(1)));
             assert!(loss.reason.contains("line 4"), "{}", loss.reason);
         }
@@ -133,10 +131,7 @@ fn a_bad_line_is_refused_with_its_number_and_cause() {
         (format!("{clean}Killed\n"), 4, "expected"),
     ] {
         let found = refusal(text);
-        assert!(
-            found.0 == line && found.1.contains(cause),
-            "{cause}: {found:?}"
-        );
+        assert!(found.0 == line && found.1.contains(cause), "{cause}: {found:?}");
     }
     let wide = "\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes);
     assert!(refusal(Vec::from_iter(wide)).1.contains("UTF-16"));
@@ -154,10 +149,7 @@ fn a_line_may_be_16_mib_long_and_no_longer() {
     };
     let longest = format!("{clean}{}\r\n", line(MOST_LINE_LEN));
     assert_eq!(read(longest).unwrap(), numbered(1..2));
-    for text in [
-        format!("{clean}{}\n", line(MOST_LINE_LEN + 1)),
-        format!("{clean}    {}\n", line(2 * MOST_LINE_LEN)),
-    ] {
+    for text in [format!("{clean}{}\n", line(MOST_LINE_LEN + 1)), format!("{clean}    {}\n", line(2 * MOST_LINE_LEN))] {
         let (line, reason) = refusal(text);
         assert!(line == 3 && reason.contains("16 MiB"), "{line}: {reason}");
     }

@@ -53,10 +53,7 @@ impl Launched {
             status: Some(0),
             kernel: KernelFacts {
                 symbol: Some("_Z5scalei".to_owned()),
-                layout: Some(Layout {
-                    from: ArgsFrom::Cubin,
-                    params: vec![Param { offset: 0, size: 4 }],
-                }),
+                layout: Some(Layout { from: ArgsFrom::Cubin, params: vec![Param { offset: 0, size: 4 }] }),
                 ..KernelFacts::default()
             },
             grid: [8, 1, 1],
@@ -154,10 +151,7 @@ pub fn ids(items: &[Item]) -> Vec<LaunchId> {
 
 pub fn losses(items: &[Item]) -> Vec<&Loss> {
     let losses = items.iter().filter_map(|item| match item {
-        Item::Note(Note {
-            body: Body::Loss(loss),
-            ..
-        }) => Some(loss),
+        Item::Note(Note { body: Body::Loss(loss), .. }) => Some(loss),
         _ => None,
     });
     losses.collect()
@@ -188,10 +182,7 @@ pub fn recording(items: &[Item]) -> Vec<u8> {
 }
 
 pub fn with_length(mut bytes: Vec<u8>) -> Vec<u8> {
-    let header = FileHeader {
-        length: bytes.len() as u64,
-        ..FileHeader::default()
-    };
+    let header = FileHeader { length: bytes.len() as u64, ..FileHeader::default() };
     header.write_to_prefix(&mut bytes).unwrap();
     bytes
 }

@@ -56,10 +56,7 @@ fn a_note_added_after_compaction_is_read_last() {
     let note = Note::bare(Body::Fault(Box::default()));
     append_note(file.path(), &note).unwrap();
     items.push(Item::Note(note));
-    assert_eq!(
-        read_path(file.path(), &Selection::default()).unwrap(),
-        items
-    );
+    assert_eq!(read_path(file.path(), &Selection::default()).unwrap(), items);
 }
 
 #[test]

@@ -21,9 +21,7 @@ use crate::model::*;
 use crate::strategies::seeded;
 
 fn sample(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/samples")
-        .join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)
 }
 
 fn json_of(path: &Path) -> String {
@@ -48,9 +46,9 @@ fn json_of(path: &Path) -> String {
 /// spelling, which is allowed: edit the expected line.
 fn holds(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
-        (Value::Object(found), Value::Object(expected)) => expected
-            .iter()
-            .all(|(key, value)| found.get(key).is_some_and(|found| holds(found, value))),
+        (Value::Object(found), Value::Object(expected)) => {
+            expected.iter().all(|(key, value)| found.get(key).is_some_and(|found| holds(found, value)))
+        }
         (Value::Array(found), Value::Array(expected)) => {
             found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| holds(a, b))
         }
@@ -83,28 +81,16 @@ fn every_form_holds_what_the_program_did() {
             Vec::from_iter(kept.map(|launch| launch.args.as_ref().unwrap()[0]))
         };
         for caller in [1, 2] {
-            assert_eq!(
-                numbers(&|it| it.args.as_ref().unwrap()[8] == caller),
-                [1, 2, 3],
-                "{name}"
-            );
+            assert_eq!(numbers(&|it| it.args.as_ref().unwrap()[8] == caller), [1, 2, 3], "{name}");
         }
-        assert_eq!(
-            numbers(&|it| it.graph.is_some()),
-            [10, 11, 10, 12, 12],
-            "{name}"
-        );
-        assert_eq!(
-            numbers(&|it| it.range.as_deref() == Some("step")).len(),
-            5,
-            "{name}"
-        );
+        assert_eq!(numbers(&|it| it.graph.is_some()), [10, 11, 10, 12, 12], "{name}");
+        assert_eq!(numbers(&|it| it.range.as_deref() == Some("step")).len(), 5, "{name}");
         assert_eq!(numbers(&|it| it.captured), [20], "{name}");
         assert_eq!(numbers(&|it| it.status != Some(0)), [30], "{name}");
         assert_eq!((all.len(), losses(&items).len()), (13, 0), "{name}");
-        let failed_loads = items.iter().filter(|item| {
-            matches!(item, Item::Note(note) if matches!(note.body, Body::Load(_)) && note.failure().is_some())
-        });
+        let failed_loads = items.iter().filter(
+            |item| matches!(item, Item::Note(note) if matches!(note.body, Body::Load(_)) && note.failure().is_some()),
+        );
         assert_eq!(failed_loads.count(), 1, "{name}");
     }
 }
@@ -119,10 +105,7 @@ fn a_cut_anywhere_is_reported_and_invents_nothing() {
         for len in (64..bytes.len()).filter(|&len| bytes[len] != 0).step_by(3) {
             let found = read(&bytes[..len]).unwrap();
             assert!(!losses(&found).is_empty(), "{name}: {len}");
-            assert!(
-                ids(&found).iter().all(|id| whole.contains(id)),
-                "{name}: {len}"
-            );
+            assert!(ids(&found).iter().all(|id| whole.contains(id)), "{name}: {len}");
         }
     }
 }

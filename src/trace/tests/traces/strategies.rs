@@ -75,17 +75,11 @@ fn kernel() -> impl Strategy<Value = KernelFacts> {
     ];
     let numbers = (small(), small(), small(), small(), nonzero(), nonzero());
     (signature, option::of(text()), numbers).prop_map(|((symbol, sizes), object, numbers)| {
-        let param = |(index, size): (u32, u32)| Param {
-            offset: index * 8000,
-            size,
-        };
+        let param = |(index, size): (u32, u32)| Param { offset: index * 8000, size };
         KernelFacts {
             symbol,
             object,
-            layout: sizes.map(|sizes| Layout {
-                from: ArgsFrom::Ptx,
-                params: (0..).zip(sizes).map(param).collect(),
-            }),
+            layout: sizes.map(|sizes| Layout { from: ArgsFrom::Ptx, params: (0..).zip(sizes).map(param).collect() }),
             module: numbers.0,
             registers: numbers.1,
             static_shared_bytes: numbers.2,
@@ -104,11 +98,7 @@ fn call() -> impl Strategy<Value = Call> {
         1 => (Just(None), option::of(any::<i32>())),
     ];
     let api = prop_oneof![4 => Just("cuLaunchKernel".to_owned()), 1 => text()];
-    (api, outcome).prop_map(|(api, (host_ns, status))| Call {
-        api: api.into(),
-        status,
-        host_ns,
-    })
+    (api, outcome).prop_map(|(api, (host_ns, status))| Call { api: api.into(), status, host_ns })
 }
 
 fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
@@ -121,54 +111,39 @@ fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
             .boxed(),
     };
     let shape = any::<(Dim3, Dim3, u64, Option<Dim3>, bool)>();
-    let place =
-        any::<(u32, u32, u64)>().prop_map(|(id, node, replay)| GraphPlace { id, node, replay });
+    let place = any::<(u32, u32, u64)>().prop_map(|(id, node, replay)| GraphPlace { id, node, replay });
     let sources = select(vec![TimeSource::Cupti, TimeSource::Events]);
-    let span = (any::<[u64; 2]>(), sources).prop_map(|([start_ns, end_ns], source)| GpuSpan {
-        start_ns,
-        end_ns,
-        source,
-    });
+    let span =
+        (any::<[u64; 2]>(), sources).prop_map(|([start_ns, end_ns], source)| GpuSpan { start_ns, end_ns, source });
     let stack = (1..4_u32).prop_map(stack);
-    let extras = (
-        option::of(place),
-        option::of(span),
-        option::of(stack),
-        option::of(text()),
-    );
+    let extras = (option::of(place), option::of(span), option::of(stack), option::of(text()));
     let target = (any::<u32>(), small(), any::<bool>());
-    (call(), args, shape, target, extras).prop_map(move |(call, args, shape, target, extras)| {
-        Launched {
-            api: call.api.to_string(),
-            status: call.status,
-            host_ns: call.host_ns,
-            kernel: kernel.clone(),
-            args,
-            grid: shape.0,
-            block: shape.1,
-            shared_bytes: shape.2,
-            cluster: shape.3,
-            cooperative: shape.4,
-            stream: target.0,
-            device: target.1,
-            captured: target.2,
-            graph: extras.0,
-            gpu: extras.1,
-            stack: extras.2,
-            range: extras.3.map(Arc::from),
-            ..Launched::default()
-        }
+    (call(), args, shape, target, extras).prop_map(move |(call, args, shape, target, extras)| Launched {
+        api: call.api.to_string(),
+        status: call.status,
+        host_ns: call.host_ns,
+        kernel: kernel.clone(),
+        args,
+        grid: shape.0,
+        block: shape.1,
+        shared_bytes: shape.2,
+        cluster: shape.3,
+        cooperative: shape.4,
+        stream: target.0,
+        device: target.1,
+        captured: target.2,
+        graph: extras.0,
+        gpu: extras.1,
+        stack: extras.2,
+        range: extras.3.map(Arc::from),
+        ..Launched::default()
     })
 }
 
 fn stack(id: u32) -> Arc<Stack> {
     Arc::new(Stack {
         id,
-        native: vec![NativeFrame {
-            object: "/srv/app".to_owned(),
-            build_id: None,
-            address: u64::MAX - u64::from(id),
-        }],
+        native: vec![NativeFrame { object: "/srv/app".to_owned(), build_id: None, address: u64::MAX - u64::from(id) }],
         python: vec![PythonFrame::default(); id as usize],
         python_missing: None,
     })
@@ -176,103 +151,38 @@ fn stack(id: u32) -> Arc<Stack> {
 
 fn note() -> impl Strategy<Value = Note> {
     let image = || {
-        (small(), option::of(text()), vec(text(), 0..3)).prop_map(
-            |(module, symbol, architectures)| Image {
-                module,
-                object: symbol.clone(),
-                symbol,
-                architectures,
-            },
-        )
+        (small(), option::of(text()), vec(text(), 0..3)).prop_map(|(module, symbol, architectures)| Image {
+            module,
+            object: symbol.clone(),
+            symbol,
+            architectures,
+        })
     };
-    let copy = (
-        select(&DIRECTIONS[..]),
-        nonzero(),
-        nonzero(),
-        any::<(u64, u32, bool)>(),
-    );
-    let alloc = (
-        select(&MEMORIES[..]),
-        small(),
-        small(),
-        option::of(text()),
-        any::<[u64; 2]>(),
-    );
+    let copy = (select(&DIRECTIONS[..]), nonzero(), nonzero(), any::<(u64, u32, bool)>());
+    let alloc = (select(&MEMORIES[..]), small(), small(), option::of(text()), any::<[u64; 2]>());
     let body = prop_oneof![
         image().prop_map(Body::Load),
         image().prop_map(Body::Error),
         copy.prop_map(|(direction, from, to, (bytes, stream, blocking))| {
-            Body::Copy(Transfer {
-                direction,
-                bytes,
-                from,
-                to,
-                stream,
-                blocking,
-            })
+            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking })
         }),
         alloc.prop_map(|(memory, device, stream, name, [address, bytes])| {
-            Body::Alloc(Alloc {
-                address,
-                bytes,
-                memory,
-                device,
-                stream,
-                name,
-            })
+            Body::Alloc(Alloc { address, bytes, memory, device, stream, name })
         }),
-        (any::<u64>(), nonzero(), small()).prop_map(|(address, bytes, stream)| {
-            Body::Free(Free {
-                address,
-                bytes,
-                stream,
-            })
+        (any::<u64>(), nonzero(), small())
+            .prop_map(|(address, bytes, stream)| { Body::Free(Free { address, bytes, stream }) }),
+        (small(), small(), any::<u64>())
+            .prop_map(|(stream, device, before_id)| { Body::Sync(Wait { stream, device, before_id }) }),
+        (any::<[u32; 3]>(), any::<u64>(), small()).prop_map(|([graph, kernels, stream], replay, device)| {
+            Body::GraphLaunch(GraphLaunch { id: 0, graph, replay, kernels, stream, device })
         }),
-        (small(), small(), any::<u64>()).prop_map(|(stream, device, before_id)| {
-            Body::Sync(Wait {
-                stream,
-                device,
-                before_id,
-            })
-        }),
-        (any::<[u32; 3]>(), any::<u64>(), small()).prop_map(
-            |([graph, kernels, stream], replay, device)| {
-                Body::GraphLaunch(GraphLaunch {
-                    id: 0,
-                    graph,
-                    replay,
-                    kernels,
-                    stream,
-                    device,
-                })
-            }
-        ),
         // A start would label the launches after it; `folding` tests that.
         (any::<u64>(), text(), any::<bool>()).prop_map(|(range, name, thread)| {
-            Body::Range(Range {
-                range,
-                name: name.into(),
-                edge: Edge::End,
-                thread,
-            })
+            Body::Range(Range { range, name: name.into(), edge: Edge::End, thread })
         }),
-        (nonzero(), text()).prop_map(|(count, reason)| {
-            Body::Loss(Loss {
-                kind: LossKind::Unseen,
-                count,
-                reason,
-            })
-        }),
-        (option::of(text()), small()).prop_map(|(model, max_threads)| {
-            Body::Device(Device {
-                model,
-                max_threads,
-                ..Device::default()
-            })
-        }),
+        (nonzero(), text()).prop_map(|(count, reason)| { Body::Loss(Loss { kind: LossKind::Unseen, count, reason }) }),
+        (option::of(text()), small())
+            .prop_map(|(model, max_threads)| { Body::Device(Device { model, max_threads, ..Device::default() }) }),
     ];
-    (body, option::of(call())).prop_map(|(body, call)| Note {
-        call,
-        ..Note::bare(body)
-    })
+    (body, option::of(call())).prop_map(|(body, call)| Note { call, ..Note::bare(body) })
 }

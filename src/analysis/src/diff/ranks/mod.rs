@@ -88,11 +88,7 @@ struct RankChange {
 /// Ranks that launched the same, the lowest first.
 type Members<'a> = Vec<&'a Profile<'a>>;
 
-pub fn compare_ranks(
-    trace: &Trace,
-    selection: &Selection,
-    progress: OnProgress<'_>,
-) -> Result<RankDiff, Error> {
+pub fn compare_ranks(trace: &Trace, selection: &Selection, progress: OnProgress<'_>) -> Result<RankDiff, Error> {
     let mut found = Vec::new();
     let mut profiles = read_ranks(trace, selection, progress, &mut found)?;
     let is_cut = profiles.iter().any(|profile| profile.cut > 0);
@@ -103,24 +99,19 @@ pub fn compare_ranks(
     let (by_kernels, by_dimensions) = (grouped(Level::Kernels)?, grouped(Level::Dimensions)?);
     // Where the data sets each rank's dimensions, they would hide the one rank that matters.
     let largest = |groups: &[Members<'_>]| groups.first().map_or(0, Vec::len);
-    let (level, members) =
-        if 2 * largest(&by_dimensions) > largest(&by_kernels) || profiles.len() <= 2 {
-            (Level::Dimensions, by_dimensions)
-        } else {
-            found.push(Caveat::note(
-                "most ranks have dimensions of their own, so only the kernels are compared".into(),
-            ));
-            (Level::Kernels, by_kernels)
-        };
+    let (level, members) = if 2 * largest(&by_dimensions) > largest(&by_kernels) || profiles.len() <= 2 {
+        (Level::Dimensions, by_dimensions)
+    } else {
+        found.push(Caveat::note("most ranks have dimensions of their own, so only the kernels are compared".into()));
+        (Level::Kernels, by_kernels)
+    };
     let groups = describe(&members, level, selection)?;
 
     found.extend(caveats::of_losses("the trace", trace));
     found.extend(doubts(&profiles, selection));
     let filters = caveats::filters(trace);
     if filters.len() > 1 {
-        found.push(Caveat::blocking(
-            "the ranks were recorded with different --kernel filters".into(),
-        ));
+        found.push(Caveat::blocking("the ranks were recorded with different --kernel filters".into()));
     }
     let is_blocked = |profile: &Profile<'_>| matches!(profile.state, State::Blocked(_));
     let some_wait_for_others = profiles.iter().any(is_blocked) && !profiles.iter().all(is_blocked);
@@ -142,12 +133,7 @@ fn read_ranks<'a>(
     found: &mut Vec<Caveat>,
 ) -> Result<Vec<Profile<'a>>, Error> {
     let (mut profiles, mut crowded) = (Vec::<Profile<'a>>::new(), Vec::new());
-    for (at, source) in trace
-        .sources
-        .iter()
-        .enumerate()
-        .filter(|(_, source)| source.process.rank.is_some())
-    {
+    for (at, source) in trace.sources.iter().enumerate().filter(|(_, source)| source.process.rank.is_some()) {
         let profile = Profile::read(source, selection, 0)?;
         match profiles.last_mut().filter(|last| last.rank == profile.rank) {
             Some(last) => {
@@ -163,7 +149,9 @@ fn read_ranks<'a>(
     crowded.dedup();
     if !crowded.is_empty() {
         let ranks = rank_list(&crowded);
-        found.push(Caveat::note(format!("several processes launched as {ranks}; the busiest is compared, and --pid chooses others")));
+        found.push(Caveat::note(format!(
+            "several processes launched as {ranks}; the busiest is compared, and --pid chooses others"
+        )));
     }
     Ok(profiles)
 }
@@ -190,20 +178,11 @@ fn group<'a>(
     is_cut: bool,
     selection: &Selection,
 ) -> Result<Vec<Members<'a>>, Error> {
-    let order = |members: &Members<'_>| {
-        (
-            Reverse(members.len()),
-            Reverse(members[0].last_id),
-            members[0].rank,
-        )
-    };
+    let order = |members: &Members<'_>| (Reverse(members.len()), Reverse(members[0].last_id), members[0].rank);
     let mut by_digest = BTreeMap::<_, Members<'a>>::new();
     for profile in profiles {
         // Whole steps fewer leave the kept launches alike, and show only in the ids.
-        by_digest
-            .entry((profile.digest(level), is_cut.then_some(profile.last_id)))
-            .or_default()
-            .push(profile);
+        by_digest.entry((profile.digest(level), is_cut.then_some(profile.last_id))).or_default().push(profile);
     }
     let mut apart = Vec::from_iter(by_digest.into_values());
     apart.sort_by_key(order);
@@ -220,18 +199,12 @@ fn group<'a>(
         }
         groups.push(members);
     }
-    groups
-        .iter_mut()
-        .for_each(|members| members.sort_by_key(|profile| profile.rank));
+    groups.iter_mut().for_each(|members| members.sort_by_key(|profile| profile.rank));
     groups.sort_by_key(order);
     Ok(groups)
 }
 
-fn describe(
-    members: &[Members<'_>],
-    level: Level,
-    selection: &Selection,
-) -> Result<Vec<Group>, Error> {
+fn describe(members: &[Members<'_>], level: Level, selection: &Selection) -> Result<Vec<Group>, Error> {
     let Some(reference) = members.first().map(|members| members[0]) else {
         return Ok(Vec::new());
     };
@@ -243,20 +216,13 @@ fn describe(
         Parting::At { own, reference } => (own, reference),
         _ => (None, None),
     };
-    let mut expected_ids: Vec<LaunchId> = partings
-        .iter()
-        .filter_map(|parting| ids(parting).1)
-        .collect();
+    let mut expected_ids: Vec<LaunchId> = partings.iter().filter_map(|parting| ids(parting).1).collect();
     expected_ids.sort_unstable();
 
     let (mut groups, mut expected) = (Vec::new(), Vec::new());
     for (members, parting) in members.iter().zip(&partings) {
         let (first, (own_id, expected_id)) = (members[0], ids(parting));
-        let wanted = if groups.is_empty() {
-            &expected_ids[..]
-        } else {
-            own_id.as_slice()
-        };
+        let wanted = if groups.is_empty() { &expected_ids[..] } else { own_id.as_slice() };
         let (last_launches, mut shown) = first.show(selection, wanted)?;
         let kind = match (own_id, expected_id) {
             (Some(_), None) => Departure::Continues,
@@ -269,15 +235,8 @@ fn describe(
             expected = shown;
             None
         } else {
-            let expected = expected
-                .iter()
-                .find(|launch| Some(launch.id) == expected_id)
-                .cloned();
-            Some(Divergence {
-                kind,
-                launch: shown.pop(),
-                expected,
-            })
+            let expected = expected.iter().find(|launch| Some(launch.id) == expected_id).cloned();
+            Some(Divergence { kind, launch: shown.pop(), expected })
         };
         groups.push(Group {
             ranks: members.iter().map(|profile| profile.rank).collect(),
@@ -305,12 +264,7 @@ fn states(members: &Members<'_>) -> Vec<RankState> {
             State::Running => ("running", None),
             State::Silent => ("unknown", None),
         };
-        RankState {
-            ranks,
-            state,
-            call,
-            what: what.clone(),
-        }
+        RankState { ranks, state, call, what: what.clone() }
     });
     each.collect()
 }
@@ -318,21 +272,11 @@ fn states(members: &Members<'_>) -> Vec<RankState> {
 /// Why these ranks may not be enough to call the job consistent.
 fn doubts(profiles: &[Profile<'_>], selection: &Selection) -> Option<Caveat> {
     let are_all_wanted = selection.ranks.is_empty() && selection.pids.is_empty();
-    let highest = profiles
-        .last()
-        .filter(|_| are_all_wanted)
-        .map_or(0, |profile| profile.rank);
-    let is_missing = |rank: &u32| {
-        profiles
-            .binary_search_by_key(rank, |profile| profile.rank)
-            .is_err()
-    };
+    let highest = profiles.last().filter(|_| are_all_wanted).map_or(0, |profile| profile.rank);
+    let is_missing = |rank: &u32| profiles.binary_search_by_key(rank, |profile| profile.rank).is_err();
     let missing: Vec<u32> = (0..highest).filter(is_missing).take(MOST_MISSING).collect();
     let text = match profiles {
-        [] => {
-            "no process has a rank: none had RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID"
-                .to_owned()
-        }
+        [] => "no process has a rank: none had RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID".to_owned(),
         _ if !missing.is_empty() => {
             format!(
                 "there is no recording of {}: it never used CUDA, or its host's files are not here",
@@ -340,9 +284,7 @@ fn doubts(profiles: &[Profile<'_>], selection: &Selection) -> Option<Caveat> {
             )
         }
         [_] => "there is only one rank".to_owned(),
-        _ if profiles.iter().all(|profile| profile.launches == 0) => {
-            "no rank has a launch to compare".to_owned()
-        }
+        _ if profiles.iter().all(|profile| profile.launches == 0) => "no rank has a launch to compare".to_owned(),
         _ => return None,
     };
     Some(Caveat::blocking(text))
@@ -353,11 +295,6 @@ impl Group {
         let divergence = self.divergence.as_ref()?;
         let launch = divergence.launch.as_ref().or(divergence.expected.as_ref());
         let name = launch.and_then(|launch| launch.kernel.name.clone());
-        Some(RankChange {
-            kind: divergence.kind,
-            name,
-            count: self.ranks.len(),
-            ranks: self.ranks.clone(),
-        })
+        Some(RankChange { kind: divergence.kind, name, count: self.ranks.len(), ranks: self.ranks.clone() })
     }
 }

@@ -42,22 +42,13 @@ pub fn parting(
     if cut > 0 && own.last_id.min(reference.last_id) <= cut {
         return Ok(Parting::OutOfSight);
     }
-    let ranks = Ranks {
-        own,
-        reference,
-        level,
-        selection,
-    };
+    let ranks = Ranks { own, reference, level, selection };
     let (parting, is_shifted) = ranks.walk_from([cut, cut])?;
     // Steps repeat, so the least shift that fits may be whole steps short. If the two then seem to end
     // apart, they may as well end together.
     if is_shifted && parting != Parting::Never {
         let kept = (own.last_id - own.cut).min(reference.last_id - reference.cut);
-        if ranks
-            .walk_from([own.last_id - kept, reference.last_id - kept])?
-            .0
-            == Parting::Never
-        {
+        if ranks.walk_from([own.last_id - kept, reference.last_id - kept])?.0 == Parting::Never {
             return Ok(Parting::Never);
         }
     }
@@ -91,39 +82,24 @@ impl Ranks<'_> {
             [(own, None), (None, reference), ..] if own == reference => Some((own, reference)),
             _ => partings.first().copied(),
         };
-        Ok((
-            first.map_or(Parting::Never, |(own, reference)| Parting::At {
-                own,
-                reference,
-            }),
-            is_shifted,
-        ))
+        Ok((first.map_or(Parting::Never, |(own, reference)| Parting::At { own, reference }), is_shifted))
     }
 
     /// The pairs of lanes that differ, the earliest first.
     fn unequal_lanes(&self) -> Vec<(Option<usize>, Option<usize>)> {
-        let (a, b) = (
-            |x: usize| &self.own.lanes[x].1,
-            |y: usize| &self.reference.lanes[y].1,
-        );
+        let (a, b) = (|x: usize| &self.own.lanes[x].1, |y: usize| &self.reference.lanes[y].1);
         let digest = |lane: &LaneProfile| lane.digests[self.level as usize];
         let mut pairing = Pairing::new(self.own.lanes.len(), self.reference.lanes.len());
         pairing.by_key(|x| digest(a(x)), |y| digest(b(y)));
         pairing.by_likeness(|x| a(x).sketch.clone(), |y| b(y).sketch.clone());
-        let unequal = pairing
-            .all()
-            .filter(|(x, y)| x.map(a).map(digest) != y.map(b).map(digest));
+        let unequal = pairing.all().filter(|(x, y)| x.map(a).map(digest) != y.map(b).map(digest));
         let mut pairs = Vec::from_iter(unequal);
         pairs.sort_by_key(|(x, y)| x.map(a).or(y.map(b)).map(|lane| lane.first_id));
         pairs
     }
 }
 
-fn walk(
-    mut own: Cursor,
-    mut reference: Cursor,
-    level: Level,
-) -> Option<(Option<LaunchId>, Option<LaunchId>)> {
+fn walk(mut own: Cursor, mut reference: Cursor, level: Level) -> Option<(Option<LaunchId>, Option<LaunchId>)> {
     loop {
         match (own.next(), reference.next()) {
             (None, None) => return None,
@@ -136,15 +112,11 @@ fn walk(
 /// Both start at the same id, which is the same place only if they did as much at start-up. Moves the
 /// one that is behind to where their launches agree longest, by as little as will do.
 fn skip_shift(a: &mut Cursor, b: &mut Cursor, level: Level) -> bool {
-    let [in_a, in_b] =
-        [&mut *a, &mut *b].map(|cursor| cursor.peek(MOST_SHIFT + 2 * SHIFTED_RUN, level));
+    let [in_a, in_b] = [&mut *a, &mut *b].map(|cursor| cursor.peek(MOST_SHIFT + 2 * SHIFTED_RUN, level));
     // Agreement far from the start earns nothing more, or a shift could win by hiding a late divergence.
     let enough = (in_a.len().min(in_b.len()) / 2).clamp(LEAST_RUN, SHIFTED_RUN);
     let run = |(x, y): (usize, usize)| {
-        let (a, b) = (
-            in_a.get(x..).unwrap_or_default(),
-            in_b.get(y..).unwrap_or_default(),
-        );
+        let (a, b) = (in_a.get(x..).unwrap_or_default(), in_b.get(y..).unwrap_or_default());
         common_prefix(&a[..a.len().min(enough)], b)
     };
     let shifts = (1..=MOST_SHIFT).flat_map(|shift| [(shift, 0), (0, shift)]);
@@ -169,12 +141,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn open(
-        profile: &Profile<'_>,
-        lane: Option<usize>,
-        cut: LaunchId,
-        selection: &Selection,
-    ) -> Result<Self, Error> {
+    fn open(profile: &Profile<'_>, lane: Option<usize>, cut: LaunchId, selection: &Selection) -> Result<Self, Error> {
         let open = |lane: usize| Ok((profile.source.events(selection)?, profile.lanes[lane].0));
         Ok(Self {
             source: lane.map(open).transpose()?,
@@ -197,15 +164,12 @@ impl Cursor {
     fn read(&mut self) -> Option<Token> {
         let (events, lane) = self.source.as_mut()?;
         let mut token = |event: Event<'_>| match event {
-            Event::Launch(launch) if lanes::key_of(launch) == *lane && !launch.captured => self
-                .ids
-                .contains(&launch.id)
-                .then(|| self.tokens.of(launch)),
+            Event::Launch(launch) if lanes::key_of(launch) == *lane && !launch.captured => {
+                self.ids.contains(&launch.id).then(|| self.tokens.of(launch))
+            }
             _ => None,
         };
-        let found = std::iter::from_fn(|| events.next(&mut token))
-            .flatten()
-            .next();
+        let found = std::iter::from_fn(|| events.next(&mut token)).flatten().next();
         if found.is_none() {
             self.source = None;
         }

@@ -46,14 +46,11 @@ impl Tokens {
         if self.0.len() <= kernel.index {
             self.0.resize(kernel.index + 1, None);
         }
-        let name = self.0[kernel.index]
-            .get_or_insert_with(|| digest(kernel.facts.symbol.as_deref().map(stable_symbol)));
+        let name =
+            self.0[kernel.index].get_or_insert_with(|| digest(kernel.facts.symbol.as_deref().map(stable_symbol)));
         // A launch that was refused is not the launch that the others made.
         let name = name.wrapping_add(launch.failed().into());
-        Token {
-            id: launch.id,
-            hashes: [name, digest((name, Dimensions::of(launch)))],
-        }
+        Token { id: launch.id, hashes: [name, digest((name, Dimensions::of(launch)))] }
     }
 }
 
@@ -104,23 +101,14 @@ impl<'a> Profile<'a> {
                 if is_selected && !launch.captured && launch.id > cut {
                     let (token, lane) = (tokens.of(launch), lanes.of(launch));
                     lane.first_id.get_or_insert(token.id);
-                    lane.digests =
-                        [0, 1].map(|level| digest((lane.digests[level], token.hashes[level])));
-                    lane.sketch.add(
-                        token.at(Level::Kernels) as u32,
-                        token.at(Level::Dimensions) as u32,
-                    );
+                    lane.digests = [0, 1].map(|level| digest((lane.digests[level], token.hashes[level])));
+                    lane.sketch.add(token.at(Level::Kernels) as u32, token.at(Level::Dimensions) as u32);
                     (last_id, launches) = (token.id, launches + 1);
                 }
             }
             Event::Note(note) => {
                 has_exited |= note.body == Body::End;
-                calls.extend(
-                    note.call
-                        .iter()
-                        .filter(|call| call.status.is_none())
-                        .map(|call| call.api.to_string()),
-                );
+                calls.extend(note.call.iter().filter(|call| call.status.is_none()).map(|call| call.api.to_string()));
             }
         };
         // The call that it is stuck in matters even if the selection leaves it out.
@@ -137,36 +125,20 @@ impl<'a> Profile<'a> {
             [] => State::Silent,
         };
         let rank = source.process.rank.unwrap_or(0);
-        Ok(Self {
-            source,
-            rank,
-            cut,
-            last_id,
-            launches,
-            lanes: lanes.into_vec(),
-            state,
-        })
+        Ok(Self { source, rank, cut, last_id, launches, lanes: lanes.into_vec(), state })
     }
 
     /// The same for ranks whose lanes are the same, in whichever order they began.
     pub fn digest(&self, level: Level) -> u64 {
-        self.lanes.iter().fold(0, |sum, (_, lane)| {
-            sum.wrapping_add(lane.digests[level as usize])
-        })
+        self.lanes.iter().fold(0, |sum, (_, lane)| sum.wrapping_add(lane.digests[level as usize]))
     }
 
     /// Its last few launches, then those with the ids in `wanted`.
-    pub fn show(
-        &self,
-        selection: &Selection,
-        wanted: &[LaunchId],
-    ) -> Result<(Vec<Shown>, Vec<Shown>), Error> {
+    pub fn show(&self, selection: &Selection, wanted: &[LaunchId]) -> Result<(Vec<Shown>, Vec<Shown>), Error> {
         let mut events = self.source.events(selection)?;
         let (mut last, mut found, mut left) = (Vec::new(), Vec::new(), self.launches);
         let mut visit = |event: Event<'_>| match event {
-            Event::Launch(launch)
-                if !launch.captured && launch.id > self.cut && launch.id <= self.last_id =>
-            {
+            Event::Launch(launch) if !launch.captured && launch.id > self.cut && launch.id <= self.last_id => {
                 left = left.saturating_sub(1);
                 if left < LAST_LAUNCHES as u64 {
                     last.push(Shown::of(launch));
@@ -184,13 +156,10 @@ impl<'a> Profile<'a> {
 
 /// The last id that `--keep` dropped.
 fn evicted(events: &Events) -> LaunchId {
-    let counts = events
-        .declared()
-        .iter()
-        .filter_map(|note| match &note.body {
-            Body::Loss(loss) if loss.kind == LossKind::Evicted && note.next_id == 0 => loss.count,
-            _ => None,
-        });
+    let counts = events.declared().iter().filter_map(|note| match &note.body {
+        Body::Loss(loss) if loss.kind == LossKind::Evicted && note.next_id == 0 => loss.count,
+        _ => None,
+    });
     counts.max().unwrap_or(0)
 }
 

@@ -16,17 +16,12 @@ impl RankDiff {
     /// `in_full` shows every group.
     pub fn text(&self, in_full: bool) -> String {
         let mut out = String::new();
-        self.write(&mut out, in_full)
-            .expect("a string takes any text");
+        self.write(&mut out, in_full).expect("a string takes any text");
         out
     }
 
     fn write(&self, out: &mut String, in_full: bool) -> fmt::Result {
-        let (shown, width) = if in_full {
-            (usize::MAX, usize::MAX)
-        } else {
-            (GROUPS, LIST_WIDTH)
-        };
+        let (shown, width) = if in_full { (usize::MAX, usize::MAX) } else { (GROUPS, LIST_WIDTH) };
         let list = |ranks: &[u32]| clipped(&rank_list(ranks), width);
         if let [reference, odd @ ..] = &self.groups[..] {
             let mut odd: Vec<u32> = odd.iter().flat_map(|group| group.ranks.clone()).collect();
@@ -46,11 +41,7 @@ impl RankDiff {
                 write_group(out, group, reference, &list)?;
             }
             if self.groups.len() > shown {
-                writeln!(
-                    out,
-                    "\nand {}; --all shows them",
-                    counted((self.groups.len() - shown) as u64, "more group")
-                )?;
+                writeln!(out, "\nand {}; --all shows them", counted((self.groups.len() - shown) as u64, "more group"))?;
             }
             if !self.caveats.is_empty() {
                 writeln!(out)?;
@@ -64,18 +55,8 @@ impl RankDiff {
     }
 }
 
-fn write_group(
-    out: &mut String,
-    group: &Group,
-    reference: &Group,
-    list: &dyn Fn(&[u32]) -> String,
-) -> fmt::Result {
-    write!(
-        out,
-        "\n{}: {}",
-        list(&group.ranks),
-        counted(group.launches, "launch")
-    )?;
+fn write_group(out: &mut String, group: &Group, reference: &Group, list: &dyn Fn(&[u32]) -> String) -> fmt::Result {
+    write!(out, "\n{}: {}", list(&group.ranks), counted(group.launches, "launch"))?;
     if group.cut > 0 {
         write!(out, " after #{}", group.cut)?;
     }
@@ -90,11 +71,7 @@ fn write_group(
         write_launch(out, if at == 0 { "last:" } else { "" }, launch)?;
     }
     for state in &group.states {
-        let who = if group.states.len() > 1 {
-            list(&state.ranks) + " "
-        } else {
-            String::new()
-        };
+        let who = if group.states.len() > 1 { list(&state.ranks) + " " } else { String::new() };
         match &state.what {
             State::Blocked(call) => writeln!(out, "  {who}blocked in {}", Escaped(call))?,
             State::Exited => writeln!(out, "  {who}exited")?,
@@ -105,36 +82,24 @@ fn write_group(
     Ok(())
 }
 
-fn write_divergence(
-    out: &mut String,
-    divergence: &Divergence,
-    group: &Group,
-    reference: &Group,
-) -> fmt::Result {
+fn write_divergence(out: &mut String, divergence: &Divergence, group: &Group, reference: &Group) -> fmt::Result {
     let others = rank_list(&reference.ranks[..1]);
     let expected_id = divergence.expected.as_ref().map(|launch| launch.id);
     let has_gone_on = expected_id.is_some_and(|id| id <= group.last_id);
     match (divergence.kind, &divergence.launch) {
-        (Departure::Stops, _) if group.last_id == 0 => {
-            writeln!(out, "  stops before its first launch")?
+        (Departure::Stops, _) if group.last_id == 0 => writeln!(out, "  stops before its first launch")?,
+        (Departure::Stops, _) if has_gone_on => {
+            writeln!(out, "  stops on one thread and stream, without a launch that {others} made")?
         }
-        (Departure::Stops, _) if has_gone_on => writeln!(
-            out,
-            "  stops on one thread and stream, without a launch that {others} made"
-        )?,
         (Departure::Stops, _) => writeln!(out, "  stops after launch #{}", group.last_id)?,
         (Departure::Differs, Some(launch)) => writeln!(out, "  differs at launch #{}", launch.id)?,
-        (Departure::Continues, Some(launch)) => writeln!(
-            out,
-            "  continues at launch #{}, where {others} has no more on that thread and stream",
-            launch.id
-        )?,
+        (Departure::Continues, Some(launch)) => {
+            writeln!(out, "  continues at launch #{}, where {others} has no more on that thread and stream", launch.id)?
+        }
         (Departure::Differs, None) => writeln!(out, "  differs")?,
-        (Departure::Continues, None) => writeln!(
-            out,
-            "  continues after launch #{}, the last of {others}",
-            reference.last_id
-        )?,
+        (Departure::Continues, None) => {
+            writeln!(out, "  continues after launch #{}, the last of {others}", reference.last_id)?
+        }
     }
     if let Some(launch) = &divergence.launch {
         write_launch(out, "here:", launch)?;

@@ -13,9 +13,7 @@ use super::{Exported, error_name, full_name, source_name};
 use crate::output::Error;
 use crate::pass::Pass;
 use crate::timeline::{self, Item, Span};
-use proto::{
-    DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value,
-};
+use proto::{DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value};
 use sequence::{Sequence, Track};
 
 /// Linux gives no pid this large, so multiples of it keep processes with one pid apart.
@@ -93,11 +91,7 @@ impl<W: Write> ProcessWriter<'_, W> {
             thread: Some(ThreadDescriptor {
                 pid: self.pid,
                 // A log may lack it, and Perfetto takes 0 for the idle task.
-                tid: if tid == 0 {
-                    self.pid
-                } else {
-                    tid.wrapping_add(self.pid_shift).cast_signed()
-                },
+                tid: if tid == 0 { self.pid } else { tid.wrapping_add(self.pid_shift).cast_signed() },
                 thread_name: "CUDA calls".into(),
             }),
             ..TrackDescriptor::default()
@@ -125,13 +119,7 @@ impl<W: Write> ProcessWriter<'_, W> {
         Ok(track)
     }
 
-    fn slice(
-        &mut self,
-        name: &str,
-        start_ns: u64,
-        length_ns: Option<u64>,
-        event: TrackEvent,
-    ) -> io::Result<()> {
+    fn slice(&mut self, name: &str, start_ns: u64, length_ns: Option<u64>, event: TrackEvent) -> io::Result<()> {
         let start_ns = self.offset_ns.saturating_add(start_ns);
         let end_ns = length_ns.map(|length_ns| start_ns.saturating_add(length_ns));
         self.sequence.slice(name, start_ns, end_ns, event)
@@ -188,11 +176,7 @@ impl<W: Write> ProcessWriter<'_, W> {
         ];
         all.extend(error_name(launch).map(|error| out.text("error", &error)));
         all.extend(launch.range.map(|range| out.text("range", range)));
-        all.extend(
-            launch
-                .gpu
-                .map(|span| out.text("gpu_time_from", source_name(span.source))),
-        );
+        all.extend(launch.gpu.map(|span| out.text("gpu_time_from", source_name(span.source))));
         if let Some(place) = launch.graph {
             all.push(out.value("graph", Value::Unsigned(place.id.into())));
             all.push(out.value("node", Value::Unsigned(place.node.into())));
@@ -225,19 +209,13 @@ impl<W: Write> ProcessWriter<'_, W> {
             _ => return Ok(()),
         };
         let mut event = TrackEvent {
-            track_uuid: if note.call.is_some() {
-                self.thread(note.tid)?
-            } else {
-                self.root
-            },
+            track_uuid: if note.call.is_some() { self.thread(note.tid)? } else { self.root },
             debug_annotations: vec![self.sequence.text("what", &timeline::describe(note))],
             ..TrackEvent::default()
         };
         if let Body::GraphLaunch(replay) = note.body {
             let nodes = 1..=replay.kernels.min(MOST_ARROWS);
-            event.flow_ids = nodes
-                .map(|nth| self.arrow(replay.id.saturating_add(nth.into())))
-                .collect();
+            event.flow_ids = nodes.map(|nth| self.arrow(replay.id.saturating_add(nth.into()))).collect();
         }
         self.slice(name, note.time_ns, length_ns, event)
     }
@@ -251,12 +229,7 @@ impl<W: Write> ProcessWriter<'_, W> {
             },
             ..TrackEvent::default()
         };
-        self.slice(
-            &span.name,
-            span.start_ns,
-            Some(span.end_ns - span.start_ns),
-            event,
-        )
+        self.slice(&span.name, span.start_ns, Some(span.end_ns - span.start_ns), event)
     }
 }
 
@@ -266,17 +239,6 @@ fn raw(argument: &event::Argument<'_>) -> String {
     let Some(bytes) = argument.bytes else {
         return format!("{size} bytes");
     };
-    let hex: String = bytes
-        .iter()
-        .take(MOST_BYTES_SHOWN)
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    format!(
-        "{size} bytes: {hex}{}",
-        if bytes.len() > MOST_BYTES_SHOWN {
-            "…"
-        } else {
-            ""
-        }
-    )
+    let hex: String = bytes.iter().take(MOST_BYTES_SHOWN).map(|byte| format!("{byte:02x}")).collect();
+    format!("{size} bytes: {hex}{}", if bytes.len() > MOST_BYTES_SHOWN { "…" } else { "" })
 }

@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
-use super::proto::{
-    self, DebugAnnotation, Interned, InternedData, TracePacket, TrackDescriptor, TrackEvent, Value,
-};
+use super::proto::{self, DebugAnnotation, Interned, InternedData, TracePacket, TrackDescriptor, TrackEvent, Value};
 
 /// Past this much interned text the tables start again, so that memory stays bounded.
 const MOST_INTERNED_BYTES: usize = 32 << 20;
@@ -28,10 +26,7 @@ impl Strings {
         }
         let iid = self.known.len() as u64 + 1;
         self.known.insert(text.into(), iid);
-        self.new.push(Interned {
-            iid,
-            text: text.to_owned(),
-        });
+        self.new.push(Interned { iid, text: text.to_owned() });
         self.bytes += text.len() + ENTRY_BYTES;
         iid
     }
@@ -72,10 +67,7 @@ impl<W: Write> Sequence<W> {
     }
 
     pub fn value(&mut self, key: &str, value: Value) -> DebugAnnotation {
-        DebugAnnotation {
-            name_iid: self.keys.intern(key),
-            value: Some(value),
-        }
+        DebugAnnotation { name_iid: self.keys.intern(key), value: Some(value) }
     }
 
     pub fn text(&mut self, key: &str, text: &str) -> DebugAnnotation {
@@ -84,30 +76,13 @@ impl<W: Write> Sequence<W> {
     }
 
     /// With no end, it is an instant.
-    pub fn slice(
-        &mut self,
-        name: &str,
-        start_ns: u64,
-        end_ns: Option<u64>,
-        event: TrackEvent,
-    ) -> io::Result<()> {
+    pub fn slice(&mut self, name: &str, start_ns: u64, end_ns: Option<u64>, event: TrackEvent) -> io::Result<()> {
         let track_uuid = event.track_uuid;
         let r#type = end_ns.map_or(proto::INSTANT, |_| proto::SLICE_BEGIN);
         let name_iid = self.names.intern(name);
-        self.event(
-            start_ns,
-            TrackEvent {
-                r#type,
-                name_iid,
-                ..event
-            },
-        )?;
+        self.event(start_ns, TrackEvent { r#type, name_iid, ..event })?;
         if let Some(end_ns) = end_ns {
-            let end = TrackEvent {
-                r#type: proto::SLICE_END,
-                track_uuid,
-                ..TrackEvent::default()
-            };
+            let end = TrackEvent { r#type: proto::SLICE_END, track_uuid, ..TrackEvent::default() };
             self.event(end_ns, end)?;
         }
         if self.names.bytes + self.keys.bytes + self.values.bytes > MOST_INTERNED_BYTES {
@@ -121,11 +96,7 @@ impl<W: Write> Sequence<W> {
         let tables = [&mut self.names, &mut self.keys, &mut self.values];
         let new = tables.map(|strings| std::mem::take(&mut strings.new));
         let any_new = new.iter().any(|strings| !strings.is_empty());
-        let [
-            event_names,
-            debug_annotation_names,
-            debug_annotation_string_values,
-        ] = new;
+        let [event_names, debug_annotation_names, debug_annotation_string_values] = new;
         self.packet(TracePacket {
             timestamp: Some(time_ns),
             track_event: Some(event),

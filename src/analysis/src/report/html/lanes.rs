@@ -84,9 +84,7 @@ impl Timeline {
     /// The timeline, and a sentence for each thing that it leaves out.
     pub fn of(report: &Report, pass: Pass<'_>) -> Result<(Self, Vec<String>), Error> {
         let launches = |place: usize| report.processes[place].totals.launches;
-        let mut places: Vec<usize> = (0..report.processes.len())
-            .filter(|&at| launches(at) > 0)
-            .collect();
+        let mut places: Vec<usize> = (0..report.processes.len()).filter(|&at| launches(at) > 0).collect();
         let active = places.len();
         places.truncate(MOST_PROCESSES);
         // The smallest go first, and leave the room that they do not need to the others.
@@ -94,18 +92,15 @@ impl Timeline {
         let mut layout = Layout::default();
         for (nth, &place) in places.iter().enumerate() {
             let (process, sharers) = (&pass.trace.sources[place].process, places.len() - nth);
-            let most_bytes =
-                layout.packer.bytes() + MOST_BYTES.saturating_sub(layout.packer.bytes()) / sharers;
-            let most_launches =
-                layout.launches + (MOST_LAUNCHES - layout.launches) / sharers as u64;
+            let most_bytes = layout.packer.bytes() + MOST_BYTES.saturating_sub(layout.packer.bytes()) / sharers;
+            let most_launches = layout.launches + (MOST_LAUNCHES - layout.launches) / sharers as u64;
             layout.most_others = layout.others + (MOST_OTHERS - layout.others) / sharers as u64;
             layout.most_lanes = layout.lanes.len() + (MOST_LANES - layout.lanes.len()) / sharers;
             layout.places.clear();
             (layout.process, layout.offset_ns) = (place, timeline::offset_ns(pass.trace, process));
             layout.owner = (active > 1).then(|| wording::process(process.rank, process.pid));
             let read = timeline::read(pass, place, |item| {
-                let is_full =
-                    layout.launches >= most_launches || layout.packer.bytes() >= most_bytes;
+                let is_full = layout.launches >= most_launches || layout.packer.bytes() >= most_bytes;
                 let added = match item {
                     _ if is_full => return Err(Stop::Full),
                     Item::Launch(launch) if launch.captured => Ok(()),
@@ -120,11 +115,7 @@ impl Timeline {
             }
         }
         let omissions = layout.omissions(report.totals.launches, active);
-        let timeline = Self {
-            lanes: layout.lanes,
-            views: views(report),
-            bars: layout.packer.finish()?,
-        };
+        let timeline = Self { lanes: layout.lanes, views: views(report), bars: layout.packer.finish()? };
         Ok((timeline, omissions))
     }
 }
@@ -176,11 +167,7 @@ impl Layout {
             return Some(lane);
         }
         // Some lanes are kept back from threads, so that streams find room.
-        let kept_back = if kind < Kind::Untimed {
-            MOST_LANES / MOST_PROCESSES / 2
-        } else {
-            0
-        };
+        let kept_back = if kind < Kind::Untimed { MOST_LANES / MOST_PROCESSES / 2 } else { 0 };
         if self.lanes.len() + kept_back >= self.most_lanes {
             return None;
         }
@@ -192,11 +179,7 @@ impl Layout {
         };
         self.lanes.push(Lane {
             kind,
-            label: self
-                .owner
-                .as_ref()
-                .map(|owner| format!("{owner}: {label}"))
-                .unwrap_or(label),
+            label: self.owner.as_ref().map(|owner| format!("{owner}: {label}")).unwrap_or(label),
             process: self.process,
             offset_ns: self.offset_ns,
             key,
@@ -224,9 +207,7 @@ impl Layout {
             length_ns,
             call_ns: launch.time_ns,
             host_ns,
-            name: self
-                .packer
-                .name(&Escaped(launch.kernel().short_name()).to_string())?,
+            name: self.packer.name(&Escaped(launch.kernel().short_name()).to_string())?,
             shape: self.packer.detail(shape)?,
             arguments: self.packer.detail(arguments)?,
             context: self.packer.detail(&self.context)?,
@@ -243,11 +224,7 @@ impl Layout {
         let _ = write!(text, "{} on thread {}", Escaped(launch.api), launch.tid);
         let _ = match launch.status {
             Some(0) => Ok(()),
-            Some(code) => write!(
-                text,
-                ", which FAILED with {}",
-                status::name(launch.api, code)
-            ),
+            Some(code) => write!(text, ", which FAILED with {}", status::name(launch.api, code)),
             None => write!(text, ", which never returned"),
         };
         if let Some(place) = launch.graph {
@@ -256,10 +233,7 @@ impl Layout {
         if let Some(range) = launch.range {
             let _ = write!(text, "; in range \"{}\"", Escaped(range));
         }
-        if launch
-            .gpu
-            .is_some_and(|span| span.source == TimeSource::Events)
-        {
+        if launch.gpu.is_some_and(|span| span.source == TimeSource::Events) {
             text.push_str("; timed by events, which read long");
         }
     }
@@ -269,34 +243,20 @@ impl Layout {
             return Ok(());
         };
         let length_ns = call.host_ns.unwrap_or(0);
-        let is_routine =
-            matches!(note.body, Body::Alloc(_) | Body::Free(_)) && call.status == Some(0);
+        let is_routine = matches!(note.body, Body::Alloc(_) | Body::Free(_)) && call.status == Some(0);
         if is_routine && length_ns < NOTABLE_CALL_NS {
             return Ok(());
         }
         // The bar gives the duration, and without it one text serves many calls.
         let mut timeless = note.clone();
-        timeless
-            .call
-            .iter_mut()
-            .for_each(|call| call.host_ns = None);
+        timeless.call.iter_mut().for_each(|call| call.host_ns = None);
         let context = timeline::describe(&timeless);
-        self.other(
-            (Kind::Calls, note.tid),
-            &call.api,
-            &context,
-            (note.time_ns, length_ns),
-        )
+        self.other((Kind::Calls, note.tid), &call.api, &context, (note.time_ns, length_ns))
     }
 
     fn range(&mut self, span: &Span) -> io::Result<()> {
         let when = (span.start_ns, span.end_ns - span.start_ns);
-        self.other(
-            (Kind::Ranges, 0),
-            &span.name,
-            &format!("Range begun by thread {}", span.tid),
-            when,
-        )
+        self.other((Kind::Ranges, 0), &span.name, &format!("Range begun by thread {}", span.tid), when)
     }
 
     fn other(
@@ -327,7 +287,9 @@ impl Layout {
     fn omissions(&self, launches: u64, processes: usize) -> Vec<String> {
         let mut omissions = Vec::new();
         if processes > MOST_PROCESSES {
-            omissions.push(format!("The timeline has the first {MOST_PROCESSES} of {processes} processes; --rank chooses others."));
+            omissions.push(format!(
+                "The timeline has the first {MOST_PROCESSES} of {processes} processes; --rank chooses others."
+            ));
         }
         if self.launches < launches {
             omissions.push(format!(

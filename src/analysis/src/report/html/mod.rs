@@ -16,12 +16,8 @@ use lanes::Timeline;
 
 const STYLE: &str = include_str!("page.css");
 const BODY: &str = include_str!("page.html");
-const SCRIPTS: [&str; 4] = [
-    include_str!("data.js"),
-    include_str!("draw.js"),
-    include_str!("timeline.js"),
-    include_str!("table.js"),
-];
+const SCRIPTS: [&str; 4] =
+    [include_str!("data.js"), include_str!("draw.js"), include_str!("timeline.js"), include_str!("table.js")];
 
 /// With the timeline's own limit, these keep the page under 20 MB.
 const MOST_ROWS: usize = 2000;
@@ -55,25 +51,14 @@ struct PageRow<'a> {
 pub fn write_html(out: &mut impl Write, report: &Report, pass: Pass<'_>) -> Result<(), Error> {
     let (timeline, mut omissions) = Timeline::of(report, pass)?;
     let rows = page_rows(report, &mut omissions);
-    let data = Data {
-        heading: report.by.heading(),
-        timed: report.totals.timed > 0,
-        rows,
-        timeline,
-    };
+    let data = Data { heading: report.by.heading(), timed: report.totals.timed > 0, rows, timeline };
     let verdict = report.verdict.iter().map(|line| {
         let (topic, text) = (line.topic.heading(), escaped(&line.text));
         format!("<dt>{topic}</dt><dd class=\"{topic}\">{text}</dd>\n")
     });
-    let omissions = omissions
-        .iter()
-        .map(|text| format!("<li>{}</li>\n", escaped(text)));
-    let (before, rest) = BODY
-        .split_once("<!--verdict-->")
-        .expect("the page has the place");
-    let (between, after) = rest
-        .split_once("<!--omissions-->")
-        .expect("the page has the place");
+    let omissions = omissions.iter().map(|text| format!("<li>{}</li>\n", escaped(text)));
+    let (before, rest) = BODY.split_once("<!--verdict-->").expect("the page has the place");
+    let (between, after) = rest.split_once("<!--omissions-->").expect("the page has the place");
     // The policy is what guarantees that the page fetches nothing.
     write!(
         out,
@@ -86,18 +71,9 @@ pub fn write_html(out: &mut impl Write, report: &Report, pass: Pass<'_>) -> Resu
         omissions.collect::<String>(),
     )?;
     // With no `<` in it, no name can end the element.
-    let data = serde_json::to_string(&data)
-        .map_err(std::io::Error::from)?
-        .replace('<', "\\u003c");
-    writeln!(
-        out,
-        "<script id=\"data\" type=\"application/json\">{data}</script>"
-    )?;
-    Ok(writeln!(
-        out,
-        "<script type=\"module\">\n{}</script>\n</html>",
-        SCRIPTS.join("\n")
-    )?)
+    let data = serde_json::to_string(&data).map_err(std::io::Error::from)?.replace('<', "\\u003c");
+    writeln!(out, "<script id=\"data\" type=\"application/json\">{data}</script>")?;
+    Ok(writeln!(out, "<script type=\"module\">\n{}</script>\n</html>", SCRIPTS.join("\n"))?)
 }
 
 fn page_rows<'a>(report: &'a Report, omissions: &mut Vec<String>) -> Vec<PageRow<'a>> {
@@ -108,19 +84,13 @@ fn page_rows<'a>(report: &'a Report, omissions: &mut Vec<String>) -> Vec<PageRow
     let page_row = |(row, label): (&'a Row, String)| {
         let name = row.name.as_deref().map(|name| Escaped(name).to_string());
         // What a name takes once its brackets and quotes are escaped.
-        name_bytes += name.as_ref().map_or(0, |name| {
-            name.len() + 5 * name.matches(['<', '"', '\\']).count()
-        });
+        name_bytes += name.as_ref().map_or(0, |name| name.len() + 5 * name.matches(['<', '"', '\\']).count());
         unnamed += u64::from(name_bytes > WHOLE_NAME_BYTES);
         PageRow {
             label,
             kernel: is_kernel.then_some(&row.label.text),
             name: name.filter(|_| name_bytes <= WHOLE_NAME_BYTES),
-            shape: if is_kernel {
-                row.shape_text()
-            } else {
-                String::new()
-            },
+            shape: if is_kernel { row.shape_text() } else { String::new() },
             count: row.count,
             failed: row.failed,
             share: row.share,
@@ -132,21 +102,14 @@ fn page_rows<'a>(report: &'a Report, omissions: &mut Vec<String>) -> Vec<PageRow
     let page_rows = rows.iter().zip(labels).map(page_row).collect();
     if all.len() > rows.len() {
         let (shown, all) = (number(MOST_ROWS as u64), number(all.len() as u64));
-        omissions.push(format!(
-            "The table has the first {shown} of {all} rows; --json and --csv have all."
-        ));
+        omissions.push(format!("The table has the first {shown} of {all} rows; --json and --csv have all."));
     }
     if unnamed > 0 {
-        omissions.push(format!(
-            "Whole names are left out of the table's last {}.",
-            counted(unnamed, "row")
-        ));
+        omissions.push(format!("Whole names are left out of the table's last {}.", counted(unnamed, "row")));
     }
     page_rows
 }
 
 fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -38,10 +38,7 @@ struct Column(BufWriter<DeflateEncoder<Vec<u8>>>);
 
 impl Default for Column {
     fn default() -> Self {
-        Self(BufWriter::new(DeflateEncoder::new(
-            Vec::new(),
-            Compression::new(4),
-        )))
+        Self(BufWriter::new(DeflateEncoder::new(Vec::new(), Compression::new(4))))
     }
 }
 
@@ -117,10 +114,7 @@ impl Packer {
     pub fn push(&mut self, bar: Bar) -> io::Result<()> {
         let lane = bar.lane as usize;
         self.lane_ends.resize(self.lane_ends.len().max(lane + 1), 0);
-        let lane_end = std::mem::replace(
-            &mut self.lane_ends[lane],
-            bar.start_ns.saturating_add(bar.length_ns),
-        );
+        let lane_end = std::mem::replace(&mut self.lane_ends[lane], bar.start_ns.saturating_add(bar.length_ns));
         let last = std::mem::replace(&mut self.last, bar);
         let values = [
             bar.lane,
@@ -145,11 +139,7 @@ impl Packer {
     pub fn finish(self) -> io::Result<Packed> {
         Ok(Packed {
             count: self.count,
-            columns: self
-                .columns
-                .into_iter()
-                .map(Column::finish)
-                .collect::<io::Result<_>>()?,
+            columns: self.columns.into_iter().map(Column::finish).collect::<io::Result<_>>()?,
             texts: self.texts.finish()?,
         })
     }

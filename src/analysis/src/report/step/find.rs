@@ -44,18 +44,12 @@ impl Marks {
             by_weight.entry(weight).or_default().push(Mark { at, sum });
             (at, sum) = (at + 1, sum.wrapping_add(weight));
         }
-        Self {
-            by_weight,
-            launches: at,
-        }
+        Self { by_weight, launches: at }
     }
 
     /// The period, and how many launches its longest run covers.
     pub fn period(&self) -> Option<(Period, usize)> {
-        self.by_weight
-            .values()
-            .filter_map(|marks| best_run(marks))
-            .max_by_key(rank)
+        self.by_weight.values().filter_map(|marks| best_run(marks)).max_by_key(rank)
     }
 
     /// A short job may end after two whole steps, which is too few for a run. This is the likeliest
@@ -67,9 +61,7 @@ impl Marks {
                 *votes.entry(before.until(last)).or_default() += 1;
             }
         }
-        let best = votes
-            .into_iter()
-            .max_by_key(|&(period, votes)| (votes * period.len, period.sum));
+        let best = votes.into_iter().max_by_key(|&(period, votes)| (votes * period.len, period.sum));
         best.map(|(period, _)| period)
     }
 
@@ -77,15 +69,9 @@ impl Marks {
     /// kernels one may do so by chance, so two must agree.
     pub fn marker(&self) -> Option<Marker> {
         let regular = |(&weight, marks): (&u64, &Vec<Mark>)| {
-            let mut lens: Vec<usize> = marks
-                .windows(2)
-                .map(|pair| pair[1].at - pair[0].at)
-                .collect();
+            let mut lens: Vec<usize> = marks.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
             let middle = Some(lens.len() / 2).filter(|_| lens.len() >= FEWEST_INTERVALS)?;
-            let marker = Marker {
-                weight,
-                len: *lens.select_nth_unstable(middle).1,
-            };
+            let marker = Marker { weight, len: *lens.select_nth_unstable(middle).1 };
             lens.retain(|&len| marker.fits(len));
             let is_regular = lens.len() * 5 >= (marks.len() - 1) * 4;
             let covers = lens.iter().sum::<usize>() * 2 >= self.launches;
@@ -93,16 +79,9 @@ impl Marks {
         };
         let mut markers: Vec<(Marker, usize)> = self.by_weight.iter().filter_map(regular).collect();
         markers.sort_unstable_by_key(|&(marker, first)| (std::cmp::Reverse(marker.len), first));
-        let longest = markers
-            .windows(2)
-            .find(|pair| pair[0].0.fits(pair[1].0.len))?[0]
-            .0;
-        let alike = markers
-            .into_iter()
-            .filter(|(marker, _)| longest.fits(marker.len));
-        alike
-            .min_by_key(|&(_, first)| first)
-            .map(|(marker, _)| marker)
+        let longest = markers.windows(2).find(|pair| pair[0].0.fits(pair[1].0.len))?[0].0;
+        let alike = markers.into_iter().filter(|(marker, _)| longest.fits(marker.len));
+        alike.min_by_key(|&(_, first)| first).map(|(marker, _)| marker)
     }
 }
 
@@ -119,31 +98,19 @@ struct Mark {
 
 impl Mark {
     fn until(self, later: Self) -> Period {
-        Period {
-            len: later.at - self.at,
-            sum: later.sum.wrapping_sub(self.sum),
-        }
+        Period { len: later.at - self.at, sum: later.sum.wrapping_sub(self.sum) }
     }
 }
 
 fn best_run(marks: &[Mark]) -> Option<(Period, usize)> {
-    let stretches: Vec<u64> = marks
-        .windows(2)
-        .map(|pair| pair[0].until(pair[1]).sum)
-        .collect();
+    let stretches: Vec<u64> = marks.windows(2).map(|pair| pair[0].until(pair[1]).sum).collect();
     // A marker may come several times a step. Start-up and the end would hide how many.
     let quarter = stretches.len() / 4;
-    let parts = [
-        &stretches[..],
-        &stretches[quarter..],
-        &stretches[quarter..stretches.len() - quarter],
-    ];
+    let parts = [&stretches[..], &stretches[quarter..], &stretches[quarter..stretches.len() - quarter]];
     let mut strides: Vec<usize> = parts.into_iter().map(shortest_period).chain([1]).collect();
     strides.sort_unstable();
     strides.dedup();
-    let runs = strides
-        .into_iter()
-        .filter_map(|stride| longest_run(marks, &stretches, stride));
+    let runs = strides.into_iter().filter_map(|stride| longest_run(marks, &stretches, stride));
     runs.max_by_key(rank)
 }
 

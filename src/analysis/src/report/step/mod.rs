@@ -117,17 +117,9 @@ impl Steps {
             self.search(&window[reached..]);
             reached = self.follow(window, reached);
         }
-        let settled = if is_last {
-            window.len()
-        } else {
-            reached.max(window.len() / 2)
-        };
-        let fitting = self
-            .current
-            .filter(|_| self.fitted)
-            .map(|at| &self.followed[at]);
-        self.short_window =
-            fitting.map(|it| SHORT_WINDOW.max(4 * (it.launches / it.repeats.max(1)) as usize));
+        let settled = if is_last { window.len() } else { reached.max(window.len() / 2) };
+        let fitting = self.current.filter(|_| self.fitted).map(|at| &self.followed[at]);
+        self.short_window = fitting.map(|it| SHORT_WINDOW.max(4 * (it.launches / it.repeats.max(1)) as usize));
         self.settled += settled as u64;
         settled
     }
@@ -166,17 +158,11 @@ impl Steps {
             self.rested += 1;
             return;
         }
-        let known = self
-            .current
-            .map_or(0, |at| self.followed[at].pattern.cover(window));
+        let known = self.current.map_or(0, |at| self.followed[at].pattern.cover(window));
         let better = Pattern::of(window).filter(|pattern| pattern.cover(window) > known);
         let place = better.and_then(|pattern| self.place_of(pattern));
         let gained = better.is_some_and(|pattern| pattern.cover(window) * 2 >= window.len());
-        self.rest = if gained {
-            0
-        } else {
-            (self.rest * 2 + 1).min(LONGEST_REST)
-        };
+        self.rest = if gained { 0 } else { (self.rest * 2 + 1).min(LONGEST_REST) };
         self.rested = 0;
         if let Some(at) = place {
             // The time since this pattern was last followed is no step's.
@@ -186,10 +172,7 @@ impl Steps {
     }
 
     fn place_of(&mut self, pattern: Pattern) -> Option<usize> {
-        let known = self
-            .followed
-            .iter()
-            .position(|known| known.pattern == pattern);
+        let known = self.followed.iter().position(|known| known.pattern == pattern);
         if known.is_some() || self.followed.len() == MOST_PATTERNS {
             return known;
         }
@@ -212,9 +195,7 @@ impl Steps {
         let patterns = self.followed.into_iter().enumerate();
         let (at, best) = patterns.max_by_key(|(_, followed)| followed.launches)?;
         let is_long = best.launches >= 2 * SHORTEST_SEEN_TWICE as u64;
-        if best.repeats < FEWEST_REPEATS - u64::from(is_long)
-            || best.launches * LEAST_COVER < self.settled
-        {
+        if best.repeats < FEWEST_REPEATS - u64::from(is_long) || best.launches * LEAST_COVER < self.settled {
             return None;
         }
         let (first, startup_launches) = best.first?;

@@ -33,12 +33,9 @@ impl Threads {
 /// they change with the batch or the sequence's length.
 #[inline]
 fn weight(sample: &Sample) -> u64 {
-    let key =
-        u64::from(sample.kernel) << 24 | u64::from(sample.node) << 8 | u64::from(sample.device);
+    let key = u64::from(sample.kernel) << 24 | u64::from(sample.node) << 8 | u64::from(sample.device);
     let mixed = (key + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed ^ mixed >> 32)
-        .wrapping_mul(0xd6e8_feb8_6659_fd93)
-        .rotate_left(29)
+    (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(29)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,9 +50,7 @@ impl Pattern {
     /// The best pattern of a window.
     pub fn of(window: &[Sample]) -> Option<Self> {
         let marks = Marks::of(window.iter().map(weight));
-        let mut exact = marks
-            .period()
-            .map(|(period, run)| (period, run, Threads::ALL));
+        let mut exact = marks.period().map(|(period, run)| (period, run, Threads::ALL));
         if exact.is_none_or(|(_, run, _)| run * 2 < window.len()) {
             // A thread that keeps its own pace, such as a data loader, blurs the others' step.
             let parts = subsets(window).into_iter().filter_map(|threads| {
@@ -71,17 +66,14 @@ impl Pattern {
                 && is_longer
                 && Self::Exact(*period, Threads::ALL).cover(window) == 2 * period.len
         });
-        let exact = twice
-            .map(|period| (period, 2 * period.len, Threads::ALL))
-            .or(exact);
+        let exact = twice.map(|period| (period, 2 * period.len, Threads::ALL)).or(exact);
         let Some((period, run, threads)) = exact else {
             return marks.marker().map(Self::Marked);
         };
         let exact = Self::Exact(period, threads);
         // Short runs are either layers of a step that varies, or whole steps with interruptions.
         let is_better = |marker: &Marker| {
-            marker.len > 2 * period.len
-                || exact.cover(window) * 5 < Self::Marked(*marker).cover(window) * 4
+            marker.len > 2 * period.len || exact.cover(window) * 5 < Self::Marked(*marker).cover(window) * 4
         };
         let marker = (run * 2 < window.len()).then(|| marks.marker()).flatten();
         Some(marker.filter(is_better).map_or(exact, Self::Marked))
@@ -107,9 +99,7 @@ impl Pattern {
     /// or compiles them on the way: it is start-up if it has new kernels and takes twice as long.
     pub fn warm_from(&self, window: &[Sample]) -> usize {
         let mut seen = HashSet::default();
-        let new: Vec<usize> = (0..window.len())
-            .filter(|&at| seen.insert(window[at].kernel))
-            .collect();
+        let new: Vec<usize> = (0..window.len()).filter(|&at| seen.insert(window[at].kernel)).collect();
         let steps_from = |start: usize| {
             let mut steps = Vec::new();
             self.scan(&window[start..], |first, end, _| {
@@ -130,11 +120,7 @@ impl Pattern {
             };
             let usual_ns = later.iter().map(length_ns).min().unwrap_or(u64::MAX);
             let is_slow = length_ns(first) / 2 > usual_ns.max(SHORTEST_WARM_UP_NS);
-            let Some(last_new) = new
-                .iter()
-                .rfind(|at| first.contains(at))
-                .filter(|_| is_slow)
-            else {
+            let Some(last_new) = new.iter().rfind(|at| first.contains(at)).filter(|_| is_slow) else {
                 break;
             };
             steps = steps_from(last_new + 1);
@@ -157,18 +143,13 @@ impl Pattern {
 /// The sets of threads worth searching apart from the rest.
 fn subsets(window: &[Sample]) -> Vec<Threads> {
     let mut counts = [0usize; u64::BITS as usize];
-    window
-        .iter()
-        .for_each(|sample| counts[usize::from(sample.thread)] += 1);
+    window.iter().for_each(|sample| counts[usize::from(sample.thread)] += 1);
     let mut busiest: Vec<usize> = (0..counts.len()).filter(|&at| counts[at] > 0).collect();
     busiest.sort_by_key(|&at| std::cmp::Reverse(counts[at]));
     let present: u64 = busiest.iter().map(|at| 1 << at).sum();
     let bits = busiest.iter().take(THREADS_TRIED).map(|at| 1u64 << at);
     let two_busiest = bits.clone().take(2).sum();
-    let mut sets: Vec<u64> = bits
-        .flat_map(|bit| [bit, present & !bit])
-        .chain([two_busiest])
-        .collect();
+    let mut sets: Vec<u64> = bits.flat_map(|bit| [bit, present & !bit]).chain([two_busiest]).collect();
     sets.retain(|&set| set != 0 && set != present);
     sets.sort_unstable();
     sets.dedup();
@@ -176,12 +157,7 @@ fn subsets(window: &[Sample]) -> Vec<Threads> {
 }
 
 #[inline]
-fn scan_exact(
-    period: Period,
-    threads: Threads,
-    window: &[Sample],
-    mut found: impl FnMut(usize, usize, usize),
-) {
+fn scan_exact(period: Period, threads: Threads, window: &[Sample], mut found: impl FnMut(usize, usize, usize)) {
     let (mut first, mut len, mut sum) = (0, 0, 0u64);
     for (at, sample) in window.iter().enumerate() {
         if !threads.has(sample) {

@@ -14,16 +14,8 @@ pub(super) fn say_all(report: &Report, pass: Pass<'_>, say: &mut impl FnMut(Topi
         untimed(report),
         from_events(report),
         captures(report),
-        in_state(
-            report,
-            State::Running,
-            "Still running, so this is only the trace so far",
-        ),
-        in_state(
-            report,
-            State::Unfinished,
-            "No clean exit is recorded (killed, crashed or left by _exit or exec)",
-        ),
+        in_state(report, State::Running, "Still running, so this is only the trace so far"),
+        in_state(report, State::Unfinished, "No clean exit is recorded (killed, crashed or left by _exit or exec)"),
         losses(report),
         filtered(pass),
         unreadable(pass),
@@ -39,9 +31,7 @@ fn untimed(report: &Report) -> Option<String> {
     let totals = report.totals;
     let missing = totals.launches - totals.failed - totals.timed;
     let losses = report.processes.iter().flat_map(|process| &process.losses);
-    let reason = losses
-        .into_iter()
-        .find(|loss| loss.kind == LossKind::GpuTimes);
+    let reason = losses.into_iter().find(|loss| loss.kind == LossKind::GpuTimes);
     let reason = reason.map(|loss| format!(" The trace says: {}.", Escaped(&loss.reason)));
     (missing > 0 && (totals.timed > 0 || reason.is_some())).then(|| {
         format!(
@@ -76,11 +66,7 @@ fn captures(report: &Report) -> Option<String> {
 }
 
 fn in_state(report: &Report, state: State, what: &str) -> Option<String> {
-    let found: Vec<&ProcessReport> = report
-        .processes
-        .iter()
-        .filter(|it| it.state == state)
-        .collect();
+    let found: Vec<&ProcessReport> = report.processes.iter().filter(|it| it.state == state).collect();
     let stuck = found.iter().find(|process| process.stuck_in.is_some());
     let first = stuck.or(found.first())?;
     let mut text = format!("{what}: {}", name(first));
@@ -101,37 +87,23 @@ fn losses(report: &Report) -> Option<String> {
         0 => String::new(),
         more => format!(" (and {})", counted(more as u64, "other loss")),
     };
-    Some(format!(
-        "The trace lacks some launches: {}{more}.",
-        Escaped(&first.reason)
-    ))
+    Some(format!("The trace lacks some launches: {}{more}.", Escaped(&first.reason)))
 }
 
 fn filtered(pass: Pass<'_>) -> Option<String> {
     let mut sources = pass.trace.sources.iter();
     let filter = sources.find_map(|source| source.process.modes.kernel.as_deref())?;
-    Some(format!(
-        "Only kernels that match \"{}\" were recorded.",
-        Escaped(filter)
-    ))
+    Some(format!("Only kernels that match \"{}\" were recorded.", Escaped(filter)))
 }
 
 fn unreadable(pass: Pass<'_>) -> Option<String> {
     let files = pass.trace.unreadable.len() as u64;
-    (files > 0).then(|| {
-        format!(
-            "Left out: {} of the recording.",
-            counted(files, "unreadable file")
-        )
-    })
+    (files > 0).then(|| format!("Left out: {} of the recording.", counted(files, "unreadable file")))
 }
 
 fn approximate(report: &Report) -> Option<String> {
     let of_rows = report.rows().iter().filter_map(|row| row.gpu);
-    let of_steps = report
-        .processes
-        .iter()
-        .filter_map(|it| Some(it.step.as_ref()?.time));
+    let of_steps = report.processes.iter().filter_map(|it| Some(it.step.as_ref()?.time));
     let any = of_rows.chain(of_steps).any(|spread| !spread.median_exact);
     any.then(|| "Medians of very many values (marked ~ in text) are within 0.1%, not exact.".into())
 }

@@ -22,15 +22,9 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
         Some(_) => "during the steps",
         None => "from its first kernel to its last",
     };
-    let model = gpu
-        .model
-        .as_deref()
-        .map(|model| format!(" ({})", Escaped(model)));
+    let model = gpu.model.as_deref().map(|model| format!(" ({})", Escaped(model)));
     let device = format!("Device {}{}", gpu.device, model.unwrap_or_default());
-    let (busy, whole) = (
-        Duration(gpu.busy_ns),
-        Duration(gpu.known_ns() + gpu.unknown_ns),
-    );
+    let (busy, whole) = (Duration(gpu.busy_ns), Duration(gpu.known_ns() + gpu.unknown_ns));
     if gpu.is_patchy {
         return say(
             Topic::Gpu,
@@ -49,19 +43,9 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
         let unknown = Duration(gpu.unknown_ns);
         text += &format!(" Not counted: {unknown} around launches that are untimed or left out.");
     }
-    let others = process
-        .gpus
-        .iter()
-        .filter(|other| other.device != gpu.device && !other.is_patchy);
-    let others: Vec<String> = others
-        .map(|other| {
-            format!(
-                "device {} {}",
-                other.device,
-                percent(other.share(other.busy_ns))
-            )
-        })
-        .collect();
+    let others = process.gpus.iter().filter(|other| other.device != gpu.device && !other.is_patchy);
+    let others: Vec<String> =
+        others.map(|other| format!("device {} {}", other.device, percent(other.share(other.busy_ns)))).collect();
     if !others.is_empty() {
         text += &format!(" Others: {}.", others.join(", "));
     }
@@ -86,36 +70,23 @@ fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
         Elapsed(gap.start_ns),
         gap.next_id,
         Escaped(&gap.next_kernel),
-        if gap.queued {
-            ", which was already queued"
-        } else {
-            ""
-        },
+        if gap.queued { ", which was already queued" } else { "" },
     );
     let Some(calls) = &gap.host else {
         return text + " The host's calls in it were too many to keep.";
     };
-    let notable = calls
-        .iter()
-        .filter(|share| share.calls.host_ns >= gap.length_ns / 20);
+    let notable = calls.iter().filter(|share| share.calls.host_ns >= gap.length_ns / 20);
     let mut parts: Vec<String> = notable
         .take(CALLS_NAMED)
         .map(|share| {
-            let mut part = format!(
-                "{} in {}",
-                Duration(share.calls.host_ns),
-                Escaped(&share.api)
-            );
+            let mut part = format!("{} in {}", Duration(share.calls.host_ns), Escaped(&share.api));
             if share.calls.count > 1 {
                 part += &format!(" ({})", counted(share.calls.count, "call"));
             }
             part
         })
         .collect();
-    let in_calls = calls
-        .iter()
-        .map(|share| share.calls.host_ns)
-        .fold(0, u64::saturating_add);
+    let in_calls = calls.iter().map(|share| share.calls.host_ns).fold(0, u64::saturating_add);
     let rest = gap.length_ns.saturating_sub(in_calls);
     if rest >= gap.length_ns / 20 {
         // Quick launch calls are too many to keep. A long gap with no queue holds none, unless they
@@ -138,17 +109,9 @@ fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
     text + "."
 }
 
-pub(super) fn say_bound(
-    process: &ProcessReport,
-    pass: Pass<'_>,
-    say: &mut impl FnMut(Topic, String),
-) {
+pub(super) fn say_bound(process: &ProcessReport, pass: Pass<'_>, say: &mut impl FnMut(Topic, String)) {
     let Some(gpu) = main_gpu(process) else {
-        let source = pass
-            .trace
-            .sources
-            .iter()
-            .find(|it| it.process.key == process.process);
+        let source = pass.trace.sources.iter().find(|it| it.process.key == process.process);
         let was_on = source.is_some_and(|source| source.process.modes.timing != Timing::Off);
         let text = if was_on || process.totals.timed > 0 {
             "Unknown: timing was on, but these launches have no GPU time."
@@ -165,10 +128,7 @@ pub(super) fn say_bound(
             let text = "Unknown: too few launches, or too many of them untimed or left out.";
             return say(Topic::Bound, text.into());
         }
-        Bound::Gpu => format!(
-            "Not launch-bound: kernels fill {} of the time.",
-            part(gpu.busy_ns)
-        ),
+        Bound::Gpu => format!("Not launch-bound: kernels fill {} of the time.", part(gpu.busy_ns)),
         Bound::Launch => format!(
             "Launch-bound: for {launching} of the time the GPU waits, in short gaps, for the host's next launch."
         ),
@@ -208,10 +168,7 @@ fn timing_cost(gpu: &GpuUse, process: &ProcessReport) -> String {
             percent(gpu.share(gpu.typical_timing_cost_ns).min(1.0)),
         );
         if gpu.calls.host_ns > 0 {
-            text += &format!(
-                "; calls here took {} on average",
-                each(gpu.calls.host_ns, gpu.calls.count)
-            );
+            text += &format!("; calls here took {} on average", each(gpu.calls.host_ns, gpu.calls.count));
         }
         text += ".";
     }

@@ -16,11 +16,7 @@ const LONGEST_COMMAND: usize = 60;
 pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut say = |topic, text: String| lines.push(Line { topic, text });
-    let active: Vec<&ProcessReport> = report
-        .processes
-        .iter()
-        .filter(|process| process.totals.launches > 0)
-        .collect();
+    let active: Vec<&ProcessReport> = report.processes.iter().filter(|process| process.totals.launches > 0).collect();
     let Some((_, main)) = main_process(report) else {
         say(Topic::Trace, nothing(report, pass));
         caveats::say_all(report, pass, &mut say);
@@ -30,12 +26,7 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
     if active.len() > 1 {
         say(Topic::Ranks, comparison(&active, main));
     }
-    say(
-        Topic::Step,
-        main.step
-            .as_ref()
-            .map_or_else(no_step, |found| step(found, main)),
-    );
+    say(Topic::Step, main.step.as_ref().map_or_else(no_step, |found| step(found, main)));
     gpu::say_use(main, &mut say);
     say(Topic::Host, host(main));
     gpu::say_bound(main, pass, &mut say);
@@ -66,23 +57,13 @@ fn nothing(report: &Report, pass: Pass<'_>) -> String {
 
 fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     let totals = report.totals;
-    let mut text = format!(
-        "{} of {}",
-        counted(totals.launches, "launch"),
-        counted(report.kernels.len() as u64, "kernel")
-    );
+    let mut text =
+        format!("{} of {}", counted(totals.launches, "launch"), counted(report.kernels.len() as u64, "kernel"));
     let extras = [
         (totals.failed, format!("{} failed", number(totals.failed))),
-        (
-            totals.graph_launches,
-            counted(totals.graph_launches, "graph replay"),
-        ),
+        (totals.graph_launches, counted(totals.graph_launches, "graph replay")),
     ];
-    let extras: Vec<&str> = extras
-        .iter()
-        .filter(|it| it.0 > 0)
-        .map(|it| it.1.as_str())
-        .collect();
+    let extras: Vec<&str> = extras.iter().filter(|it| it.0 > 0).map(|it| it.1.as_str()).collect();
     if !extras.is_empty() {
         text += &format!(" ({})", extras.join(", "));
     }
@@ -96,17 +77,11 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
         Some((_, name)) if word.starts_with('/') && !name.is_empty() => format!("…/{name}"),
         _ => word.clone(),
     };
-    let words = program
-        .map(str::to_owned)
-        .into_iter()
-        .chain(main.argv.iter().skip(1).map(shorten));
+    let words = program.map(str::to_owned).into_iter().chain(main.argv.iter().skip(1).map(shorten));
     let command = words.collect::<Vec<_>>().join(" ");
     match command.char_indices().nth(LONGEST_COMMAND) {
         _ if command.is_empty() => text + ".",
-        Some((cut, _)) => format!(
-            "{text}: {}…",
-            Escaped(command[..cut].trim_end_matches([' ', '…']))
-        ),
+        Some((cut, _)) => format!("{text}: {}…", Escaped(command[..cut].trim_end_matches([' ', '…']))),
         None => format!("{text}: {}", Escaped(&command)),
     }
 }
@@ -117,10 +92,7 @@ fn extremes(
     figure: impl Fn(&ProcessReport) -> Option<f64>,
     show: impl Fn(f64) -> String,
 ) -> Option<String> {
-    let mut known: Vec<_> = processes
-        .iter()
-        .filter_map(|&it| Some((figure(it)?, it)))
-        .collect();
+    let mut known: Vec<_> = processes.iter().filter_map(|&it| Some((figure(it)?, it))).collect();
     known.sort_by(|a, b| a.0.total_cmp(&b.0));
     let [(low, least), .., (high, most)] = known[..] else {
         return None;
@@ -132,33 +104,15 @@ fn extremes(
 }
 
 fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
-    let launches = extremes(
-        processes,
-        |it| Some(it.totals.launches as f64),
-        |it| number(it as u64),
-    );
-    let step = extremes(
-        processes,
-        |it| Some(it.step.as_ref()?.time.median_ns),
-        |it| time(it).to_string(),
-    );
+    let launches = extremes(processes, |it| Some(it.totals.launches as f64), |it| number(it as u64));
+    let step = extremes(processes, |it| Some(it.step.as_ref()?.time.median_ns), |it| time(it).to_string());
     let busy = extremes(
         processes,
-        |it| {
-            gpu::main_gpu(it)
-                .filter(|gpu| !gpu.is_patchy)
-                .map(|gpu| gpu.share(gpu.busy_ns))
-        },
+        |it| gpu::main_gpu(it).filter(|gpu| !gpu.is_patchy).map(|gpu| gpu.share(gpu.busy_ns)),
         percent,
     );
-    let parts = [
-        ("Launches", launches),
-        ("median step", step),
-        ("GPU busy", busy),
-    ];
-    let parts = parts
-        .into_iter()
-        .filter_map(|(what, range)| Some(format!("{what} {}", range?)));
+    let parts = [("Launches", launches), ("median step", step), ("GPU busy", busy)];
+    let parts = parts.into_iter().filter_map(|(what, range)| Some(format!("{what} {}", range?)));
     format!(
         "{}. The lines below are of {} alone (--rank or --pid picks another); the table sums all.",
         parts.collect::<Vec<_>>().join("; "),
@@ -175,36 +129,21 @@ fn step(step: &Step, process: &ProcessReport) -> String {
         Clock::Gpu => "",
         Clock::Host => " on the host, which may run ahead of the GPU",
     };
-    let (median, least, most) = (
-        time(step.time.median_ns),
-        step.time.min_ns,
-        step.time.max_ns,
-    );
+    let (median, least, most) = (time(step.time.median_ns), step.time.min_ns, step.time.max_ns);
     let about = if step.time.median_exact { "" } else { "~" };
     let length = match step.repeats {
         2 => format!("the first took {median}"),
-        _ => format!(
-            "median {about}{median} ({} to {})",
-            Duration(least),
-            Duration(most)
-        ),
+        _ => format!("median {about}{median} ({} to {})", Duration(least), Duration(most)),
     };
     let mut text = format!(
         "{}{}{}, repeated {} times: {length}{clock}.",
         if step.marker.is_some() { "About " } else { "" },
         counted(step.launches, "launch"),
-        if step.all_threads {
-            ""
-        } else {
-            " by some of the threads"
-        },
+        if step.all_threads { "" } else { " by some of the threads" },
         number(step.repeats),
     );
     if let Some(marker) = &step.marker {
-        text += &format!(
-            " The kernels vary, so steps are cut at each {}.",
-            Escaped(marker)
-        );
+        text += &format!(" The kernels vary, so steps are cut at each {}.", Escaped(marker));
     }
     if step.startup_launches > 0 {
         let launches = counted(step.startup_launches, "launch");
@@ -235,36 +174,18 @@ fn host(process: &ProcessReport) -> String {
             per_step(step.waits, "blocking wait"),
         );
     }
-    let calls = [
-        (process.launch_calls, "launch call"),
-        (process.waits, "blocking wait"),
-        (process.loads, "module load"),
-    ];
+    let calls =
+        [(process.launch_calls, "launch call"), (process.waits, "blocking wait"), (process.loads, "module load")];
     let mut parts: Vec<String> = calls
         .into_iter()
         .filter(|(calls, _)| calls.count > 0)
-        .map(|(calls, noun)| {
-            format!(
-                "{} in {}",
-                Duration(calls.host_ns),
-                counted(calls.count, noun)
-            )
-        })
+        .map(|(calls, noun)| format!("{} in {}", Duration(calls.host_ns), counted(calls.count, noun)))
         .collect();
-    let copies = || {
-        process
-            .copies
-            .iter()
-            .filter(|sum| sum.direction != Direction::Memset)
-    };
+    let copies = || process.copies.iter().filter(|sum| sum.direction != Direction::Memset);
     if copies().next().is_some() {
         parts.push(format!(
             "{} in {} of {}",
-            Duration(
-                copies()
-                    .map(|sum| sum.calls.host_ns)
-                    .fold(0, u64::saturating_add)
-            ),
+            Duration(copies().map(|sum| sum.calls.host_ns).fold(0, u64::saturating_add)),
             counted(copies().map(|sum| sum.calls.count).sum(), "copy"),
             Bytes(copies().map(|sum| sum.bytes).fold(0, u64::saturating_add)),
         ));
