@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .. import REPO, require
+from .. import require
 from ..cases import case
 from ..cupti import same_results
 from ..job import Job
@@ -77,10 +77,5 @@ def beside_ncu(job: Job) -> str:
     process, trace = beside([job.machine.tool("ncu"), "--clock-control=none", f"--metrics={metric}"], job)
     measured = process.stdout.count(metric)
     require(measured == len(process.said("launched")), process.complaint(f"measured {measured} launches"))
-    if trace.launches:
-        as_witnessed(process, trace)
-        return "ncu works, and every launch is seen"
-    pages = [*REPO.glob("README.md"), *REPO.glob("docs/*.md")]
-    told = [page.name for page in pages if "Nsight Compute" in page.read_text()]
-    require(told, f"no launch is seen under ncu, and no page names Nsight Compute; we said: {process.stderr[-400:]}")
-    return f"ncu works and hides the launches; see {told[0]}"
+    as_witnessed(process, trace)
+    return "ncu works, and every launch is seen"

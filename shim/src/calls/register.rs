@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use cudatrace_trace::settings::Milestone;
 
-use crate::hook::{Call, RegisterStep, Status, observe};
+use super::record_failure;
+use crate::hook::{Call, HookId, RegisterStep, Status, observe};
 use crate::milestone;
 use crate::registry::{self, Image, Symbol};
 use crate::thread::Thread;
@@ -21,6 +22,10 @@ pub fn handle(call: &Call, step: RegisterStep) -> Status {
         }
     };
     observe(call, before, |thread, (), status| {
+        // A stub's own look-up needs no note: the launch that follows fails the same way.
+        if call.id == HookId::cudaGetKernel {
+            record_failure(thread, call, status, Default::default);
+        }
         let is_news = match step {
             RegisterStep::FatBinary => register_image(call.word(0), status.0),
             RegisterStep::Function => register_stub(call),

@@ -12,6 +12,7 @@ use crate::{Map, sys};
 
 /// Past this many launches in flight in a context, further ones go untimed.
 const MOST_IN_FLIGHT: usize = 1 << 17;
+const MOST_BETWEEN_COLLECTIONS: u32 = 2048;
 
 #[derive(Clone, Copy)]
 pub struct Pair {
@@ -29,6 +30,7 @@ pub struct Events(Mutex<State>);
 struct State {
     contexts: Map<Context, Pool>,
     untimed: u64,
+    since_collection: u32,
 }
 
 /// Events belong to a context.
@@ -43,6 +45,13 @@ struct Pool {
 }
 
 impl Events {
+    /// Counts a launch.
+    pub fn is_collection_due(&self) -> bool {
+        let mut state = sys::lock(&self.0);
+        state.since_collection += 1;
+        state.since_collection > MOST_BETWEEN_COLLECTIONS
+    }
+
     pub fn before(&self, session: &Session, driver: &Driver, stream: &Stream, id: LaunchId) -> Option<Pair> {
         let begin = || {
             let (start, end) = (self.take(driver, stream.context)?, self.take(driver, stream.context)?);
@@ -81,6 +90,7 @@ impl Events {
 
     /// One thread at a time. The lock is not held while the driver is asked.
     pub fn collect(&self, session: &'static Session, driver: &Driver) {
+        sys::lock(&self.0).since_collection = 0;
         let contexts: Vec<Context> = sys::lock(&self.0).contexts.keys().copied().collect();
         for context in contexts {
             let take = |pool: &mut Pool| Pool {

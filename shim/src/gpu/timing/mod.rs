@@ -150,6 +150,10 @@ impl Timer {
                 Some(Started::Cupti(id))
             }
             (Source::Events(events), Work::Kernel { id, .. }) => {
+                // In a burst the collecting thread comes too seldom, and events would pile up.
+                if events.is_collection_due() {
+                    self.collect_if_free(session);
+                }
                 events.before(session, driver, stream, id).map(Started::Events)
             }
             (Source::Events(_), Work::Graph { .. }) => {

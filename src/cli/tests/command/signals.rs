@@ -69,7 +69,8 @@ fn ctrl_c_arrives_once() {
 fn a_killed_program_gives_128_plus_its_signal() {
     for (signal, code) in [("KILL", 137), ("TERM", 143), ("INT", 130)] {
         let script = format!("kill -{signal} $$");
-        let ended = done(cudatrace().args(["run", "--", "sh", "-c", &script]));
+        // A test run that was started in the background inherits an ignored SIGINT.
+        let ended = done(cudatrace().args(["run", "--", "env", "--default-signal", "sh", "-c", &script]));
         assert_eq!(ended.status.code(), Some(code));
     }
 }
