@@ -152,6 +152,7 @@ fn copy(address: usize, max_len: usize) -> Result<Vec<u8>, String> {
             return Err(format!("it says that it is {len} bytes long, and runs into unreadable memory"));
         }
     }
+    tracing::debug!("copied an image of {len} bytes");
     Ok(bytes)
 }
 

@@ -180,11 +180,13 @@ fn with_kernels<R>(session: &Session, image: &Image, work: impl FnOnce(&mut Map<
 
 /// What the image says of the kernel. Needs a large stack.
 fn read(session: &'static Session, image: &Image, variant: &Variant) -> KernelFacts {
+    let began = std::time::Instant::now();
     let found: Result<KernelInfo, String> = image.parts().and_then(|parts| {
         let symbol = variant.symbol.as_deref().ok_or("the driver did not give the kernel's name")?;
         fork::gated(|| sys::lock(&image.parsed).index.find(&parts, symbol, variant.capability))
             .map_err(|error| error.to_string())
     });
+    tracing::debug!("searched module {} in {} us", image.module, began.elapsed().as_micros());
     let layout = found.as_ref().map_err(String::clone).and_then(|info| {
         let params = info.params.as_ref().map_err(ToString::to_string)?;
         let from = if info.arch.is_ptx() { ArgsFrom::Ptx } else { ArgsFrom::Cubin };
