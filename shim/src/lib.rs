@@ -24,6 +24,9 @@ mod stacks;
 mod sys;
 mod thread;
 
+#[global_allocator]
+static ALLOCATOR: sys::allocator::Allocator = sys::allocator::Allocator;
+
 type Map<K, V> = foldhash::HashMap<K, V>;
 type SharedMap<K, V> = dashmap::DashMap<K, V, foldhash::fast::RandomState>;
 

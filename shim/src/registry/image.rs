@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use cudatrace_image::Wrapper;
+use cudatrace_image::{Index, Wrapper};
 
 use super::resolve::Parsed;
 use crate::loader::objects;
-use crate::sys;
 use crate::sys::memory::read_unsure;
+use crate::{fork, sys};
 
 /// The most that is copied for one image.
 const MAX_COPY_LEN: usize = 1 << 30;
@@ -30,7 +30,7 @@ pub struct Image {
     pub address: usize,
     /// The loaded object that holds it, and that object's addresses.
     home: Option<(CString, Range<usize>)>,
-    parts: Result<Vec<Part>, String>,
+    parts: Mutex<Result<Arc<[Part]>, String>>,
     pub(super) parsed: Mutex<Parsed>,
 }
 
@@ -94,7 +94,14 @@ impl Image {
     ) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let object = path.map(|path| path.to_string_lossy().into());
-        Self { module: COUNT.fetch_add(1, Relaxed) + 1, object, address, home, parts, parsed: Mutex::default() }
+        Self {
+            module: COUNT.fetch_add(1, Relaxed) + 1,
+            object,
+            address,
+            home,
+            parts: Mutex::new(parts.map(Arc::from)),
+            parsed: Mutex::default(),
+        }
     }
 
     /// Whether `address` is in the object that holds the image.
@@ -102,9 +109,10 @@ impl Image {
         self.home.as_ref().is_some_and(|(_, span)| span.contains(&address))
     }
 
-    /// The image's bytes, or why they cannot be had. It asks the loader, so hold no lock.
-    pub fn parts(&self) -> Result<Vec<&[u8]>, String> {
-        let parts = self.parts.as_ref().map_err(String::clone)?;
+    /// Gives `work` the image's index and bytes, or says why they cannot be had. It asks the loader,
+    /// so hold no lock.
+    pub fn with_index<R>(&self, work: impl FnOnce(&mut Index, &[&[u8]]) -> R) -> Result<R, String> {
+        let parts = fork::gated(|| sys::lock(&self.parts).clone())?;
         let is_home = |object: objects::Object<'_>| {
             self.home.as_ref().is_some_and(|(name, span)| object.name() == name.as_c_str() && object.span() == *span)
         };
@@ -118,11 +126,19 @@ impl Image {
             Part::Borrowed(range) => unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) },
             Part::Copied(bytes) => bytes.as_slice(),
         });
-        Ok(bytes.collect())
+        Ok(fork::gated(|| {
+            let index = &mut sys::lock(&self.parsed).index;
+            let result = work(index, &bytes.collect::<Vec<_>>());
+            // cuDNN loads single cubins of many megabytes.
+            if index.is_complete() {
+                *sys::lock(&self.parts) = Ok(Arc::default());
+            }
+            result
+        }))
     }
 
     pub fn architectures(&self) -> Vec<String> {
-        cudatrace_image::architectures(&self.parts().unwrap_or_default()).iter().map(ToString::to_string).collect()
+        self.with_index(Index::architectures).unwrap_or_default().iter().map(ToString::to_string).collect()
     }
 }
 

@@ -51,7 +51,7 @@ struct Variant {
 /// What has been learned of one image.
 #[derive(Default)]
 pub(super) struct Parsed {
-    index: Index,
+    pub index: Index,
     /// The session whose dictionary `kernels` are in.
     generation: u32,
     kernels: Map<Variant, Arc<Known>>,
@@ -181,9 +181,10 @@ fn with_kernels<R>(session: &Session, image: &Image, work: impl FnOnce(&mut Map<
 /// What the image says of the kernel. Needs a large stack.
 fn read(session: &'static Session, image: &Image, variant: &Variant) -> KernelFacts {
     let began = std::time::Instant::now();
-    let found: Result<KernelInfo, String> = image.parts().and_then(|parts| {
-        let symbol = variant.symbol.as_deref().ok_or("the driver did not give the kernel's name")?;
-        fork::gated(|| sys::lock(&image.parsed).index.find(&parts, symbol, variant.capability))
+    let symbol = variant.symbol.as_deref().ok_or_else(|| "the driver did not give the kernel's name".to_owned());
+    let found: Result<KernelInfo, String> = symbol.and_then(|symbol| {
+        image
+            .with_index(|index, parts| index.find(parts, symbol, variant.capability))?
             .map_err(|error| error.to_string())
     });
     tracing::debug!("searched module {} in {} us", image.module, began.elapsed().as_micros());

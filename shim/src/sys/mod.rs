@@ -1,5 +1,6 @@
 //! Uses the operating system in ways that the traced program does not notice.
 
+pub mod allocator;
 pub mod descriptor;
 pub mod mapping;
 pub mod memory;

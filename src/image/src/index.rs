@@ -69,6 +69,20 @@ impl Index {
         let error = first_error.or_else(|| contents.error.clone());
         Err(error.unwrap_or(Error::NoSuchKernel))
     }
+
+    /// What the module has code for, from its headers alone: cubins before PTX, each oldest first.
+    pub fn architectures(&mut self, parts: &[&[u8]]) -> Vec<Arch> {
+        let candidates = &self.contents.get_or_insert_with(|| Contents::of(parts)).candidates;
+        let mut architectures: Vec<_> = candidates.iter().map(|candidate| candidate.arch).collect();
+        architectures.sort_unstable_by_key(|&arch| (arch.is_ptx(), arch));
+        architectures.dedup();
+        architectures
+    }
+
+    /// Whether every entry has been parsed, after which `parts` may be empty.
+    pub fn is_complete(&self) -> bool {
+        self.contents.as_ref().is_some_and(|contents| contents.slots.iter().all(|slot| slot.tables.is_some()))
+    }
 }
 
 impl Contents {
@@ -110,13 +124,4 @@ impl Slot {
             tables
         })
     }
-}
-
-/// What a module has code for, from its headers alone: cubins before PTX, each oldest first.
-pub fn architectures(parts: &[&[u8]]) -> Vec<Arch> {
-    let candidates = Contents::of(parts).candidates.into_iter();
-    let mut architectures: Vec<_> = candidates.map(|candidate| candidate.arch).collect();
-    architectures.sort_unstable_by_key(|&arch| (arch.is_ptx(), arch));
-    architectures.dedup();
-    architectures
 }

@@ -25,7 +25,7 @@ pub use entry::Entry;
 pub use error::Error;
 pub use fatbin::Wrapper;
 pub use host::{Module, modules};
-pub use index::{Index, architectures};
+pub use index::Index;
 pub use kernel::{Kernel, KernelInfo, Param, Table};
 pub use measure::measure;
 

@@ -1,4 +1,4 @@
-use cudatrace_image::{Error, Index, Wrapper, architectures, modules};
+use cudatrace_image::{Error, Index, Wrapper, modules};
 
 use crate::exercise::measured;
 use crate::synth::*;
@@ -67,7 +67,7 @@ fn moves_on_to_further_fitting_entries_only() {
     assert!(on_86("k").unwrap().arch.is_ptx());
     assert_eq!(on_86("newer"), Err(Error::NoSuchKernel));
 
-    let all = architectures(&[&main, &listed, &main]);
+    let all = Index::default().architectures(&[&main, &listed, &main]);
     let all: Vec<_> = all.iter().map(ToString::to_string).collect();
     assert_eq!(all, ["sm_86", "sm_90", "compute_80"]);
 }

@@ -3,7 +3,7 @@
 
 use cudatrace_image::names::{Filter, Names, stable_symbol};
 use cudatrace_image::{ComputeCapability, Decoder, Error, Index, KernelInfo};
-use cudatrace_image::{architectures, measure, modules};
+use cudatrace_image::{measure, modules};
 
 const DEVICE: ComputeCapability = ComputeCapability { major: 9, minor: 0 };
 
@@ -21,7 +21,7 @@ pub fn image(bytes: &[u8]) {
     if let Ok(length) = measured(bytes) {
         assert!(length <= bytes.len());
     }
-    architectures(&[bytes]);
+    Index::default().architectures(&[bytes]);
 
     let mut decoder = Decoder::default();
     let mut symbol = String::new();
