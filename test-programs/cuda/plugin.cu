@@ -1,6 +1,5 @@
-// A shared library with one kernel, for plugin_host.c. Built with -DKERNEL=name -DVALUE=type, two
-// builds have the same size and put their stubs at the same offset. With -DWHOLE_LIFE it also
-// launches from its constructor, an atexit handler and its destructor.
+// A shared library with one kernel, for plugin_host.c. Build it with -DKERNEL=name -DVALUE=type. With
+// -DWHOLE_LIFE it also launches from its constructor, an atexit handler and its destructor.
 #include <dlfcn.h>
 
 #include "witness.cuh"

@@ -265,15 +265,19 @@ mod plugins {
     #[test]
     fn a_plugin_at_a_closed_one_s_address_is_not_taken_for_it() {
         let close = Path::new("close");
+        // The loader tries a library's own address first, so each lands where the last one was.
+        // Functions that are padded to one length put the stubs at one offset.
+        let placed = |plugin: Build| {
+            linked(plugin.args(["-Xlinker=-Ttext-segment=0x200000000000", "-Xcompiler=-falign-functions=4096"]))
+        };
         for kit_name in KITS {
-            let first = linked(plugin(kit_name, "first", "int"));
-            let other = linked(plugin(kit_name, "other", "double"));
-            // What stays mapped after the first plugin can move the second; later ones take turns in one place.
+            let first = placed(plugin(kit_name, "first", "int"));
+            let other = placed(plugin(kit_name, "other", "double"));
             let steps = [&first, close, &other, close, &first, close, &other];
             for run in run_plugins(&steps) {
                 let launches = run.launches();
-                let mut pairs = launches.windows(2);
-                assert!(pairs.any(|pair| pair[0]["host_fn"] == pair[1]["host_fn"]), "no address came back");
+                let stubs = column(launches, "host_fn");
+                assert_eq!(stubs, json!(vec![&stubs[0]; 4]), "the address did not come back");
             }
         }
     }
