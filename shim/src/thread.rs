@@ -13,7 +13,8 @@ use cudatrace_trace::event::LossKind;
 use crate::calls::{Flight, Personal, ShapeCache};
 use crate::cuda::StreamCache;
 use crate::hook::Enclosing;
-use crate::loader::route::{Routes, SpareRoute};
+use crate::loader::recent::RecentRoutes;
+use crate::loader::route::Routes;
 use crate::output::Pen;
 use crate::session::{self, Session};
 use crate::stacks::Walker;
@@ -26,7 +27,7 @@ static STOPPED: AtomicBool = AtomicBool::new(false);
 pub struct Thread {
     pub session: &'static Session,
     /// The session's epoch when the caches were last known to be good.
-    epoch: u64,
+    pub epoch: u64,
     pub routes: Routes,
     pub shapes: ShapeCache,
     pub streams: StreamCache,
@@ -47,7 +48,7 @@ pub struct Local {
     /// The shim itself is running, so any hook that is reached is reached by us or by a signal handler.
     busy: Cell<bool>,
     pub enclosing: Cell<Enclosing>,
-    pub spare_route: SpareRoute,
+    pub routes: RecentRoutes,
 }
 
 // A `thread_local!` in a library costs a call to `__tls_get_addr` at each use, and before glibc 2.39

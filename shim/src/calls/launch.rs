@@ -72,16 +72,15 @@ fn apart(call: &Call, work: impl FnOnce() -> Status) -> Status {
 }
 
 /// The enclosing launch has reached a lower layer.
-#[inline(never)]
-pub fn pass_through(call: &Call, mut enclosing: Enclosing, form: LaunchForm) -> Status {
+#[inline(always)]
+pub fn pass_through(call: &Call, enclosing: Enclosing, form: LaunchForm) -> Status {
     let is_settled = |thread: &mut Thread| thread.flight.provisional.is_none().then_some(());
     if call.hook.is_driver() && call.local.if_ready(is_settled).is_none() {
         call.local.work(|thread| refine(thread, call, form));
     }
-    let status = call.enclose(true, || call.forward());
+    let status = call.enclose_within(enclosing, true, || call.forward());
     // After a failure the layer above may try again; after a success, any further launch is another.
-    enclosing.awaits_launch = !status.is_ok();
-    call.local.enclosing.set(enclosing);
+    call.local.enclosing.set(enclosing.awaiting_launch(!status.is_ok()));
     status
 }
 

@@ -27,7 +27,7 @@ pub fn handle(call: &Call, form: LaunchForm) -> Status {
 
 #[inline(never)]
 fn attempt(call: &Call, form: LaunchForm, read: impl FnOnce() -> Option<Request>) -> Status {
-    let recorded = call.enclose(true, || {
+    let recorded = call.enclose_within(Enclosing::NONE, true, || {
         let session = call.local.if_ready(|thread| begin(thread, call, &read()?).map(|()| thread.session))?;
         let status = call.forward();
         if call.local.if_ready(|thread| end(thread, status)).is_none() {

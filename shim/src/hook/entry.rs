@@ -98,12 +98,14 @@ impl Call {
     #[inline(always)]
     pub fn word(&self, index: usize) -> usize {
         debug_assert!(index < self.hook.words.max(6), "{} has no such argument", self.hook.name);
-        match self.frame().registers.get(index) {
-            Some(&word) => word,
-            // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only
-            // as many as the row says that there are.
-            None => unsafe { *self.frame.add(1).cast::<usize>().add(index - 6) },
-        }
+        let word: *const usize = match self.frame().registers.get(index) {
+            Some(word) => word,
+            None => self.frame.wrapping_add(1).cast::<usize>().wrapping_add(index - 6),
+        };
+        // SAFETY: the caller's stack arguments follow the frame, and a row's action reads only as many
+        // as the row says that there are. Volatile, since a load of two words that were just stored
+        // one at a time stalls.
+        unsafe { word.read_volatile() }
     }
 
     /// The upper half of a 32-bit argument's word is undefined.
@@ -163,20 +165,20 @@ impl Call {
     #[inline(always)]
     fn route(&self) -> Option<usize> {
         let caller = self.frame().return_address;
-        self.local.if_ready(|thread| thread.routes.recent(self.id, caller)).or_else(|| self.find_route(caller))
+        match self.local.routes.get(self.id, caller) {
+            // A signal handler that interrupts the shim can look no further, and itself ends the epoch.
+            Some(recent) if recent.is_current || self.local.is_busy() => Some(recent.real),
+            _ => self.find_route(caller),
+        }
     }
 
     #[inline(never)]
     fn find_route(&self, caller: usize) -> Option<usize> {
-        let spare = &self.local.spare_route;
-        if let Some(real) = spare.get(self.id, caller).filter(|_| self.local.is_busy()) {
-            return Some(real);
-        }
         let subject = self.hook.action.subject(self);
         let remembered = self.local.work(|thread| {
             let real = thread.routes.find(self.id, caller, subject);
-            if matches!(self.hook.action, super::Action::Launch(_)) {
-                spare.copy_from(&thread.routes, self.id, caller);
+            if let Some((callers, real)) = thread.routes.remembered(self.id, caller) {
+                self.local.routes.set(self.id, callers, real, thread.session, thread.epoch);
             }
             real
         });

@@ -2,5 +2,6 @@
 
 pub mod dlsym;
 pub mod objects;
+pub mod recent;
 pub mod route;
 mod symbols;

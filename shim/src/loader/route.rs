@@ -1,66 +1,31 @@
 //! Finds the function that a caller of one of our exports would have reached without the shim.
 
-use std::cell::Cell;
 use std::ffi::CString;
 use std::ops::Range;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use super::{dlsym, objects};
 use crate::hook::{Hook, HookId};
-
-const RECENT: usize = 32;
 
 /// One thread's answers, by hook and by the object that called.
 #[derive(Default)]
 pub struct Routes {
     by_hook: Vec<Vec<Route>>,
-    /// A copy of each hook's latest answer, one load away.
-    recent: [Option<(HookId, Route)>; RECENT],
 }
 
-#[derive(Clone)]
 struct Route {
     callers: Range<usize>,
     /// `None` where the call came through code that does not import the name, as after a tail call.
     real: Option<usize>,
 }
 
-/// A thread's latest route for a launch, kept apart for a signal handler that interrupts the shim.
-/// That can touch neither [`Routes`] nor the allocator, which may both be in mid-change. It starts
-/// as all zeros, which is no route.
-pub struct SpareRoute {
-    is_whole: Cell<bool>,
-    /// The hook, the span of its callers, and the real function.
-    words: Cell<[usize; 4]>,
-}
-
-impl SpareRoute {
-    pub fn copy_from(&self, routes: &Routes, hook: HookId, caller: usize) {
-        if let Some(Route { callers, real: Some(real) }) = routes.route(hook, caller) {
-            self.is_whole.set(false);
-            compiler_fence(SeqCst);
-            self.words.set([hook as usize, callers.start, callers.end, *real]);
-            compiler_fence(SeqCst);
-            self.is_whole.set(true);
-        }
-    }
-
-    pub fn get(&self, hook: HookId, caller: usize) -> Option<usize> {
-        let [own, start, end, real] = self.words.get();
-        (self.is_whole.get() && own == hook as usize && (start..end).contains(&caller)).then_some(real)
-    }
-}
-
 impl Routes {
     pub fn clear(&mut self) {
         self.by_hook.iter_mut().for_each(Vec::clear);
-        self.recent = Default::default();
     }
 
-    #[inline(always)]
-    pub fn recent(&self, hook: HookId, caller: usize) -> Option<usize> {
-        let (own, route) = self.recent[hook as usize % RECENT].as_ref()?;
-        route.real.filter(|_| *own == hook && route.callers.contains(&caller))
+    /// The span of callers that share `caller`'s answer, and that answer, if it is remembered.
+    pub fn remembered(&self, hook: HookId, caller: usize) -> Option<(&Range<usize>, usize)> {
+        self.route(hook, caller).and_then(|route| Some((&route.callers, route.real?)))
     }
 
     fn route(&self, hook: HookId, caller: usize) -> Option<&Route> {
@@ -82,8 +47,8 @@ impl Routes {
     }
 
     fn find_for(&mut self, hook: HookId, address: usize) -> Option<usize> {
-        if let Some(route) = self.route(hook, address).cloned() {
-            return self.recent[hook as usize % RECENT].insert((hook, route)).1.real;
+        if let Some(route) = self.route(hook, address) {
+            return route.real;
         }
         let providers = providers(hook.row());
         let caller = objects::at(address, |object| {
