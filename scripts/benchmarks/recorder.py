@@ -36,6 +36,8 @@ def compare(rig: Rig, what: str, at_most: float, command: list[Word], floor_comm
     recorded = launches_in(rig.folder / "trace")
     assert recorded == LAUNCHES, f"the recording holds {recorded} launches"
     rig.judge_ratio(what, added(rounds, "recorded"), [figures["floor"] for figures in rounds], "ns added", at_most)
+    fastest = {name: min(figures[name] for figures in rounds) for name in ("recorded", "untraced")}
+    print(f"     between the fastest rounds: {fastest['recorded'] - fastest['untraced']:.1f} ns added")
 
 
 def main(rig: Rig) -> None:

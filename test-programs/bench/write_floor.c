@@ -1,8 +1,9 @@
-// The least that a safe live log can cost: a hook that checks that its descriptor is still its own,
-// then appends FLOOR_LINE to FLOOR_OUTPUT.
+// The least that a safe live log can cost: a hook that checks that its descriptor is still its own
+// and that no file-size limit would raise SIGXFSZ, then appends FLOOR_LINE to FLOOR_OUTPUT.
 #include "program.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 static __typeof__(&cuLaunchKernel) real;
@@ -23,6 +24,8 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, uns
     CUresult result = real(f, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra);
     struct stat now;
     ENSURE(!fstat(output, &now) && now.st_dev == opened.st_dev && now.st_ino == opened.st_ino);
+    struct rlimit limit;
+    ENSURE(!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)(now.st_size + length) <= limit.rlim_cur);
     ENSURE(write(output, line, length) == length);
     return result;
 }

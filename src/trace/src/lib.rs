@@ -26,9 +26,12 @@ fn push_hex(out: &mut String, bytes: &[u8]) {
 }
 
 fn push_address(out: &mut String, address: u64) {
+    use hex_simd::AsOut;
+    let mut buffer = [0; 16];
+    let digits =
+        hex_simd::encode_as_str(&address.to_be_bytes(), buffer.as_mut_slice().as_out(), hex_simd::AsciiCase::Lower);
     out.push_str("0x");
-    let digits = (64 - (address | 1).leading_zeros()).div_ceil(4);
-    out.extend((0..digits).rev().map(|at| char::from(b"0123456789abcdef"[(address >> (4 * at)) as usize & 15])));
+    out.push_str(&digits[(address | 1).leading_zeros() as usize / 4..]);
 }
 
 /// The shortest digits that read back as the same number, which must be finite.
