@@ -8,10 +8,10 @@ use cudatrace_trace::event::{Body, Launch, Note, Process};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Exported, error_name, full_name, source_name};
+use super::{Exported, TimelineWriter, error_name, full_name, source_name};
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::timeline::{self, Item, Span};
+use crate::timeline::{self, Span};
 
 /// HolisticTraceAnalysis knows a launch by this name alone; the real call goes in `args.api`.
 const LAUNCH: &str = "cudaLaunchKernel";
@@ -49,17 +49,7 @@ pub(super) fn write(
             streams: HashSet::new(),
             replay: None,
         };
-        timeline::read(pass, place, |item| {
-            let written = match item {
-                Item::Launch(launch) => {
-                    done.count(launch);
-                    writer.launch(launch)
-                }
-                Item::Note(note) => writer.note(note),
-                Item::Range(span) => writer.range(span),
-            };
-            written.map_err(Error::Write)
-        })?;
+        writer.write_process(pass, place, done)?;
     }
     Ok(writeln!(out, "\n]}}")?)
 }
@@ -176,6 +166,28 @@ impl<W: Write> ProcessWriter<'_, W> {
         write!(self.file.out, r#","cat":"ac2g","id":{id},"ts":{time},"bp":"e"}}"#)
     }
 
+    /// Writes a launch's call, and returns its correlation.
+    fn call(&mut self, launch: &Launch<'_>) -> io::Result<u64> {
+        let error = error_name(launch);
+        let args = CallArgs {
+            correlation: self.next_correlation(),
+            api: launch.api,
+            id: launch.id,
+            kernel: launch.kernel().short_name(),
+            error: error.as_deref(),
+        };
+        let name = match launch {
+            Launch { captured: true, .. } => "capture into a graph",
+            _ if launch.failed() => "failed launch",
+            _ => LAUNCH,
+        };
+        let when = (launch.time_ns, launch.host_ns.unwrap_or(0));
+        self.slice(("cuda_runtime", name), self.thread(launch.tid), when, &args)?;
+        Ok(args.correlation)
+    }
+}
+
+impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
     fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
         let thread = self.thread(launch.tid);
         let correlation = match self.replay.filter(|_| launch.graph.is_some()) {
@@ -214,26 +226,6 @@ impl<W: Write> ProcessWriter<'_, W> {
         };
         self.arrow('s', arrow, thread, launch.time_ns)?;
         self.arrow('f', arrow, stream, span.start_ns)
-    }
-
-    /// Writes a launch's call, and returns its correlation.
-    fn call(&mut self, launch: &Launch<'_>) -> io::Result<u64> {
-        let error = error_name(launch);
-        let args = CallArgs {
-            correlation: self.next_correlation(),
-            api: launch.api,
-            id: launch.id,
-            kernel: launch.kernel().short_name(),
-            error: error.as_deref(),
-        };
-        let name = match launch {
-            Launch { captured: true, .. } => "capture into a graph",
-            _ if launch.failed() => "failed launch",
-            _ => LAUNCH,
-        };
-        let when = (launch.time_ns, launch.host_ns.unwrap_or(0));
-        self.slice(("cuda_runtime", name), self.thread(launch.tid), when, &args)?;
-        Ok(args.correlation)
     }
 
     fn note(&mut self, note: &Note) -> io::Result<()> {

@@ -10,10 +10,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use cudatrace_trace::event::{Launch, TimeSource};
+use cudatrace_trace::event::{Launch, Note, TimeSource};
 
 use crate::output::{Error, NewFile, NewFolder};
 use crate::pass::Pass;
+use crate::timeline::{self, Item, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -39,6 +40,27 @@ impl Exported {
             self.untimed += u64::from(launch.gpu.is_none() && !launch.failed());
             self.timed_by_events += u64::from(launch.gpu.is_some_and(|span| span.source == TimeSource::Events));
         }
+    }
+}
+
+/// A format that draws one process's timeline.
+trait TimelineWriter {
+    fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()>;
+    fn note(&mut self, note: &Note) -> io::Result<()>;
+    fn range(&mut self, span: &Span) -> io::Result<()>;
+
+    fn write_process(&mut self, pass: Pass<'_>, place: usize, done: &mut Exported) -> Result<(), Error> {
+        timeline::read(pass, place, |item| {
+            let written = match item {
+                Item::Launch(launch) => {
+                    done.count(launch);
+                    self.launch(launch)
+                }
+                Item::Note(note) => self.note(note),
+                Item::Range(span) => self.range(span),
+            };
+            written.map_err(Error::Write)
+        })
     }
 }
 

@@ -9,10 +9,10 @@ use std::io::{self, Write};
 use cudatrace_trace::event::{self, Body, Launch, LaunchId, Note};
 use cudatrace_trace::text::Dims;
 
-use super::{Exported, error_name, full_name, source_name};
+use super::{Exported, TimelineWriter, error_name, full_name, source_name};
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::timeline::{self, Item, Span};
+use crate::timeline::{self, Span};
 use proto::{DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value};
 use sequence::{Sequence, Track};
 
@@ -48,17 +48,7 @@ pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Res
             threads: HashMap::new(),
             rows: HashMap::new(),
         };
-        timeline::read(pass, place, |item| {
-            let written = match item {
-                Item::Launch(launch) => {
-                    done.count(launch);
-                    writer.launch(launch)
-                }
-                Item::Note(note) => writer.note(note),
-                Item::Range(span) => writer.range(span),
-            };
-            written.map_err(Error::Write)
-        })?;
+        writer.write_process(pass, place, done)?;
     }
     Ok(())
 }
@@ -129,40 +119,6 @@ impl<W: Write> ProcessWriter<'_, W> {
         self.first_arrow.wrapping_add(id)
     }
 
-    fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
-        let kernel = launch.kernel().short_name();
-        let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
-            // With nothing to draw on the GPU, the call itself carries the kernel.
-            let event = TrackEvent {
-                track_uuid: self.thread(launch.tid)?,
-                debug_annotations: self.annotations(launch),
-                ..TrackEvent::default()
-            };
-            let name = match launch {
-                Launch { captured: true, .. } => format!("capture {kernel}"),
-                _ if launch.failed() => format!("failed launch {kernel}"),
-                _ => format!("launch {kernel}"),
-            };
-            return self.slice(&name, launch.time_ns, launch.host_ns, event);
-        };
-        if launch.graph.is_none() {
-            let call = TrackEvent {
-                track_uuid: self.thread(launch.tid)?,
-                flow_ids: vec![self.arrow(launch.id)],
-                ..TrackEvent::default()
-            };
-            self.slice(launch.api, launch.time_ns, launch.host_ns, call)?;
-        }
-        let (device, stream) = (launch.device.unwrap_or(0), launch.stream);
-        let event = TrackEvent {
-            track_uuid: self.row(Lane::Stream { device, stream }, span.start_ns, span.end_ns)?,
-            terminating_flow_ids: vec![self.arrow(launch.id)],
-            debug_annotations: self.annotations(launch),
-            ..TrackEvent::default()
-        };
-        self.slice(kernel, span.start_ns, Some(span.duration_ns()), event)
-    }
-
     fn annotations(&mut self, launch: &Launch<'_>) -> Vec<DebugAnnotation> {
         let (out, shape) = (&mut *self.sequence, launch.shape);
         let mut all = vec![
@@ -200,6 +156,42 @@ impl<W: Write> ProcessWriter<'_, W> {
             });
         }
         all
+    }
+}
+
+impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
+    fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
+        let kernel = launch.kernel().short_name();
+        let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
+            // With nothing to draw on the GPU, the call itself carries the kernel.
+            let event = TrackEvent {
+                track_uuid: self.thread(launch.tid)?,
+                debug_annotations: self.annotations(launch),
+                ..TrackEvent::default()
+            };
+            let name = match launch {
+                Launch { captured: true, .. } => format!("capture {kernel}"),
+                _ if launch.failed() => format!("failed launch {kernel}"),
+                _ => format!("launch {kernel}"),
+            };
+            return self.slice(&name, launch.time_ns, launch.host_ns, event);
+        };
+        if launch.graph.is_none() {
+            let call = TrackEvent {
+                track_uuid: self.thread(launch.tid)?,
+                flow_ids: vec![self.arrow(launch.id)],
+                ..TrackEvent::default()
+            };
+            self.slice(launch.api, launch.time_ns, launch.host_ns, call)?;
+        }
+        let (device, stream) = (launch.device.unwrap_or(0), launch.stream);
+        let event = TrackEvent {
+            track_uuid: self.row(Lane::Stream { device, stream }, span.start_ns, span.end_ns)?,
+            terminating_flow_ids: vec![self.arrow(launch.id)],
+            debug_annotations: self.annotations(launch),
+            ..TrackEvent::default()
+        };
+        self.slice(kernel, span.start_ns, Some(span.duration_ns()), event)
     }
 
     fn note(&mut self, note: &Note) -> io::Result<()> {
