@@ -130,18 +130,28 @@ impl Local {
     #[inline(always)]
     pub fn if_ready<R>(&self, work: impl FnOnce(&mut Thread) -> Option<R>) -> Option<R> {
         let errno = self.errno.get();
-        if self.busy.get() || errno.is_null() {
+        if errno.is_null() {
+            return None;
+        }
+        // SAFETY: the location is this thread's own.
+        let saved = unsafe { *errno };
+        let result = self.if_ready_quietly(work);
+        // SAFETY: as above.
+        unsafe { *errno = saved };
+        result
+    }
+
+    /// The same, for work that calls nothing which could set `errno`.
+    #[inline(always)]
+    pub fn if_ready_quietly<R>(&self, work: impl FnOnce(&mut Thread) -> Option<R>) -> Option<R> {
+        if self.busy.get() {
             return None;
         }
         self.busy.set(true);
-        // SAFETY: the location is this thread's own.
-        let saved = unsafe { *errno };
         compiler_fence(SeqCst);
         // SAFETY: as in `work`.
         let thread = unsafe { self.thread.get().as_mut() }.filter(|thread| thread.epoch == thread.session.epoch());
-        let result = catch_unwind(AssertUnwindSafe(|| thread.and_then(work))).map_err(stop).ok().flatten();
-        // SAFETY: as above.
-        unsafe { *errno = saved };
+        let result = catch_unwind(AssertUnwindSafe(|| work(thread?))).map_err(stop).ok().flatten();
         compiler_fence(SeqCst);
         self.busy.set(false);
         result

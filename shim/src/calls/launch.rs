@@ -33,27 +33,21 @@ pub struct Flight {
     args: Vec<u8>,
     stack: Option<Arc<Stack>>,
     ticket: Option<Ticket>,
-    provisional: Option<Provisional>,
+    pub provisional: Option<Provisional>,
     /// Taken by the warm path before it found an argument missing.
     pub unused_id: Option<LaunchId>,
 }
 
 impl Flight {
     /// For a launch that needs nothing but its record.
-    #[inline(always)]
-    pub fn set_plain(&mut self, id: LaunchId, began: u64, open: Open, provisional: Option<Provisional>) {
-        (self.id, self.began, self.open, self.provisional) = (id, began, Some(open), provisional);
-    }
-
-    /// The open record and when it began, if finishing that is all there is to do.
-    #[inline(always)]
-    pub fn take_plain(&mut self) -> Option<(Open, u64)> {
-        if self.plan.is_none() { self.open.take().zip(Some(self.began)) } else { None }
+    pub fn set_plain(&mut self, id: LaunchId, began: u64, open: Open) {
+        (self.id, self.began, self.open, self.plan) = (id, began, Some(open), None);
     }
 }
 
 #[inline(never)]
-pub fn handle(call: &Call, form: LaunchForm) -> Status {
+pub fn handle(call: Call, form: LaunchForm) -> Status {
+    let call = &call;
     match form {
         LaunchForm::RuntimeLegacy => legacy::launch_runtime(call),
         LaunchForm::DriverLegacy { has_grid, stream } => legacy::launch_driver(call, has_grid, stream),
@@ -73,10 +67,10 @@ fn apart(call: &Call, work: impl FnOnce() -> Status) -> Status {
 
 /// The enclosing launch has reached a lower layer.
 #[inline(always)]
-pub fn pass_through(call: &Call, enclosing: Enclosing, form: LaunchForm) -> Status {
+pub fn pass_through<const COPY: usize>(call: &Call, enclosing: Enclosing, form: LaunchForm) -> Status {
     let is_settled = |thread: &mut Thread| thread.flight.provisional.is_none().then_some(());
-    if call.hook.is_driver() && call.local.if_ready(is_settled).is_none() {
-        call.local.work(|thread| refine(thread, call, form));
+    if call.hook.is_driver() && call.local.if_ready_quietly(is_settled).is_none() {
+        refine(*call, form);
     }
     let status = call.enclose_within(enclosing, true, || call.forward());
     // After a failure the layer above may try again; after a success, any further launch is another.
@@ -172,7 +166,11 @@ fn write(thread: &mut Thread, request: &Request, id: Option<LaunchId>) -> Result
 
 /// Writes the runtime's launch again under its own id, now that it has reached the driver.
 #[cold]
-fn refine(thread: &mut Thread, call: &Call, form: LaunchForm) {
+fn refine(call: Call, form: LaunchForm) {
+    call.local.work(|thread| rewrite(thread, &call, form));
+}
+
+fn rewrite(thread: &mut Thread, call: &Call, form: LaunchForm) {
     thread.session.cuda.notice_call(thread.session, call);
     let Some((outer, inner)) = thread.flight.provisional.take().zip(Request::read(call, form)) else {
         return;

@@ -50,16 +50,17 @@ pub struct Personal {
 }
 
 #[inline(always)]
-pub fn handle(call: &Call) -> Status {
+pub fn handle<const COPY: usize>(call: &Call) -> Status {
     match call.hook.action {
-        Action::Launch(form) => warm::handle(call, form),
+        Action::Launch(form) => warm::handle::<COPY>(call, form),
         Action::Forward => call.forward(),
-        _ => handle_other(call),
+        _ => handle_other(*call),
     }
 }
 
 #[inline(never)]
-fn handle_other(call: &Call) -> Status {
+fn handle_other(call: Call) -> Status {
+    let call = &call;
     match call.hook.action {
         Action::Launch(_) | Action::Forward => call.forward(),
         Action::Watch => after_success(call, |_| {}),

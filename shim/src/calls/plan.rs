@@ -218,6 +218,7 @@ pub fn make(thread: &mut Thread, hook: HookId, key: Key, request: &Request, is_h
         written_in: 0,
         provisional: is_provisional.then_some(Provisional { hook, function: has_layout.then_some(request.function) }),
         is_plain: is_mapped
+            && !is_provisional
             && !plan.known.is_hidden
             && (!session.gpu.is_on() || signature.is_some())
             && !session.config.modes.stacks,

@@ -101,6 +101,7 @@ pub fn dim3(call: &Call, first: usize) -> Dim3 {
 
 impl Request {
     /// The forms that carry the whole request.
+    #[inline(always)]
     pub fn read(call: &Call, form: LaunchForm) -> Option<Self> {
         match form {
             LaunchForm::Driver { cooperative } => Some(Self::driver(call, cooperative)),

@@ -3,46 +3,54 @@
 //! Untimed, it takes no lock, allocates nothing and makes no system call. Anything unusual
 //! sends the launch to [`launch`](super::launch), which writes the same record.
 
+use cudatrace_trace::event::LaunchId;
+use cudatrace_trace::format::Open;
 use cudatrace_trace::format::record::kind;
 
 use super::launch;
 use super::plan::Key;
 use super::request::Request;
 use crate::hook::{Call, Enclosing, LaunchForm, Status};
-use crate::thread::Thread;
+use crate::session::Session;
+use crate::thread::{Local, Thread};
 
-/// Each form gets its own copy of the path, so that its request stays in registers.
 #[inline(always)]
-pub fn handle(call: &Call, form: LaunchForm) -> Status {
-    match (Enclosing::of(call), form) {
-        (Some(enclosing), _) if enclosing.continues_as(call) => launch::pass_through(call, enclosing, form),
-        (None, LaunchForm::Driver { cooperative: false }) => attempt(call, form, || Some(Request::driver(call, false))),
-        (None, LaunchForm::Runtime { cooperative }) => {
-            attempt(call, form, || Some(Request::runtime(call, cooperative)))
-        }
-        (None, LaunchForm::DriverEx | LaunchForm::RuntimeEx) => attempt(call, form, || Request::extended(call)),
-        _ => launch::handle(call, form),
-    }
+pub fn handle<const COPY: usize>(call: &Call, form: LaunchForm) -> Status {
+    let status = match Enclosing::of(call) {
+        Some(enclosing) if enclosing.continues_as(call) => Some(launch::pass_through::<COPY>(call, enclosing, form)),
+        Some(_) => None,
+        None => attempt::<COPY>(call, form),
+    };
+    status.unwrap_or_else(|| launch::handle(*call, form))
 }
 
-#[inline(never)]
-fn attempt(call: &Call, form: LaunchForm, read: impl FnOnce() -> Option<Request>) -> Status {
-    let recorded = call.enclose_within(Enclosing::NONE, true, || {
-        let session = call.local.if_ready(|thread| begin(thread, call, &read()?).map(|()| thread.session))?;
+#[inline(always)]
+fn attempt<const COPY: usize>(call: &Call, form: LaunchForm) -> Option<Status> {
+    call.enclose_within(Enclosing::NONE, true, || {
+        let begun = call.local.if_ready(|thread| begin(thread, call, form))?;
         let status = call.forward();
-        if call.local.if_ready(|thread| end(thread, status)).is_none() {
-            call.local.resume(session, |thread| launch::end(thread, status));
+        if !status.is_ok() || call.local.if_ready_quietly(|thread| end(thread, &begun)).is_none() {
+            end_slowly(call.local, begun, status);
         }
         Some(status)
-    });
-    recorded.unwrap_or_else(|| launch::handle(call, form))
+    })
+}
+
+/// A launch whose record is open.
+#[derive(Clone, Copy)]
+struct Begun {
+    session: &'static Session,
+    id: LaunchId,
+    ticks: u64,
+    open: Open,
 }
 
 #[inline(always)]
-fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
+fn begin(thread: &mut Thread, call: &Call, form: LaunchForm) -> Option<Begun> {
     let session = thread.session;
     // First, since the processor finishes all earlier work before it reads the counter.
     let ticks = session.clock.ticks();
+    let request = &Request::read(call, form)?;
     let key = Key::new(call.id, request, request.stream.deciding_context(session), false);
     let (entry, lane) = (thread.shapes.find(&key)?, thread.pen.held_lane()?);
     if !entry.is_plain || !lane.encoder.has_room(entry.args_len) || session.cuda.streams.is_any_capturing() {
@@ -58,22 +66,28 @@ fn begin(thread: &mut Thread, call: &Call, request: &Request) -> Option<()> {
         return None;
     }
     lane.launches += 1;
-    lane.commit();
-    thread.flight.set_plain(id, ticks, open, entry.provisional);
+    lane.commit_mapped();
+    thread.flight.provisional = None;
     if let Some(signature) = &entry.signature {
         session.gpu.expect(id, signature);
     }
     thread.shapes.prefetch();
-    Some(())
+    Some(Begun { session, id, ticks, open })
 }
 
 #[inline(always)]
-fn end(thread: &mut Thread, status: Status) -> Option<()> {
-    if !status.is_ok() {
-        return None;
-    }
-    let (lane, (open, began)) = (thread.pen.held_lane()?, thread.flight.take_plain()?);
-    lane.finish(open, status, began);
+fn end(thread: &mut Thread, begun: &Begun) -> Option<()> {
+    let lane = thread.pen.held_lane()?;
+    lane.finish_mapped(begun.open, Status(0), begun.ticks);
     lane.prefetch();
     Some(())
+}
+
+/// The launch failed, or the thread's caches went stale during it.
+#[cold]
+fn end_slowly(local: &Local, begun: Begun, status: Status) {
+    local.resume(begun.session, |thread| {
+        thread.flight.set_plain(begun.id, begun.ticks, begun.open);
+        launch::end(thread, status);
+    });
 }

@@ -190,6 +190,12 @@ pub enum NvtxLabel {
 }
 
 impl Action {
+    /// Whether ordinary launches make this call, so that it is worth a path of its own.
+    pub const fn is_warm(&self) -> bool {
+        use LaunchForm::{Driver, DriverEx, Runtime, RuntimeEx};
+        matches!(self, Self::Forward | Self::Launch(Driver { .. } | Runtime { .. } | DriverEx | RuntimeEx))
+    }
+
     /// An address inside the object whose image a runtime call is about; 0 for none.
     pub fn subject(&self, call: &Call) -> usize {
         match self {

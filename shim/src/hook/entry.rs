@@ -6,7 +6,8 @@
 
 use std::arch::naked_asm;
 
-use super::{Hook, HookId};
+use super::table::IDS;
+use super::{HOOKS, Hook, HookId};
 use crate::sys::memory::Pointer;
 use crate::thread::{self, Local};
 
@@ -29,7 +30,7 @@ impl Status {
 
 /// What `enter` leaves on the stack. The caller's stack arguments follow it.
 #[repr(C)]
-struct Frame {
+pub(super) struct Frame {
     registers: [usize; 6],
     float: f64,
     /// 0 for a call of an export, which has yet to be routed.
@@ -55,30 +56,51 @@ pub(super) unsafe extern "C" fn enter() {
         "mov [rsp + 56], r10",
         "mov [rsp + 64], r11",
         "mov rdi, rsp",
-        "call {dispatch}",
+        "lea r10, [rip + {dispatchers}]",
+        "call [r10 + 8 * r11]",
         "add rsp, 72",
         ".cfi_adjust_cfa_offset -72",
         "ret",
         ".cfi_endproc",
-        dispatch = sym dispatch,
+        dispatchers = sym super::table::DISPATCHERS,
     )
 }
 
-/// An exception or a cancellation in the real function unwinds through here to the program.
-unsafe extern "C-unwind" fn dispatch(frame: *const Frame) -> Status {
-    // SAFETY: `enter` has just built the frame.
-    let Frame { real, hook, .. } = unsafe { &*frame };
-    let mut call = Call { frame, id: *hook, hook: hook.row(), real: *real, local: thread::local() };
+/// An exception or a cancellation in the real function unwinds through one of these to the program.
+pub(super) type Dispatcher = unsafe extern "C-unwind" fn(*const Frame) -> Status;
+
+/// The hooks that every launch crosses each get their own copy of the path, with their row folded in.
+pub(super) unsafe extern "C-unwind" fn dispatch<const ID: usize>(frame: *const Frame) -> Status {
+    // SAFETY: `enter` has just built the frame, for this hook.
+    unsafe {
+        if const { HOOKS[ID].action.is_warm() } { run::<ID>(frame, const { IDS[ID] }) } else { dispatch_any(frame) }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C-unwind" fn dispatch_any(frame: *const Frame) -> Status {
+    // SAFETY: as for `dispatch`.
+    unsafe { run::<{ usize::MAX }>(frame, (*frame).hook) }
+}
+
+/// `COPY` only makes each copy's closures its own: `catch_unwind` is inlined only where it has one caller.
+#[inline(always)]
+unsafe fn run<const COPY: usize>(frame: *const Frame, id: HookId) -> Status {
+    // SAFETY: as for `dispatch`.
+    let real = unsafe { (*frame).real };
+    let mut call = Call { frame, id, hook: id.row(), real, local: thread::local() };
     if call.real == 0 {
         match call.route() {
             Some(real) => call.real = real,
             None => return call.hook.action.status_without_library(call.hook),
         }
     }
-    crate::calls::handle(&call)
+    crate::calls::handle::<COPY>(&call)
 }
 
-/// A call of a hooked function, in progress.
+/// A call of a hooked function, in progress. The warm path hands copies to whatever it does not
+/// inline, which lets its own stay in registers.
+#[derive(Clone, Copy)]
 pub struct Call {
     frame: *const Frame,
     pub id: HookId,
@@ -173,8 +195,8 @@ impl Call {
     }
 
     #[inline(never)]
-    fn find_route(&self, caller: usize) -> Option<usize> {
-        let subject = self.hook.action.subject(self);
+    fn find_route(self, caller: usize) -> Option<usize> {
+        let subject = self.hook.action.subject(&self);
         let remembered = self.local.work(|thread| {
             let real = thread.routes.find(self.id, caller, subject);
             if let Some((callers, real)) = thread.routes.remembered(self.id, caller) {

@@ -3,6 +3,7 @@
 use cudatrace_trace::event::{Direction, Memory};
 
 use super::Action::{self, *};
+use super::entry::{Dispatcher, dispatch};
 use super::{
     AllocForm, Arg, CopyForm, GraphStep, InstantiateFlags, LaunchForm, LegacyStep, LifetimeStep, ModuleStep, NvtxLabel,
     NvtxStep, RegisterStep, WaitStep,
@@ -64,7 +65,9 @@ macro_rules! hooks {
         pub enum HookId { $($($name,)+)* $($own,)* }
 
         const COUNT: usize = [$($(HookId::$name,)+)* $(HookId::$own,)*].len();
-        static IDS: [HookId; COUNT] = [$($(HookId::$name,)+)* $(HookId::$own,)*];
+        pub(super) static IDS: [HookId; COUNT] = [$($(HookId::$name,)+)* $(HookId::$own,)*];
+        pub(super) static DISPATCHERS: [Dispatcher; COUNT] =
+            [$($(dispatch::<{ HookId::$name as usize }>,)+)* $(dispatch::<{ HookId::$own as usize }>,)*];
 
         pub static HOOKS: [Hook; COUNT] = [
             $($(Hook {

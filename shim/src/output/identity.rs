@@ -13,7 +13,7 @@ pub fn describe(session: &Session) -> Process {
     // The time tells apart processes that had one pid, and the address those in containers that share a name.
     let unique = [session.clock.start_unix_ns, std::ptr::from_ref(session) as u64].map(u64::to_le_bytes).concat();
     let plain_host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
-    let key = format!("{plain_host}-{pid}-{:08x}", xxhash_rust::xxh3::xxh3_64(&unique) as u32);
+    let key = format!("{plain_host}-{pid}-{:08x}", twox_hash::XxHash3_64::oneshot(&unique) as u32);
     Process {
         marks_file: modes.marks.then(|| format!("{}{key}", marks::PATH_PREFIX)),
         dump_file: modes.fault_dump.then(|| gpu::fault_dump::path(pid, &host)).flatten(),

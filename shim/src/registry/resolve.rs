@@ -130,7 +130,7 @@ impl Resolver {
         facts.layout.take_if(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES);
         let id = self.count.fetch_add(1, Relaxed) + 1;
         tracing::debug!("kernel {id} is {facts:?}");
-        let symbol_hash = xxhash_rust::xxh3::xxh3_64(facts.symbol.as_deref().unwrap_or_default().as_bytes());
+        let symbol_hash = twox_hash::XxHash3_64::oneshot(facts.symbol.as_deref().unwrap_or_default().as_bytes());
         let kernel = Arc::new(Kernel::new(id as usize, facts));
         let is_hidden = session.filter.as_ref().is_some_and(|filter| !kernel.matches(filter));
         match session.output() {

@@ -90,7 +90,7 @@ impl Shim {
 
     /// The name holds a hash of the content, so an upgrade never changes a running job's shim.
     fn copy_into(&self, folder: &Path) -> anyhow::Result<PathBuf> {
-        let hash = xxhash_rust::xxh3::xxh3_64(&self.0);
+        let hash = twox_hash::XxHash3_64::oneshot(&self.0);
         let path = std::path::absolute(folder)?.join(format!("{COPY_NAME}-{hash:016x}.so"));
         let separates = |byte: &u8| byte.is_ascii_whitespace() || b":$".contains(byte);
         ensure!(

@@ -160,7 +160,7 @@ impl Record {
         let signature = Signature {
             place,
             thread,
-            symbol_hash: xxhash_rust::xxh3::xxh3_64(name.c_str().unwrap_or_default().to_bytes()),
+            symbol_hash: twox_hash::XxHash3_64::oneshot(name.c_str().unwrap_or_default().to_bytes()),
             grid: record.read(52)?,
             block: record.read(64)?,
         };

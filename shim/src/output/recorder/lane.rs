@@ -119,17 +119,30 @@ impl Lane {
     /// Makes what has been written part of the trace.
     #[inline(always)]
     pub fn commit(&mut self) {
-        let used = self.encoder.used();
-        self.header_word(offset_of!(BlockHeader, used)).store(used as u64, Release);
+        self.commit_mapped();
         if !self.is_mapped() {
+            let used = self.encoder.used();
             self.sync(self.synced, used);
             self.synced = used;
         }
     }
 
+    /// The same, for a lane that is known to be mapped.
+    #[inline(always)]
+    pub fn commit_mapped(&mut self) {
+        let used = self.encoder.used();
+        self.header_word(offset_of!(BlockHeader, used)).store(used as u64, Release);
+    }
+
     #[inline(always)]
     pub fn finish(&mut self, open: Open, status: Status, began_ticks: u64) {
-        self.set_outcome(open, Outcome::new(status.code(), Some(self.clock.ticks().saturating_sub(began_ticks))));
+        self.finish_mapped(open, status, began_ticks);
+        self.sync_record(open);
+    }
+
+    #[inline(always)]
+    pub fn finish_mapped(&mut self, open: Open, status: Status, began_ticks: u64) {
+        self.encoder.finish(open, Outcome::new(status.code(), Some(self.clock.ticks().saturating_sub(began_ticks))));
     }
 
     #[inline(always)]

@@ -175,7 +175,7 @@ impl<'a> Cubin<'a> {
         for Found { kernel, symbol, text } in found {
             let text = self.sections.section(*text).map_err(damaged)?;
             let code = self.contents(text).ok();
-            kernel.info.code_hash = code.map(xxhash_rust::xxh3::xxh3_64);
+            kernel.info.code_hash = code.map(twox_hash::XxHash3_64::oneshot);
             kernel.info.may_launch_from_device = reaches_launch(*symbol);
         }
         Ok(())

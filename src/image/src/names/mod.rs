@@ -29,7 +29,7 @@ pub struct Names {
 impl Names {
     /// Names the kernel `symbol`. Needs under 1 MiB of stack whatever the symbol.
     pub fn of(symbol: &str) -> Names {
-        let hash = xxhash_rust::xxh3::xxh3_64(stable_symbol(symbol).as_bytes());
+        let hash = twox_hash::XxHash3_64::oneshot(stable_symbol(symbol).as_bytes());
         let tag = format!("{:06x}", hash >> 40);
         match demangle::signature(symbol) {
             Some(signature) => Names {

@@ -116,7 +116,7 @@ impl BlockHeader {
 
     pub fn checksum_with(&self, payload: &[u8]) -> u64 {
         let fields = &self.as_bytes()[..std::mem::offset_of!(Self, checksum)];
-        xxhash_rust::xxh3::xxh3_64(fields) ^ xxhash_rust::xxh3::xxh3_64(payload)
+        twox_hash::XxHash3_64::oneshot(fields) ^ twox_hash::XxHash3_64::oneshot(payload)
     }
 
     /// The finished block's bytes, padding included.
