@@ -198,6 +198,12 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
+    // The shim asks at each launch on a default stream, so this is as quick as an unwatched launch.
+    if (!reasons_to_watch && current_context && context) {
+        errno = ENOTTY;
+        *context = current_context;
+        return CUDA_SUCCESS;
+    }
     QUERY();
     REQUIRE(initialised, NOT_INITIALIZED);
     ANSWER(context, current_context);
