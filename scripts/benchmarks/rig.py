@@ -23,6 +23,8 @@ Word = str | int | Path
 def run(*command: Word, **variables: Word) -> str:
     """The output of a command that has to succeed, with none of the developer's own settings."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("CUDATRACE_") or k == "CUDATRACE_TOOLS"}
+    # On a GPU machine it would put the real driver in the stand-in's place.
+    kept.pop("LD_LIBRARY_PATH", None)
     environment = kept | {name: str(value) for name, value in variables.items()}
     done = subprocess.run([str(word) for word in command], env=environment, capture_output=True, text=True, check=False)
     if done.returncode:

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 use tempfile::tempdir;
 
 use crate::running::Running;
-use crate::support::{Format, Traced, cudatrace, json_lines, succeed};
+use crate::support::{Format, Traced, cudatrace, json_lines, succeed, without_settings};
 use crate::{assert_has, cudatrace_in, done, names_in, paced, saxpy};
 
 fn shown(trace: &Path, flags: &[&str], kind: &str) -> Vec<Value> {
@@ -26,7 +25,7 @@ fn size(folder: &Path) -> u64 {
 fn a_recording_is_named_after_the_program_compacted_and_summed_up() {
     let folder = tempdir().unwrap();
     let ended = done(cudatrace_in(&folder, &["record"]).arg(saxpy()).arg("20000"));
-    assert_eq!(ended.stdout, succeed(Command::new(saxpy()).arg("20000")));
+    assert_eq!(ended.stdout, succeed(without_settings(saxpy()).arg("20000")));
     let [name] = &names_in(&folder)[..] else { panic!("{}", ended.stderr) };
     assert!(name.starts_with("saxpy-20"), "{name}");
     let next = format!("`cudatrace report {name}`");

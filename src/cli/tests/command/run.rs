@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::tempdir;
 
-use crate::support::{Build, cudatrace, json_lines, succeed};
+use crate::support::{Build, cudatrace, json_lines, succeed, without_settings};
 use crate::{assert_has, cudatrace_in, done, names_in, saxpy};
 
 fn variables(command: &mut Command) -> HashMap<String, String> {
@@ -20,7 +20,7 @@ fn variables(command: &mut Command) -> HashMap<String, String> {
 fn the_live_log_goes_to_stderr_and_leaves_no_file() {
     let folder = tempdir().unwrap();
     let ended = done(cudatrace_in(&folder, &["run"]).arg(saxpy()).arg("3"));
-    assert_eq!(ended.stdout, succeed(Command::new(saxpy()).arg("3")));
+    assert_eq!(ended.stdout, succeed(without_settings(saxpy()).arg("3")));
     assert_eq!(ended.stderr.matches("saxpy<<<").count(), 3);
     assert_eq!(ended.stderr.lines().count(), 3, "{}", ended.stderr);
     assert!(names_in(&folder).is_empty());

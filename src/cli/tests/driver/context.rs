@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::case::{Case, PER_THREAD, ROUTES, column, done, launches_in, library, program};
-use crate::support::{Format, cudatrace, shim};
+use crate::support::{Format, cudatrace, shim, without_settings};
 
 #[test]
 fn allocations_copies_and_waits_are_recorded_in_their_place() {
@@ -82,7 +82,7 @@ fn record_gets_ranges_and_another_nvtx_tool_keeps_working() {
         let folder = tempfile::tempdir().unwrap();
         let variable = other.map(|tool| ("NVTX_INJECTION64_PATH", tool));
         let depths = other.map(|_| "depths");
-        let untraced = done(std::process::Command::new(&app).args(depths).envs(variable));
+        let untraced = done(without_settings(&app).args(depths).envs(variable));
         let traced =
             done(cudatrace().args(["record", "-o"]).arg(folder.path()).arg("--").arg(&app).args(depths).envs(variable));
         assert_eq!((traced.status, &traced.stdout), (untraced.status, &untraced.stdout));

@@ -39,6 +39,8 @@ pub fn without_settings(program: impl AsRef<OsStr>) -> Command {
 
 /// Keeps variables that happen to be set around the tests from changing what they see.
 pub(super) fn forget_settings(command: &mut Command) {
+    // On a GPU machine it would put the real driver in the stand-in's place.
+    command.env_remove("LD_LIBRARY_PATH");
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"CUDATRACE_") {
             command.env_remove(name);
