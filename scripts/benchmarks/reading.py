@@ -6,7 +6,7 @@ import time
 from rig import CUDATRACE, SHIM, Rig, launches_in, run
 
 LAUNCHES = 10_000_000
-ROUNDS = 7
+ROUNDS = 25
 
 
 def main(rig: Rig) -> None:

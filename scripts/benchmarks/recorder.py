@@ -6,7 +6,7 @@ from pathlib import Path
 from rig import PROGRAMS, SHIM, Rig, Word, added, interleave, launches_in, run, size_of
 
 LAUNCHES = 10_000_000
-ROUNDS = 9
+ROUNDS = 25
 
 
 def runtime_loop(rig: Rig) -> Path:

@@ -56,7 +56,7 @@ impl Durations {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn tally(&mut self, ns: u64) {
         let power = (u64::BITS - ns.leading_zeros()).saturating_sub(KEPT_BITS);
         let buckets = &mut self.histogram[power as usize];

@@ -145,7 +145,7 @@ impl Events {
     }
 
     /// Moves to the next selected event; false at the end.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> bool {
         while self.advance_any() {
             if self.is_selected() {
@@ -177,7 +177,7 @@ impl Events {
     }
 
     /// Moves to the next event, selected or not, for analyses that need the whole history.
-    #[inline]
+    #[inline(always)]
     pub fn advance_any(&mut self) -> bool {
         self.step_to_launch() || self.advance_generally()
     }

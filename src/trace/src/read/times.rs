@@ -33,7 +33,7 @@ impl Times {
     }
 
     /// Ids must be asked for in rising order.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: LaunchId, index: &Index, losses: &mut Vec<Loss>) -> Option<GpuSpan> {
         while let Some(chunk) = self.unread.pop_if(|chunk| chunk.header.first_id <= id) {
             self.read(&chunk, id, index, losses);
