@@ -19,9 +19,9 @@ const CLOCK_SLACK_NS: u64 = 1_000_000;
 const MOST_HELD: usize = 1 << 18;
 const MOST_RUNS: usize = 8;
 
-/// What timing added to a launch call on an H200 with CUDA 13.
-const TYPICAL_CUPTI_COST_NS: u64 = 1_450;
-const TYPICAL_EVENTS_COST_NS: u64 = 2_400;
+/// What timing added to a launch call on an H100 with CUDA 13; see docs/performance.md.
+const TYPICAL_CUPTI_COST_NS: u64 = 1_490;
+const TYPICAL_EVENTS_COST_NS: u64 = 8_900;
 /// The share of the time from which a kind of idleness is what holds the job back.
 const LIMITING_SHARE: f64 = 0.25;
 const GPU_BOUND_SHARE: f64 = 0.8;

@@ -32,7 +32,7 @@ fn short_kernels_are_launch_bound_whatever_start_up_did() {
     assert_eq!(split(&gpu(&recording, &[])), json!(["launch", 50_000, 49 * 9_000, 0, 0]));
     assert_has(
         &recording.report(&[]),
-        &["Launch-bound", "typically adds 1.45 us", "not measured here", "took 3.00 us"],
+        &["Launch-bound", "typically adds 1.49 us", "not measured here", "took 3.00 us"],
     );
 }
 
@@ -128,7 +128,7 @@ fn event_times_and_captures_are_labelled() {
         job.capturing = !job.capturing;
         job.launch("a", 1_000);
     });
-    assert_has(&recording.report(&[]), &["25 launches of", "from events", "25 captures", "2.40 us"]);
+    assert_has(&recording.report(&[]), &["25 launches of", "from events", "25 captures", "8.90 us"]);
 }
 
 #[test]

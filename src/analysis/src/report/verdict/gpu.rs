@@ -162,7 +162,7 @@ fn timing_cost(gpu: &GpuUse, process: &ProcessReport) -> String {
     let mut text = String::new();
     if gpu.calls.count > 0 {
         text = format!(
-            " Timing itself typically adds {} a launch call (an H200 figure, not measured here), \
+            " Timing itself typically adds {} a launch call (an H100 figure, not measured here), \
              which would be {} of this time",
             each(gpu.typical_timing_cost_ns, gpu.calls.count),
             percent(gpu.share(gpu.typical_timing_cost_ns).min(1.0)),
