@@ -7,6 +7,8 @@ use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
+
 use super::index::{Index, read_block_header};
 use super::{Cause, Source};
 use crate::event::{Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Process, Shape, Stack};
@@ -27,7 +29,7 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         Log { spool: Arc::new(tempfile::tempfile()?), processes: Vec::new(), places: HashMap::new(), last: 0 };
     let (mut raw, mut batch_len) = (Vec::new(), 0);
     // An unfinished line is forgiven only if nothing follows it.
-    let mut unfinished = None;
+    let mut unfinished: Option<(Cause, u64, Vec<u8>)> = None;
     for line in 1.. {
         raw.clear();
         let mut limited = input.by_ref().take(MAX_RAW_LEN as u64 + 1);
@@ -38,7 +40,7 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         let bad = |reason: String| Cause::Line { line, reason };
         if text.is_empty() && raw.len() <= MAX_RAW_LEN {
             continue;
-        } else if let Some(cause) = unfinished {
+        } else if let Some((cause, ..)) = unfinished {
             return Err(cause);
         } else if matches!(text, [b'['] | [b'[', b'{', ..]) {
             return Err(bad("this is a JSON array; `jq -c '.[]'` gives one object a line".to_owned()));
@@ -48,11 +50,16 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         } else if text.len() > MAX_LINE_LEN || raw.len() > MAX_RAW_LEN {
             return Err(bad("it is longer than 16 MiB".to_owned()));
         }
-        match parse_line(text) {
+        let parsed: serde_json::Result<_> = parse_line(text).or_else(|error| {
+            let (cut, whole) = split_joined(text).ok_or(error)?;
+            log.add_cut(cut, format!("line {line} begins with another that is cut off"));
+            Ok(whole)
+        });
+        match parsed {
             Ok(parsed) => parsed.into_iter().for_each(|parsed| log.add(parsed)),
-            Err(error) if error.is_eof() => {
-                unfinished =
-                    Some(bad("the object is not finished; each must be on one line (with jq, use -c)".to_owned()));
+            Err(_) if is_unfinished(text) => {
+                let cause = bad("the object is not finished; each must be on one line (with jq, use -c)".to_owned());
+                unfinished = Some((cause, line, text.to_vec()));
             }
             Err(error) => {
                 return Err(bad(error.to_string().replace(" at line 1 column ", " at column ")));
@@ -64,10 +71,10 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
             log.write_batch()?;
         }
     }
-    match (unfinished, log.processes.get_mut(log.last)) {
-        (Some(cause), None) => return Err(cause),
-        (Some(cause), Some(process)) => process.add(Parsed::Note(Box::new(cut_note(&cause, process.next_id)))),
-        (None, _) => {}
+    match unfinished {
+        Some((cause, ..)) if log.processes.is_empty() => return Err(cause),
+        Some((_, line, cut)) => log.add_cut(&cut, format!("the log's last line, line {line}, is cut off")),
+        None => {}
     }
     log.write_batch()?;
     let into_source = |process: ProcessLog| {
@@ -85,10 +92,19 @@ fn content(raw: &[u8]) -> &[u8] {
     raw[..len].trim_ascii()
 }
 
-fn cut_note(cause: &Cause, next_id: LaunchId) -> Note {
-    let line = if let Cause::Line { line, .. } = cause { *line } else { 0 };
-    let reason = format!("the log's last line, line {line}, is cut off");
-    Note { next_id, ..Note::bare(Body::Loss(Loss { kind: LossKind::Damaged, count: Some(1), reason })) }
+/// Whether `text` is the beginning of some JSON.
+fn is_unfinished(text: &[u8]) -> bool {
+    let ends_early = |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof());
+    // The parser calls a number that stops after `.`, `e` or a sign invalid, not unfinished.
+    ends_early(text) || ends_early(&[text, b"0"].concat())
+}
+
+/// A process that is killed in mid-line leaves the next writer's line joined to its own.
+fn split_joined(text: &[u8]) -> Option<(&[u8], Option<Line>)> {
+    const OPENING: &[u8] = br#"{"type":""#;
+    let (cut, whole) = text.split_at(text.windows(OPENING.len()).rposition(|bytes| bytes == OPENING)?);
+    let is_cut = cut.starts_with(b"{") && (is_unfinished(cut) || parse_line(cut).is_ok());
+    Some((cut, parse_line(whole).ok().filter(|_| is_cut)?))
 }
 
 struct Log {
@@ -113,6 +129,20 @@ impl Log {
             self.processes.len() - 1
         });
         self.processes[self.last].add(line.parsed);
+    }
+
+    /// Counts a cut line against the process that it names, or else the one that wrote last.
+    fn add_cut(&mut self, cut: &[u8], reason: String) {
+        if let Ok(whole) = parse_line(cut) {
+            // Only its newline is missing.
+            return whole.into_iter().for_each(|whole| self.add(whole));
+        }
+        let cut = String::from_utf8_lossy(cut);
+        let named = self.processes.iter().position(|log| cut.contains(&format!(r#""process":"{}""#, log.process.key)));
+        if let Some(process) = self.processes.get_mut(named.unwrap_or(self.last)) {
+            let loss = Body::Loss(Loss { kind: LossKind::Damaged, count: Some(1), reason });
+            process.add(Parsed::Note(Box::new(Note { next_id: process.next_id, ..Note::bare(loss) })));
+        }
     }
 
     fn write_batch(&mut self) -> io::Result<()> {

@@ -97,7 +97,10 @@ fn a_last_line_cut_at_any_byte_is_one_counted_loss() {
     let mut items = numbered(1..=2);
     let start = log(&items).len();
     items.push(last.into());
-    let whole = log(&items).into_bytes();
+    let mut whole = log(&items);
+    // Every part of a number's syntax, since a cut after `.`, `e` or a sign leaves no number at all.
+    whole.insert_str(start + 1, r#""later":[-1.5e-7,2.25E+30],"#);
+    let whole = whole.into_bytes();
     for len in start + 1..whole.len() - 1 {
         for ending in [&b""[..], b"\r\n\n", b"\0\0\0\0"] {
             let found = read([&whole[..len], ending].concat()).unwrap();
@@ -105,6 +108,22 @@ fn a_last_line_cut_at_any_byte_is_one_counted_loss() {
             let [loss] = losses(&found)[..] else { panic!("{len}: {found:?}") };
             assert_eq!((loss.kind, loss.count), (LossKind::Damaged, Some(1)));
             assert!(loss.reason.contains("line 4"), "{}", loss.reason);
+        }
+    }
+}
+
+#[test]
+fn a_line_cut_by_a_kill_does_not_cost_the_lines_that_others_append() {
+    let killed = log(&numbered(1..=2));
+    let start = log(&numbered(1..=1)).len();
+    let key = serde_json::from_str::<Value>(killed.lines().next().unwrap()).unwrap()["process"].to_string();
+    let next = killed.replace(&key, "\"next\"");
+    for len in start + 1..killed.len() {
+        let found = read(format!("{}{next}", &killed[..len])).unwrap();
+        let counts: Vec<_> = losses(&found).iter().map(|loss| loss.count).collect();
+        match len + 1 == killed.len() {
+            true => assert_eq!((ids(&found), counts), (vec![1, 2, 1, 2], vec![])),
+            false => assert_eq!((ids(&found), counts), (vec![1, 1, 2], vec![Some(1)]), "{len}"),
         }
     }
 }
