@@ -24,6 +24,9 @@ void launch_on_native_thread(void) { pthread_join(spawn(launch_once, NULL), NULL
 
 void launch_at_exit(void) { atexit(launch); }
 
-void launch_forever(void) {
-    for (;;) launch();
+// Ignores the results, since the driver is torn down under it.
+void launch_forever(void (*has_launched)(void)) {
+    launch();
+    has_launched();
+    for (;;) cuLaunchKernel(saxpy, 1, 1, 1, 1, 1, 1, 0, NULL, SAXPY_ARGS(1, 0), NULL);
 }

@@ -111,7 +111,10 @@ def shutdown():
 
 
 def daemon():
-    threading.Thread(target=lambda: launcher.launch_forever(), daemon=True).start()
+    launched = threading.Event()
+    has_launched = ctypes.CFUNCTYPE(None)(launched.set)
+    threading.Thread(target=lambda: launcher.launch_forever(has_launched), daemon=True).start()
+    launched.wait()
     time.sleep(0.01)
 
 
