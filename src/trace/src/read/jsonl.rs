@@ -36,7 +36,7 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         if limited.read_until(b'\n', &mut raw)? == 0 {
             break;
         }
-        let text = content(&raw);
+        let mut text = content(&raw);
         let bad = |reason: String| Cause::Line { line, reason };
         if text.is_empty() && raw.len() <= MAX_RAW_LEN {
             continue;
@@ -50,10 +50,14 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
         } else if text.len() > MAX_LINE_LEN || raw.len() > MAX_RAW_LEN {
             return Err(bad("it is longer than 16 MiB".to_owned()));
         }
-        let parsed: serde_json::Result<_> = parse_line(text).or_else(|error| {
-            let (cut, whole) = split_joined(text).ok_or(error)?;
-            log.add_cut(cut, format!("line {line} begins with another that is cut off"));
-            Ok(whole)
+        batch_len += text.len();
+        let parsed = parse_line(text).or_else(|error| {
+            let (cuts, last) = split_joined(text).ok_or(error)?;
+            for cut in cuts {
+                log.add_cut(cut, format!("line {line} begins with another that is cut off"));
+            }
+            text = last;
+            parse_line(last)
         });
         match parsed {
             Ok(parsed) => parsed.into_iter().for_each(|parsed| log.add(parsed)),
@@ -65,7 +69,6 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
                 return Err(bad(error.to_string().replace(" at line 1 column ", " at column ")));
             }
         }
-        batch_len += text.len();
         if batch_len >= BATCH_LEN {
             batch_len = 0;
             log.write_batch()?;
@@ -99,12 +102,18 @@ fn is_unfinished(text: &[u8]) -> bool {
     ends_early(text) || ends_early(&[text, b"0"].concat())
 }
 
-/// A process that is killed in mid-line leaves the next writer's line joined to its own.
-fn split_joined(text: &[u8]) -> Option<(&[u8], Option<Line>)> {
+/// A process that is killed in mid-line leaves the next writer's line joined to its own, and that
+/// one may be cut too. Gives the earlier lines, and the last.
+fn split_joined(mut text: &[u8]) -> Option<(Vec<&[u8]>, &[u8])> {
     const OPENING: &[u8] = br#"{"type":""#;
-    let (cut, whole) = text.split_at(text.windows(OPENING.len()).rposition(|bytes| bytes == OPENING)?);
-    let is_cut = cut.starts_with(b"{") && (is_unfinished(cut) || parse_line(cut).is_ok());
-    Some((cut, parse_line(whole).ok().filter(|_| is_cut)?))
+    let begins_line = |part: &[u8]| part.starts_with(b"{") && (is_unfinished(part) || parse_line(part).is_ok());
+    let mut cuts = Vec::new();
+    while let Some(at) = text[1..].windows(OPENING.len()).position(|bytes| bytes == OPENING) {
+        let cut;
+        (cut, text) = text.split_at(1 + at);
+        cuts.push(begins_line(cut).then_some(cut)?);
+    }
+    begins_line(text).then_some((cuts, text))
 }
 
 struct Log {

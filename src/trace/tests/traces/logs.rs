@@ -129,6 +129,24 @@ fn a_line_cut_by_a_kill_does_not_cost_the_lines_that_others_append() {
 }
 
 #[test]
+fn lines_of_processes_that_are_killed_together_are_one_loss_each() {
+    let whole = log(&numbered(1..=2));
+    let (start, last) = whole.split_at(log(&numbered(1..=1)).len());
+    let key = serde_json::from_str::<Value>(last).unwrap()["process"].to_string();
+    let of = |process: &str, text: &str| text.replace(&key, &format!("\"{process}\""));
+    let starts = ["a", "b", "c"].map(|process| of(process, start)).concat();
+    let [a, b, c] = ["a", "b", "c"].map(|process| of(process, last));
+    for len in 1..a.len() - 1 {
+        for (ending, launched, cuts) in [("", &[1, 1, 1][..], 2), (&c[..40], &[1, 1, 1], 3), (&c, &[1, 1, 1, 2], 2)] {
+            // The kernel cuts between pages, so only the first can be too short to be told for a line.
+            let found = read([&starts, &a[..len], &b[..len.max(40)], ending].concat()).unwrap();
+            let counts: Vec<_> = losses(&found).iter().map(|loss| loss.count).collect();
+            assert_eq!((&ids(&found)[..], counts), (launched, vec![Some(1); cuts]), "{len}");
+        }
+    }
+}
+
+#[test]
 fn the_pid_serves_where_a_log_names_no_process() {
     let text = rewritten(&log(&numbered(1..3)), |line| {
         line.as_object_mut().unwrap().remove("process");
