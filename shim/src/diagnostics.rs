@@ -82,7 +82,7 @@ impl Visit for LiveLines {
     }
 
     fn record_str(&mut self, _: &Field, lines: &str) {
-        if let Some(crate::output::Output::Live(live)) = self.session.opened_output() {
+        if let Some(live) = self.session.live_log() {
             live.write(self.session, lines, self.launches);
         }
     }

@@ -24,6 +24,10 @@ mod stacks;
 mod sys;
 mod thread;
 
+use std::ffi::c_int;
+
+use output::Live;
+
 #[global_allocator]
 static ALLOCATOR: sys::allocator::Allocator = sys::allocator::Allocator;
 
@@ -51,8 +55,22 @@ fn start() {
 static FINISH: extern "C" fn() = {
     extern "C" fn finish() {
         if let Some(session) = session::existing() {
-            thread::local().shielded(|| session.end());
+            thread::local().shielded(|| {
+                session.end();
+                if live_log().is_some() {
+                    sys::after_destructors(last_of_all);
+                }
+            });
         }
     }
     finish
 };
+
+/// Other libraries' destructors run after ours, and may wait for threads that launch.
+extern "C" fn last_of_all(_status: c_int, _: usize) {
+    thread::local().shielded(|| live_log().map(Live::hold_other_threads));
+}
+
+fn live_log() -> Option<&'static Live> {
+    session::existing()?.live_log()
+}

@@ -14,7 +14,7 @@ use crate::config::{self, Config, Inherited};
 use crate::cuda::Cuda;
 use crate::gpu::Gpu;
 use crate::graph::Graphs;
-use crate::output::Output;
+use crate::output::{Live, Output};
 use crate::registry::Resolver;
 use crate::stacks::Stacks;
 use crate::sys::descriptor::Descriptor;
@@ -165,8 +165,11 @@ impl Session {
         })
     }
 
-    pub fn opened_output(&self) -> Option<&Output> {
-        self.output.get()
+    pub fn live_log(&self) -> Option<&Live> {
+        match self.output.get()? {
+            Output::Live(live) => Some(live),
+            Output::Recorder(_) | Output::Off => None,
+        }
     }
 
     /// Records a fact that belongs to no call, and that `--keep` must not evict.

@@ -4,7 +4,7 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use cudatrace_trace::event::{Body, Event, Launch, Loss, LossKind, Note, Process};
@@ -22,6 +22,8 @@ use crate::{diagnostics, sys};
 const LOSS_ROOM: u64 = 1024;
 /// The disk is looked at once for this much log.
 const DISK_CHECK_INTERVAL: usize = 1 << 20;
+/// How long other threads hold their lines back for an `exit` that may be waiting for them.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Live {
     pub process: Process,
@@ -38,6 +40,8 @@ struct Sink {
     /// Launches that the log lacks and has not yet owned up to, and why.
     unreported: Option<(u64, u64)>,
     warned: bool,
+    /// The thread that is about to end the process.
+    exiting: Option<u32>,
 }
 
 impl Live {
@@ -57,7 +61,7 @@ impl Live {
             process,
             names: config.names,
             place: super::place(path),
-            sink: Mutex::new(Sink { descriptor, until_disk_check: 0, unreported: None, warned: false }),
+            sink: Mutex::new(Sink { descriptor, until_disk_check: 0, unreported: None, warned: false, exiting: None }),
         };
         if live.json.is_some() {
             let mut line = String::new();
@@ -101,6 +105,10 @@ impl Live {
     /// The subscriber's end of [`emit`](Self::emit).
     pub fn write(&self, session: &Session, lines: &str, launches: u64) {
         let mut sink = sys::lock(&self.sink);
+        if sink.exiting.is_some_and(|exiting| exiting != sys::thread_id()) {
+            drop(sink);
+            sink = self.wait_out_exit();
+        }
         let Err(errno) = sink.append(lines) else {
             return self.report_loss(session, &mut sink);
         };
@@ -114,6 +122,21 @@ impl Live {
             );
             self.report_loss(session, &mut sink);
         }
+    }
+
+    /// `exit` kills the other threads, and the kernel ends a killed thread's write between two pages.
+    /// So the line that is being written is waited for, and no other thread begins one.
+    pub fn hold_other_threads(&self) {
+        sys::lock(&self.sink).exiting = Some(sys::thread_id());
+    }
+
+    /// Returns only if the process has not ended after all.
+    #[cold]
+    fn wait_out_exit(&self) -> MutexGuard<'_, Sink> {
+        sys::wait_until(EXIT_PATIENCE, || sys::lock(&self.sink).exiting.is_none());
+        let mut sink = sys::lock(&self.sink);
+        sink.exiting = None;
+        sink
     }
 
     #[inline]

@@ -65,6 +65,15 @@ pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// For a destructor to call during `exit`. With `atexit`, `handler` would run as this library is finalised.
+pub fn after_destructors(handler: extern "C" fn(status: c_int, argument: usize)) {
+    unsafe extern "C" {
+        /// Safe because this library is never unloaded.
+        safe fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    on_exit(handler, 0);
+}
+
 /// Starts bringing these bytes into the second-level cache.
 #[inline(always)]
 pub fn prefetch(start: *const u8, len: usize) {

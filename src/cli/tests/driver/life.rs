@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::case::{Case, caller, column, distinct, done, plugin, program, saxpy_lines};
 use crate::streamed::{Tally, memory_growth, preloaded};
-use crate::support::{Build, Format, debug_shim, shim, stand_in};
+use crate::support::{Build, Format, Traced, debug_shim, shim, stand_in};
 
 #[test]
 fn every_ending_leaves_whole_records_in_every_format() {
@@ -20,6 +20,24 @@ fn every_ending_leaves_whole_records_in_every_format() {
         let text = case.format(Format::Text).run();
         assert_eq!(saxpy_lines(&text.log).len(), 300 * lives, "{how}");
         assert!(text.log.ends_with('\n'));
+    }
+}
+
+#[test]
+fn an_exit_cuts_no_line_of_a_thread_that_is_launching() {
+    let traced = Traced::new(program("busy_exit", &[]));
+    // Left to chance, about one exit in ten falls within a write.
+    for _ in 0..100 {
+        let run = traced.run().success();
+        assert!(run.log.ends_with('\n') && run.launches().len() >= 2);
+    }
+}
+
+#[test]
+fn the_last_exit_handler_can_wait_for_threads_that_launch() {
+    for run in Case::new("busy_exit").arg("join").unlogged().structured() {
+        assert_eq!(run.stdout, "joined\n");
+        assert_eq!(run.launches().iter().filter(|launch| launch["grid"][0] == 2).count(), 2);
     }
 }
 
