@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::answering::Question;
+use crate::question::Question;
 
 /// Find launches that were given freed memory or an unknown address
 #[derive(Debug, clap::Args)]

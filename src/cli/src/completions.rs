@@ -3,8 +3,6 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
 /// Print a completion script for a shell
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -14,10 +12,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, mut command: clap::Command) -> anyhow::Result<ExitCode> {
     // The generator panics if its output is closed.
     let mut script = Vec::new();
-    let mut command = crate::Verb::command();
     clap_complete::generate(args.shell, &mut command, "cudatrace", &mut script);
     io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)

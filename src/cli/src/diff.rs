@@ -1,11 +1,11 @@
 //! `cudatrace diff`: what changed between two runs, and which rank left the others.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cudatrace_analysis::diff::{self, Condition, Verdict};
 
+use crate::console::print_verdict;
 use crate::progress::Progress;
 use crate::reading::{self, Narrowing};
 
@@ -57,15 +57,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     drop(progress);
     [&a].into_iter().chain(&b).for_each(reading::warn_of_losses);
-    // A gate piped into `head` still has to fail.
-    match io::stdout().write_all(answer.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::from(match verdict {
-            Verdict::Pass => 0,
-            Verdict::Fail => 1,
-            Verdict::Inconclusive => 3,
-        })),
-    }
+    let code = match verdict {
+        Verdict::Pass => 0,
+        Verdict::Fail => 1,
+        Verdict::Inconclusive => 3,
+    };
+    print_verdict(&answer, code)
 }
 
 impl Args {

@@ -1,13 +1,13 @@
 //! `cudatrace export`: a trace in another tool's format.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cudatrace_analysis::export::{self, Format};
-use cudatrace_analysis::output;
 use cudatrace_analysis::pass::Pass;
 use cudatrace_trace::text::Escaped;
 
+use crate::console::cannot_write;
 use crate::progress::Progress;
 use crate::reading::{self, Narrowing};
 
@@ -55,7 +55,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
     let done = export::export(pass, format, &args.output);
     drop(progress);
-    let done = done.map_err(|error| writing(&args.output, error))?;
+    let done = done.map_err(|error| cannot_write(&args.output, error))?;
 
     let plural = if done.launches == 1 { "" } else { "es" };
     let path = args.output.to_string_lossy();
@@ -74,14 +74,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     reading::warn_of_losses(&trace);
     Ok(ExitCode::SUCCESS)
-}
-
-/// Names the output in an error that is about it.
-pub fn writing(path: &Path, error: impl Into<output::Error>) -> anyhow::Error {
-    match error.into() {
-        output::Error::Read(error) => error.into(),
-        output::Error::Write(error) => {
-            anyhow::Error::new(error).context(format!("cannot write {}", Escaped(&path.to_string_lossy())))
-        }
-    }
 }

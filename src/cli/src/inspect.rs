@@ -15,7 +15,7 @@ use cudatrace_trace::text::Escaped;
 
 use crate::progress::Progress;
 use input::Input;
-use parallel::Job;
+use parallel::Task;
 use render::{Place, Renderer};
 
 /// List the kernels in a binary, without running it
@@ -42,17 +42,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let context = || format!("cannot read {}", Escaped(&args.file.to_string_lossy()));
     let input = Input::open(&args.file).with_context(context)?;
     let modules = cudatrace_image::modules(&input).with_context(context)?;
-    let jobs = Job::all(&modules);
+    let tasks = Task::all(&modules);
 
     let filter = args.kernel.as_deref().and_then(Filter::parse);
     let renderer = Renderer::new(args.json, filter);
     let mut out = BufWriter::with_capacity(256 << 10, io::stdout().lock());
     let mut tally = Tally::new(&args.file);
-    let (mut done, total) = (0, jobs.iter().map(Job::size).sum::<u64>());
+    let (mut done, total) = (0, tasks.iter().map(Task::size).sum::<u64>());
     let shares_terminal = io::stdout().is_terminal();
     let prepare = |table: &Table| renderer.prepare(table);
-    parallel::read_in_order(&jobs, &prepare, |job, tables| {
-        let place = Place::of(job.module_number, job.module);
+    parallel::read_in_order(&tasks, &prepare, |task, tables| {
+        let place = Place::of(task.module_number, task.module);
         for table in &tables {
             tally.listed += if shares_terminal {
                 // The bar has to be off the screen while lines are written.
@@ -63,9 +63,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             } else {
                 renderer.write(&mut out, place, table)?
             };
-            tally.note_table(place, job.entry.number, table);
+            tally.note_table(place, task.entry.number, table);
         }
-        done += job.size();
+        done += task.size();
         tally.progress.set(done as f64 / total as f64);
         io::Result::Ok(())
     })?;
@@ -133,7 +133,7 @@ impl Tally {
             }
         }
         if self.damaged || self.skipped && self.tables_read == 0 {
-            return ExitCode::from(crate::BAD_INPUT);
+            return ExitCode::from(crate::exit::BAD_INPUT);
         }
         match (self.kernels, self.listed) {
             (0, _) => self.say("no CUDA kernels found"),

@@ -11,29 +11,31 @@ macro_rules! eprintln {
     }};
 }
 
-mod aftermath;
-mod answering;
 mod check;
 mod completions;
+mod console;
 mod diff;
+mod exit;
 mod export;
 mod inspect;
+mod postmortem;
 mod preload;
 mod progress;
+mod question;
 mod reading;
 mod record;
 mod report;
 mod run;
+mod shim;
 mod show;
+mod supervisor;
+mod system;
 mod why;
 
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
-
-/// A wrong call or unreadable input.
-const BAD_INPUT: u8 = 2;
+use clap::{CommandFactory, Parser};
 
 /// strace for CUDA: logs every kernel launch of a program that nobody rebuilt
 #[derive(Debug, Parser)]
@@ -72,14 +74,14 @@ fn main() -> ExitCode {
         Verb::Check(args) => check::run(args),
         Verb::Inspect(args) => inspect::run(args),
         Verb::Lib(args) => preload::run(args),
-        Verb::Completions(args) => completions::run(args),
+        Verb::Completions(args) => completions::run(args, Verb::command()),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         eprintln!("cudatrace: {error:#}");
-        ExitCode::from(BAD_INPUT)
+        ExitCode::from(exit::BAD_INPUT)
     })
 }
 
@@ -88,8 +90,8 @@ fn refuse(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     match std::env::args_os().nth(1) {
         _ if !error.use_stderr() => ExitCode::SUCCESS,
-        Some(verb) if verb == "run" || verb == "record" => ExitCode::from(run::OWN_FAILURE),
-        _ => ExitCode::from(BAD_INPUT),
+        Some(verb) if verb == "run" || verb == "record" => ExitCode::from(exit::OWN_FAILURE),
+        _ => ExitCode::from(exit::BAD_INPUT),
     }
 }
 

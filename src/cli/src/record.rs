@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::run::{self, Flags, Usual};
+use crate::supervisor::{self, DefaultOutput, Flags};
 
 /// Run a program and record its launches, for the other commands to read
 #[derive(Debug, clap::Args)]
@@ -18,5 +18,5 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(run::trace(&args.flags, Usual::Recording))
+    Ok(supervisor::trace(&args.flags, DefaultOutput::Recording))
 }

@@ -1,7 +1,6 @@
 //! `cudatrace report`: where the time went.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,7 +11,7 @@ use cudatrace_analysis::report::{self, By, Report, Screen, Topic};
 use cudatrace_trace::read::{Selection, Trace};
 use cudatrace_trace::text::Escaped;
 
-use crate::export::writing;
+use crate::console::{cannot_write, width_of};
 use crate::progress::Progress;
 use crate::reading::{self, Narrowing};
 
@@ -78,14 +77,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let is_to_stdout = args.html.as_deref() == Some(Path::new("-"));
     ensure!(!is_to_stdout || !args.json && !args.csv, "stdout cannot take both the page and another format");
     // Made first, so that a name that is taken costs no wait.
-    let create = |path| NewFile::create(path).map(|file| (file, path)).map_err(|error| writing(path, error));
+    let create = |path| NewFile::create(path).map(|file| (file, path)).map_err(|error| cannot_write(path, error));
     let page = args.html.as_deref().map(create).transpose()?;
     let progress = Progress::new("reading");
     let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
     let report = Report::of(pass, args.by.into())?;
     drop(progress);
     if let Some((file, path)) = page {
-        write_page(file, &report, &trace, &selection).map_err(|error| writing(path, error))?;
+        write_page(file, &report, &trace, &selection).map_err(|error| cannot_write(path, error))?;
         eprintln!("cudatrace: wrote the page to {}", Escaped(&path.to_string_lossy()));
     }
 
@@ -115,11 +114,4 @@ fn write_page(mut file: NewFile, report: &Report, trace: &Trace, selection: &Sel
     let pass = Pass { trace, selection, progress: &|done| progress.set(done) };
     report::write_html(&mut file.out, report, pass)?;
     Ok(file.finish()?)
-}
-
-/// `COLUMNS`, else the terminal's width; no limit in a pipe.
-pub fn width_of(stream: impl AsFd) -> Option<usize> {
-    let asked = std::env::var("COLUMNS").ok().and_then(|text| text.trim().parse().ok());
-    let measured = || terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
-    asked.filter(|&width| width > 0).or_else(measured)
 }

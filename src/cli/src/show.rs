@@ -4,6 +4,7 @@ mod follow;
 mod json;
 mod merge;
 mod pick;
+mod printer;
 mod text;
 
 use std::cell::RefCell;
@@ -18,8 +19,9 @@ use cudatrace_trace::read::{Selection, Trace};
 use cudatrace_trace::settings::NameStyle;
 
 use self::follow::Follower;
-use self::merge::{Merge, Step};
-use self::pick::Picker;
+use self::merge::{Merge, Step, entry_at};
+use self::pick::{Picker, Wanted};
+use self::printer::Printer;
 use crate::reading::{self, Narrowing};
 
 /// Print the launches of a trace
@@ -63,14 +65,6 @@ pub struct Args {
 /// `#12`, as the log prints it, or `12`.
 fn parse_id(text: &str) -> Result<LaunchId, std::num::ParseIntError> {
     text.trim().trim_start_matches('#').parse()
-}
-
-/// Turns one process's picked events into lines.
-trait Printer {
-    fn print(&mut self, out: &mut String, event: Event<'_>);
-
-    /// Is shown every event first, picked or not.
-    fn observe(&mut self, _: Event<'_>) {}
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -118,7 +112,13 @@ struct Listing<'a> {
 
 impl<'a> Listing<'a> {
     fn new(args: &'a Args, trace: &Trace, selection: &Selection) -> anyhow::Result<Self> {
-        let mut picker = Picker::new(args, selection);
+        let mut picker = Picker::new(Wanted {
+            kernel: selection.kernel.clone(),
+            ids: args.id.clone(),
+            failed: args.failed,
+            all_notes: args.all,
+            all_losses: args.json,
+        });
         if let Some(count) = args.last {
             picker.keep_last(count, trace, selection, args.follow)?;
         }
@@ -129,7 +129,7 @@ impl<'a> Listing<'a> {
         match step {
             Step::Begin(process) => {
                 let printer = self.printer(out, process);
-                *grown(&mut self.printers, place) = Some(printer);
+                *entry_at(&mut self.printers, place) = Some(printer);
             }
             Step::Event(event) => {
                 let Some(printer) = &mut self.printers[place] else {
@@ -162,12 +162,4 @@ impl<'a> Listing<'a> {
         };
         Box::new(text::Text::new(process, style, self.symbolizer.clone()))
     }
-}
-
-/// The entry at `place` of a table that grows as processes appear.
-fn grown<T: Default>(table: &mut Vec<T>, place: usize) -> &mut T {
-    if table.len() <= place {
-        table.resize_with(place + 1, T::default);
-    }
-    &mut table[place]
 }

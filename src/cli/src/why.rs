@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use crate::aftermath;
-use crate::answering::Question;
+use crate::postmortem;
+use crate::question::Question;
 
 /// Name the launch that faulted, was rejected or is stuck
 #[derive(Debug, clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.question.answer(|pass| {
-        aftermath::settle(pass.trace);
-        cudatrace_analysis::why::why(pass, &aftermath::gather(pass.trace))
+        postmortem::save(pass.trace);
+        cudatrace_analysis::why::why(pass, &postmortem::gather(pass.trace))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Arch, Error, cubin, fatbin, ptx};
+use crate::{Arch, Error};
 
 /// What is decompressed as one: a cubin or PTX text, or a group of them.
 #[derive(Clone, Debug)]
@@ -57,23 +57,12 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    /// Lists the fatbin, cubin or PTX that `image` starts with. Touches no fatbin's payloads.
-    pub fn of(image: &[u8]) -> Listing {
-        if image.starts_with(&fatbin::MAGIC) {
-            return fatbin::list(image);
-        }
-        let arch = if cubin::is_cubin(image) { cubin::arch(image) } else { ptx::arch(image) };
-        match arch {
-            Ok(arch) => Listing::bare(arch, image.len()),
-            Err(error) => Listing::failed(error),
-        }
-    }
-
     pub fn failed(error: Error) -> Listing {
         Listing { error: Some(error), ..Listing::default() }
     }
 
-    fn bare(arch: Arch, length: usize) -> Listing {
+    /// A cubin or PTX text that is in no fatbin.
+    pub fn bare(arch: Arch, length: usize) -> Listing {
         let size = length as u64;
         let entry = Entry {
             number: 1,

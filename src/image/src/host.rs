@@ -8,6 +8,7 @@ use object::{archive, elf};
 use crate::bytes::span;
 use crate::cubin::{self, Header, LE};
 use crate::entry::{Entry, Listing};
+use crate::list::list;
 use crate::{Error, fatbin};
 
 /// One fatbin, cubin or PTX text of a file, or damage that may have hidden some.
@@ -72,7 +73,7 @@ impl<'a> Finder<'a> {
                 self.fail(Error::damaged("ELF file", format_args!("{error}; was it cut short?")));
             }
         } else {
-            let listing = Listing::of(file);
+            let listing = list(file);
             if listing.error == Some(Error::NotAnImage) {
                 return Err(Error::UnknownFile);
             }

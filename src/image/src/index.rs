@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::entry::{Entry, Listing};
+use crate::entry::Entry;
 use crate::kernel::{Budget, Depth, KernelInfo, Table};
+use crate::list::list;
 use crate::{Arch, ComputeCapability, Decoder, Error, ptx};
 
 /// The lazily parsed kernels of one module. It holds no borrow and no decompressed code.
@@ -89,7 +90,7 @@ impl Contents {
     fn of(parts: &[&[u8]]) -> Contents {
         let mut contents = Contents::default();
         for (part, bytes) in parts.iter().enumerate() {
-            let listing = Listing::of(bytes);
+            let listing = list(bytes);
             contents.error = contents.error.or(listing.error);
             for entry in listing.entries {
                 contents.add(part, entry);

@@ -15,6 +15,7 @@ mod fatbin;
 mod host;
 mod index;
 mod kernel;
+mod list;
 mod measure;
 pub mod names;
 mod ptx;

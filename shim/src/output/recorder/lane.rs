@@ -228,8 +228,8 @@ impl Lane {
         for note in notes {
             // Restatements are found by their own scan, so their place in the order is only kept from going back.
             let began = Began { time: self.clock.ticks(), next_id: self.reach.id, open: None };
-            if let Some(open) = self.note(0, began, &NotePayload::restated(&note, self.clock.now_ns())) {
-                self.set_flags(self.header.flags | flag::RESTATED);
+            if let Some(open) = self.note(0, began, &NotePayload::checkpoint(&note, self.clock.now_ns())) {
+                self.set_flags(self.header.flags | flag::CHECKPOINT);
                 self.set_outcome(open, Outcome::new(0, None));
             }
         }

@@ -18,17 +18,17 @@ const WINDOW_BYTES: u64 = 61 << 20;
 const BATCH_BYTES: u64 = 1 << 20;
 
 /// One entry to read.
-pub struct Job<'a> {
+pub struct Task<'a> {
     /// From 1.
     pub module_number: usize,
     pub module: &'a Module<'a>,
     pub entry: &'a Entry,
 }
 
-impl<'a> Job<'a> {
-    pub fn all(modules: &'a [Module]) -> Vec<Job<'a>> {
+impl<'a> Task<'a> {
+    pub fn all(modules: &'a [Module]) -> Vec<Task<'a>> {
         let of_module = |(module_number, module): (usize, &'a Module)| {
-            module.entries.iter().map(move |entry| Job { module_number, module, entry })
+            module.entries.iter().map(move |entry| Task { module_number, module, entry })
         };
         (1..).zip(modules).flat_map(of_module).collect()
     }
@@ -39,27 +39,27 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Jobs for one thread, and where to send the tables of each.
-type Order<'a> = (&'a [Job<'a>], Sender<Vec<Vec<Table>>>);
+/// Tasks for one thread, and where to send the tables of each.
+type Batch<'a> = (&'a [Task<'a>], Sender<Vec<Vec<Table>>>);
 
 /// Work on a table that need not wait for its turn.
 type Prepare<'a> = &'a (dyn Fn(&Table) + Sync);
 
-/// Calls `visit` with the tables of each job in turn, until it fails.
+/// Calls `visit` with the tables of each task in turn, until it fails.
 pub fn read_in_order<E>(
-    jobs: &[Job],
+    tasks: &[Task],
     prepare: Prepare,
-    mut visit: impl FnMut(&Job, Vec<Table>) -> Result<(), E>,
+    mut visit: impl FnMut(&Task, Vec<Table>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (orders, queue) = mpsc::channel();
+    let (submit, queue) = mpsc::channel();
     let queue = &Mutex::new(queue);
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
-    // `orders` moves in, so that leaving early closes the queue and ends the readers.
+    // `submit` moves in, so that leaving early closes the queue and ends the readers.
     thread::scope(move |scope| {
-        for _ in 0..threads.min(MAX_THREADS).min(jobs.len()) {
+        for _ in 0..threads.min(MAX_THREADS).min(tasks.len()) {
             scope.spawn(|| serve(queue, prepare));
         }
-        let mut waiting = batches(jobs).peekable();
+        let mut waiting = batches(tasks).peekable();
         let mut started = VecDeque::new();
         let mut ahead = 0;
         loop {
@@ -67,7 +67,7 @@ pub fn read_in_order<E>(
                 waiting.next_if(|(_, size)| started.is_empty() || ahead + size <= WINDOW_BYTES)
             {
                 let (sender, result) = mpsc::channel();
-                orders.send((batch, sender)).expect("the queue is open");
+                submit.send((batch, sender)).expect("the queue is open");
                 started.push_back((batch, size, result));
                 ahead += size;
             }
@@ -75,29 +75,29 @@ pub fn read_in_order<E>(
                 return Ok(());
             };
             let tables = result.recv().expect("a reader does not panic");
-            std::iter::zip(batch, tables).try_for_each(|(job, tables)| visit(job, tables))?;
+            std::iter::zip(batch, tables).try_for_each(|(task, tables)| visit(task, tables))?;
             ahead -= size;
         }
     })
 }
 
-/// Runs of jobs with their total sizes.
-fn batches<'a>(mut jobs: &'a [Job<'a>]) -> impl Iterator<Item = (&'a [Job<'a>], u64)> {
+/// Runs of tasks with their total sizes.
+fn batches<'a>(mut tasks: &'a [Task<'a>]) -> impl Iterator<Item = (&'a [Task<'a>], u64)> {
     std::iter::from_fn(move || {
         let (mut count, mut size) = (0, 0);
-        while let Some(job) = jobs.get(count).filter(|_| size < BATCH_BYTES) {
+        while let Some(task) = tasks.get(count).filter(|_| size < BATCH_BYTES) {
             count += 1;
-            size += job.size();
+            size += task.size();
         }
-        Some((jobs.split_off(..count)?, size)).filter(|_| count > 0)
+        Some((tasks.split_off(..count)?, size)).filter(|_| count > 0)
     })
 }
 
-fn serve(queue: &Mutex<Receiver<Order>>, prepare: Prepare) {
+fn serve(queue: &Mutex<Receiver<Batch>>, prepare: Prepare) {
     let mut decoder = Decoder::default();
     let next = || queue.lock().ok()?.recv().ok();
     while let Some((batch, result)) = next() {
-        let read = |job: &Job| decoder.read(job.module.image, job.entry);
+        let read = |task: &Task| decoder.read(task.module.image, task.entry);
         let tables: Vec<_> = batch.iter().map(read).collect();
         tables.iter().flatten().for_each(prepare);
         if result.send(tables).is_err() {

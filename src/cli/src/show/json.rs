@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use cudatrace_trace::event::{Body, Event, Note, Process, Stack};
 use cudatrace_trace::json::Renderer;
 
-use super::Printer;
+use super::printer::Printer;
 
 pub struct Json {
     renderer: Renderer,

@@ -7,6 +7,7 @@ use cudatrace_trace::event::{Event, Process};
 use cudatrace_trace::read::{Events, Selection, Source};
 
 use crate::progress::Progress;
+use crate::system::allow_many_files;
 
 /// Progress is costly to work out.
 const EVENTS_PER_UPDATE: u64 = 1 << 18;
@@ -59,7 +60,7 @@ impl<'a> Merge<'a> {
         // Each process waits under the time of its next event, or of its start.
         let mut due = BinaryHeap::new();
         for (&place, events) in &mut self.open {
-            events.refresh(&sources[place])?;
+            sources[place].follow(events)?;
             due.push(Reverse((0, place)));
         }
         for (place, source) in sources.iter().enumerate().skip(self.known) {
@@ -92,7 +93,7 @@ impl<'a> Merge<'a> {
     fn begin(&self, source: &Source) -> anyhow::Result<Events> {
         let mut events = source.events(self.selection)?;
         if self.following {
-            events.refresh(source)?;
+            source.follow(&mut events)?;
         }
         Ok(events)
     }
@@ -138,14 +139,10 @@ impl<'a> Merge<'a> {
     }
 }
 
-/// Every rank of a large job is open at once, and the usual soft limit is 1,024 descriptors.
-fn allow_many_files() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is live. If either call fails, opening a file says so later.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
+/// The entry at `place` of a table that grows as processes appear.
+pub fn entry_at<T: Default>(table: &mut Vec<T>, place: usize) -> &mut T {
+    if table.len() <= place {
+        table.resize_with(place + 1, T::default);
     }
+    &mut table[place]
 }

@@ -7,19 +7,23 @@ use cudatrace_trace::event::{Body, Event, Launch, LaunchId, Note};
 use cudatrace_trace::names::{Filter, Names};
 use cudatrace_trace::read::{Selection, Trace};
 
-use super::merge::{Merge, Step};
-use super::{Args, grown};
+use super::merge::{Merge, Step, entry_at};
 use crate::progress::Progress;
 
 #[derive(Clone)]
-pub struct Picker {
+pub struct Wanted {
     /// The reader has applied it to launches already.
-    kernel: Option<Filter>,
-    ids: Vec<LaunchId>,
-    failed: bool,
-    all_notes: bool,
+    pub kernel: Option<Filter>,
+    pub ids: Vec<LaunchId>,
+    pub failed: bool,
+    pub all_notes: bool,
     /// A log without its losses would read back as a whole one. Text has them on stderr.
-    all_losses: bool,
+    pub all_losses: bool,
+}
+
+#[derive(Clone)]
+pub struct Picker {
+    wanted: Wanted,
     last: bool,
     /// `--last` has cut off a beginning, which is not over yet.
     is_early: bool,
@@ -38,17 +42,8 @@ struct ProcessState {
 }
 
 impl Picker {
-    pub fn new(args: &Args, selection: &Selection) -> Self {
-        Self {
-            kernel: selection.kernel.clone(),
-            ids: args.id.clone(),
-            failed: args.failed,
-            all_notes: args.all,
-            all_losses: args.json,
-            last: args.last.is_some(),
-            is_early: false,
-            processes: Vec::new(),
-        }
+    pub fn new(wanted: Wanted) -> Self {
+        Self { wanted, last: false, is_early: false, processes: Vec::new() }
     }
 
     pub fn asks_for_kernels(&self) -> bool {
@@ -56,7 +51,7 @@ impl Picker {
     }
 
     fn is_filtering(&self) -> bool {
-        self.kernel.is_some() || !self.ids.is_empty() || self.failed
+        self.wanted.kernel.is_some() || !self.wanted.ids.is_empty() || self.wanted.failed
     }
 
     /// Reads the trace once to find where its last `count` launches begin. Only their ids are
@@ -68,6 +63,7 @@ impl Picker {
         selection: &Selection,
         open_ended: bool,
     ) -> anyhow::Result<()> {
+        self.last = true;
         let mut scout = self.clone();
         let mut kept = VecDeque::new();
         // For each process, the last id that was dropped and the last that was seen.
@@ -95,7 +91,7 @@ impl Picker {
             self.is_early |= dropped.is_some();
             let first = dropped.map_or(0, |id: LaunchId| id.saturating_add(1));
             let last = if open_ended { LaunchId::MAX } else { seen };
-            grown(&mut self.processes, place).window = Some(first..=last);
+            entry_at(&mut self.processes, place).window = Some(first..=last);
         }
         Ok(())
     }
@@ -103,7 +99,7 @@ impl Picker {
     /// Hands `show` the event if it is picked, after the graph launch that it belongs to.
     #[inline]
     pub fn pick(&mut self, place: usize, event: Event<'_>, mut show: impl FnMut(Event<'_>)) {
-        grown(&mut self.processes, place);
+        entry_at(&mut self.processes, place);
         match event {
             Event::Launch(launch) if self.keeps_launch(launch, &self.processes[place]) => {
                 self.is_early = false;
@@ -120,7 +116,7 @@ impl Picker {
                     let state = &mut self.processes[place];
                     state.heading = (!is_kept).then(|| note.clone());
                     let kernels = graph.id..=graph.id.saturating_add(graph.kernels.into());
-                    state.named_kernels = self.ids.contains(&graph.id).then_some(kernels);
+                    state.named_kernels = self.wanted.ids.contains(&graph.id).then_some(kernels);
                 }
                 if is_kept {
                     show(event);
@@ -131,23 +127,25 @@ impl Picker {
 
     fn keeps_launch(&self, launch: &Launch<'_>, state: &ProcessState) -> bool {
         let holds = |ids: &RangeInclusive<LaunchId>| ids.contains(&launch.id);
-        let is_named = self.ids.contains(&launch.id) || state.named_kernels.iter().any(holds);
-        (self.ids.is_empty() || is_named) && (!self.failed || launch.failed()) && state.window.iter().all(holds)
+        let is_named = self.wanted.ids.contains(&launch.id) || state.named_kernels.iter().any(holds);
+        (self.wanted.ids.is_empty() || is_named)
+            && (!self.wanted.failed || launch.failed())
+            && state.window.iter().all(holds)
     }
 
     fn keeps_note(&self, note: &Note) -> bool {
         let (id, symbol) = match &note.body {
-            Body::Loss(_) if self.all_losses => return true,
+            Body::Loss(_) if self.wanted.all_losses => return true,
             _ if self.is_early => return false,
             Body::GraphLaunch(graph) => (Some(graph.id), None),
-            _ if self.all_notes => return true,
+            _ if self.wanted.all_notes => return true,
             // The look-up of a kernel that has no code for this GPU is all there is of its launch.
             Body::Error(image) => (None, image.symbol.as_deref()),
             _ => (None, None),
         };
         let names = |filter: &Filter| symbol.is_some_and(|s| filter.matches(s, &Names::of(s)));
-        (self.ids.is_empty() || id.is_some_and(|id| self.ids.contains(&id)))
-            && (!self.failed || note.failure().is_some())
-            && self.kernel.iter().all(names)
+        (self.wanted.ids.is_empty() || id.is_some_and(|id| self.wanted.ids.contains(&id)))
+            && (!self.wanted.failed || note.failure().is_some())
+            && self.wanted.kernel.iter().all(names)
     }
 }

@@ -11,7 +11,7 @@ use cudatrace_trace::event::{Body, Event, Launch, Process, Stack};
 use cudatrace_trace::settings::NameStyle;
 use cudatrace_trace::text::{self, Escaped};
 
-use super::Printer;
+use super::printer::Printer;
 
 #[derive(Clone, Copy)]
 pub struct Style {

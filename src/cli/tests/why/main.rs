@@ -3,7 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-mod aftermath;
 mod answer;
 mod core_file;
 mod dumps;
@@ -13,6 +12,7 @@ mod hangs;
 mod matching;
 mod model;
 mod pointers;
+mod postmortem;
 mod programs;
 mod recorded;
 mod story;

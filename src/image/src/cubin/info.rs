@@ -1,6 +1,5 @@
 //! The records of a cubin's `.nv.info` sections.
 
-use super::damaged;
 use crate::bytes::{u16_at, u32_at};
 use crate::kernel::{KernelInfo, Param};
 use crate::{Error, MAX_PARAM_BYTES};
@@ -108,4 +107,8 @@ fn in_order(mut params: Vec<(u16, Param)>, declared_end: u32) -> Result<Vec<Para
         return Err(damaged("the parameters do not add up to their stated size"));
     }
     Ok(params.iter().map(|&(_, param)| param).collect())
+}
+
+pub fn damaged(why: impl ToString) -> Error {
+    Error::damaged("cubin", why)
 }

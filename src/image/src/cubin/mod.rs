@@ -8,6 +8,7 @@ use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian, SectionIndex, SymbolIndex};
 
+use self::info::damaged;
 use crate::Error;
 use crate::arch::{Arch, Form, Reach};
 use crate::bytes::{u16_at, u32_at};
@@ -67,10 +68,6 @@ pub fn read(bytes: &[u8], arch: Arch, depth: Depth, budget: &mut Budget) -> Resu
         cubin.read_code(&mut found)?;
     }
     Ok(found.into_iter().map(|found| found.kernel).collect())
-}
-
-fn damaged(why: impl ToString) -> Error {
-    Error::damaged("cubin", why)
 }
 
 /// A kernel, with the indices by which the cubin's sections refer to it.

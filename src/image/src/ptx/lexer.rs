@@ -2,6 +2,8 @@
 
 use memchr::{memchr, memchr2, memmem};
 
+use crate::Error;
+
 /// Yields words, directives with their dot, and single characters. Skips comments and strings.
 #[derive(Clone)]
 pub struct Lexer<'a> {
@@ -93,4 +95,8 @@ impl<'a> Iterator for Lexer<'a> {
         self.rest = rest;
         Some(token)
     }
+}
+
+pub fn damaged(why: &str) -> Error {
+    Error::damaged("PTX", why)
 }

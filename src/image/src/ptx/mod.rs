@@ -9,12 +9,8 @@ use crate::Error;
 use crate::arch::{Arch, ComputeCapability, Form, Reach};
 use crate::calls::{self, CallGraph, Callee};
 use crate::kernel::{Budget, Depth, Kernel, KernelInfo, Param};
-use lexer::{Lexer, is_word_byte};
+use lexer::{Lexer, damaged, is_word_byte};
 use params::Declared;
-
-fn damaged(why: &str) -> Error {
-    Error::damaged("PTX", why)
-}
 
 /// The architecture that a text's `.target` names.
 pub fn arch(text: &[u8]) -> Result<Arch, Error> {

@@ -1,7 +1,6 @@
 //! A PTX kernel's parameter list.
 
-use super::damaged;
-use super::lexer::{Lexer, is_word_byte};
+use super::lexer::{Lexer, damaged, is_word_byte};
 use crate::kernel::Param;
 use crate::{Error, MAX_PARAM_BYTES};
 

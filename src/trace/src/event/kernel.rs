@@ -69,7 +69,17 @@ pub struct Kernel {
     pub facts: KernelFacts,
     names: OnceLock<Option<Names>>,
     types: OnceLock<Vec<Option<ArgType>>>,
-    pub(crate) json: OnceLock<crate::json::KernelText>,
+    pub(crate) json: OnceLock<KernelJson>,
+}
+
+/// The parts of a launch's JSON line that depend only on its kernel, kept here so that the renderer
+/// needs no table.
+#[derive(Debug)]
+pub(crate) struct KernelJson {
+    pub identity: String,
+    /// Each argument's object up to its value.
+    pub params: Vec<String>,
+    pub resources: String,
 }
 
 impl Kernel {

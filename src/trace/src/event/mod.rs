@@ -6,6 +6,7 @@ mod note;
 mod process;
 mod stack;
 
+pub(crate) use kernel::KernelJson;
 pub use kernel::{ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value};
 pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
 pub use note::*;

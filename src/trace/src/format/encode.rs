@@ -211,9 +211,10 @@ impl<'a> NotePayload<'a> {
         Self::fixed(kind::REPLAY, &replay)
     }
 
-    /// An allocation or range that is still open at `restated_ns`.
-    pub fn restated(note: &Note, restated_ns: u64) -> Self {
-        Self::json(kind::RESTATED, &Restated { note, restated_ns })
+    /// An allocation or range that is still live at a checkpoint, which repeats it so that it
+    /// outlasts its own chunk.
+    pub fn checkpoint(note: &Note, checkpoint_ns: u64) -> Self {
+        Self::json(kind::CHECKPOINT, &Checkpointed { note, checkpoint_ns })
     }
 
     pub fn stored_len(&self) -> usize {
@@ -232,10 +233,11 @@ impl<'a> NotePayload<'a> {
     }
 }
 
-/// The JSON of a restated note.
+/// The JSON of a note in a checkpoint.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(crate) struct Restated<N> {
+pub(crate) struct Checkpointed<N> {
     #[serde(flatten)]
     pub note: N,
-    pub restated_ns: u64,
+    #[serde(rename = "restated_ns")]
+    pub checkpoint_ns: u64,
 }

@@ -78,8 +78,8 @@ pub mod flag {
     pub const ZSTD: u8 = 1;
     /// The lane holds only GPU times.
     pub const TIMES: u8 = 2;
-    /// The chunk holds restated notes.
-    pub const RESTATED: u8 = 4;
+    /// The chunk holds notes of a checkpoint.
+    pub const CHECKPOINT: u8 = 4;
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]

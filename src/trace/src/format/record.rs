@@ -41,7 +41,7 @@ pub mod kind {
     /// Any note's body as JSON, padded with spaces.
     pub const JSON: u8 = 39;
     /// A whole earlier note as JSON, said again in case its own chunk is evicted.
-    pub const RESTATED: u8 = 40;
+    pub const CHECKPOINT: u8 = 40;
 }
 
 pub const fn head(kind: u8, len: usize) -> u32 {

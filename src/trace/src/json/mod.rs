@@ -5,4 +5,3 @@ mod render;
 
 pub(crate) use parse::{Line, Parsed, ParsedLaunch, parse_line};
 pub use render::Renderer;
-pub(crate) use render::{KernelText, non_finite};

@@ -3,8 +3,9 @@
 
 use serde::Serialize;
 
-use crate::event::{Dim3, Event, Kernel, Launch, Note, Process, Value};
-use crate::{push_address, push_float, push_hex, push_int, status};
+use crate::digits::{non_finite, push_address, push_float, push_hex, push_int};
+use crate::event::{Dim3, Event, Kernel, KernelJson, Launch, Note, Process, Value};
+use crate::status;
 
 /// Writes one process's lines. Each method appends a line and its newline.
 #[derive(Debug)]
@@ -58,7 +59,7 @@ impl Renderer {
 
     pub fn launch(&self, out: &mut String, launch: &Launch<'_>) {
         let (shape, kernel) = (launch.shape, launch.kernel());
-        let text = kernel.json.get_or_init(|| KernelText::of(kernel));
+        let text = kernel.json.get_or_init(|| KernelJson::of(kernel));
         out.push_str(if launch.captured { r#"{"type":"capture""# } else { r#"{"type":"launch""# });
         out.push_str(&self.process_field);
         number(out, ",\"id\":", Some(launch.id));
@@ -111,7 +112,7 @@ impl Renderer {
     /// Appends the value of a launch's `args`, with no newline.
     pub fn arguments(out: &mut String, launch: &Launch<'_>) {
         let kernel = launch.kernel();
-        let text = kernel.json.get_or_init(|| KernelText::of(kernel));
+        let text = kernel.json.get_or_init(|| KernelJson::of(kernel));
         if kernel.facts.layout.is_none() {
             return out.push_str("null");
         }
@@ -136,16 +137,7 @@ impl Renderer {
     }
 }
 
-/// The parts of a launch's line that depend only on its kernel.
-#[derive(Debug)]
-pub(crate) struct KernelText {
-    identity: String,
-    /// Each argument's object up to its value.
-    params: Vec<String>,
-    resources: String,
-}
-
-impl KernelText {
+impl KernelJson {
     fn of(kernel: &Kernel) -> Self {
         let facts = &kernel.facts;
         let hex = |value: u64| format!("{value:#x}");
@@ -186,14 +178,6 @@ fn value(out: &mut String, value: Value) {
             push_address(out, address);
             out.push('"');
         }
-    }
-}
-
-pub(crate) fn non_finite(value: f64) -> &'static str {
-    match value {
-        f64::INFINITY => "inf",
-        f64::NEG_INFINITY => "-inf",
-        _ => "nan",
     }
 }
 

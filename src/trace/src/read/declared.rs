@@ -1,14 +1,14 @@
 //! The notes that are not in any lane's order: the dictionary's, those that the header implies, and
-//! those restated from evicted chunks.
+//! those that a checkpoint saved from evicted chunks.
 
 use std::collections::BTreeMap;
 
+use super::cursor::Order;
 use super::decode::records;
 use super::index::Index;
-use super::lane::Order;
 use crate::event::{Body, LaunchId, Loss, LossKind, Note};
 use crate::format::record::{Timed, kind};
-use crate::format::{Restated, flag, loss_reason};
+use crate::format::{Checkpointed, flag, loss_reason};
 
 /// The order of a note that comes after every launch.
 const LAST: LaunchId = LaunchId::MAX;
@@ -35,7 +35,7 @@ impl Declared {
             declared.evicted = Some((id, time_ns));
             let reason = "older launches were dropped to stay within --keep".to_owned();
             declared.add(0, Note::bare(Body::Loss(Loss { kind: LossKind::Evicted, count: Some(id), reason })));
-            declared.due.extend(restated(index, time_ns).map(|note| ((note.next_id, false, note.time_ns), note)));
+            declared.due.extend(live_set(index, time_ns).map(|note| ((note.next_id, false, note.time_ns), note)));
         }
         declared
     }
@@ -92,15 +92,15 @@ impl Declared {
 }
 
 /// The allocations and ranges from before `evicted_ns` that were still open after it.
-fn restated(index: &Index, evicted_ns: u64) -> impl Iterator<Item = Note> {
+fn live_set(index: &Index, evicted_ns: u64) -> impl Iterator<Item = Note> {
     let mut notes = BTreeMap::new();
     let mut bytes = Vec::new();
-    for chunk in index.lanes.values().flatten().filter(|chunk| chunk.header.flags & flag::RESTATED != 0) {
+    for chunk in index.lanes.values().flatten().filter(|chunk| chunk.header.flags & flag::CHECKPOINT != 0) {
         // The lane reports its own damage when it comes to it.
         let _ = index.load(chunk, &mut bytes);
-        for (_, record) in records(&bytes).filter(|&(kind, _)| kind == kind::RESTATED) {
+        for (_, record) in records(&bytes).filter(|&(kind, _)| kind == kind::CHECKPOINT) {
             let json = record.get(size_of::<Timed>()..).unwrap_or_default();
-            let Ok(Restated::<Note> { note, restated_ns }) = serde_json::from_slice(json) else {
+            let Ok(Checkpointed::<Note> { note, checkpoint_ns }) = serde_json::from_slice(json) else {
                 continue;
             };
             let key = match &note.body {
@@ -108,7 +108,7 @@ fn restated(index: &Index, evicted_ns: u64) -> impl Iterator<Item = Note> {
                 Body::Range(range) => range.range,
                 _ => continue,
             };
-            if note.time_ns <= evicted_ns && evicted_ns < restated_ns {
+            if note.time_ns <= evicted_ns && evicted_ns < checkpoint_ns {
                 notes.insert((note.time_ns, key), note);
             }
         }

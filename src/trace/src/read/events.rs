@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use super::cursor::{Cursor, Order};
 use super::declared::Declared;
 use super::decode::{self, fields};
 use super::index::Index;
-use super::lane::{Lane, Order};
+use super::losses::Losses;
 use super::ranges::Ranges;
-use super::source::Losses;
 use super::times::Times;
-use super::{Error, Selection, Source};
+use super::{Cause, Selection};
 use crate::event::{
     Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
     Process,
@@ -24,9 +24,9 @@ use crate::format::record::{self, kind};
 enum At {
     Nothing,
     Note,
-    /// The current lane's launch.
+    /// The current cursor's launch.
     Launch,
-    /// A kernel of the current lane's replay.
+    /// A kernel of the current cursor's replay.
     Node,
 }
 
@@ -52,9 +52,10 @@ pub struct Events {
     narrows: bool,
     /// By kernel index, whether the selection keeps it.
     kept_kernels: Vec<Option<bool>>,
-    lanes: Vec<Lane>,
-    lane_places: BTreeMap<u32, usize>,
-    /// Lanes that stand at a record, but for the current one; and those that have run dry.
+    cursors: Vec<Cursor>,
+    /// By lane, the place of its cursor.
+    cursor_places: BTreeMap<u32, usize>,
+    /// Cursors that stand at a record, but for the current one; and those that have run dry.
     ready: BinaryHeap<Reverse<(Order, usize)>>,
     dry: Vec<usize>,
     current: Option<usize>,
@@ -66,7 +67,7 @@ pub struct Events {
     times: Times,
     ranges: Ranges,
     following: bool,
-    /// Dry lanes may have more.
+    /// Dry cursors may have more.
     index_changed: bool,
     at: At,
     note: Note,
@@ -84,8 +85,8 @@ impl Events {
             narrows: selection.narrows_events(),
             selection,
             kept_kernels: Vec::new(),
-            lanes: Vec::new(),
-            lane_places: BTreeMap::new(),
+            cursors: Vec::new(),
+            cursor_places: BTreeMap::new(),
             ready: BinaryHeap::new(),
             dry: Vec::new(),
             current: None,
@@ -123,18 +124,15 @@ impl Events {
 
     /// The share that has been read, from 0 to 1. Not for every event: it walks the index.
     pub fn progress(&self) -> f64 {
-        let read = self.times.bytes_read + self.lanes.iter().map(|lane| lane.bytes_read).sum::<u64>();
+        let read = self.times.bytes_read + self.cursors.iter().map(|cursor| cursor.bytes_read).sum::<u64>();
         (read as f64 / self.index.chunk_bytes().max(1) as f64).min(1.0)
     }
 
-    /// Follows a running process: call this first, and again whenever the events run out. From
-    /// then on a call appears once it has returned or its process is gone.
-    pub fn refresh(&mut self, source: &Source) -> Result<(), Error> {
+    /// Takes in what the process has written since, and from then on waits for calls to return.
+    pub(super) fn catch_up(&mut self, is_running: bool) -> Result<(), Cause> {
         self.following = true;
-        if source.is_recording() {
-            self.index.update(source.is_running()).map_err(|cause| cause.at(&source.path))?;
-            self.take_in_index();
-        }
+        self.index.update(is_running)?;
+        self.take_in_index();
         Ok(())
     }
 
@@ -182,7 +180,7 @@ impl Events {
         self.step_to_launch() || self.advance_generally()
     }
 
-    /// The usual case, made cheap: the current lane's very next record is a launch, and nothing
+    /// The usual case, made cheap: the current cursor's very next record is a launch, and nothing
     /// else is due before it.
     #[inline(always)]
     fn step_to_launch(&mut self) -> bool {
@@ -190,15 +188,15 @@ impl Events {
         let Some(at) = self.current.filter(|_| is_plain) else {
             return false;
         };
-        let lane = &mut self.lanes[at];
-        let Some(id) = lane.launch_ahead() else {
+        let cursor = &mut self.cursors[at];
+        let Some(id) = cursor.launch_ahead() else {
             return false;
         };
         let is_first = self.ready.peek().is_none_or(|Reverse((other, _))| id < other.0);
-        if !is_first || !self.declared.is_quiet_until(id) || !lane.step_to_launch() {
+        if !is_first || !self.declared.is_quiet_until(id) || !cursor.step_to_launch() {
             return false;
         }
-        self.reached = (id, lane.head.time_ns);
+        self.reached = (id, cursor.head.time_ns);
         self.gpu = self.times.take(id, &self.index, &mut self.found);
         true
     }
@@ -210,15 +208,15 @@ impl Events {
                 self.next_node();
                 continue;
             }
-            self.choose_lane();
+            self.choose_cursor();
             if !self.found.is_empty() || !self.queued.is_empty() {
                 self.next_queued();
                 continue;
             }
-            let order = self.current.map(|at| self.lanes[at].order());
+            let order = self.current.map(|at| self.cursors[at].order());
             if let Some(note) = self.declared.take_before(order) {
                 self.stand_at(note);
-                self.hold_lane();
+                self.hold_cursor();
             } else if let Some(at) = self.current {
                 self.read_head(at);
             } else {
@@ -228,33 +226,33 @@ impl Events {
         true
     }
 
-    /// Steps the lane that was read last, and makes current the one whose record comes first.
+    /// Steps the cursor that was read last, and makes current the one whose record comes first.
     #[inline]
-    fn choose_lane(&mut self) {
+    fn choose_cursor(&mut self) {
         let wait = self.following && self.index.running;
         if let Some(at) = self.current {
-            if !self.lanes[at].step(&self.index, wait, &mut self.found) {
+            if !self.cursors[at].step(&self.index, wait, &mut self.found) {
                 self.current = None;
                 self.dry.push(at);
             } else if let Some(mut first) = self.ready.peek_mut() {
-                let own = (self.lanes[at].order(), at);
+                let own = (self.cursors[at].order(), at);
                 if first.0 < own {
                     self.current = Some(std::mem::replace(&mut first.0, own).1);
                 }
             }
         }
         if self.current.is_none() {
-            self.wake_lanes(wait);
+            self.wake_cursors(wait);
         }
     }
 
     #[cold]
-    fn wake_lanes(&mut self, wait: bool) {
+    fn wake_cursors(&mut self, wait: bool) {
         if std::mem::take(&mut self.index_changed) {
             for at in std::mem::take(&mut self.dry) {
-                self.lanes[at].reload(&self.index);
-                if self.lanes[at].step(&self.index, wait, &mut self.found) {
-                    self.ready.push(Reverse((self.lanes[at].order(), at)));
+                self.cursors[at].reload(&self.index);
+                if self.cursors[at].step(&self.index, wait, &mut self.found) {
+                    self.ready.push(Reverse((self.cursors[at].order(), at)));
                 } else {
                     self.dry.push(at);
                 }
@@ -263,18 +261,18 @@ impl Events {
         self.current = self.ready.pop().map(|Reverse((_, at))| at);
     }
 
-    /// Puts the current lane back unread.
-    fn hold_lane(&mut self) {
-        self.ready.extend(self.current.take().map(|at| Reverse((self.lanes[at].order(), at))));
+    /// Puts the current cursor back unread.
+    fn hold_cursor(&mut self) {
+        self.ready.extend(self.current.take().map(|at| Reverse((self.cursors[at].order(), at))));
     }
 
     fn take_in_index(&mut self) {
         for (&id, chunks) in &self.index.lanes {
             let holds_events = chunks.iter().any(|chunk| chunk.header.flags & flag::TIMES == 0);
-            if holds_events && !self.lane_places.contains_key(&id) {
-                self.lane_places.insert(id, self.lanes.len());
-                self.dry.push(self.lanes.len());
-                self.lanes.push(Lane::new(id));
+            if holds_events && !self.cursor_places.contains_key(&id) {
+                self.cursor_places.insert(id, self.cursors.len());
+                self.dry.push(self.cursors.len());
+                self.cursors.push(Cursor::new(id));
             }
         }
         self.index_changed = true;
@@ -297,15 +295,15 @@ impl Events {
         if let Some(note) = self.queued.pop_front() {
             self.stand_at(note);
         }
-        self.hold_lane();
+        self.hold_cursor();
     }
 
     #[inline]
     fn read_head(&mut self, at: usize) {
-        let head = &self.lanes[at].head;
+        let head = &self.cursors[at].head;
         self.reached = (head.id, head.time_ns);
         // A call that never returned is kept however old: it is what a hung job is stuck in.
-        if self.declared.was_evicted(self.lanes[at].order()) && head.status.is_some() {
+        if self.declared.was_evicted(self.cursors[at].order()) && head.status.is_some() {
             return;
         }
         if head.kind == kind::LAUNCH {
@@ -318,14 +316,14 @@ impl Events {
 
     #[inline(never)]
     fn read_note(&mut self, at: usize) {
-        let lane = &self.lanes[at];
-        let head = lane.head.clone();
+        let cursor = &self.cursors[at];
+        let head = cursor.head.clone();
         let body = match head.kind {
-            kind::REPLAY => fields(lane.payload()).map(|replay| self.begin_replay(at, &replay)),
-            other => decode::body(other, lane.payload()),
+            kind::REPLAY => fields(cursor.payload()).map(|replay| self.begin_replay(at, &replay)),
+            other => decode::body(other, cursor.payload()),
         };
         match body {
-            None => self.lanes[at].abandon_chunk(&mut self.found),
+            None => self.cursors[at].abandon_chunk(&mut self.found),
             Some(Body::Unknown) => {}
             Some(body) => {
                 let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
@@ -345,9 +343,9 @@ impl Events {
     }
 
     fn begin_replay(&mut self, at: usize, replay: &record::Replay) -> Body {
-        let lane = &self.lanes[at];
-        let launch = decode::graph_launch(lane.head.id, replay);
-        let patched = lane.patches.get(&replay.entry).map_or(0, |patches| patches.len());
+        let cursor = &self.cursors[at];
+        let launch = decode::graph_launch(cursor.head.id, replay);
+        let patched = cursor.patches.get(&replay.entry).map_or(0, |patches| patches.len());
         match self.index.dictionary.graphs.get(&replay.entry) {
             _ if replay.entry == 0 => {}
             Some(nodes) if patched == replay.patched as usize => {
@@ -386,15 +384,15 @@ impl Events {
         let expansion = self.expansion.as_ref()?;
         let index = expansion.visited.checked_sub(1)?;
         let stored = expansion.nodes.get(index as usize)?;
-        let patches = self.lanes[self.current?].patches.get(&expansion.entry);
+        let patches = self.cursors[self.current?].patches.get(&expansion.entry);
         Some(patches.and_then(|patches| patches.get(&index)).unwrap_or(stored))
     }
 
     // Built once and in the caller's frame: copying it would cost more than decoding it.
     #[inline(always)]
     fn launch(&self) -> Option<Launch<'_>> {
-        let lane = &self.lanes[self.current?];
-        let (head, extras) = (&lane.head, &lane.extras);
+        let cursor = &self.cursors[self.current?];
+        let (head, extras) = (&cursor.head, &cursor.extras);
         let (id, host_ns, api, shape, stream, device, captured, args, graph);
         if let Some(expansion) = &self.expansion {
             let (node, replay) = (self.node()?, &expansion.launch);
@@ -403,11 +401,11 @@ impl Events {
             (captured, args) = (false, node.args.as_deref());
             graph = Some(GraphPlace { id: replay.graph, node: expansion.visited, replay: replay.replay });
         } else {
-            let slot = lane.slot()?;
+            let slot = cursor.slot()?;
             (id, host_ns, api) = (head.id, head.host_ns, &slot.api);
             (shape, stream, device) = (&slot.shape, slot.stream, slot.device);
             (captured, graph) = (slot.captured, extras.place);
-            args = slot.args_len.and_then(|len| lane.payload().get(..len));
+            args = slot.args_len.and_then(|len| cursor.payload().get(..len));
         }
         let stacks = &self.index.dictionary.stacks;
         Some(Launch {

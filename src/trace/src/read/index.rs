@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::Cause;
 use super::dictionary::Dictionary;
-use crate::event::Process;
+use crate::event::{Loss, LossKind, Process};
 use crate::format::{
     BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN, VERSION, block, flag,
 };
@@ -33,6 +33,13 @@ pub(crate) enum LoadError {
     Missing { offset: u64 },
     #[error("the running process overwrote launches before they could be read")]
     Overwritten,
+}
+
+impl From<LoadError> for Loss {
+    fn from(error: LoadError) -> Self {
+        let kind = if matches!(error, LoadError::Overwritten) { LossKind::Evicted } else { LossKind::Damaged };
+        Self { kind, count: None, reason: error.to_string() }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -2,9 +2,10 @@
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::index::{self, Index};
+use super::losses::Losses;
 use super::{Cause, Error, Events, Selection};
 use crate::event::{Loss, Process};
 
@@ -18,52 +19,6 @@ pub struct Source {
     /// A log's lines, converted to blocks.
     imported: Option<Index>,
     losses: Losses,
-}
-
-/// The losses that readers of one process have met, one for each kind and reason.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Losses {
-    /// The most that any reader has counted, since each reads the same losses.
-    shared: Arc<Mutex<Vec<Loss>>>,
-    /// The sums of the reader that owns this copy.
-    met: Vec<Loss>,
-}
-
-impl Losses {
-    /// Beyond this many, a ruined file's losses tell nothing new.
-    const MOST: usize = 256;
-
-    /// Counts a loss that the reader has come to.
-    pub fn add(&mut self, loss: &Loss) {
-        if let Some(sum) = Self::merge(&mut self.met, loss, u64::saturating_add).cloned() {
-            self.foresee([&sum]);
-        }
-    }
-
-    /// Makes losses known before the reader comes to them, as it may never.
-    pub fn foresee<'a>(&self, losses: impl IntoIterator<Item = &'a Loss>) {
-        let mut sums = Vec::new();
-        for loss in losses {
-            Self::merge(&mut sums, loss, u64::saturating_add);
-        }
-        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        for sum in &sums {
-            Self::merge(&mut shared, sum, u64::max);
-        }
-    }
-
-    fn merge<'a>(all: &'a mut Vec<Loss>, loss: &Loss, combine: fn(u64, u64) -> u64) -> Option<&'a Loss> {
-        let is_same = |known: &Loss| known.kind == loss.kind && known.reason == loss.reason;
-        if let Some(at) = all.iter().position(is_same) {
-            all[at].count = all[at].count.zip(loss.count).map(|(a, b)| combine(a, b));
-            return all.get(at);
-        }
-        if all.len() >= Self::MOST && all.iter().any(|known| known.kind == loss.kind) {
-            return None;
-        }
-        all.push(loss.clone());
-        all.last()
-    }
 }
 
 impl Source {
@@ -81,7 +36,7 @@ impl Source {
         Self { process, path: path.to_owned(), stored_len, imported: Some(index), losses: Losses::default() }
     }
 
-    /// Whether `path` is this process's own file, which [`crate::write`] can amend.
+    /// Whether `path` is this process's own file, which [`crate::amend`] can amend.
     pub fn is_recording(&self) -> bool {
         self.imported.is_none()
     }
@@ -110,9 +65,18 @@ impl Source {
         Ok(Events::new(self.process.clone(), index, selection.clone(), self.losses.clone()))
     }
 
+    /// Follows a running process: call this before reading `events`, and again whenever they run
+    /// out. From then on a call appears once it has returned or its process is gone.
+    pub fn follow(&self, events: &mut Events) -> Result<(), Error> {
+        if !self.is_recording() {
+            return Ok(());
+        }
+        events.catch_up(self.is_running()).map_err(|cause| cause.at(&self.path))
+    }
+
     /// What the trace lacks, as far as its readers have come. Ask once it has been read, and tell
     /// the user.
     pub fn losses(&self) -> Vec<Loss> {
-        self.losses.shared.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.losses.all()
     }
 }

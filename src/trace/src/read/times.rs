@@ -51,7 +51,7 @@ impl Times {
     fn read(&mut self, chunk: &Chunk, from: LaunchId, index: &Index, losses: &mut Vec<Loss>) {
         let mut bytes = Vec::new();
         if let Err(error) = index.load(chunk, &mut bytes) {
-            losses.push(super::lane::loss(&error));
+            losses.push(error.into());
         }
         self.bytes_read += chunk.header.used;
         let times = records(&bytes).filter(|&(kind, _)| kind == kind::GPU_TIME);

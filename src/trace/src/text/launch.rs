@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use super::{Dims, Duration, Escaped, write_moment, write_outcome};
+use super::line::{write_moment, write_outcome};
+use super::{Dims, Duration, Escaped};
+use crate::digits::{non_finite, push_address, push_float, push_hex, push_int};
 use crate::event::{Argument, Launch, Process, Value};
 use crate::settings::NameStyle;
-use crate::{push_address, push_float, push_hex, push_int};
 
 /// Appends a launch's line and its newline.
 pub fn write_launch(out: &mut String, process: &Process, launch: &Launch<'_>, names: NameStyle) {
@@ -107,8 +108,8 @@ fn write_argument(out: &mut String, argument: &Argument<'_>, names: NameStyle) {
         Some(Value::Bool(value)) => out.push_str(if value { "true" } else { "false" }),
         Some(Value::F32(value)) if value.is_finite() => push_float(out, value),
         Some(Value::F64(value)) if value.is_finite() => push_float(out, value),
-        Some(Value::F32(value)) => out.push_str(crate::json::non_finite(value.into())),
-        Some(Value::F64(value)) => out.push_str(crate::json::non_finite(value)),
+        Some(Value::F32(value)) => out.push_str(non_finite(value.into())),
+        Some(Value::F64(value)) => out.push_str(non_finite(value)),
         Some(Value::Pointer(address)) => push_address(out, address),
         // Untyped words are most often pointers and counts, which read best as one number.
         None if argument.ty.is_none() && matches!(bytes.len(), 1 | 2 | 4 | 8) => {

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use super::{Bytes, Duration, Escaped, write_moment, write_outcome};
+use super::line::{write_moment, write_outcome};
+use super::{Bytes, Duration, Escaped};
 use crate::event::{Body, Direction, Edge, Image, Note, Process};
 use crate::names::Names;
 

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use crate::digits::push_int;
 use crate::event::Dim3;
-use crate::push_int;
 
 /// A time since the process began: `+2.104000s`.
 #[derive(Clone, Copy, Debug)]

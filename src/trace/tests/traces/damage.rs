@@ -4,11 +4,11 @@ use std::fs;
 use std::io::Read;
 use std::ops::Range;
 
+use cudatrace_trace::amend::compact;
 use cudatrace_trace::event::LossKind;
 use cudatrace_trace::format::record::{self, kind};
 use cudatrace_trace::format::{BlockHeader, Encoder, FileHeader, MAX_BLOCK_LEN, Stamp, VERSION, block, flag};
 use cudatrace_trace::read::{Cause, Selection, Trace};
-use cudatrace_trace::write::compact;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

@@ -209,7 +209,7 @@ pub fn stored(bytes: impl AsRef<[u8]>) -> NamedTempFile {
 
 pub fn compacted(bytes: &[u8]) -> Vec<u8> {
     let file = stored(bytes);
-    cudatrace_trace::write::compact(file.path()).unwrap();
+    cudatrace_trace::amend::compact(file.path()).unwrap();
     fs::read(file).unwrap()
 }
 

@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 
+use cudatrace_trace::amend::{append_note, compact};
 use cudatrace_trace::event::{Body, Note};
 use cudatrace_trace::read::Selection;
-use cudatrace_trace::write::{append_note, compact};
 use proptest::prelude::*;
 
 use crate::model::*;

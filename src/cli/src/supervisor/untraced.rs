@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
-use crate::preload::{BUILT_NAME, COPY_NAME};
+use crate::shim::{BUILT_NAME, COPY_NAME};
 
-pub struct Stray {
+pub struct UntracedProcess {
     pub pid: u32,
     pub program: PathBuf,
     pub uses_cuda: bool,
@@ -24,7 +24,7 @@ pub struct Watch {
     /// The programs that were seen to have the shim. Reading a process's maps stalls its `mmap`
     /// calls, so it is done again only after an `exec`.
     traced: HashMap<u32, PathBuf>,
-    strays: BTreeMap<u32, Stray>,
+    untraced: BTreeMap<u32, UntracedProcess>,
 }
 
 impl Watch {
@@ -34,7 +34,7 @@ impl Watch {
             own: own.and_then(|pid| pid.to_str()?.parse().ok()),
             known: HashMap::new(),
             traced: HashMap::new(),
-            strays: BTreeMap::new(),
+            untraced: BTreeMap::new(),
         }
     }
 
@@ -50,8 +50,8 @@ impl Watch {
         }
     }
 
-    pub fn finish(self) -> Vec<Stray> {
-        self.strays.into_values().collect()
+    pub fn finish(self) -> Vec<UntracedProcess> {
+        self.untraced.into_values().collect()
     }
 
     fn descends(&self, mut pid: u32) -> bool {
@@ -70,7 +70,7 @@ impl Watch {
 
     fn examine(&mut self, pid: u32) -> Option<()> {
         let program = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
-        let is_settled = self.strays.get(&pid).is_some_and(|stray| stray.uses_cuda);
+        let is_settled = self.untraced.get(&pid).is_some_and(|process| process.uses_cuda);
         if is_settled || self.traced.get(&pid) == Some(&program) {
             return None;
         }
@@ -78,18 +78,18 @@ impl Watch {
         let maps = read("maps")?;
         let (maps, variables) = (String::from_utf8_lossy(&maps), read("environ")?);
         if maps.contains(COPY_NAME) || maps.contains(BUILT_NAME) {
-            self.strays.remove(&pid);
+            self.untraced.remove(&pid);
             self.traced.insert(pid, program);
         // The loader maps preloads before libc; without libc, it may not have got that far.
         } else if maps.contains("/libc.so") || maps.contains("/libc-") {
             let mut variables = variables.split(|&byte| byte == 0).map(String::from_utf8_lossy);
-            let stray = Stray {
+            let process = UntracedProcess {
                 pid,
                 program,
                 uses_cuda: maps.contains("/libcuda.so") || maps.contains("/libcudart"),
                 has_variable: variables.any(|v| v.starts_with("LD_PRELOAD=") && v.contains(COPY_NAME)),
             };
-            self.strays.insert(pid, stray);
+            self.untraced.insert(pid, process);
         }
         Some(())
     }

@@ -1,4 +1,4 @@
-//! Turns events into a process's file.
+//! Turns events into a process's file, from outside a traced process.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};

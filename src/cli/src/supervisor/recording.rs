@@ -10,16 +10,17 @@ use std::{fs, io};
 
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::report::{self, By, Report};
+use cudatrace_trace::amend;
 use cudatrace_trace::format::EXTENSION;
 use cudatrace_trace::read::{Selection, Source, Trace};
 use cudatrace_trace::settings::expand_path;
 use cudatrace_trace::text::{Bytes, Escaped};
-use cudatrace_trace::write;
 
 use super::job::Job;
 use super::signals::Signals;
+use crate::console::width_of;
 use crate::progress::Progress;
-use crate::{aftermath, reading};
+use crate::{postmortem, reading};
 
 /// The files of the processes that one command started on this host.
 pub struct Recording(Trace);
@@ -51,8 +52,8 @@ impl Recording {
 
     /// Compacts and sums up. The recording is whole without either, so a signal cuts them short.
     pub fn finish(&self, job: &Job, exit_code: u8, signals: &Signals) {
-        aftermath::settle(&self.0);
-        let faulted = self.0.sources.iter().find(|source| aftermath::has_dumped(source));
+        postmortem::save(&self.0);
+        let faulted = self.0.sources.iter().find(|source| postmortem::has_dumped(source));
         let has_time = self.compact(signals);
         signals.exit_when_told(exit_code);
         if !has_time || !self.summarise(job, exit_code != 0 || faulted.is_some()) {
@@ -77,7 +78,7 @@ impl Recording {
             progress.set(done as f64 / self.0.sources.len() as f64);
             if source.is_running() {
                 eprintln!("cudatrace: pid {} is still running, and still recording", source.process.pid);
-            } else if let Err(error) = write::compact(&source.path) {
+            } else if let Err(error) = amend::compact(&source.path) {
                 let path = source.path.to_string_lossy();
                 eprintln!("cudatrace: warning: {} is left uncompacted: {error}", Escaped(&path));
             }
@@ -112,7 +113,7 @@ impl Recording {
         // One rank says the rest for all.
         if totals.launches > 0 && !(job.is_shared && job.rank.is_some_and(|rank| rank > 0)) {
             let mut summary = Vec::new();
-            let _ = report::write_summary(&mut summary, &report, crate::report::width_of(io::stderr()));
+            let _ = report::write_summary(&mut summary, &report, width_of(io::stderr()));
             let verb = if has_failed || totals.failed > 0 { "why" } else { "report" };
             eprintln!(
                 "{}cudatrace: next, `cudatrace {verb} {place}` or `cudatrace show {place} --last 20`",

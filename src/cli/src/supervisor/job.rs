@@ -1,11 +1,13 @@
 //! The names that a traced job goes by.
 
+use std::env;
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::{env, mem, ptr};
 
 use cudatrace_trace::launcher;
+
+use crate::system::host_name;
 
 pub struct Job {
     /// Shared by every rank under a launcher, and otherwise unique.
@@ -29,7 +31,7 @@ impl Job {
             // Ranks start in different seconds, and must still choose one folder.
             Some(run) => (run.clone(), format!("{program}-{}", plain(&run))),
             None => {
-                let name = format!("{program}-{}", local_time());
+                let name = format!("{program}-{}", chrono::Local::now().format("%Y%m%d-%H%M%S"));
                 let salt = RandomState::new().hash_one(std::process::id()) >> 40;
                 (format!("{name}-{salt:06x}"), name)
             }
@@ -47,31 +49,4 @@ fn plain(text: &str) -> String {
         _ => '_',
     })
     .collect()
-}
-
-/// `20260131-235959`
-fn local_time() -> String {
-    // SAFETY: `tm` is plain data, valid when zeroed, and both pointers are to live values.
-    let time = unsafe {
-        let mut time: libc::tm = mem::zeroed();
-        libc::localtime_r(&libc::time(ptr::null_mut()), &mut time);
-        time
-    };
-    format!(
-        "{}{:02}{:02}-{:02}{:02}{:02}",
-        time.tm_year + 1900,
-        time.tm_mon + 1,
-        time.tm_mday,
-        time.tm_hour,
-        time.tm_min,
-        time.tm_sec
-    )
-}
-
-fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the length is the buffer's own.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-    String::from_utf8_lossy(name).into_owned()
 }

@@ -1,6 +1,5 @@
 //! Where the trace goes, checked before the program starts.
 
-use std::ffi::CString;
 use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -9,9 +8,17 @@ use std::{env, fs, io};
 
 use anyhow::{Context, ensure};
 use cudatrace_trace::settings::{Format, anchor_path, expand_path, var};
+use rustix::fs::Access;
 
+use super::flags::Flags;
 use super::job::Job;
-use super::{Flags, Usual};
+
+/// What is written where the flags do not say.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DefaultOutput {
+    LiveLog,
+    Recording,
+}
 
 pub struct Output {
     /// As the user would type it. `None` is stderr.
@@ -31,9 +38,9 @@ impl Drop for Output {
 }
 
 impl Output {
-    pub fn choose(flags: &Flags, usual: Usual, job: &Job) -> anyhow::Result<Self> {
+    pub fn choose(flags: &Flags, default: DefaultOutput, job: &Job) -> anyhow::Result<Self> {
         // A variable left over from a live log must not turn `record` into one.
-        let suits = |format| usual == Usual::LiveLog || format == Format::Binary;
+        let suits = |format| default == DefaultOutput::LiveLog || format == Format::Binary;
         let inherited_format = env::var(var::FORMAT).ok();
         let inherited_format = inherited_format.and_then(|text| Format::parse(&text).ok());
         let inherited_path = env::var_os(var::OUTPUT)
@@ -44,15 +51,15 @@ impl Output {
         let format = (flags.format.as_deref().map(Format::parse).transpose()?)
             .or(inherited_format.filter(|&format| suits(format)))
             .or(named.as_deref().map(Format::of_path))
-            .unwrap_or(match usual {
-                Usual::LiveLog => Format::Text,
-                Usual::Recording => Format::Binary,
+            .unwrap_or(match default {
+                DefaultOutput::LiveLog => Format::Text,
+                DefaultOutput::Recording => Format::Binary,
             });
         ensure!(
             flags.keep.is_none() || format == Format::Binary,
             "--keep trims a recording, and this trace would be a log; use `record`, with a folder for -o"
         );
-        let needs_name = usual == Usual::Recording || format == Format::Binary;
+        let needs_name = default == DefaultOutput::Recording || format == Format::Binary;
         let named = named.or_else(|| needs_name.then(|| fresh_name(job, format)));
         let pattern = named.as_deref().map(|path| {
             prepare(path, format, job).with_context(|| format!("cannot write the trace to {}", path.display()))
@@ -97,10 +104,7 @@ fn prepare(path: &Path, format: Format, job: &Job) -> anyhow::Result<PathBuf> {
         (Ok(found), _) => {
             ensure!(!found.is_dir(), "a log is a file, and this is a folder");
             // Opening it would end the input of whoever reads a named pipe.
-            let name = CString::new(example.as_os_str().as_bytes())?;
-            // SAFETY: `name` is a C string.
-            let is_writable = unsafe { libc::access(name.as_ptr(), libc::W_OK) } == 0;
-            ensure!(is_writable, io::Error::last_os_error());
+            rustix::fs::access(&example, Access::WRITE_OK)?;
         }
         (Err(error), _) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
         // The shim creates what is missing, and only once the program uses CUDA.

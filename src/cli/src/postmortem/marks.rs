@@ -8,6 +8,8 @@ use cudatrace_trace::event::Marks;
 use cudatrace_trace::format::marks;
 use cudatrace_trace::read::Source;
 
+use crate::system::now_unix_ns;
+
 pub struct Page {
     path: String,
     /// The trace's owner owns it too. Root must not remove one user's page for another's trace.
@@ -33,7 +35,7 @@ impl Page {
         let mut bytes = Vec::new();
         let mut file = File::open(&self.path).ok()?.take(marks::LEN as u64);
         file.read_to_end(&mut bytes).ok()?;
-        Some(Marks { streams: marks::read(&bytes)?, read_unix_ns: super::now_unix_ns() })
+        Some(Marks { streams: marks::read(&bytes)?, read_unix_ns: now_unix_ns() })
     }
 
     pub fn is_mapped_by(&self, pid: u32) -> bool {

@@ -3,15 +3,18 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, ptr};
+use std::{env, fmt};
 
 use cudatrace_trace::text::Escaped;
-use object::read::elf::{ElfFile64, ProgramHeader};
+use object::elf::FileHeader64;
+use object::read::ReadCache;
+use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, FileKind, elf};
+use rustix::fs::Mode;
+use rustix::process::{getgid, getuid};
 
 /// The kernel follows no more interpreters than this.
 const MOST_SCRIPTS: usize = 4;
@@ -79,13 +82,12 @@ pub fn interpreter(script: &Path) -> Option<PathBuf> {
 /// The loader distrusts the environment of a program that gains privileges.
 fn privilege(path: &Path) -> Option<&'static str> {
     let found = path.metadata().ok()?;
-    // SAFETY: these take no argument and cannot fail.
-    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
-    if found.mode() & libc::S_ISUID != 0 && found.uid() != user {
+    let (mode, user) = (Mode::from_raw_mode(found.mode()), getuid());
+    if mode.contains(Mode::SUID) && found.uid() != user.as_raw() {
         Some("is setuid, so the loader ignores LD_PRELOAD; trace a copy without that bit, or as its owner")
-    } else if found.mode() & libc::S_ISGID != 0 && found.gid() != group {
+    } else if mode.contains(Mode::SGID) && found.gid() != getgid().as_raw() {
         Some("is setgid, so the loader ignores LD_PRELOAD; trace a copy without that bit")
-    } else if user != 0 && has_capabilities(path) {
+    } else if !user.is_root() && has_capabilities(path) {
         Some("has file capabilities, so the loader ignores LD_PRELOAD; trace a copy without them")
     } else {
         None
@@ -93,21 +95,18 @@ fn privilege(path: &Path) -> Option<&'static str> {
 }
 
 fn has_capabilities(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| {
-        let name = c"security.capability";
-        // SAFETY: `name` is a C string, and a length of zero asks only for the value's size.
-        unsafe { libc::fgetxattr(file.as_raw_fd(), name.as_ptr(), ptr::null_mut(), 0) > 0 }
-    })
+    // An empty buffer asks only for the value's size.
+    rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]).is_ok_and(|size| size > 0)
 }
 
 fn linkage(path: &Path) -> Option<&'static str> {
-    // SAFETY: only read. The program has just been run from this file, so it is not being written.
-    let bytes = unsafe { memmap2::Mmap::map(&File::open(path).ok()?) }.ok()?;
-    if FileKind::parse(&*bytes).ok()? == FileKind::Elf32 {
+    let bytes = ReadCache::new(File::open(path).ok()?);
+    if FileKind::parse(&bytes).ok()? == FileKind::Elf32 {
         return Some("is a 32-bit program, which cannot load the shim");
     }
-    let file = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
-    let mut segments = file.elf_program_headers().iter();
-    let has_loader = segments.any(|segment| segment.p_type(file.endian()) == elf::PT_INTERP);
+    let header = FileHeader64::<Endianness>::parse(&bytes).ok()?;
+    let endian = header.endian().ok()?;
+    let mut segments = header.program_headers(endian, &bytes).ok()?.iter();
+    let has_loader = segments.any(|segment| segment.p_type(endian) == elf::PT_INTERP);
     (!has_loader).then_some("is statically linked, so nothing can be preloaded into it; link it dynamically")
 }

@@ -4,44 +4,45 @@
 mod dump;
 mod marks;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use cudatrace_analysis::why::Evidence;
+use cudatrace_trace::amend;
 use cudatrace_trace::event::{Body, Note};
 use cudatrace_trace::read::{Selection, Source, Trace};
-use cudatrace_trace::write;
 
-use marks::Page;
+use self::marks::Page;
+use crate::system::{host_name, now_unix_ns};
 
 /// A running process's stream is stuck only if its mark stays put for this many looks.
 const LOOKS: u32 = 50;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
-/// Folds what each of this host's finished processes left into its file, and removes its marks from
-/// shared memory. Whatever cannot be folded stays where it is, for [`gather`].
-pub fn settle(trace: &Trace) {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+/// Saves what each of this host's finished processes left in its file, and removes its marks from
+/// shared memory. Whatever cannot be saved stays where it is, for [`gather`].
+pub fn save(trace: &Trace) {
+    let host = host_name();
     for source in &trace.sources {
         let page = Page::of(source);
-        if !source.is_recording() || source.process.host != host.trim_end() || is_running(source, page.as_ref()) {
+        if !source.is_recording() || source.process.host != host || is_running(source, page.as_ref()) {
             continue;
         }
-        let folded = Folded::of(source);
-        let fold = |body| write::append_note(&source.path, &Note::bare(body)).is_ok();
+        let saved = Saved::of(source);
+        let append = |body| amend::append_note(&source.path, &Note::bare(body)).is_ok();
         if let Some(page) = page
-            && (folded.marks || page.read().is_some_and(|it| fold(Body::Marks(it))))
+            && (saved.marks || page.read().is_some_and(|it| append(Body::Marks(it))))
         {
             page.remove();
         }
-        if let (false, Some(Ok(fault))) = (folded.fault, dump::of(source, trace)) {
-            fold(Body::Fault(Box::new(fault)));
+        if let (false, Some(Ok(fault))) = (saved.fault, dump::of(source, trace)) {
+            append(Body::Fault(Box::new(fault)));
         }
     }
 }
 
-/// Whether a process's file says that the driver dumped a fault of its. Ask after [`settle`].
+/// Whether a process's file says that the driver dumped a fault of its. Ask after [`save`].
 pub fn has_dumped(source: &Source) -> bool {
-    Folded::of(source).fault
+    Saved::of(source).fault
 }
 
 /// For each source, what its trace does not hold. It changes nothing, and takes up to a second if a
@@ -76,7 +77,7 @@ fn look(source: &Source, trace: &Trace, page: Option<&Page>) -> Evidence {
         marks: page.and_then(Page::read),
         ..Evidence::default()
     };
-    if !Folded::of(source).fault {
+    if !Saved::of(source).fault {
         match dump::of(source, trace) {
             Some(Ok(fault)) => evidence.fault = Some(fault),
             Some(Err(problem)) => evidence.problems.push(problem),
@@ -110,30 +111,25 @@ fn is_running(source: &Source, page: Option<&Page>) -> bool {
     source.is_running() || page.is_some_and(|page| page.is_mapped_by(source.process.pid))
 }
 
-fn now_unix_ns() -> u64 {
-    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX)
-}
-
 /// Which notes a trace holds already.
 #[derive(Default)]
-struct Folded {
+struct Saved {
     marks: bool,
     fault: bool,
 }
 
-impl Folded {
+impl Saved {
     fn of(source: &Source) -> Self {
-        let mut folded = Self::default();
+        let mut saved = Self::default();
         let process = &source.process;
         if process.marks_file.is_none() && process.dump_file.is_none() {
-            return folded;
+            return saved;
         }
         let events = source.events(&Selection::default());
         for note in events.iter().flat_map(|events| events.declared()) {
-            folded.marks |= matches!(note.body, Body::Marks(_));
-            folded.fault |= matches!(note.body, Body::Fault(_));
+            saved.marks |= matches!(note.body, Body::Marks(_));
+            saved.fault |= matches!(note.body, Body::Fault(_));
         }
-        folded
+        saved
     }
 }

@@ -17,7 +17,7 @@ use crate::format::record::{self, Anchor, Outcome, Timed, config, kind};
 /// by time.
 pub(super) type Order = (LaunchId, bool, u64);
 
-/// The timed record that the lane stands at.
+/// The timed record that the cursor stands at.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Head {
     pub kind: u8,
@@ -39,8 +39,8 @@ pub(super) struct Extras {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Lane {
-    id: u32,
+pub(super) struct Cursor {
+    lane: u32,
     /// The loaded chunk's sequence number and place in the file, and whether it can still grow.
     sequence: Option<u64>,
     offset: u64,
@@ -57,9 +57,9 @@ pub(super) struct Lane {
     pub bytes_read: u64,
 }
 
-impl Lane {
-    pub fn new(id: u32) -> Self {
-        Self { id, ..Self::default() }
+impl Cursor {
+    pub fn new(lane: u32) -> Self {
+        Self { lane, ..Self::default() }
     }
 
     #[inline]
@@ -72,7 +72,7 @@ impl Lane {
         &self.records[self.head.payload.clone()]
     }
 
-    /// The shape of the launch that the lane stands at.
+    /// The shape of the launch that the cursor stands at.
     #[inline]
     pub fn slot(&self) -> Option<&Slot> {
         self.slots.get(self.head.tag)
@@ -216,7 +216,7 @@ impl Lane {
 
     /// Reads an unsealed chunk again, which may have grown or been sealed since.
     pub fn reload(&mut self, index: &Index) {
-        let chunks = index.lanes.get(&self.id).map_or(&[][..], Vec::as_slice);
+        let chunks = index.lanes.get(&self.lane).map_or(&[][..], Vec::as_slice);
         let same = chunks.iter().rev().find(|chunk| self.unsealed && Some(chunk.header.sequence) == self.sequence);
         let mut records = Vec::new();
         if let Some(chunk) =
@@ -228,7 +228,7 @@ impl Lane {
 
     #[cold]
     fn next_chunk(&mut self, index: &Index, losses: &mut Vec<Loss>) -> bool {
-        let chunks = index.lanes.get(&self.id).map_or(&[][..], Vec::as_slice);
+        let chunks = index.lanes.get(&self.lane).map_or(&[][..], Vec::as_slice);
         let at = chunks.partition_point(|chunk| Some(chunk.header.sequence) <= self.sequence);
         let Some(chunk) = chunks.get(at) else {
             return false;
@@ -239,9 +239,9 @@ impl Lane {
             self.patches.clear();
             // A gap that the header counts, or that the walk found, has been reported already.
             if index.running && index.dictionary.is_ring {
-                losses.push(loss(&LoadError::Overwritten));
+                losses.push(LoadError::Overwritten.into());
             } else if index.header.lost_errno == 0 && index.damage.is_empty() {
-                losses.push(loss(&LoadError::Missing { offset: chunk.offset }));
+                losses.push(LoadError::Missing { offset: chunk.offset }.into());
             }
         }
         (self.sequence, self.offset) = (Some(chunk.header.sequence), chunk.offset);
@@ -250,15 +250,10 @@ impl Lane {
         self.slots.clear();
         self.bytes_read += chunk.header.used;
         if let Err(error) = index.load(chunk, &mut self.records) {
-            losses.push(loss(&error));
+            losses.push(error.into());
             self.patches.clear();
             self.records.truncate(decode::records(&self.records).map(|(_, record)| record.len()).sum());
         }
         true
     }
-}
-
-pub(super) fn loss(error: &LoadError) -> Loss {
-    let kind = if matches!(error, LoadError::Overwritten) { LossKind::Evicted } else { LossKind::Damaged };
-    Loss { kind, count: None, reason: error.to_string() }
 }

@@ -1,6 +1,5 @@
 //! What `why` and `check` share: their flags, their output and their exit codes.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,6 +7,7 @@ use cudatrace_analysis::findings::Answer;
 use cudatrace_analysis::pass::Pass;
 use cudatrace_trace::read;
 
+use crate::console::print_verdict;
 use crate::progress::Progress;
 use crate::reading::{self, Narrowing};
 
@@ -31,10 +31,6 @@ impl Question {
         drop(progress);
         reading::warn_of_losses(&trace);
         let text = if self.json { serde_json::to_string(&answer)? + "\n" } else { answer.to_text() };
-        match io::stdout().write_all(text.as_bytes()) {
-            // A reader that has had enough must not turn a failure into a success.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(answer.verdict.exit_code().into()),
-        }
+        print_verdict(&text, answer.verdict.exit_code())
     }
 }

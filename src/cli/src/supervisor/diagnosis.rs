@@ -9,7 +9,7 @@ use cudatrace_trace::text::Escaped;
 
 use super::executable::Obstacle;
 use super::milestones::Milestones;
-use super::strays::Stray;
+use super::untraced::UntracedProcess;
 
 const NAMES_SHOWN: usize = 4;
 
@@ -28,21 +28,21 @@ const DROPPERS: [&str; 11] = [
     "singularity",
 ];
 
-pub struct Seen<'a> {
+pub struct Diagnosis<'a> {
     pub command: &'a [OsString],
     pub kernel_filter: Option<&'a str>,
     pub milestones: &'a Milestones,
-    pub strays: &'a [Stray],
+    pub untraced: &'a [UntracedProcess],
     /// A recording was asked for, and none of our processes left a file in it.
     pub lacks_recording: bool,
 }
 
-impl Seen<'_> {
+impl Diagnosis<'_> {
     /// What was seen, then what that suggests. Empty if there is nothing to explain.
     pub fn explain(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let furthest = self.milestones.furthest();
-        let missed: Vec<_> = self.strays.iter().filter(|stray| stray.uses_cuda).collect();
+        let missed: Vec<_> = self.untraced.iter().filter(|process| process.uses_cuda).collect();
         if furthest != Some(Milestone::Launch) {
             lines.push(format!("no kernel launch was traced: {}", self.finding(furthest)));
             if missed.is_empty() {
@@ -54,11 +54,11 @@ impl Seen<'_> {
                 self.programs(Milestone::Launch)
             ));
         }
-        lines.extend(missed.iter().take(NAMES_SHOWN).map(|stray| {
+        lines.extend(missed.iter().take(NAMES_SHOWN).map(|process| {
             format!(
                 "warning: {} loaded CUDA without the shim, so any launches of its own are missing; {}",
-                name(stray),
-                remedy(stray)
+                name(process),
+                remedy(process)
             )
         }));
         if missed.len() > NAMES_SHOWN {
@@ -128,8 +128,8 @@ impl Seen<'_> {
                 "likely `{name}` dropped the preload (LD_PRELOAD); put `cudatrace` after it, just before the program"
             ));
         }
-        let stray = self.strays.first()?;
-        Some(format!("{} ran without the shim; {}", name(stray), remedy(stray)))
+        let process = self.untraced.first()?;
+        Some(format!("{} ran without the shim; {}", name(process), remedy(process)))
     }
 
     /// `python3 and sh (5 processes)`
@@ -149,12 +149,12 @@ impl Seen<'_> {
     }
 }
 
-fn name(stray: &Stray) -> String {
-    format!("{} (pid {})", Escaped(&stray.program.to_string_lossy()), stray.pid)
+fn name(process: &UntracedProcess) -> String {
+    format!("{} (pid {})", Escaped(&process.program.to_string_lossy()), process.pid)
 }
 
-fn remedy(stray: &Stray) -> &'static str {
-    if stray.has_variable {
+fn remedy(process: &UntracedProcess) -> &'static str {
+    if process.has_variable {
         "it had LD_PRELOAD, so likely it is setuid or cannot see the shim's file (see `cudatrace lib --to`)"
     } else {
         "likely whatever started it dropped the preload: pass LD_PRELOAD and CUDATRACE_* on to it"

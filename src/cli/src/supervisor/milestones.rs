@@ -22,7 +22,7 @@ impl MilestoneFile {
         let file = folders.find_map(|folder| builder.tempfile_in(folder).ok())?;
         // A container's entry point often drops from root to another user, who must be heard too.
         // The lines only ever choose among our own files, and word a message.
-        if crate::preload::user() == 0 {
+        if crate::system::user() == 0 {
             let _ = file.as_file().set_permissions(Permissions::from_mode(0o622));
         }
         Some(Self(file))

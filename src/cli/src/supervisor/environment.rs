@@ -8,7 +8,7 @@ use std::process::Command;
 
 use cudatrace_trace::settings::var;
 
-use crate::preload::{BUILT_NAME, COPY_NAME};
+use crate::shim::{BUILT_NAME, COPY_NAME};
 
 pub fn add_shim(command: &mut Command, shim: &Path) {
     let inherited = |name| env::var_os(name).unwrap_or_default();

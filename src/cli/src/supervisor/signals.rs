@@ -1,4 +1,7 @@
 //! Takes every signal synchronously, and gives the program the signal state that we were given.
+//!
+//! This calls libc itself. rustix has no signal masks or real-time signals, and cannot express the
+//! group 0 that a process in a new pid namespace is in.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -6,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{mem, process, ptr, thread};
 
-use libc::{c_int, sigset_t};
+use libc::{c_int, pid_t, sigset_t};
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -24,7 +27,35 @@ static BEFORE_MAIN: extern "C" fn() = {
 pub struct Signal {
     pub number: c_int,
     /// `None` for the kernel, which sends what the terminal's keys and timers cause.
-    pub sender: Option<libc::pid_t>,
+    pub sender: Option<pid_t>,
+}
+
+impl Signal {
+    /// Sends it to `child`, unless that has had it too.
+    pub fn pass_on(self, child: pid_t) {
+        if self.needs_passing_on(child) {
+            // SAFETY: it takes no pointer, and the pid is ours until we reap it.
+            unsafe { libc::kill(child, self.number) };
+        }
+    }
+
+    /// The terminal signals a whole process group, and to many programs a second Ctrl-C means "now".
+    fn needs_passing_on(self, child: pid_t) -> bool {
+        // SAFETY: these take no pointer.
+        let (own, shares_group, leads_session) = unsafe {
+            let own = libc::getpid();
+            (own, libc::getpgid(child) == libc::getpgrp(), libc::getsid(0) == own)
+        };
+        match (self.sender, self.number) {
+            // What the program sent to its own group, and what our own writes caused.
+            (Some(sender), _) => sender != child && sender != own,
+            // A hang-up goes to the session's leader alone.
+            (None, libc::SIGHUP | libc::SIGCONT) => leads_session || !shares_group,
+            (None, libc::SIGINT | libc::SIGQUIT | libc::SIGWINCH) => !shares_group,
+            (None, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) => !shares_group,
+            (None, _) => true,
+        }
+    }
 }
 
 /// All signals are blocked from here on, so none is lost and none cuts the summary short.

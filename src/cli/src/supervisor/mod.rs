@@ -1,4 +1,4 @@
-//! `cudatrace run`: starts a program with the shim in it, and ends as the program ended.
+//! What `run` and `record` share: starts a program with the shim in it, and ends as the program ended.
 
 mod diagnosis;
 mod environment;
@@ -9,8 +9,8 @@ mod milestones;
 mod output;
 mod recording;
 mod signals;
-mod strays;
-mod supervise;
+mod untraced;
+mod wait;
 
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
@@ -20,62 +20,36 @@ use std::{env, io};
 
 use cudatrace_trace::settings::{Format, var};
 
-use self::diagnosis::Seen;
+use self::diagnosis::Diagnosis;
 pub use self::flags::Flags;
 use self::job::Job;
 use self::milestones::{MilestoneFile, Milestones};
+pub use self::output::DefaultOutput;
 use self::output::Output;
 use self::recording::Recording;
 use self::signals::Signals;
-use self::strays::Watch;
-use crate::preload::Preload;
+use self::untraced::Watch;
+use crate::exit::{CANNOT_START, NOT_FOUND, OWN_FAILURE};
+use crate::shim::Preload;
 
-/// The exit codes of `env` and `timeout`, which leave the low ones to the program.
-pub const OWN_FAILURE: u8 = 125;
-const CANNOT_START: u8 = 126;
-const NOT_FOUND: u8 = 127;
-
-/// Run a program and log its launches as they happen
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:
-  cudatrace run -- ./app
-  cudatrace run --kernel gemm -o launches.jsonl -- python train.py
-
-Without -o, the log is text on stderr.")]
-pub struct Args {
-    #[command(flatten)]
-    flags: Flags,
-}
-
-/// What is written where the flags do not say.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Usual {
-    LiveLog,
-    Recording,
-}
-
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Ok(trace(&args.flags, Usual::LiveLog))
-}
-
-pub fn trace(flags: &Flags, usual: Usual) -> ExitCode {
-    ExitCode::from(try_trace(flags, usual).unwrap_or_else(|error| {
+pub fn trace(flags: &Flags, default: DefaultOutput) -> ExitCode {
+    ExitCode::from(try_trace(flags, default).unwrap_or_else(|error| {
         eprintln!("cudatrace: {error:#}");
         OWN_FAILURE
     }))
 }
 
-fn try_trace(flags: &Flags, usual: Usual) -> anyhow::Result<u8> {
+fn try_trace(flags: &Flags, default: DefaultOutput) -> anyhow::Result<u8> {
     let (program, arguments) = flags.command.split_first().expect("clap requires CMD");
     let job = Job::new(program);
     let preload = Preload::new()?;
-    let output = Output::choose(flags, usual, &job)?;
+    let output = Output::choose(flags, default, &job)?;
     let signals = Signals::block();
     let milestone_file = MilestoneFile::create(output.folder());
 
     let mut command = Command::new(program);
     command.args(arguments).env(var::RUN, &job.run);
-    if usual == Usual::Recording {
+    if default == DefaultOutput::Recording {
         command.env_remove(var::FORMAT);
     }
     command.envs(flags.variables());
@@ -88,7 +62,7 @@ fn try_trace(flags: &Flags, usual: Usual) -> anyhow::Result<u8> {
         Err(error) => return Ok(cannot_start(program, &error)),
     };
     let mut watch = Watch::new();
-    let status = supervise::until_exit(child, &signals, || watch.look());
+    let status = wait::until_exit(child, &signals, || watch.look());
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     let code = code.map_or(OWN_FAILURE, |code| code as u8);
 
@@ -99,19 +73,21 @@ fn try_trace(flags: &Flags, usual: Usual) -> anyhow::Result<u8> {
     let recording = recording.filter(|recording| !recording.is_empty());
     if let Some(recording) = &recording {
         recording.finish(&job, code, &signals);
-    } else if let (Usual::Recording, Format::Text | Format::Jsonl, Some(path)) = (usual, output.format, &output.named) {
+    } else if let (DefaultOutput::Recording, Format::Text | Format::Jsonl, Some(path)) =
+        (default, output.format, &output.named)
+    {
         eprintln!("cudatrace: the log went to {}", path.display());
     }
     if let Some(milestones) = &milestones {
         let inherited_filter = env::var(var::KERNEL).ok();
-        let seen = Seen {
+        let diagnosis = Diagnosis {
             command: &flags.command,
             kernel_filter: flags.kernel.as_deref().or(inherited_filter.as_deref()),
             milestones,
-            strays: &watch.finish(),
+            untraced: &watch.finish(),
             lacks_recording: pattern.is_some() && recording.is_none(),
         };
-        for line in seen.explain() {
+        for line in diagnosis.explain() {
             eprintln!("cudatrace: {line}");
         }
     }
