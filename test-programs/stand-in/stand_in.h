@@ -19,6 +19,7 @@
 //                        with -DSTAND_IN_OLD does not export them at all.
 // STAND_IN_BLOCK_NS=T    A kernel occupies its stream for T ns for each block of its grid.
 #pragma once
+#include <stdint.h>
 
 // An image that only this driver can read: this prefix, then PTX with each byte's top bit flipped,
 // then a zero byte.
@@ -26,6 +27,16 @@
 
 // Runs `callback` at the start of every later call, on the calling thread, with no lock held.
 void standInOnEveryCall(void (*callback)(const char *call));
+
+// Runs `callback` once, at the start of this thread's next call whose name begins with `call`, with
+// no lock held. It can call the driver, raise a signal or jump away.
+void standInInsideNext(const char *call, void (*callback)(void));
+
+// From now on a signal handler can launch, replay or fork at any moment, so long as no switch is set.
+void standInExpectSignals(void);
+
+// How many kernels have run since standInExpectSignals.
+uint64_t standInKernelsRun(void);
 
 // An entry point by a route that no tracer knows, as NVIDIA's libraries have their private tables.
 void *standInFunction(const char *base_name);

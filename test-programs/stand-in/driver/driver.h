@@ -30,7 +30,8 @@ typedef struct {
 extern Switches switches;
 // Zero while a launch has nothing to do but check its arguments.
 extern _Atomic int reasons_to_watch;
-extern bool initialised, torn_down;
+extern bool initialised, torn_down, expects_signals;
+extern _Atomic uint64_t kernels_run;
 
 int enter(const char *call);
 void leave(int *guard);

@@ -144,11 +144,21 @@ static void run_graph(CUgraph graph, CUstream stream) {
     free(done);
 }
 
+// Unlike running a graph, this allocates nothing, so a signal handler can do it.
+static void count_kernels(CUgraph graph) {
+    for (size_t i = 0; i < graph->count; i++) {
+        CUgraphNode node = graph->nodes[i];
+        if (node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->disabled) kernels_run++;
+        if (node->type == CU_GRAPH_NODE_TYPE_GRAPH || node->condition) count_kernels(node->body);
+    }
+}
+
 static CUresult launch_graph(CUgraphExec executable, CUstream stream, bool per_thread) {
     REQUIRE(holds(&executables, executable), INVALID_VALUE);
     TRY(stream_for_work(&stream, per_thread));
     if (stream->capture) capture_node(stream, CU_GRAPH_NODE_TYPE_GRAPH)->body = clone_graph(executable->graph);
     else if (reasons_to_watch) run_graph(executable->graph, stream);
+    else if (expects_signals) count_kernels(executable->graph);
     return CUDA_SUCCESS;
 }
 TWINS(cuGraphLaunch, _ptsz, (CUgraphExec executable, CUstream s), launch_graph(executable, s, per_thread))

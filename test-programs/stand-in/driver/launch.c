@@ -73,6 +73,7 @@ CUresult run(const Work *work, CUstream stream) {
     if (health == FAULTED && switches.fault_lag && number >= switches.fault_at + switches.fault_lag)
         health = FAULT_NOTICED;
     REQUIRE(health != FAULT_NOTICED, ILLEGAL_ADDRESS);
+    kernels_run++;
     if (switches.log) log_kernel(work, stream->context->device);
     if (number == switches.fault_at) health = FAULTED;
     if (number == switches.hang_at) health = HUNG;
@@ -110,8 +111,10 @@ static CUresult launch(Work work, CUstream stream, void **arguments, void **extr
 #define PLAIN_LAUNCH(name, per_thread)                                                                     \
     CUresult name(CUfunction f, SHAPE, unsigned shared, CUstream stream, void **arguments, void **extra) { \
         if (!reasons_to_watch && current_context && holds(&functions, f) && arguments && !extra &&         \
-            (!stream || holds(&streams, stream)) && fits((Dim3){gx, gy, gz}, (Dim3){bx, by, bz}))          \
+            (!stream || holds(&streams, stream)) && fits((Dim3){gx, gy, gz}, (Dim3){bx, by, bz})) {        \
+            if (__builtin_expect(expects_signals, false)) kernels_run++;                                   \
             return CUDA_SUCCESS;                                                                           \
+        }                                                                                                  \
         API();                                                                                             \
         return launch(WORK(.shared_bytes = shared), stream, arguments, extra, per_thread);                 \
     }

@@ -3,20 +3,39 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <time.h>
 #include <unistd.h>
 
 Switches switches;
 _Atomic int reasons_to_watch;
-bool initialised, torn_down;
+bool initialised, torn_down, expects_signals;
+_Atomic uint64_t kernels_run;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *call_in_progress;
 static void (*_Atomic on_every_call)(const char *call);
+static __thread struct {
+    const char *call;
+    void (*callback)(void);
+} inside_next;
+static __thread sigset_t mask_before_lock;
 
-static void acquire(void) { pthread_mutex_lock(&lock); }
-static void release(void) { pthread_mutex_unlock(&lock); }
+// A handler that called the driver while its own thread held the lock would wait for ever.
+static void acquire(void) {
+    if (expects_signals) {
+        sigset_t all;
+        sigfillset(&all);
+        pthread_sigmask(SIG_BLOCK, &all, &mask_before_lock);
+    }
+    pthread_mutex_lock(&lock);
+}
+
+static void release(void) {
+    pthread_mutex_unlock(&lock);
+    if (expects_signals) pthread_sigmask(SIG_SETMASK, &mask_before_lock, NULL);
+}
 
 static uint64_t number(const char *variable) {
     const char *text = getenv(variable);
@@ -51,6 +70,19 @@ void standInOnEveryCall(void (*callback)(const char *call)) {
     reasons_to_watch++;
 }
 
+void standInInsideNext(const char *call, void (*callback)(void)) {
+    if (!inside_next.call) reasons_to_watch++;
+    inside_next.callback = callback;
+    inside_next.call = call;
+}
+
+void standInExpectSignals(void) {
+    expects_signals = true;
+    kernels_run = 0;
+}
+
+uint64_t standInKernelsRun(void) { return kernels_run; }
+
 // Opens the file for each line, so that the driver holds no descriptor for a program to close.
 void log_line(const char *format, ...) {
     if (!switches.log) return;
@@ -71,6 +103,11 @@ void log_line(const char *format, ...) {
 
 int enter(const char *call) {
     if (on_every_call) on_every_call(call);
+    if (inside_next.call && !strncmp(call, inside_next.call, strlen(inside_next.call))) {
+        inside_next.call = NULL;
+        reasons_to_watch--;
+        inside_next.callback();
+    }
     acquire();
     call_in_progress = call;
     log_line("\"call\":\"%s\"", call);
