@@ -1,4 +1,7 @@
 //! Events to answers.
+//!
+//! A [`pass`] feeds each process's events to its [`model`]. Each verb is a module that asks that model
+//! questions, and words its answer with [`fmt`].
 #![forbid(unsafe_code)]
 
 pub mod check;
@@ -6,7 +9,8 @@ pub mod diff;
 pub mod dump;
 pub mod export;
 pub mod findings;
-pub mod memory;
+pub mod fmt;
+pub mod model;
 pub mod output;
 pub mod pass;
 pub mod report;

@@ -1,7 +1,9 @@
-//! One pass over the selected events of a trace, with its progress.
+//! One pass over a process's events, which feeds its model and reports progress.
 
 use cudatrace_trace::event::Event;
 use cudatrace_trace::read::{self, Events, Selection, Source, Trace};
+
+use crate::model::{Options, ProcessModel};
 
 /// Asking a reader how far it has come walks its index, so it is done only this often.
 const EVENTS_BETWEEN_UPDATES: u32 = 1 << 16;
@@ -15,45 +17,54 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Hands `visit` the selected events of the trace's process number `place`.
+    /// Reads the process at `index` in the trace, and returns its model. `visit` is given the model
+    /// just after each event, the event, and whether the selection keeps it.
     #[inline]
-    pub fn read<E: From<read::Error>>(
+    pub fn read(
         &self,
-        place: usize,
-        mut visit: impl FnMut(Event<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut events = self.trace.sources[place].events(self.selection)?;
-        loop {
-            self.tell(place, &events);
-            for _ in 0..EVENTS_BETWEEN_UPDATES {
-                match events.next(&mut visit) {
-                    Some(outcome) => outcome?,
-                    None => return Ok(()),
-                }
-            }
-        }
+        index: usize,
+        options: Options,
+        mut visit: impl FnMut(&ProcessModel, Event<'_>, bool),
+    ) -> Result<ProcessModel, read::Error> {
+        self.try_read(index, options, |model, event, selected| {
+            visit(model, event, selected);
+            Ok(())
+        })
     }
 
-    /// Hands `visit` every event of that process and whether it is selected, for analyses in which
-    /// what came before a launch decides what is true of it.
-    pub fn read_all(&self, place: usize, mut visit: impl FnMut(Event<'_>, bool)) -> Result<(), read::Error> {
-        let mut events = self.trace.sources[place].events(self.selection)?;
+    /// The same, up to the first error that `visit` returns.
+    #[inline]
+    pub fn try_read<E: From<read::Error>>(
+        &self,
+        index: usize,
+        options: Options,
+        mut visit: impl FnMut(&ProcessModel, Event<'_>, bool) -> Result<(), E>,
+    ) -> Result<ProcessModel, E> {
+        let source = &self.trace.sources[index];
+        let mut events = source.events(self.selection)?;
+        let mut model = ProcessModel::new(options);
+        model.begin(&events);
         loop {
-            self.tell(place, &events);
+            self.tell(index, &events);
             for _ in 0..EVENTS_BETWEEN_UPDATES {
                 if !events.advance_any() {
-                    return Ok(());
+                    model.finish(source);
+                    return Ok(model);
                 }
                 let selected = events.is_selected();
-                events.with(|event| visit(event, selected));
+                let visited = events.with(|event| {
+                    model.apply(event, selected);
+                    visit(&model, event, selected)
+                });
+                visited.transpose()?;
             }
         }
     }
 
-    fn tell(&self, place: usize, events: &Events) {
+    fn tell(&self, index: usize, events: &Events) {
         let sources = &self.trace.sources;
         let size = |sources: &[Source]| sources.iter().map(Source::stored_len).sum::<u64>() as f64;
-        let (before, own) = (size(&sources[..place]), size(&sources[place..=place]));
+        let (before, own) = (size(&sources[..index]), size(&sources[index..=index]));
         (self.progress)((before + own * events.progress()) / size(sources).max(1.0));
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cudatrace_analysis::diff::{self, Condition, Verdict};
+use cudatrace_analysis::pass::Pass;
 
 use crate::console::print_verdict;
 use crate::progress::Progress;
@@ -47,12 +48,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let a = reading::open(&args.a, &selection)?;
     let b = args.b.as_ref().map(|b| reading::open(b, &selection)).transpose()?;
     let progress = Progress::new("comparing");
-    let on_progress = &mut |done| progress.set(done);
+    let on_progress = &|done| progress.set(done);
     let (verdict, answer) = if let Some(b) = &b {
         let diff = diff::compare([&a, b], &selection, &args.fail_on, on_progress)?;
         (diff.verdict, args.render(&diff, |all| diff.text(all))?)
     } else {
-        let diff = diff::compare_ranks(&a, &selection, on_progress)?;
+        let diff = diff::compare_ranks(Pass { trace: &a, selection: &selection, progress: on_progress })?;
         (diff.verdict, args.render(&diff, |all| diff.text(all))?)
     };
     drop(progress);

@@ -12,7 +12,7 @@ use imports::Crate;
 use rules::Rules;
 
 /// Crates that still have cycles.
-const EXEMPT: &[&str] = &["shim/src/lib.rs", "src/analysis/src/lib.rs"];
+const EXEMPT: &[&str] = &["shim/src/lib.rs"];
 
 /// Each crate's root file, and what holds there besides having no cycle.
 const CRATES: [(&str, Rules); 5] = [
@@ -32,7 +32,19 @@ const CRATES: [(&str, Rules); 5] = [
             independent: &[&["format", "json", "text"]],
         },
     ),
-    ("src/analysis/src/lib.rs", Rules::NONE),
+    (
+        "src/analysis/src/lib.rs",
+        Rules {
+            layers: &[
+                &["dump", "fmt", "output", "spreadsheet", "stacks"],
+                &["model"],
+                &["findings", "pass"],
+                &["timeline"],
+                ANALYSES,
+            ],
+            independent: &[ANALYSES],
+        },
+    ),
     (
         "src/cli/src/main.rs",
         Rules {
@@ -46,6 +58,8 @@ const CRATES: [(&str, Rules); 5] = [
         },
     ),
 ];
+
+const ANALYSES: &[&str] = &["check", "diff", "export", "report", "why"];
 
 const VERBS: &[&str] =
     &["check", "completions", "diff", "export", "inspect", "preload", "record", "report", "run", "show", "why"];

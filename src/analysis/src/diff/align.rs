@@ -1,4 +1,4 @@
-//! Pairs the launches of two lanes.
+//! Pairs the launches of two sequences.
 //!
 //! Aligning by name cannot tell which of several launches of one kernel went missing, and after a change
 //! of precision is misled by the few kernels that kept their name. Aligning by everything is misled when
@@ -10,11 +10,11 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::catalog::{Catalog, NameId};
+use super::kernel_names;
 use super::myers::Search;
-use super::sequence::Step;
-use super::words;
+use super::sequence::Entry;
 
-/// For each launch of the first lane, the index of its partner in the second, or `ALONE`.
+/// For each launch of the first sequence, the index of its partner in the second, or `ALONE`.
 pub type Partners = Vec<u32>;
 pub const ALONE: u32 = u32::MAX;
 
@@ -29,7 +29,7 @@ mod worth {
 
 /// Launches are unrelated if less than this share of the shorter side pairs up in order.
 pub const LEAST_IN_ORDER: f64 = 0.3;
-/// From this length, finishing the alignment of unrelated lanes would be a noticeable wait.
+/// From this length, finishing the alignment of unrelated sequences would be a noticeable wait.
 const LONG: usize = 50_000;
 /// Names are alike from this share of words in common, in percent.
 const LIKE: u32 = 50;
@@ -43,7 +43,7 @@ pub struct Aligner<'a> {
     likeness: HashMap<(NameId, NameId), u32>,
 }
 
-/// One lane's keys, from the finest to the coarsest.
+/// One sequence's keys, from the finest to the coarsest.
 struct Keys {
     whole: Vec<u32>,
     names: Vec<NameId>,
@@ -53,10 +53,10 @@ struct Keys {
 type Level = fn(&Keys) -> &[u32];
 
 impl Keys {
-    fn of(steps: &[Step], catalog: &Catalog) -> Self {
-        let names: Vec<NameId> = steps.iter().map(|step| catalog.form(step.form).name).collect();
+    fn of(entries: &[Entry], catalog: &Catalog) -> Self {
+        let names: Vec<NameId> = entries.iter().map(|entry| catalog.config(entry.config).name).collect();
         Self {
-            whole: steps.iter().map(|step| step.key).collect(),
+            whole: entries.iter().map(|entry| entry.key).collect(),
             families: names.iter().map(|&name| catalog.name(name).family).collect(),
             names,
         }
@@ -80,9 +80,9 @@ impl<'a> Aligner<'a> {
         Self { catalog, likeness: HashMap::default() }
     }
 
-    /// `None` for long lanes that turn out to be unrelated.
-    pub fn align(&mut self, a: &[Step], b: &[Step]) -> Option<Partners> {
-        if a.iter().map(|step| step.key).eq(b.iter().map(|step| step.key)) {
+    /// `None` for long sequences that turn out to be unrelated.
+    pub fn align(&mut self, a: &[Entry], b: &[Entry]) -> Option<Partners> {
+        if a.iter().map(|entry| entry.key).eq(b.iter().map(|entry| entry.key)) {
             return Some((0..a.len() as u32).collect());
         }
         let (a, b) = (Keys::of(a, self.catalog), Keys::of(b, self.catalog));
@@ -221,7 +221,7 @@ impl<'a> Aligner<'a> {
     /// 0 for names that are not alike.
     fn likeness(&mut self, a: NameId, b: NameId) -> u32 {
         *self.likeness.entry((a, b)).or_insert_with(|| {
-            let likeness = words::likeness(&self.catalog.name(a).words, &self.catalog.name(b).words);
+            let likeness = kernel_names::likeness(&self.catalog.name(a).words, &self.catalog.name(b).words);
             if likeness >= LIKE { likeness } else { 0 }
         })
     }

@@ -7,11 +7,12 @@ use cudatrace_trace::event::{Argument, Dim3, Kernel, KernelFacts, Launch, Value}
 use cudatrace_trace::names::{ArgClass, stable_symbol};
 use foldhash::HashMap;
 
-use super::{digest, words};
+use super::digest::digest;
+use super::kernel_names;
 
 pub type NameId = u32;
 pub type BuildId = u32;
-pub type FormId = u32;
+pub type ConfigId = u32;
 
 /// A kernel's identity across rebuilds.
 #[derive(Debug)]
@@ -42,7 +43,7 @@ pub struct Scalar {
 
 /// All of a launch that is compared, but for its scalars.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Form {
+pub struct Config {
     pub build: BuildId,
     pub name: NameId,
     pub dimensions: Dimensions,
@@ -85,11 +86,11 @@ pub struct Catalog {
     pub names: Vec<Name>,
     builds: Vec<Build>,
     /// Each with a digest that leaves out how its kernel was compiled.
-    forms: Vec<(Form, u64)>,
+    configs: Vec<(Config, u64)>,
     name_ids: HashMap<Option<String>, NameId>,
     family_ids: HashMap<String, u32>,
     build_ids: HashMap<(NameId, KernelFacts), BuildId>,
-    form_ids: HashMap<Form, FormId>,
+    config_ids: HashMap<Config, ConfigId>,
 }
 
 impl Catalog {
@@ -101,19 +102,19 @@ impl Catalog {
         &self.builds[id as usize]
     }
 
-    pub fn form(&self, id: FormId) -> &Form {
-        &self.forms[id as usize].0
+    pub fn config(&self, id: ConfigId) -> &Config {
+        &self.configs[id as usize].0
     }
 
-    pub fn form_digest(&self, id: FormId) -> u64 {
-        self.forms[id as usize].1
+    pub fn config_digest(&self, id: ConfigId) -> u64 {
+        self.configs[id as usize].1
     }
 
     #[inline]
-    pub fn add_form(&mut self, form: Form) -> FormId {
-        *self.form_ids.entry(form).or_insert_with(|| {
-            self.forms.push((form, digest((form.name, form.dimensions))));
-            self.forms.len() as FormId - 1
+    pub fn add_config(&mut self, config: Config) -> ConfigId {
+        *self.config_ids.entry(config).or_insert_with(|| {
+            self.configs.push((config, digest((config.name, config.dimensions))));
+            self.configs.len() as ConfigId - 1
         })
     }
 
@@ -135,13 +136,13 @@ impl Catalog {
     fn add_name(&mut self, kernel: &Arc<Kernel>) -> NameId {
         let symbol = kernel.facts.symbol.as_deref().map(stable_symbol);
         *self.name_ids.entry(symbol).or_insert_with(|| {
-            let title = words::title(kernel.names().map_or("", |names| &names.full));
+            let title = kernel_names::title(kernel.names().map_or("", |names| &names.full));
             let unused = self.family_ids.len() as u32;
             self.names.push(Name {
                 kernel: kernel.clone(),
                 title: title.to_owned(),
-                words: words::words(title),
-                family: *self.family_ids.entry(words::family(title)).or_insert(unused),
+                words: kernel_names::words(title),
+                family: *self.family_ids.entry(kernel_names::family(title)).or_insert(unused),
             });
             self.names.len() as NameId - 1
         })

@@ -8,10 +8,11 @@ use foldhash::HashMap;
 use serde::{Serialize, Serializer};
 
 use super::catalog::{Catalog, NameId};
+use super::digest::digest;
 
 /// How many of a change's values and launches are listed.
 const MOST_VALUES: usize = 8;
-const MOST_PLACES: usize = 100;
+const MOST_LOCATIONS: usize = 100;
 /// A counter or a seed has endless ratios, none of which explains anything.
 const MOST_RATIOS: usize = 256;
 
@@ -80,13 +81,13 @@ impl Serialize for Kind {
 
 /// The ids of a launch on each side that has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Place {
+pub struct Location {
     pub rank: Option<u32>,
     pub a: Option<LaunchId>,
     pub b: Option<LaunchId>,
 }
 
-impl Place {
+impl Location {
     /// Up to the first divergence the two sides' ids run together.
     fn order(&self) -> (Option<LaunchId>, Option<LaunchId>) {
         let ids = || self.a.into_iter().chain(self.b);
@@ -125,7 +126,7 @@ pub struct Change {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub argument: Option<usize>,
     pub values: Vec<Values>,
-    pub launches: Vec<Place>,
+    pub launches: Vec<Location>,
 }
 
 /// What something was, what it became, and in how many launches.
@@ -139,12 +140,12 @@ pub struct Values {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Divergence {
+pub struct FirstDivergence {
     pub kind: Kind,
     #[serde(flatten)]
     pub kernel: KernelName,
     #[serde(flatten)]
-    pub place: Place,
+    pub location: Location,
     /// The change as it is at that launch.
     #[serde(skip)]
     pub change: Change,
@@ -163,24 +164,24 @@ pub struct Summary {
 
 /// What makes two changes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Subject {
+pub struct ChangeKey {
     pub kind: Kind,
     pub name: NameId,
     pub by: Option<NameId>,
     pub argument: Option<usize>,
 }
 
-impl Subject {
+impl ChangeKey {
     pub fn new(kind: Kind, name: NameId) -> Self {
         Self { kind, name, by: None, argument: None }
     }
 }
 
 #[derive(Debug, Default)]
-struct Entry {
+struct Occurrences {
     count: u64,
     values: Vec<Values>,
-    places: Vec<Place>,
+    locations: Vec<Location>,
 }
 
 #[derive(Debug, Default)]
@@ -188,45 +189,45 @@ pub struct Tally {
     pub summary: Summary,
     /// Launches that belong to each kind, however many of its changes they have.
     pub launches: BTreeMap<Kind, u64>,
-    entries: HashMap<Subject, Entry>,
+    entries: HashMap<ChangeKey, Occurrences>,
     processes: Vec<Change>,
-    first: Option<(Subject, Place, Option<Values>)>,
+    first: Option<(ChangeKey, Location, Option<Values>)>,
     /// By kind and by B's value as a percentage of A's.
     ratios: BTreeMap<Kind, BTreeMap<u64, u64>>,
-    last_counted: Option<(Kind, Place)>,
+    last_counted: Option<(Kind, Location)>,
 }
 
 impl Tally {
-    pub fn add(&mut self, subject: Subject, place: Place) {
-        let entry = self.entries.entry(subject).or_default();
+    pub fn add(&mut self, key: ChangeKey, location: Location) {
+        let entry = self.entries.entry(key).or_default();
         entry.count += 1;
-        if entry.places.len() < MOST_PLACES {
-            entry.places.push(place);
+        if entry.locations.len() < MOST_LOCATIONS {
+            entry.locations.push(location);
         }
-        if self.last_counted.replace((subject.kind, place)) != Some((subject.kind, place)) {
-            *self.launches.entry(subject.kind).or_default() += 1;
+        if self.last_counted.replace((key.kind, location)) != Some((key.kind, location)) {
+            *self.launches.entry(key.kind).or_default() += 1;
         }
-        if self.is_first(place) {
-            self.first = Some((subject, place, None));
+        if self.is_first(location) {
+            self.first = Some((key, location, None));
         }
     }
 
     /// Counts a change from `a` to `b`, which are spelled only if they are going to be listed.
     pub fn add_values<T: std::hash::Hash>(
         &mut self,
-        subject: Subject,
-        place: Place,
+        key: ChangeKey,
+        location: Location,
         a: T,
         b: T,
         spell: impl Fn(&T) -> String,
     ) {
-        let digest = super::digest((&a, &b));
+        let digest = digest((&a, &b));
         let spelled = || Values { a: spell(&a), b: spell(&b), count: 1, digest };
-        if self.is_first(place) {
-            self.first = Some((subject, place, Some(spelled())));
+        if self.is_first(location) {
+            self.first = Some((key, location, Some(spelled())));
         }
-        self.add(subject, place);
-        let values = &mut self.entries.entry(subject).or_default().values;
+        self.add(key, location);
+        let values = &mut self.entries.entry(key).or_default().values;
         if let Some(known) = values.iter_mut().find(|known| known.digest == digest) {
             known.count += 1;
         } else if values.len() < MOST_VALUES {
@@ -235,9 +236,9 @@ impl Tally {
     }
 
     /// Counts launches that have no place, because the traces were not aligned.
-    pub fn add_unplaced(&mut self, subject: Subject, count: u64) {
-        self.entries.entry(subject).or_default().count += count;
-        *self.launches.entry(subject.kind).or_default() += count;
+    pub fn add_unplaced(&mut self, key: ChangeKey, count: u64) {
+        self.entries.entry(key).or_default().count += count;
+        *self.launches.entry(key.kind).or_default() += count;
     }
 
     pub fn add_ratio(&mut self, kind: Kind, a: f64, b: f64) {
@@ -266,7 +267,7 @@ impl Tally {
     /// For each kind, the factor by which at least a third of its values changed.
     pub fn common_factors(&self) -> BTreeMap<Kind, f64> {
         let factor = |(&kind, ratios): (&Kind, &BTreeMap<u64, u64>)| {
-            let of_kind = self.entries.iter().filter(|(subject, _)| subject.kind == kind);
+            let of_kind = self.entries.iter().filter(|(key, _)| key.kind == kind);
             let all: u64 = of_kind.map(|(_, entry)| entry.count).sum();
             let (&percent, &count) = ratios.iter().max_by_key(|&(_, count)| count)?;
             (percent != 100 && count > 1 && 3 * count >= all).then_some((kind, percent as f64 / 100.0))
@@ -275,32 +276,33 @@ impl Tally {
     }
 
     /// The changes by kind and then by count, and the first of them.
-    pub fn into_changes(self, catalog: &Catalog) -> (Vec<Change>, Option<Divergence>) {
-        let change = |subject: Subject, mut entry: Entry| {
+    pub fn into_changes(self, catalog: &Catalog) -> (Vec<Change>, Option<FirstDivergence>) {
+        let change = |key: ChangeKey, mut entry: Occurrences| {
             let named = |name| KernelName::of(&catalog.name(name).kernel);
             entry.values.sort_by_key(|values| Reverse(values.count));
             Change {
-                kind: subject.kind,
-                kernel: named(subject.name),
+                kind: key.kind,
+                kernel: named(key.name),
                 count: entry.count,
-                by: subject.by.map(named),
-                argument: subject.argument,
+                by: key.by.map(named),
+                argument: key.argument,
                 values: entry.values,
-                launches: entry.places,
+                launches: entry.locations,
             }
         };
-        let first = self.first.map(|(subject, place, values)| {
-            let change = change(subject, Entry { count: 1, values: values.into_iter().collect(), places: vec![place] });
-            Divergence { kind: subject.kind, kernel: change.kernel.clone(), place, change }
+        let first = self.first.map(|(key, location, values)| {
+            let change =
+                change(key, Occurrences { count: 1, values: values.into_iter().collect(), locations: vec![location] });
+            FirstDivergence { kind: key.kind, kernel: change.kernel.clone(), location, change }
         });
         let mut entries: Vec<_> = self.entries.into_iter().collect();
-        entries.sort_by_key(|(subject, entry)| (subject.kind, Reverse(entry.count), *subject));
+        entries.sort_by_key(|(key, entry)| (key.kind, Reverse(entry.count), *key));
         let mut changes = self.processes;
-        changes.extend(entries.into_iter().map(|(subject, entry)| change(subject, entry)));
+        changes.extend(entries.into_iter().map(|(key, entry)| change(key, entry)));
         (changes, first)
     }
 
-    fn is_first(&self, place: Place) -> bool {
-        self.first.as_ref().is_none_or(|(_, first, _)| place.order() < first.order())
+    fn is_first(&self, location: Location) -> bool {
+        self.first.as_ref().is_none_or(|(_, first, _)| location.order() < first.order())
     }
 }

@@ -1,4 +1,4 @@
-//! Turns two processes' lanes into changes.
+//! Turns two processes' sequences into changes.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,11 +6,12 @@ use cudatrace_trace::status;
 use foldhash::HashMap;
 
 use super::align::{ALONE, Aligner};
-use super::catalog::{Build, Catalog, Form};
-use super::changes::{Kind, Place, Subject, Tally};
-use super::lanes::{Pairing, Sketch};
+use super::catalog::{Build, Catalog, Config};
+use super::changes::{ChangeKey, Kind, Location, Tally};
 use super::pair::Pair;
-use super::sequence::{Lane, Sequence, Step};
+use super::pairing::{Pairing, Sketch};
+use super::process::ProcessLaunches;
+use super::sequence::{Entry, Sequence};
 
 /// Counts of launches that qualify the answer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,25 +26,25 @@ pub struct Coverage {
     pub pooled: u64,
 }
 
-/// A launch, by its lane.
+/// A launch, by its sequence.
 #[derive(Clone, Copy)]
-struct Cursor<'a> {
-    lane: &'a Lane,
+struct LaunchRef<'a> {
+    sequence: &'a Sequence,
     at: usize,
 }
 
-impl<'a> Cursor<'a> {
-    fn step(self) -> &'a Step {
-        &self.lane.steps[self.at]
+impl<'a> LaunchRef<'a> {
+    fn entry(self) -> &'a Entry {
+        &self.sequence.entries[self.at]
     }
 
     fn scalars(self) -> &'a [u64] {
-        self.lane.scalars(self.at)
+        self.sequence.scalars(self.at)
     }
 }
 
-/// A launch without a partner, and the number of its pair of lanes.
-type Stray<'a> = (Cursor<'a>, usize);
+/// A launch without a partner, and the number of its pair of sequences.
+type Unpaired<'a> = (LaunchRef<'a>, usize);
 
 pub struct Classifier<'a> {
     pub catalog: &'a Catalog,
@@ -53,70 +54,70 @@ pub struct Classifier<'a> {
 }
 
 impl Classifier<'_> {
-    pub fn processes(&mut self, a: &Sequence, b: &Sequence) {
-        let (a_lanes, b_lanes) = self.without_pools(&a.lanes, &b.lanes);
-        let mut pairing = Pairing::new(a_lanes.len(), b_lanes.len());
-        pairing.by_key(|x| a_lanes[x].sequence_digest, |y| b_lanes[y].sequence_digest);
-        pairing.by_likeness(|x| self.sketch(a_lanes[x]), |y| self.sketch(b_lanes[y]));
+    pub fn processes(&mut self, a: &ProcessLaunches, b: &ProcessLaunches) {
+        let (a_sequences, b_sequences) = self.without_pools(&a.sequences, &b.sequences);
+        let mut pairing = Pairing::new(a_sequences.len(), b_sequences.len());
+        pairing.by_key(|x| a_sequences[x].order_digest, |y| b_sequences[y].order_digest);
+        pairing.by_likeness(|x| self.sketch(a_sequences[x]), |y| self.sketch(b_sequences[y]));
 
-        let (mut aligner, empty) = (Aligner::new(self.catalog), Lane::default());
+        let (mut aligner, empty) = (Aligner::new(self.catalog), Sequence::default());
         let (mut removed, mut added) = (Vec::new(), Vec::new());
         for (number, (x, y)) in pairing.all().enumerate() {
-            let (a_lane, b_lane) = (x.map_or(&empty, |x| a_lanes[x]), y.map_or(&empty, |y| b_lanes[y]));
+            let (a_sequence, b_sequence) = (x.map_or(&empty, |x| a_sequences[x]), y.map_or(&empty, |y| b_sequences[y]));
             // What one side launched before the other's oldest kept launch cannot be judged.
-            let (a_len, b_len) = (a_lane.steps.len(), b_lane.steps.len());
+            let (a_len, b_len) = (a_sequence.entries.len(), b_sequence.entries.len());
             let a_from = if b.is_cut { a_len.saturating_sub(b_len) } else { 0 };
             let b_from = if a.is_cut { b_len.saturating_sub(a_len) } else { 0 };
-            let Some(partners) = aligner.align(&a_lane.steps[a_from..], &b_lane.steps[b_from..]) else {
-                self.unpaired([a_lane], true);
-                self.unpaired([b_lane], false);
+            let Some(partners) = aligner.align(&a_sequence.entries[a_from..], &b_sequence.entries[b_from..]) else {
+                self.unpaired([a_sequence], true);
+                self.unpaired([b_sequence], false);
                 continue;
             };
 
             let (a_is_short, b_is_short) = (a.is_cut || a_from > 0, b.is_cut || b_from > 0);
             let (mut next, mut is_at_start) = (b_from, true);
-            let stray = |lane, at| (Cursor { lane, at }, number);
+            let unpaired = |sequence, at| (LaunchRef { sequence, at }, number);
             for (x, &y) in (a_from..).zip(&partners) {
                 if y == ALONE {
-                    removed.extend((!(is_at_start && b_is_short)).then(|| stray(a_lane, x)));
+                    removed.extend((!(is_at_start && b_is_short)).then(|| unpaired(a_sequence, x)));
                     continue;
                 }
                 let y = b_from + y as usize;
                 if !(std::mem::take(&mut is_at_start) && a_is_short) {
-                    added.extend((next..y).map(|y| stray(b_lane, y)));
+                    added.extend((next..y).map(|y| unpaired(b_sequence, y)));
                 }
                 next = y + 1;
-                self.pair(Cursor { lane: a_lane, at: x }, Cursor { lane: b_lane, at: y });
+                self.pair(LaunchRef { sequence: a_sequence, at: x }, LaunchRef { sequence: b_sequence, at: y });
             }
-            added.extend((next..b_len).map(|y| stray(b_lane, y)));
+            added.extend((next..b_len).map(|y| unpaired(b_sequence, y)));
         }
-        self.strays(&removed, &added);
+        self.moved_or_unpaired(&removed, &added);
     }
 
     /// Its launches count as removed or added too, so that a gate on either sees them.
-    pub fn lone_process(&mut self, name: String, alone: &Sequence, is_in_a: bool) {
-        let launches = alone.lanes.iter().map(|lane| lane.steps.len() as u64).sum();
+    pub fn lone_process(&mut self, name: String, alone: &ProcessLaunches, is_in_a: bool) {
+        let launches = alone.sequences.iter().map(|sequence| sequence.entries.len() as u64).sum();
         self.tally.add_process(name, launches, is_in_a);
-        self.unpaired(&alone.lanes, is_in_a);
+        self.unpaired(&alone.sequences, is_in_a);
     }
 
-    fn unpaired<'l>(&mut self, lanes: impl IntoIterator<Item = &'l Lane>, is_in_a: bool) {
-        for lane in lanes {
-            let all = Vec::from_iter((0..lane.steps.len()).map(|at| (Cursor { lane, at }, 0)));
+    fn unpaired<'l>(&mut self, sequences: impl IntoIterator<Item = &'l Sequence>, is_in_a: bool) {
+        for sequence in sequences {
+            let all = Vec::from_iter((0..sequence.entries.len()).map(|at| (LaunchRef { sequence, at }, 0)));
             if is_in_a {
-                self.strays(&all, &[]);
+                self.moved_or_unpaired(&all, &[]);
             } else {
-                self.strays(&[], &all);
+                self.moved_or_unpaired(&[], &all);
             }
         }
     }
 
     /// Sets aside the streams that got the same launches from differently loaded threads.
-    fn without_pools<'l>(&mut self, a: &'l [Lane], b: &'l [Lane]) -> (Vec<&'l Lane>, Vec<&'l Lane>) {
-        let streams = |lanes: &[Lane]| {
+    fn without_pools<'l>(&mut self, a: &'l [Sequence], b: &'l [Sequence]) -> (Vec<&'l Sequence>, Vec<&'l Sequence>) {
+        let streams = |sequences: &[Sequence]| {
             let mut streams = BTreeMap::<u32, Vec<u64>>::new();
-            for lane in lanes {
-                streams.entry(lane.stream).or_default().push(lane.content_digest);
+            for sequence in sequences {
+                streams.entry(sequence.stream).or_default().push(sequence.content_digest);
             }
             streams.values_mut().for_each(|digests| digests.sort_unstable());
             Vec::from_iter(streams)
@@ -130,65 +131,65 @@ impl Classifier<'_> {
         let (a_pools, b_pools): (Vec<u32>, Vec<u32>) =
             pairs.filter(|(a, b)| a.1 != b.1).map(|(a, b)| (a.0, b.0)).unzip();
 
-        let (pooled, a): (Vec<&Lane>, _) = a.iter().partition(|lane| a_pools.contains(&lane.stream));
-        let pooled: u64 = pooled.iter().map(|lane| lane.steps.len() as u64).sum();
+        let (pooled, a): (Vec<&Sequence>, _) = a.iter().partition(|sequence| a_pools.contains(&sequence.stream));
+        let pooled: u64 = pooled.iter().map(|sequence| sequence.entries.len() as u64).sum();
         self.coverage.pooled += pooled;
         self.coverage.related += pooled;
         self.tally.summary.same += pooled;
-        (a, b.iter().filter(|lane| !b_pools.contains(&lane.stream)).collect())
+        (a, b.iter().filter(|sequence| !b_pools.contains(&sequence.stream)).collect())
     }
 
-    fn sketch(&self, lane: &Lane) -> Sketch {
+    fn sketch(&self, sequence: &Sequence) -> Sketch {
         let mut sketch = Sketch::default();
-        for step in &lane.steps {
-            sketch.add(self.catalog.name(self.catalog.form(step.form).name).family, step.key);
+        for entry in &sequence.entries {
+            sketch.add(self.catalog.name(self.catalog.config(entry.config).name).family, entry.key);
         }
         sketch
     }
 
-    /// A launch that one lane lost and another gained has moved.
-    fn strays(&mut self, removed: &[Stray<'_>], added: &[Stray<'_>]) {
+    /// A launch that one sequence lost and another gained has moved.
+    fn moved_or_unpaired(&mut self, removed: &[Unpaired<'_>], added: &[Unpaired<'_>]) {
         let mut lost = HashMap::<_, VecDeque<usize>>::default();
         let mut pairs = removed.iter().chain(added).map(|&(_, pair)| pair);
         if pairs.next().is_some_and(|first| pairs.any(|pair| pair != first)) {
             for (index, (a, _)) in removed.iter().enumerate() {
-                lost.entry((a.step().form, a.scalars())).or_default().push_back(index);
+                lost.entry((a.entry().config, a.scalars())).or_default().push_back(index);
             }
         }
         let mut has_moved = vec![false; removed.len()];
         for &(b, pair) in added {
-            let candidates = lost.get_mut(&(b.step().form, b.scalars()));
+            let candidates = lost.get_mut(&(b.entry().config, b.scalars()));
             let elsewhere = candidates.filter(|all| all.front().is_some_and(|&index| removed[index].1 != pair));
             if let Some(index) = elsewhere.and_then(VecDeque::pop_front) {
                 has_moved[index] = true;
                 self.coverage.related += 1;
                 self.tally.summary.moved += 1;
-                self.whole_launch(Kind::Moved, b, self.place(Some(removed[index].0), Some(b)));
+                self.whole_launch(Kind::Moved, b, self.location(Some(removed[index].0), Some(b)));
             } else {
                 self.tally.summary.added += 1;
-                self.whole_launch(Kind::Added, b, self.place(None, Some(b)));
+                self.whole_launch(Kind::Added, b, self.location(None, Some(b)));
             }
         }
         for (&(a, _), _) in removed.iter().zip(has_moved).filter(|(_, has_moved)| !has_moved) {
             self.tally.summary.removed += 1;
-            self.whole_launch(Kind::Removed, a, self.place(Some(a), None));
+            self.whole_launch(Kind::Removed, a, self.location(Some(a), None));
         }
     }
 
-    fn whole_launch(&mut self, kind: Kind, launch: Cursor<'_>, place: Place) {
-        self.tally.add(Subject::new(kind, self.catalog.form(launch.step().form).name), place);
+    fn whole_launch(&mut self, kind: Kind, launch: LaunchRef<'_>, location: Location) {
+        self.tally.add(ChangeKey::new(kind, self.catalog.config(launch.entry().config).name), location);
     }
 
-    fn place(&self, a: Option<Cursor<'_>>, b: Option<Cursor<'_>>) -> Place {
-        let [a, b] = [a, b].map(|launch| launch.map(|launch| launch.step().id));
-        Place { rank: self.rank, a, b }
+    fn location(&self, a: Option<LaunchRef<'_>>, b: Option<LaunchRef<'_>>) -> Location {
+        let [a, b] = [a, b].map(|launch| launch.map(|launch| launch.entry().id));
+        Location { rank: self.rank, a, b }
     }
 
     #[inline]
-    fn pair(&mut self, a: Cursor<'_>, b: Cursor<'_>) {
-        let (old, new) = (self.catalog.form(a.step().form), self.catalog.form(b.step().form));
+    fn pair(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>) {
+        let (old, new) = (self.catalog.config(a.entry().config), self.catalog.config(b.entry().config));
         if old.name == new.name {
-            let builds = [old, new].map(|form| self.catalog.build(form.build));
+            let builds = [old, new].map(|config| self.catalog.build(config.build));
             let lacks_values = !(old.has_values && new.has_values || builds[0].scalars.is_empty());
             let lacks_code = builds.iter().any(|build| build.kernel.facts.code_hash.is_none());
             self.coverage.related += 1;
@@ -196,7 +197,7 @@ impl Classifier<'_> {
             self.coverage.without_code += u64::from(lacks_code);
             self.coverage.without_name += u64::from(builds[0].kernel.facts.symbol.is_none());
         }
-        if a.step().form == b.step().form && a.scalars().iter().eq(b.scalars()) {
+        if a.entry().config == b.entry().config && a.scalars().iter().eq(b.scalars()) {
             self.tally.summary.same += 1;
         } else {
             self.unequal_pair(a, b, old, new);
@@ -204,13 +205,13 @@ impl Classifier<'_> {
     }
 
     #[inline(never)]
-    fn unequal_pair(&mut self, a: Cursor<'_>, b: Cursor<'_>, old: &Form, new: &Form) {
+    fn unequal_pair(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>, old: &Config, new: &Config) {
         let (old_name, new_name) = (self.catalog.name(old.name), self.catalog.name(new.name));
         let mut pair = Pair {
-            place: self.place(Some(a), Some(b)),
-            subject: Subject {
+            location: self.location(Some(a), Some(b)),
+            key: ChangeKey {
                 by: (old.name != new.name).then_some(new.name),
-                ..Subject::new(Kind::Replaced, old.name)
+                ..ChangeKey::new(Kind::Replaced, old.name)
             },
             tally: self.tally,
             has_changed: false,
@@ -222,7 +223,7 @@ impl Classifier<'_> {
         };
         pair.compare(Kind::Status, old.status, new.status, spell_status);
 
-        let builds = [old, new].map(|form| self.catalog.build(form.build));
+        let builds = [old, new].map(|config| self.catalog.build(config.build));
         if old.name != new.name {
             self.coverage.related += u64::from(old_name.family == new_name.family);
             // Parameters are part of a C++ symbol, so a kernel that gains one has a new name.
@@ -232,7 +233,7 @@ impl Classifier<'_> {
             match signatures {
                 Some([Some(a), Some(b)]) if a != b => pair.compare(Kind::Layout, a, b, String::clone),
                 _ => {
-                    pair.tally.add(pair.subject, pair.place);
+                    pair.tally.add(pair.key, pair.location);
                     pair.tally.summary.replaced += 1;
                     return;
                 }

@@ -1,5 +1,6 @@
 //! Compares two traces, a rank at a time.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -7,19 +8,20 @@ use std::path::Path;
 use cudatrace_trace::event::Process;
 use cudatrace_trace::read::{Error, Selection, Source, Trace};
 use foldhash::HashMap;
-use serde::Serialize;
 
-use super::OnProgress;
 use super::align::LEAST_IN_ORDER;
 use super::catalog::{Catalog, NameId};
-use super::caveats::{self, Caveat};
-use super::changes::{Change, Divergence, KernelName, Kind, Subject, Summary, Tally};
+use super::changes::{ChangeKey, KernelName, Kind, Tally};
 use super::classify::{Classifier, Coverage};
-use super::environment::Difference;
-use super::gate::{Condition, Verdict};
-use super::lanes::Pairing;
-use super::sequence::{Sequence, Totals};
+use super::gate::Condition;
+use super::pairing::Pairing;
+use super::process::{ProcessLaunches, Totals};
+use super::schema::{Diff, Side};
 use super::time::{KernelTime, TimeChange};
+use super::trust;
+use super::verdict::{Caveat, Verdict};
+use crate::fmt::process_name;
+use crate::pass::Pass;
 
 /// Runs are unrelated if less than this share of the shorter has kernels of a family that the other
 /// has.
@@ -27,94 +29,44 @@ const LEAST_IN_COMMON: f64 = 0.1;
 /// With no more kernels than this, even a run that shares none is briefly told.
 const FEW_KERNELS: usize = 3;
 
-#[derive(Debug, Serialize)]
-pub struct Diff {
-    pub verdict: Verdict,
-    /// The words of the conditions that failed.
-    pub failed: Vec<&'static str>,
-    pub(super) caveats: Vec<Caveat>,
-    pub(super) a: Side,
-    pub(super) b: Side,
-    pub(super) environment: Vec<Difference>,
-    pub(super) aligned: bool,
-    pub(super) summary: Summary,
-    pub(super) first_divergence: Option<Divergence>,
-    pub(super) changes: Vec<Change>,
-    pub(super) time: Option<TimeChange>,
-    #[serde(skip)]
-    pub(super) launches_by_kind: BTreeMap<Kind, u64>,
-    #[serde(skip)]
-    pub(super) factors: BTreeMap<Kind, f64>,
-    #[serde(skip)]
-    pub(super) knows_environment: bool,
-    #[serde(skip)]
-    pub(super) is_gated: bool,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Side {
-    /// Of its first process that launched anything.
-    pub argv: Vec<String>,
-    pub processes: usize,
-    pub launches: u64,
-    pub kernels: usize,
-    /// The words that only this side's kernel names have, the most launched first.
-    #[serde(skip)]
-    pub own_words: Vec<(String, u64)>,
-}
-
-/// One trace, while it is being read.
-pub struct Input<'a> {
-    pub trace: &'a Trace,
-    pub totals: Totals,
-    argv: Vec<String>,
-    /// Those that launched anything.
-    pub processes: usize,
-}
-
-/// With no conditions, any change fails.
+/// With no conditions, any change fails. `progress` is told the share of both traces that has been read.
 pub fn compare(
     traces: [&Trace; 2],
     selection: &Selection,
     conditions: &[Condition],
-    progress: OnProgress<'_>,
+    progress: &dyn Fn(f64),
 ) -> Result<Diff, Error> {
-    let mut inputs = traces.map(|trace| Input { trace, totals: Totals::default(), argv: Vec::new(), processes: 0 });
+    let mut inputs = traces.map(Totals::new);
     let (mut catalog, mut tally, mut coverage) = Default::default();
-    let all_sources = traces.iter().flat_map(|trace| &trace.sources);
-    let (all_bytes, mut bytes_read) = (all_sources.map(Source::stored_len).sum::<u64>().max(1) as f64, 0.0);
+    let bytes = traces.map(|trace| trace.sources.iter().map(Source::stored_len).sum::<u64>() as f64);
+    let bytes_read = [Cell::new(0.0), Cell::new(0.0)];
     let mut aligned = true;
 
     let ranks = by_rank(traces);
-    for (&rank, sources) in &ranks {
-        let mut sequences = [Vec::new(), Vec::new()];
-        for ((input, sources), sequences) in inputs.iter_mut().zip(sources).zip(&mut sequences) {
-            for source in sources {
-                let bytes = source.stored_len() as f64;
-                let mut progress = |share| progress((bytes_read + share * bytes) / all_bytes);
-                let sequence = Sequence::read(source, selection, &mut catalog, &mut input.totals, &mut progress)?;
-                bytes_read += bytes;
-                if !sequence.lanes.is_empty() {
-                    input.processes += 1;
-                    if input.argv.is_empty() {
-                        input.argv.clone_from(&sequence.process.argv);
-                    }
-                    sequences.push(sequence);
-                }
+    for (&rank, indices) in &ranks {
+        let mut processes = [Vec::new(), Vec::new()];
+        for side in 0..2 {
+            let progress = &|share: f64| {
+                bytes_read[side].set(share * bytes[side]);
+                progress((bytes_read[0].get() + bytes_read[1].get()) / (bytes[0] + bytes[1]).max(1.0));
+            };
+            let pass = Pass { trace: traces[side], selection, progress };
+            for &index in &indices[side] {
+                processes[side].extend(ProcessLaunches::read(pass, index, &mut catalog, &mut inputs[side])?);
             }
         }
-        let totals = inputs.each_ref().map(|input| &input.totals);
+        let totals = inputs.each_ref();
         aligned = !is_unrelated(totals, LEAST_IN_COMMON, in_common(&catalog, totals));
         // An earlier rank cannot be skipped, since a later one may yet show the runs to be related.
         if aligned || ranks.keys().next_back() != Some(&rank) {
             let rank = (ranks.len() > 1).then_some(rank);
             compare_processes(
                 Classifier { catalog: &catalog, tally: &mut tally, coverage: &mut coverage, rank },
-                &sequences,
+                &processes,
             );
         }
     }
-    let totals = inputs.each_ref().map(|input| &input.totals);
+    let totals = inputs.each_ref();
     aligned &= !is_unrelated(totals, LEAST_IN_ORDER, coverage.related);
     if !aligned {
         coverage = Coverage::default();
@@ -125,14 +77,15 @@ pub fn compare(
     Ok(diff)
 }
 
-/// Two traces of one rank each are compared whichever ranks those are.
-fn by_rank(traces: [&Trace; 2]) -> BTreeMap<u32, [Vec<&Source>; 2]> {
+/// The indices of each rank's processes on each side. Two traces of one rank each are compared
+/// whichever ranks those are.
+fn by_rank(traces: [&Trace; 2]) -> BTreeMap<u32, [Vec<usize>; 2]> {
     let rank = |source: &Source| source.process.rank.unwrap_or(0);
     let is_single = traces.iter().all(|trace| trace.sources.windows(2).all(|two| rank(&two[0]) == rank(&two[1])));
-    let mut ranks = BTreeMap::<u32, [Vec<&Source>; 2]>::new();
+    let mut ranks = BTreeMap::<u32, [Vec<usize>; 2]>::new();
     for (side, trace) in traces.into_iter().enumerate() {
-        for source in &trace.sources {
-            ranks.entry(if is_single { 0 } else { rank(source) }).or_default()[side].push(source);
+        for (index, source) in trace.sources.iter().enumerate() {
+            ranks.entry(if is_single { 0 } else { rank(source) }).or_default()[side].push(index);
         }
     }
     ranks
@@ -144,7 +97,7 @@ fn program(process: &Process, words: usize) -> Vec<&str> {
     names.flatten().collect()
 }
 
-fn compare_processes(mut classifier: Classifier<'_>, [a, b]: &[Vec<Sequence>; 2]) {
+fn compare_processes(mut classifier: Classifier<'_>, [a, b]: &[Vec<ProcessLaunches>; 2]) {
     let mut pairing = Pairing::new(a.len(), b.len());
     // Workers that start together start in any order.
     pairing.by_key(|x| a[x].digest(), |y| b[y].digest());
@@ -157,10 +110,7 @@ fn compare_processes(mut classifier: Classifier<'_>, [a, b]: &[Vec<Sequence>; 2]
             classifier.processes(x, y);
         } else if let Some(alone) = x.or(y) {
             let program = program(&alone.process, 2).join(" ");
-            let name = match alone.process.rank {
-                Some(rank) => format!("rank {rank}: {program}"),
-                None => format!("pid {}: {program}", alone.process.pid),
-            };
+            let name = format!("{}: {program}", process_name(alone.process.rank, alone.process.pid));
             classifier.lone_process(name, alone, x.is_some());
         }
     }
@@ -192,20 +142,20 @@ fn count_by_kernel(catalog: &Catalog, [a, b]: [&Totals; 2], tally: &mut Tally) {
         let (a, b) = (a.usage(name).launches, b.usage(name).launches);
         if a != b {
             let kind = if a > b { Kind::Removed } else { Kind::Added };
-            tally.add_unplaced(Subject::new(kind, name), a.abs_diff(b));
+            tally.add_unplaced(ChangeKey::new(kind, name), a.abs_diff(b));
         }
         tally.summary.removed += a.saturating_sub(b);
         tally.summary.added += b.saturating_sub(a);
     }
 }
 
-fn describe(catalog: &Catalog, [a, b]: &[Input<'_>; 2], tally: Tally, aligned: bool) -> Diff {
-    let side = |own: &Input<'_>, other: &Input<'_>| Side {
+fn describe(catalog: &Catalog, [a, b]: &[Totals; 2], tally: Tally, aligned: bool) -> Diff {
+    let side = |own: &Totals, other: &Totals| Side {
         argv: own.argv.clone(),
         processes: own.processes,
-        launches: own.totals.launches(),
-        kernels: own.totals.kernels(),
-        own_words: own_words(catalog, &own.totals, &other.totals),
+        launches: own.launches(),
+        kernels: own.kernels(),
+        own_words: own_words(catalog, own, other),
     };
     let (summary, factors, launches_by_kind) = (tally.summary, tally.common_factors(), tally.launches.clone());
     let (changes, first_divergence) = tally.into_changes(catalog);
@@ -215,15 +165,15 @@ fn describe(catalog: &Catalog, [a, b]: &[Input<'_>; 2], tally: Tally, aligned: b
         caveats: Vec::new(),
         a: side(a, b),
         b: side(b, a),
-        environment: a.totals.environment.differences(&b.totals.environment),
+        environment: a.environment.differences(&b.environment),
         aligned,
         summary,
         first_divergence,
         changes,
-        time: time_change(catalog, &a.totals, &b.totals),
+        time: time_change(catalog, a, b),
         launches_by_kind,
         factors,
-        knows_environment: a.totals.environment.is_known() && b.totals.environment.is_known(),
+        knows_environment: a.environment.is_known() && b.environment.is_known(),
         is_gated: false,
     }
 }
@@ -258,12 +208,12 @@ fn time_change(catalog: &Catalog, a: &Totals, b: &Totals) -> Option<TimeChange> 
     })
 }
 
-fn judge(diff: &mut Diff, inputs: &[Input<'_>; 2], coverage: Coverage, conditions: &[Condition]) {
-    let evidence = caveats::weigh(inputs, coverage, &mut diff.caveats);
+fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, conditions: &[Condition]) {
+    let trust = trust::weigh(inputs, coverage, &mut diff.caveats);
     diff.is_gated = !conditions.is_empty();
     if inputs.iter().all(|input| input.processes > 0) {
         for condition in if diff.is_gated { conditions } else { &[Condition::Any] } {
-            match condition.judge(diff, &evidence) {
+            match condition.judge(diff, &trust) {
                 Ok(failed) => diff.failed.extend(failed),
                 Err(why) => diff.caveats.push(Caveat::blocking(why)),
             }

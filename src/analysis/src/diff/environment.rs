@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cudatrace_trace::event::{Body, Note};
 use serde::Serialize;
+
+use crate::model::ProcessModel;
 
 /// In the order in which they are shown. Libraries come after.
 const MACHINE: [&str; 3] = ["GPU", "driver", "CUDA"];
@@ -24,19 +25,15 @@ pub struct Difference {
 }
 
 impl Environment {
-    pub fn note(&mut self, note: &Note) {
-        match &note.body {
-            Body::Device(device) => {
-                let facts = [&device.model, &device.driver, &device.cuda];
-                for (known, fact) in self.machine.iter_mut().zip(facts) {
-                    known.extend(fact.clone());
-                }
+    pub fn add(&mut self, model: &ProcessModel) {
+        for device in model.devices.values() {
+            for (known, fact) in self.machine.iter_mut().zip([&device.model, &device.driver, &device.cuda]) {
+                known.extend(fact.clone());
             }
-            Body::Library(library) => {
-                let versions = self.libraries.entry(library.name.clone()).or_default();
-                versions.insert(library.version.clone().unwrap_or("loaded".to_owned()));
-            }
-            _ => {}
+        }
+        for (name, versions) in &model.libraries {
+            let versions = versions.iter().map(|version| version.as_deref().unwrap_or("loaded").to_owned());
+            self.libraries.entry(name.clone()).or_default().extend(versions);
         }
     }
 

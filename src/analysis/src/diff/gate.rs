@@ -2,34 +2,12 @@
 
 use std::str::FromStr;
 
-use serde::Serialize;
-
-use super::caveats::Caveat;
 use super::changes::Kind;
-use super::classify::Coverage;
-use super::compare::Diff;
+use super::schema::Diff;
+use super::trust::Trust;
 
 /// GPU times differ a little between any two runs.
 const DEFAULT_TIME_GROWTH: Growth = Growth::Percent(5.0);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Pass,
-    Fail,
-    /// Nothing failed, but too much is missing to pass.
-    Inconclusive,
-}
-
-impl Verdict {
-    pub(super) fn of(has_failed: bool, caveats: &[Caveat]) -> Self {
-        match caveats.iter().any(|caveat| caveat.is_blocking) {
-            _ if has_failed => Self::Fail,
-            true => Self::Inconclusive,
-            false => Self::Pass,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
@@ -95,55 +73,30 @@ impl FromStr for Condition {
     }
 }
 
-/// How far the two traces can be trusted.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Evidence {
-    pub coverage: Coverage,
-    /// Launches may be missing from A; from B.
-    pub has_holes: [bool; 2],
-    /// Totals cover the whole of both runs.
-    pub is_whole: bool,
-    /// Every launch has a time, taken in the same way on both sides.
-    pub is_fully_timed: bool,
-    pub knows_environment: bool,
-}
-
-impl Evidence {
-    /// Whether a change of this kind could be nothing but a hole in a trace.
-    fn explains(&self, kind: Kind) -> bool {
-        match kind {
-            Kind::Added => self.has_holes[0],
-            Kind::Removed => self.has_holes[1],
-            Kind::Process => self.has_holes.contains(&true),
-            _ => false,
-        }
-    }
-}
-
 impl Condition {
     /// The words of what failed, or why that cannot be told.
-    pub(super) fn judge(self, diff: &Diff, evidence: &Evidence) -> Result<Vec<&'static str>, String> {
+    pub(super) fn judge(self, diff: &Diff, trust: &Trust) -> Result<Vec<&'static str>, String> {
         let failed_if = |holds: bool, word| Ok(if holds { vec![word] } else { Vec::new() });
         let unknown = |word: &str, why: &str| Err(format!("--fail-on {word} cannot be judged: {why}"));
-        let is_certain = |kind: &Kind| diff.launches_by_kind.contains_key(kind) && !evidence.explains(*kind);
+        let is_certain = |kind: &Kind| diff.launches_by_kind.contains_key(kind) && !trust.explains(*kind);
         match self {
-            Self::Any if !diff.aligned && evidence.has_holes == [false; 2] => Ok(vec!["any"]),
+            Self::Any if !diff.aligned && trust.has_holes == [false; 2] => Ok(vec!["any"]),
             Self::Any => Ok(Kind::ALL.into_iter().filter(is_certain).map(Kind::word).collect()),
             Self::Kind(kind) if is_certain(&kind) => Ok(vec![kind.word()]),
             Self::Kind(kind) if !diff.aligned => unknown(kind.word(), "the launches were not aligned"),
-            Self::Kind(Kind::Scalar) if evidence.coverage.without_values > 0 => {
+            Self::Kind(Kind::Scalar) if trust.coverage.without_values > 0 => {
                 unknown("scalar", "arguments' values were not recorded")
             }
-            Self::Kind(kind @ (Kind::Code | Kind::Registers)) if evidence.coverage.without_code > 0 => {
+            Self::Kind(kind @ (Kind::Code | Kind::Registers)) if trust.coverage.without_code > 0 => {
                 unknown(kind.word(), "the machine code of some kernels is unknown")
             }
             Self::Kind(_) => Ok(Vec::new()),
-            Self::Environment if !evidence.knows_environment => unknown("environment", "a trace does not record it"),
+            Self::Environment if !trust.knows_environment => unknown("environment", "a trace does not record it"),
             Self::Environment => failed_if(!diff.environment.is_empty(), "environment"),
-            Self::Launches(_) if !evidence.is_whole => unknown("launches", "launches are missing"),
+            Self::Launches(_) if !trust.is_whole => unknown("launches", "launches are missing"),
             Self::Launches(most) => failed_if(most.is_exceeded(diff.a.launches, diff.b.launches), "launches"),
             Self::Time(most) => match &diff.time {
-                Some(time) if evidence.is_whole && evidence.is_fully_timed => {
+                Some(time) if trust.is_whole && trust.is_fully_timed => {
                     failed_if(most.is_exceeded(time.a.kernel_total_ns, time.b.kernel_total_ns), "time")
                 }
                 Some(_) => unknown("time", "the two sides' times do not cover the same"),

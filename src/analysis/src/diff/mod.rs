@@ -1,40 +1,32 @@
-//! What changed between two runs ([`compare`]), and which rank left the others ([`compare_ranks`]).
+//! What changed between two runs ([`compare()`]), and which rank left the others ([`compare_ranks`]).
 //!
-//! A lane is the launches of one thread on one stream: the largest unit whose order does not depend
-//! on scheduling. Processes are paired, then their lanes, then the launches of each pair of lanes.
+//! A sequence is the launches of one thread on one stream: the largest unit whose order does not depend
+//! on scheduling. Processes are paired, then their sequences, then the launches of each pair of those.
 
 mod align;
 mod catalog;
-mod caveats;
 mod changes;
 mod classify;
 mod compare;
+mod digest;
 mod environment;
 mod gate;
-mod lanes;
+mod kernel_names;
 mod myers;
 mod pair;
+mod pairing;
+mod process;
 mod ranks;
+mod schema;
 mod sequence;
-mod spelling;
 mod text;
 mod time;
-mod words;
-
-use std::hash::{BuildHasher, Hash};
+mod trust;
+mod verdict;
 
 pub use changes::Kind;
-pub use compare::{Diff, compare};
-pub use gate::{Condition, Verdict};
+pub use compare::compare;
+pub use gate::Condition;
 pub use ranks::{RankDiff, compare_ranks};
-
-/// Is told the share of the work that is done, from 0 to 1.
-pub type OnProgress<'a> = &'a mut dyn FnMut(f64);
-
-/// Launches between two reports of progress.
-const PROGRESS_EVERY: u64 = 1 << 16;
-
-/// Has a fixed seed, so that the same traces always give the same answer.
-fn digest(value: impl Hash) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(value)
-}
+pub use schema::Diff;
+pub use verdict::Verdict;

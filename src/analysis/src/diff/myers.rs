@@ -181,6 +181,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::diff::digest::digest;
 
     /// Checks that the pairs are a common subsequence, and counts them.
     fn paired(a: &[u32], b: &[u32], allowance: usize) -> usize {
@@ -217,7 +218,7 @@ mod tests {
 
     #[test]
     fn blocks_longer_than_the_horizon_are_crossed() {
-        let keys = |seed: u64, len: u64| (0..len).map(move |at| (super::super::digest((seed, at)) % 50) as u32);
+        let keys = |seed: u64, len: u64| (0..len).map(move |at| (digest((seed, at)) % 50) as u32);
         let a: Vec<u32> = keys(1, 700).chain(keys(2, 5000)).collect();
         let b: Vec<u32> = keys(2, 5000).chain(keys(3, 700)).collect();
         assert_eq!(paired(&a, &b, 32 << 20), 5000);

@@ -1,17 +1,18 @@
 //! What differs between two launches of one kernel.
 
 use cudatrace_trace::event::{ArgsFrom, Dim3, Kernel, Value};
-use cudatrace_trace::text::{Bytes, Dims};
+use cudatrace_trace::text::Dims;
 
 use super::catalog::{Build, Dimensions, Scalar};
-use super::changes::{Kind, Place, Subject, Tally};
+use super::changes::{ChangeKey, Kind, Location, Tally};
 use super::sequence::ADDRESS;
+use crate::fmt::exact_bytes;
 
 /// Two launches that are being compared.
 pub struct Pair<'a> {
     pub tally: &'a mut Tally,
-    pub subject: Subject,
-    pub place: Place,
+    pub key: ChangeKey,
+    pub location: Location,
     pub has_changed: bool,
 }
 
@@ -26,7 +27,7 @@ impl Pair<'_> {
     ) -> bool {
         let differs = a != b;
         if differs {
-            self.tally.add_values(Subject { kind, ..self.subject }, self.place, a, b, spell);
+            self.tally.add_values(ChangeKey { kind, ..self.key }, self.location, a, b, spell);
             self.has_changed = true;
         }
         differs
@@ -67,17 +68,17 @@ impl Pair<'_> {
             return;
         }
         for ((&scalar, &a), &b) in old.scalars.iter().zip(a).zip(b) {
-            self.subject.argument = Some(scalar.index);
+            self.key.argument = Some(scalar.index);
             if self.compare(Kind::Scalar, a, b, |&bits| spell_scalar(old, scalar, bits)) {
                 let [a, b] = [a, b].map(|bits| magnitude(old.value(scalar, bits)));
                 self.tally.add_ratio(Kind::Scalar, a, b);
             }
         }
-        self.subject.argument = None;
+        self.key.argument = None;
     }
 
     pub fn builds(&mut self, a: &Kernel, b: &Kernel) {
-        if let (Some(old), Some(new), None) = (&a.facts.layout, &b.facts.layout, self.subject.by) {
+        if let (Some(old), Some(new), None) = (&a.facts.layout, &b.facts.layout, self.key.by) {
             let sizes = |kernel| Kernel::params(kernel).iter().map(|param| param.size);
             // Offsets that were worked out from PTX or from the calls can be off for aligned structs.
             let are_exact = [old, new].iter().all(|layout| matches!(layout.from, ArgsFrom::Cubin | ArgsFrom::Driver));
@@ -97,14 +98,6 @@ impl Pair<'_> {
         self.compare_known(Kind::Shared, a.static_shared_bytes, b.static_shared_bytes, spell_static);
         self.compare_known(Kind::Registers, a.registers, b.registers, u32::to_string);
         self.compare_known(Kind::Code, a.code_hash, b.code_hash, |hash| format!("{hash:016x}"));
-    }
-}
-
-/// Rounding could make two sizes read the same.
-fn exact_bytes(bytes: u64) -> String {
-    match bytes {
-        ..0x10_0000 if bytes.is_multiple_of(1024) => Bytes(bytes).to_string(),
-        _ => format!("{bytes} B"),
     }
 }
 

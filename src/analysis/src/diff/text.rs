@@ -4,11 +4,11 @@ use std::fmt::{self, Write};
 
 use cudatrace_trace::text::{Duration, Escaped};
 
-use super::changes::{Change, Divergence, Kind};
-use super::compare::{Diff, Side};
-use super::gate::Verdict;
-use super::spelling::{clipped, counted, grouped, renamed, write_caveats};
+use super::changes::{Change, FirstDivergence, Kind};
+use super::schema::{Diff, Side};
 use super::time::TimeChange;
+use super::verdict::{Verdict, write_caveats};
+use crate::fmt::{clipped, counted, growth, number, renamed, signed_time};
 
 /// Lines for the changes and their headings. Each kind gets its heading and one change regardless.
 const CHANGE_LINES: usize = 14;
@@ -115,7 +115,7 @@ impl Page<'_> {
                 self.out,
                 "Summary: too little in common to align. By kernel, {} more in A and {} more in B; --all lists them.",
                 counted(summary.removed, "launch"),
-                grouped(summary.added)
+                number(summary.added)
             );
         }
         if diff.changes.is_empty() {
@@ -130,7 +130,7 @@ impl Page<'_> {
             (summary.added, "added"),
         ];
         for (count, word) in others.into_iter().filter(|&(count, _)| count > 0) {
-            write!(self.out, ", {} {word}", grouped(count))?;
+            write!(self.out, ", {} {word}", number(count))?;
         }
         writeln!(self.out)?;
         self.own_words()?;
@@ -147,7 +147,7 @@ impl Page<'_> {
         for (label, side) in [("A", &self.diff.a), ("B", &self.diff.b)] {
             let common = side.own_words.iter().take(WORDS).filter(|(_, count)| 4 * count >= launches);
             let words: Vec<String> =
-                common.map(|(word, count)| format!("{} ({})", clipped(word, 24), grouped(*count))).collect();
+                common.map(|(word, count)| format!("{} ({})", clipped(word, 24), number(*count))).collect();
             if !words.is_empty() {
                 writeln!(self.out, "         only in {label}'s kernel names: {}", words.join(", "))?;
             }
@@ -155,10 +155,10 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn first_divergence(&mut self, first: &Divergence) -> fmt::Result {
-        let ids = [("A", first.place.a), ("B", first.place.b)];
+    fn first_divergence(&mut self, first: &FirstDivergence) -> fmt::Result {
+        let ids = [("A", first.location.a), ("B", first.location.b)];
         let ids: Vec<String> = ids.iter().filter_map(|&(side, id)| Some(format!("#{} of {side}", id?))).collect();
-        let rank = first.place.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+        let rank = first.location.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
         let (kind, what) = (first.kind.word(), self.describe(&first.change));
         writeln!(self.out, "First divergence: {rank}launch {}\n  {kind}: {what}", ids.join(" and "))
     }
@@ -167,7 +167,7 @@ impl Page<'_> {
         let kinds: Vec<&[Change]> = self.diff.changes.chunk_by(|a, b| a.kind == b.kind).collect();
         let lines = |each: usize| kinds.iter().map(|changes| 1 + changes.len().min(each)).sum::<usize>();
         let each = self.most((1..=CHANGE_LINES).rfind(|&each| lines(each) <= CHANGE_LINES).unwrap_or(1));
-        let width = self.diff.changes.iter().map(|change| grouped(change.count).len()).max().unwrap_or(0);
+        let width = self.diff.changes.iter().map(|change| number(change.count).len()).max().unwrap_or(0);
         if !kinds.is_empty() {
             writeln!(self.out)?;
         }
@@ -183,7 +183,7 @@ impl Page<'_> {
             writeln!(self.out)?;
             for change in changes.iter().take(each) {
                 let what = self.describe(change);
-                writeln!(self.out, "  {:>width$}x {what}", grouped(change.count))?;
+                writeln!(self.out, "  {:>width$}x {what}", number(change.count))?;
             }
         }
         Ok(())
@@ -202,7 +202,7 @@ impl Page<'_> {
         let is_varied = change.values.first().is_some_and(|first| first.count < change.count);
         let mut values: Vec<String> = values
             .map(|values| {
-                let count = if is_varied { format!(" ({}x)", grouped(values.count)) } else { String::new() };
+                let count = if is_varied { format!(" ({}x)", number(values.count)) } else { String::new() };
                 format!("{} -> {}{count}", name(&values.a, PAIRED_NAME_WIDTH), name(&values.b, PAIRED_NAME_WIDTH))
             })
             .collect();
@@ -222,10 +222,10 @@ impl Page<'_> {
             self.out,
             "\nTime: {}, of which kernels {}, loads {}, waits {}, host gaps {}",
             growth(a.elapsed_ns, b.elapsed_ns),
-            signed(a.kernels_ns, b.kernels_ns),
-            signed(a.loads_ns, b.loads_ns),
-            signed(a.waits_ns, b.waits_ns),
-            signed(a.host_gaps_ns, b.host_gaps_ns),
+            signed_time(a.kernels_ns, b.kernels_ns),
+            signed_time(a.loads_ns, b.loads_ns),
+            signed_time(a.waits_ns, b.waits_ns),
+            signed_time(a.host_gaps_ns, b.host_gaps_ns),
         )?;
         writeln!(self.out, "Kernel time: {}", growth(a.kernel_total_ns, b.kernel_total_ns))?;
         let shown = if self.diff.aligned { TIMED_KERNELS } else { 0 };
@@ -233,17 +233,8 @@ impl Page<'_> {
             let [a, b] = [(kernel.a_count, kernel.a_ns), (kernel.b_count, kernel.b_ns)]
                 .map(|(count, ns)| if count == 0 { "absent".to_owned() } else { Duration(ns).to_string() });
             let name = clipped(&kernel.kernel.short, self.most(NAME_WIDTH));
-            writeln!(self.out, "  {:>8}  {a:>7} -> {b:<7}  {name}", signed(kernel.a_ns, kernel.b_ns))?;
+            writeln!(self.out, "  {:>8}  {a:>7} -> {b:<7}  {name}", signed_time(kernel.a_ns, kernel.b_ns))?;
         }
         Ok(())
     }
-}
-
-fn signed(a_ns: u64, b_ns: u64) -> String {
-    format!("{}{}", if b_ns < a_ns { '-' } else { '+' }, Duration(a_ns.abs_diff(b_ns)))
-}
-
-fn growth(a_ns: u64, b_ns: u64) -> String {
-    let percent = 100.0 * (b_ns as f64 - a_ns as f64) / a_ns.max(1) as f64;
-    format!("{} -> {} ({}, {percent:+.1}%)", Duration(a_ns), Duration(b_ns), signed(a_ns, b_ns))
 }

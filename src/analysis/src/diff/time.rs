@@ -4,10 +4,11 @@ use cudatrace_trace::event::{Body, Launch, Note, TimeSource};
 use serde::Serialize;
 
 use super::changes::KernelName;
+use crate::model::not_a_cuda_call;
 
 /// Each moment goes to the first of kernels, loads and waits that was under way, else to the host gaps.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Split {
+pub struct TimeSplit {
     pub elapsed_ns: u64,
     pub kernels_ns: u64,
     pub loads_ns: u64,
@@ -25,8 +26,8 @@ pub struct Split {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TimeChange {
-    pub a: Split,
-    pub b: Split,
+    pub a: TimeSplit,
+    pub b: TimeSplit,
     /// The greatest change first.
     pub kernels: Vec<KernelTime>,
 }
@@ -46,7 +47,7 @@ type Span = (u64, u64);
 
 /// One process's.
 #[derive(Debug, Default)]
-pub struct Timeline {
+pub struct ProcessTimes {
     kernels: Vec<Span>,
     loads: Vec<Span>,
     waits: Vec<Span>,
@@ -55,7 +56,7 @@ pub struct Timeline {
     has_event_times: bool,
 }
 
-impl Timeline {
+impl ProcessTimes {
     #[inline]
     pub fn launch(&mut self, launch: &Launch<'_>) {
         self.include((launch.time_ns, launch.time_ns));
@@ -70,6 +71,7 @@ impl Timeline {
         }
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn note(&mut self, note: &Note) {
         let Some(host_ns) = note.call.as_ref().and_then(|call| call.host_ns) else {
             return;
@@ -79,12 +81,14 @@ impl Timeline {
             Body::Load(_) => self.loads.push(span),
             Body::Sync(_) => self.waits.push(span),
             Body::Copy(copy) if copy.blocking => self.waits.push(span),
-            _ => return,
+            // The rest of the time in calls counts as host gaps.
+            Body::Copy(_) | Body::GraphLaunch(_) | Body::Alloc(_) | Body::Free(_) | Body::Error(_) => return,
+            not_a_cuda_call!() => return,
         }
         self.include(span);
     }
 
-    pub fn add_to(self, split: &mut Split) {
+    pub fn add_to(self, split: &mut TimeSplit) {
         let add = |total: &mut u64, ns: u64| *total = total.saturating_add(ns);
         split.timed += self.kernels.len() as u64;
         split.untimed += self.untimed;

@@ -4,6 +4,7 @@
 //! than a small one.
 
 mod code;
+mod error;
 mod exception;
 mod tables;
 
@@ -13,6 +14,7 @@ use cudatrace_trace::event::{Blame, Dim3, Fault, MAX_ARGUMENT_BYTES};
 use object::{ReadCache, ReadRef};
 
 use code::Cubin;
+pub use error::Error;
 use tables::{Dump, Row, Table};
 
 /// Since compute capability 7.0.
@@ -20,19 +22,9 @@ const INSTRUCTION_BYTES: u64 = 16;
 /// Among the flags that the dump was made with.
 const SKIP_ABORT: u32 = 1 << 4;
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("it is not a CUDA core dump")]
-    NotADump,
-    #[error("it is cut off or damaged")]
-    Damaged,
-    #[error("it holds no exception")]
-    NoException,
-}
-
-/// A sign of an exception, with as much of its place as the dump still has.
+/// An exception, with as much of its place as the dump still has.
 #[derive(Clone, Copy, Default)]
-struct Sign<'a> {
+struct Site<'a> {
     exception: u32,
     device: usize,
     pc: Option<u64>,
@@ -44,27 +36,27 @@ struct Sign<'a> {
 pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
     let cache = ReadCache::new(file);
     let dump = Dump::parse(&cache)?;
-    let sign = best_sign(&dump)?.ok_or(Error::NoException)?;
+    let site = best_site(&dump)?.ok_or(Error::NoException)?;
     let grids = dump.rows(Table::Grids)?;
-    let grids: Vec<Row<'_>> = grids.into_iter().filter(|grid| grid.parent.1 == sign.device).collect();
+    let grids: Vec<Row<'_>> = grids.into_iter().filter(|grid| grid.parent.1 == site.device).collect();
 
-    let (grid, symbol, blame) = match sign.block {
+    let (grid, symbol, blame) = match site.block {
         Some(block) => {
             let id = block.u64(tables::block::GRID_ID);
             let grid = grids.iter().find(|grid| grid.u64(tables::grid::ID) == id);
-            let precise = exception::is_precise(sign.exception);
+            let precise = exception::is_precise(site.exception);
             let blame = if precise { Blame::Warp } else { Blame::Running };
             (grid, grid.and_then(|grid| kernel_of(&dump, grid)), blame)
         }
-        None => by_code(&dump, &grids, sign.pc),
+        None => by_code(&dump, &grids, site.pc),
     };
-    let source = sign.pc.and_then(|pc| {
+    let source = site.pc.and_then(|pc| {
         let mut cubins = dump.cubins(grid.and_then(|grid| grid.u64(tables::grid::MODULE)));
         cubins.find_map(|bytes| Cubin::parse(bytes)?.line_at(pc))
     });
 
     Ok(Fault {
-        exception: exception::name(sign.exception),
+        exception: exception::name(site.exception),
         symbol,
         grid_id: grid.and_then(|grid| grid.u64(tables::grid::ID)),
         grid: grid.and_then(|grid| grid.dim3(tables::grid::GRID)),
@@ -73,30 +65,29 @@ pub fn read(file: impl Read + Seek) -> Result<Fault, Error> {
             let bytes = &bytes[..bytes.len().min(MAX_ARGUMENT_BYTES)];
             hex_simd::encode_to_string(bytes, hex_simd::AsciiCase::Lower)
         }),
-        block_index: sign.block.and_then(|it| it.dim3(tables::block::INDEX)),
-        thread_index: sign.thread_index,
-        address: sign.pc.map(|pc| pc & !(INSTRUCTION_BYTES - 1)),
+        block_index: site.block.and_then(|it| it.dim3(tables::block::INDEX)),
+        thread_index: site.thread_index,
+        address: site.pc.map(|pc| pc & !(INSTRUCTION_BYTES - 1)),
         line: source.as_ref().map(|(_, line)| *line),
         file: source.map(|(file, _)| file),
         blame,
-
         unix_s: dump.metadata(tables::metadata::TIMESTAMP),
         aborts: (dump.metadata(tables::metadata::FLAGS)).is_some_and(|it| it & SKIP_ABORT == 0),
     })
 }
 
 /// A thread's, else that of a warp whose threads have gone, else a multiprocessor's.
-fn best_sign<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Option<Sign<'a>>, Error> {
+fn best_site<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Option<Site<'a>>, Error> {
     use tables::{multiprocessor, thread, warp};
-    let of_multiprocessor = |row: Row<'a>| Sign {
+    let of_multiprocessor = |row: Row<'a>| Site {
         exception: row.u32(multiprocessor::EXCEPTION).unwrap_or(0),
         device: row.parent.1,
         pc: row.valid_u64(multiprocessor::ERROR_PC, multiprocessor::ERROR_PC_VALID),
-        ..Sign::default()
+        ..Site::default()
     };
     let of_warp = |row: Row<'a>| {
         let block = dump.parent(&row)?;
-        Some(Sign {
+        Some(Site {
             pc: row.valid_u64(warp::ERROR_PC, warp::ERROR_PC_VALID),
             block: Some(block),
             ..of_multiprocessor(dump.parent(&block)?)
@@ -108,7 +99,7 @@ fn best_sign<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Option<Sign<'a>>, 
         // An assert stops in the driver's code, which the kernel called.
         let in_driver = row.u32(thread::SYSCALL_DEPTH).filter(|&depth| depth > 0);
         let call = in_driver.and_then(|depth| dump.return_address(&row, depth - 1));
-        Some(Sign {
+        Some(Site {
             exception,
             pc: (call.map(|address| address.saturating_sub(1))).or(warp.pc).or(row.u64(thread::PC)),
             thread_index: row.dim3(thread::INDEX),
@@ -120,8 +111,8 @@ fn best_sign<'a>(dump: &Dump<'a, impl ReadRef<'a>>) -> Result<Option<Sign<'a>>, 
     let multiprocessors = dump.rows(Table::Multiprocessors)?.into_iter();
     let multiprocessors = multiprocessors.map(of_multiprocessor);
     Ok(threads
-        .chain(warps.filter(|sign| sign.pc.is_some()))
-        .chain(multiprocessors.filter(|sign| sign.exception != 0))
+        .chain(warps.filter(|site| site.pc.is_some()))
+        .chain(multiprocessors.filter(|site| site.exception != 0))
         .next())
 }
 

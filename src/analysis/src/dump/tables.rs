@@ -6,7 +6,7 @@ use object::elf::{FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadRef};
 
-use super::Error;
+use super::error::Error;
 
 const MACHINE_CUDA: u16 = 190;
 const TYPE_CORE: u16 = 4;

@@ -8,10 +8,13 @@ use cudatrace_trace::event::{Body, Launch, Note, Process};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Exported, TimelineWriter, error_name, full_name, source_name};
+use super::launches::{Exported, error_name, full_name, source_name};
+use super::timeline_writer::TimelineWriter;
+use crate::fmt::{call_parts, note_line, process_title};
+use crate::model::Span;
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::timeline::{self, Span};
+use crate::timeline;
 
 /// HolisticTraceAnalysis knows a launch by this name alone; the real call goes in `args.api`.
 const LAUNCH: &str = "cudaLaunchKernel";
@@ -22,12 +25,12 @@ const FIRST_CORRELATION: u64 = 100_000;
 /// A device is drawn as a process, numbered above any real pid.
 const FIRST_DEVICE_PID: u64 = 1 << 22;
 
-/// Writes the file of one rank, whose processes are at `places`.
+/// Writes the file of one rank, whose processes are at `indices`.
 pub(super) fn write(
     out: &mut impl Write,
     pass: Pass<'_>,
     rank: u32,
-    places: &[usize],
+    indices: &[usize],
     done: &mut Exported,
 ) -> Result<(), Error> {
     // HolisticTraceAnalysis finds the rank with a pattern that needs the space.
@@ -38,18 +41,18 @@ pub(super) fn write(
         timeline::origin_unix_ns(pass.trace)
     )?;
     let mut file = File { out: &mut *out, separator: "\n", correlation: FIRST_CORRELATION };
-    for &place in places {
-        let process = &pass.trace.sources[place].process;
-        file.name("process_name", (process.pid.into(), 0), &timeline::title(process))?;
+    for &index in indices {
+        let process = &pass.trace.sources[index].process;
+        file.name("process_name", (process.pid.into(), 0), &process_title(process))?;
         let mut writer = ProcessWriter {
             file: &mut file,
             process,
-            first_device_pid: FIRST_DEVICE_PID + ((place as u64) << 8),
+            first_device_pid: FIRST_DEVICE_PID + ((index as u64) << 8),
             offset_ns: timeline::offset_ns(pass.trace, process),
             streams: HashSet::new(),
             replay: None,
         };
-        writer.write_process(pass, place, done)?;
+        writer.write_process(pass, index, done)?;
     }
     Ok(writeln!(out, "\n]}}")?)
 }
@@ -200,7 +203,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         let device = launch.device.unwrap_or(0);
         let stream = (self.first_device_pid + u64::from(device % 256), launch.stream);
         if self.streams.insert(stream) {
-            let title = format!("GPU {device} ({})", timeline::title(self.process));
+            let title = format!("GPU {device} ({})", process_title(self.process));
             self.file.name("process_name", (stream.0, 0), &title)?;
             self.file.name("thread_name", stream, &format!("stream {}", launch.stream))?;
         }
@@ -216,7 +219,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
             registers: launch.kernel().facts.registers,
             id: launch.id,
             gpu_time_from: source_name(span.source),
-            arguments: timeline::call_parts(&mut call, launch).1,
+            arguments: call_parts(&mut call, launch).1,
         };
         self.slice(("kernel", full_name(launch)), stream, (span.start_ns, span.duration_ns()), &args)?;
         // An arrow has one end, so each kernel of a graph needs its own.
@@ -229,7 +232,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
     }
 
     fn note(&mut self, note: &Note) -> io::Result<()> {
-        let (thread, what) = (self.thread(note.tid), timeline::describe(note));
+        let (thread, what) = (self.thread(note.tid), note_line(note));
         match (&note.body, &note.call) {
             (body, Some(call)) => {
                 let correlation = self.next_correlation();

@@ -3,7 +3,8 @@
 use cudatrace_trace::event::{Event, Launch, Process};
 use cudatrace_trace::json::Renderer;
 
-use super::{Exported, error_name, source_name};
+use super::launches::{Exported, error_name, source_name};
+use crate::model::Options;
 use crate::output::Error;
 use crate::pass::Pass;
 
@@ -67,28 +68,29 @@ pub(super) const COLUMNS: &[(&str, Cell)] = &[
     ("args", Json(|row| row.args)),
 ];
 
-/// Hands `visit` a row for each launch of the processes at `places`. Captures are not launches.
+/// Hands `visit` a row for each launch of the processes at `indices`. Captures are not launches.
 pub(super) fn read_rows(
     pass: Pass<'_>,
-    places: impl IntoIterator<Item = usize>,
+    indices: impl IntoIterator<Item = usize>,
     done: &mut Exported,
     mut visit: impl FnMut(Row<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut args = String::new();
-    places.into_iter().try_for_each(|place| {
-        pass.read(place, |event| match event {
-            Event::Launch(launch) if !launch.captured => {
+    for index in indices {
+        pass.try_read(index, Options::default(), |_, event, selected| match event {
+            Event::Launch(launch) if selected && !launch.captured => {
                 done.count(launch);
                 args.clear();
                 Renderer::arguments(&mut args, launch);
                 visit(Row {
-                    process: &pass.trace.sources[place].process,
+                    process: &pass.trace.sources[index].process,
                     launch,
                     error: error_name(launch).as_deref(),
                     args: launch.kernel().facts.layout.is_some().then_some(&args),
                 })
             }
-            _ => Ok(()),
-        })
-    })
+            Event::Launch(_) | Event::Note(_) => Ok(()),
+        })?;
+    }
+    Ok(())
 }

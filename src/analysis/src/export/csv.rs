@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use super::Exported;
 use super::columns::{COLUMNS, Cell, read_rows};
+use super::launches::Exported;
 use crate::output::Error;
 use crate::pass::Pass;
 use crate::spreadsheet;

@@ -10,8 +10,8 @@ use ::parquet::file::properties::WriterProperties;
 use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
 
-use super::Exported;
 use super::columns::{COLUMNS, Cell, RANK, Row, read_rows};
+use super::launches::Exported;
 use crate::output::Error;
 use crate::pass::Pass;
 
@@ -54,7 +54,7 @@ impl Column {
 pub(super) fn write(
     out: impl Write + Send,
     pass: Pass<'_>,
-    places: &[usize],
+    indices: &[usize],
     done: &mut Exported,
 ) -> Result<(), Error> {
     let stored = || COLUMNS.iter().filter(|(name, _)| *name != RANK);
@@ -69,7 +69,7 @@ pub(super) fn write(
 
     let mut columns: Vec<Column> = stored().map(|&(_, cell)| Column::new(cell)).collect();
     let mut held = 0;
-    read_rows(pass, places.iter().copied(), done, |row| {
+    read_rows(pass, indices.iter().copied(), done, |row| {
         held += columns.iter_mut().map(|column| column.push(row)).sum::<usize>();
         if held >= GROUP_BYTES {
             held = 0;
@@ -85,8 +85,8 @@ pub(super) fn write(
 
 fn write_group(file: &mut SerializedFileWriter<impl Write + Send>, columns: &mut [Column]) -> Result<(), ParquetError> {
     let mut group = file.next_row_group()?;
-    for place in columns {
-        let column = std::mem::replace(place, Column::new(place.cell));
+    for slot in columns {
+        let column = std::mem::replace(slot, Column::new(slot.cell));
         let mut writer = group.next_column()?.expect("the schema is made from these columns");
         let present = Some(&column.present[..]);
         if let Cell::Number(_) = column.cell {

@@ -11,10 +11,9 @@ use crate::stacks::Symbolizer;
 
 /// A [`Launch`] that outlives its reader.
 #[derive(Clone, Debug)]
-pub(crate) struct Kept {
+pub(crate) struct OwnedLaunch {
     pub id: LaunchId,
     pub time_ns: u64,
-
     pub shape: Shape,
     pub stream: u32,
     pub device: Option<u32>,
@@ -42,12 +41,11 @@ pub struct Suspect {
     pub python: Vec<String>,
 }
 
-impl Kept {
+impl OwnedLaunch {
     pub fn of(launch: &Launch<'_>) -> Self {
         Self {
             id: launch.id,
             time_ns: launch.time_ns,
-
             shape: launch.shape.clone(),
             stream: launch.stream,
             device: launch.device,

@@ -1,11 +1,12 @@
 //! An answer, for people.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Write};
 
 use cudatrace_trace::text::Escaped;
 
-use super::{Answer, Finding, Kind, Owner, Suspect};
-use crate::report::wording::{counted, number};
+use super::answer::{Answer, Finding, Kind, Owner};
+use super::suspect::Suspect;
+use crate::fmt::{counted, number, process_on_host};
 
 /// This many findings are given in full, and as many again in a line each.
 const IN_FULL: usize = 8;
@@ -22,7 +23,7 @@ impl Answer {
     fn write(&self, out: &mut String) -> fmt::Result {
         for (at, finding) in self.findings.iter().take(2 * IN_FULL).enumerate() {
             if self.processes > 1 {
-                write!(out, "{}: ", finding.owner)?;
+                write!(out, "{}: ", process_on_host(&finding.owner.0))?;
             }
             writeln!(out, "{}", Escaped(&finding.summary))?;
             if at < IN_FULL {
@@ -52,6 +53,7 @@ impl Answer {
             }
         }
         for (reason, owner, others) in reasons {
+            let owner = process_on_host(&owner.0);
             write!(out, "note: {}", Escaped(reason))?;
             match others {
                 0 if self.processes == 1 => writeln!(out)?,
@@ -105,19 +107,4 @@ fn write_suspect(out: &mut String, suspect: &Suspect, in_list: bool) -> fmt::Res
         }
     }
     Ok(())
-}
-
-/// `rank 3, pid 4242 on node7`
-impl Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let process = &self.0;
-        if let Some(rank) = process.rank {
-            write!(f, "rank {rank}, ")?;
-        }
-        write!(f, "pid {}", process.pid)?;
-        if !process.host.is_empty() {
-            write!(f, " on {}", Escaped(&process.host))?;
-        }
-        Ok(())
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{By, Report};
+use super::schema::{By, Report};
 use crate::spreadsheet;
 
 const HEADINGS: [&str; 9] =

@@ -1,6 +1,6 @@
 //! The spread of many durations. The median is exact until memory has to be given back.
 
-use super::Spread;
+use super::schema::DurationStats;
 
 /// A folded duration keeps this many bits after its leading one, so the middle of its bucket is
 /// within 2^-10, or 0.1%, of it.
@@ -89,14 +89,14 @@ impl Durations {
         self.max
     }
 
-    pub fn spread(mut self) -> Option<Spread> {
+    pub fn stats(mut self) -> Option<DurationStats> {
         let last = self.count.checked_sub(1)?;
         let lower = self.nth(last as usize / 2);
         let upper = self.nth(self.count as usize / 2);
         // Whole numbers first: the two terms are huge and nearly equal.
         let (square, count) = (u128::from(self.total).pow(2), u128::from(self.count));
         let scatter = self.squares.saturating_sub(square / count) as f64 - (square % count) as f64 / count as f64;
-        Some(Spread {
+        Some(DurationStats {
             total_ns: self.total,
             mean_ns: self.total as f64 / self.count as f64,
             median_ns: (lower as f64 + upper as f64) / 2.0,
@@ -114,13 +114,13 @@ mod tests {
 
     use super::*;
 
-    fn spread(values: &[u64], fold_after: usize) -> Spread {
+    fn spread(values: &[u64], fold_after: usize) -> DurationStats {
         let mut durations = Durations::default();
         for &ns in values {
             durations.add(ns);
             durations.fold_above(fold_after);
         }
-        durations.spread().unwrap()
+        durations.stats().unwrap()
     }
 
     #[test]

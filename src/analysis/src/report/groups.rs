@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Kernel, Launch, Process};
 use foldhash::HashMap;
-use serde::Serialize;
 
 use super::durations::Durations;
-use super::{Dimensions, Label, Row, wording};
+use super::sample::KernelRow;
+use super::schema::{By, Dimensions, Label, Row};
+use crate::fmt::process_name;
 use crate::stacks::Symbolizer;
 
 /// Durations that one table holds for exact medians, at four bytes each.
@@ -19,21 +20,6 @@ const MOST_KEYS: usize = 50_000;
 
 pub(super) const NO_RANGE: &str = "(no range)";
 pub(super) const NO_STACK: &str = "(no stack)";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum By {
-    #[default]
-    Kernel,
-    Shape,
-    Range,
-    Stream,
-    Rank,
-    Line,
-}
-
-/// A place in the table of kernels, the same for a kernel in every process.
-pub(super) type KernelRow = u32;
 
 #[derive(Debug)]
 struct Group {
@@ -85,8 +71,7 @@ impl Table {
     }
 
     fn finish(self) -> Vec<Row> {
-        let complete =
-            |group: Group| Row { timed: group.durations.count(), gpu: group.durations.spread(), ..group.row };
+        let complete = |group: Group| Row { timed: group.durations.count(), gpu: group.durations.stats(), ..group.row };
         let mut rows: Vec<Row> = self.groups.into_iter().map(complete).collect();
         let total = |row: &Row| row.gpu.map(|gpu| gpu.total_ns);
         let all: f64 = rows.iter().filter_map(total).map(|ns| ns as f64).sum();
@@ -155,7 +140,7 @@ impl Tables {
     }
 
     pub fn begin(&mut self, process: &Process) {
-        self.current = Current { name: wording::process(process.rank, process.pid), ..Current::default() };
+        self.current = Current { name: process_name(process.rank, process.pid), ..Current::default() };
     }
 
     #[inline]

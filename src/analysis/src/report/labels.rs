@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use cudatrace_trace::text::Escaped;
 
-use super::{Dimensions, Label, Row};
+use super::schema::{Dimensions, Label, Row};
+use crate::fmt::{self, elided};
 
-/// One escaped label a row, of at most `width` characters, and unique among rows of one shape.
+/// One escaped label a row, of at most `width` columns, and unique among rows of one shape.
 pub(super) fn fit(rows: &[Row], width: usize, by_shape: bool) -> Vec<String> {
     let mut labels: Vec<String> = rows.iter().map(|row| cut(&row.label, "", false, width)).collect();
     // Each round adds more to the labels that still clash.
@@ -35,18 +36,10 @@ pub(super) fn fit(rows: &[Row], width: usize, by_shape: bool) -> Vec<String> {
 /// Cuts from the middle, since a name's end (for PyTorch, the functor) says as much as its start.
 fn cut(label: &Label, suffix: &str, needs_tag: bool, width: usize) -> String {
     let whole = Escaped(&label.text).to_string();
-    if !needs_tag && whole.chars().count() + suffix.len() <= width {
+    if !needs_tag && fmt::width(&whole) + suffix.len() <= width {
         return whole + suffix;
     }
     let tag = format!("#{}", label.tag);
-    let text: Vec<char> = whole.strip_suffix(&tag).unwrap_or(&whole).chars().collect();
     let room = width.saturating_sub(tag.len() + suffix.len());
-    let kept: String = if text.len() <= room {
-        text.iter().collect()
-    } else {
-        let head = room * 2 / 5;
-        let tail = &text[text.len() - room.saturating_sub(head + 1)..];
-        text[..head].iter().chain(&['…']).chain(tail).collect()
-    };
-    kept + &tag + suffix
+    elided(whole.strip_suffix(&tag).unwrap_or(&whole), room, room * 2 / 5) + &tag + suffix
 }

@@ -9,43 +9,43 @@ mod groups;
 mod host;
 mod html;
 mod labels;
-mod model;
-mod occupancy;
-mod process;
+mod profiler;
+mod sample;
+mod schema;
 mod step;
 mod table;
+mod utilization;
 mod verdict;
-pub(crate) mod wording;
 
 use cudatrace_trace::event::Event;
 use cudatrace_trace::read;
 
 pub use csv::write_csv;
-pub use groups::By;
 pub use html::write_html;
-pub use model::*;
+pub use schema::*;
 pub use table::{Screen, write_summary, write_text};
 
+use crate::model::{Options, TraceGaps};
 use crate::pass::Pass;
 use groups::Tables;
-use process::Profiler;
+use profiler::Profiler;
 
 impl Report {
     pub fn of(pass: Pass<'_>, by: By) -> Result<Self, read::Error> {
         let mut tables = Tables::new(by);
-        let mut processes = Vec::new();
-        for (place, source) in pass.trace.sources.iter().enumerate() {
+        let (mut processes, mut gaps) = (Vec::new(), TraceGaps::new(pass.trace));
+        for (index, source) in pass.trace.sources.iter().enumerate() {
             let mut profiler = Profiler::new(&source.process);
             tables.begin(&source.process);
-            pass.read(place, |event| {
-                match event {
-                    Event::Launch(launch) if launch.captured => profiler.capture(launch),
-                    Event::Launch(launch) => profiler.launch(launch, tables.add(launch)),
-                    Event::Note(note) => profiler.note(note),
-                }
-                Ok::<(), read::Error>(())
+            let options = Options { ranges: true, ..Options::default() };
+            let model = pass.read(index, options, |model, event, selected| match event {
+                Event::Launch(_) if !selected => {}
+                Event::Launch(launch) if launch.captured => profiler.capture(launch),
+                Event::Launch(launch) => profiler.launch(model, launch, tables.add(launch)),
+                Event::Note(note) => profiler.note(model, note, selected),
             })?;
-            processes.push(profiler.finish(source, &|row| tables.kernel_name(row)));
+            gaps.add(&model.gaps);
+            processes.push(profiler.finish(&model, &|row| tables.kernel_name(row)));
         }
         let (kernels, groups) = tables.finish();
         let mut report = Self {
@@ -56,7 +56,7 @@ impl Report {
             groups,
             processes,
         };
-        report.verdict = verdict::lines(&report, pass);
+        report.verdict = verdict::lines(&report, pass, &gaps);
         Ok(report)
     }
 }

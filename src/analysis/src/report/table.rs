@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use cudatrace_trace::text::Duration;
 
-use super::wording::{self, counted, each, number, time};
-use super::{By, Line, Report, Row, Topic, labels};
+use super::labels;
+use super::schema::{By, Line, Report, Row, Topic};
+use crate::fmt::{self, counted, mean_time, number, time, wrapped};
 
 /// Less than this says too little of a kernel, so columns are dropped to keep it.
 const NARROWEST_NAME: usize = 36;
@@ -29,7 +30,7 @@ struct Column {
 
 impl Column {
     fn width(&self) -> usize {
-        self.cells.iter().map(String::len).max().unwrap_or(0)
+        self.cells.iter().map(|cell| fmt::width(cell)).max().unwrap_or(0)
     }
 }
 
@@ -63,21 +64,12 @@ pub fn write_summary(out: &mut impl Write, report: &Report, width: Option<usize>
 }
 
 fn write_line(out: &mut impl Write, line: &Line, width: Option<usize>) -> io::Result<()> {
-    let room = width.map_or(usize::MAX, |width| width.saturating_sub(TOPIC_WIDTH));
-    write!(out, "{:TOPIC_WIDTH$}", line.topic.heading())?;
-    let mut used = 0;
-    let words: Vec<Vec<char>> = line.text.split(' ').map(|word| word.chars().collect()).collect();
-    // A name can be longer than a line.
-    for word in words.iter().flat_map(|word| word.chunks(room.max(NARROWEST_NAME))) {
-        let (len, word) = (word.len(), String::from_iter(word));
-        if used > 0 && used + 1 + len > room {
-            write!(out, "\n{:TOPIC_WIDTH$}", "")?;
-            used = 0;
-        }
-        write!(out, "{}{word}", if used > 0 { " " } else { "" })?;
-        used += len + usize::from(used > 0);
+    let room = width.map(|width| width.saturating_sub(TOPIC_WIDTH));
+    let mut heading = line.topic.heading();
+    for text in wrapped(&line.text, room) {
+        writeln!(out, "{:TOPIC_WIDTH$}{text}", std::mem::take(&mut heading))?;
     }
-    writeln!(out)
+    Ok(())
 }
 
 /// Returns how many rows did not fit.
@@ -89,7 +81,7 @@ fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Res
         let used: usize = columns.iter().map(|column| column.width() + 2).sum();
         screen.width.unwrap_or(usize::MAX).saturating_sub(used)
     };
-    let longest = rows.iter().map(|row| row.label.text.len()).max().unwrap_or(0);
+    let longest = rows.iter().map(|row| fmt::width(&row.label.text)).max().unwrap_or(0);
     while room(&columns) < longest.min(NARROWEST_NAME) {
         match columns.iter().map(|column| column.spare).max() {
             Some(most @ 1..) => columns.retain(|column| column.spare != most),
@@ -149,52 +141,10 @@ fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {
         add("Max", 3, &|row| Some(Duration(row.gpu?.max_ns).to_string()));
     } else {
         add("Host time", 0, &|row| (row.calls > 0).then(|| Duration(row.host_ns).to_string()));
-        add("Per call", 2, &|row| (row.calls > 0).then(|| each(row.host_ns, row.calls).to_string()));
+        add("Per call", 2, &|row| (row.calls > 0).then(|| mean_time(row.host_ns, row.calls).to_string()));
     }
     if report.by == By::Shape || report.by == By::Kernel && !is_timed {
         add("Shape", 0, &|row| Some(row.shape_text()));
     }
     columns
-}
-
-impl Row {
-    /// Its commonest shape, and how many others it had.
-    pub(super) fn shape_text(&self) -> String {
-        let Some(shape) = self.shape.map(wording::shape) else {
-            return "(too many others)".into();
-        };
-        match self.shapes.unwrap_or(1) - 1 {
-            _ if self.more_shapes => format!("{shape} +many"),
-            0 => shape,
-            others => format!("{shape} +{others}"),
-        }
-    }
-}
-
-impl By {
-    pub(super) fn heading(self) -> &'static str {
-        match self {
-            Self::Kernel | Self::Shape => "Kernel",
-            Self::Range => "Range",
-            Self::Stream => "Stream",
-            Self::Rank => "Process",
-            Self::Line => "Call site",
-        }
-    }
-}
-
-impl Topic {
-    pub(super) fn heading(self) -> &'static str {
-        match self {
-            Self::Trace => "Trace",
-            Self::Ranks => "Ranks",
-            Self::Step => "Step",
-            Self::Gpu => "GPU",
-            Self::Idle => "Idle",
-            Self::Gap => "Gap",
-            Self::Host => "Host",
-            Self::Bound => "Bound",
-            Self::Note => "Note",
-        }
-    }
 }

@@ -136,7 +136,7 @@ impl Identity {
         let build_id = file.build_id().map_err(|_| Unusable::Unreadable)?;
         let link = file.gnu_debuglink().ok().flatten();
         Ok(Self {
-            build_id: build_id.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect()),
+            build_id: build_id.map(|id| hex_simd::encode_to_string(id, hex_simd::AsciiCase::Lower)),
             link: link.map(|(name, _checksum)| OsStr::from_bytes(name).into()),
         })
     }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use cudatrace_trace::event::{Event, Launch, LaunchId};
 use cudatrace_trace::read::Error;
 
-use super::Subject;
-use super::finished::Submission;
+use super::query::Query;
 use crate::findings::MAX_LAUNCHES;
+use crate::model::{Options, ProcessModel, Submission};
 
 /// What is known of a launch on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum Progress {
     Finished,
     /// The first on its stream that is not known to have finished.
     Oldest,
@@ -32,84 +32,78 @@ pub struct Queue {
     pub is_pinned_down: bool,
 }
 
-/// Follows a process's events, and gives each launch its [`State`].
+/// Follows a process's events, and gives each launch its [`Progress`].
 pub struct Queues<'a> {
-    subject: &'a Subject<'a>,
+    query: &'a Query<'a>,
     pub streams: HashMap<u32, Queue>,
-    current: Submission,
-    state: State,
 }
 
 impl<'a> Queues<'a> {
-    /// The second pass. `visit` is given each event, its state if it is a launch, and whether it
-    /// is selected.
-    pub fn walk(subject: &'a Subject<'a>, mut visit: impl FnMut(Event<'_>, State, bool)) -> Result<Self, Error> {
-        let mut queues =
-            Self { subject, streams: HashMap::new(), current: Submission::default(), state: State::Absent };
-        subject.pass.read_all(subject.place, |event, selected| {
-            if let Some(work) = Submission::of(event, &queues.current) {
-                queues.current = work;
-                queues.state = queues.submit(&work, event);
-            }
-            let state = match event {
-                Event::Launch(Launch { captured: false, .. }) => queues.state,
-                _ => State::Absent,
-            };
-            visit(event, state, selected);
-        })?;
-        Ok(queues)
+    /// The second pass, which returns the model that `options` ask for. `visit` is given that model as it
+    /// stood at each event, the event, its progress if it is a launch, and whether it is selected.
+    pub fn walk(
+        query: &'a Query<'a>,
+        options: Options,
+        mut visit: impl FnMut(&ProcessModel, Event<'_>, Progress, bool),
+    ) -> Result<(Self, ProcessModel), Error> {
+        let (mut queues, mut current) = (Self { query, streams: HashMap::new() }, Progress::Absent);
+        let model =
+            query.pass.read(query.index, Options { submissions: true, ..options }, |then, event, selected| {
+                if let Some(work) = then.submission() {
+                    current = queues.submit(work, event);
+                }
+                let is_launch = matches!(event, Event::Launch(Launch { captured: false, .. }));
+                visit(then, event, if is_launch { current } else { Progress::Absent }, selected);
+            })?;
+        Ok((queues, model))
     }
 
-    fn submit(&mut self, work: &Submission, event: Event<'_>) -> State {
-        let survey = &self.subject.survey;
+    fn submit(&mut self, work: &Submission, event: Event<'_>) -> Progress {
+        let (model, op) = (&self.query.model, &work.op);
         let failed = match event {
             Event::Launch(launch) => launch.failed(),
             Event::Note(note) => note.failure().is_some(),
         };
         // A launch that blocks returns its own kernel's fault, and another thread can launch the
         // faulting kernel while the call that reports it is waiting.
-        let ran = match &survey.fault {
+        let ran = match &model.fault {
             Some(fault) if fault.is_launch && fault.next_id == work.id => true,
-            Some(fault) if work.id >= fault.next_id && work.time_ns >= fault.returned_ns => false,
+            Some(fault) if work.id >= fault.next_id && op.time_ns >= fault.returned_ns => false,
             _ => !failed,
         };
-        if !ran || survey.dumped_ns.as_ref().is_some_and(|span| work.time_ns >= span.end) {
-            return State::Absent;
-        } else if survey.finished.by_waits(work) || survey.finished.by_marks(work) {
-            return State::Finished;
+        if !ran || model.dumped_ns.as_ref().is_some_and(|span| op.time_ns >= span.end) {
+            return Progress::Absent;
+        } else if model.order.has_finished(op) {
+            return Progress::Finished;
         }
         // Marks are in the order of ids only among one thread's launches, so the oldest is singled
         // out only if the launches on either side of it are its own thread's.
-        let Some(queue) = self.streams.get_mut(&work.stream) else {
-            let before = survey.finished.marks.get(&work.stream);
-            let is_pinned_down = survey.mark(work.stream).is_some_and(|mark| {
+        let Some(queue) = self.streams.get_mut(&op.stream) else {
+            let is_pinned_down = model.mark(op.stream).is_some_and(|mark| {
                 (mark.finished_id.saturating_add(1)..=mark.marked_id).contains(&work.last_id)
-                    && (mark.finished_id == 0 || before.is_some_and(|it| it.tid == work.tid))
+                    && (mark.finished_id == 0 || model.order.marked_thread(op.stream) == Some(op.tid))
             });
-            let queue = Queue { oldest: *work, len: 1, is_pinned_down };
-            self.streams.insert(work.stream, queue);
-            return State::Oldest;
+            self.streams.insert(op.stream, Queue { oldest: *work, len: 1, is_pinned_down });
+            return Progress::Oldest;
         };
         queue.len += 1;
-        if queue.len == 2 && work.tid != queue.oldest.tid {
+        if queue.len == 2 && op.tid != queue.oldest.op.tid {
             queue.is_pinned_down = false;
         }
-        if queue.is_pinned_down { State::Waiting } else { State::Later }
+        if queue.is_pinned_down { Progress::Waiting } else { Progress::Later }
     }
 
     /// Whether the trace holds every launch that may not have finished.
     pub fn are_complete(&self) -> bool {
-        let (gaps, survey) = (self.subject.gaps, &self.subject.survey);
-        let evicted_have_finished = |id: LaunchId| match &survey.marks {
+        let ProcessModel { gaps, marks, devices, order, .. } = &self.query.model;
+        let evicted_have_finished = |id: LaunchId| match marks {
             Some(marks) => {
                 (marks.streams.iter()).all(|mark| mark.finished_id >= mark.marked_id || mark.finished_id >= id)
             }
-            None => {
-                let mut devices = survey.devices.keys();
-                devices.len() > 0 && devices.all(|&it| survey.finished.device_is_past(Some(it), id))
-            }
+            None => !devices.is_empty() && devices.keys().all(|&device| order.device_is_past(device, id)),
         };
-        !(gaps.lost || gaps.unseen || gaps.filtered) && gaps.evicted.is_none_or(evicted_have_finished)
+        !(gaps.may_lack_anything() || gaps.unseen || gaps.filter.is_some())
+            && gaps.evicted.is_none_or(evicted_have_finished)
     }
 }
 

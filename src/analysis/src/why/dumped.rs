@@ -3,6 +3,8 @@
 use cudatrace_trace::event::{Blame, Fault, Launch};
 use cudatrace_trace::names::Names;
 
+use crate::fmt::index3;
+
 pub fn in_words(dump: &Fault) -> String {
     let exception = dump.exception.as_deref().unwrap_or("an exception");
     let mut text = format!("the fault dump says: {exception}");
@@ -13,26 +15,13 @@ pub fn in_words(dump: &Fault) -> String {
         text += &format!(" {how} {}", Names::of(symbol).short);
     }
     for (what, index) in [("block", dump.block_index), ("thread", dump.thread_index)] {
-        text.extend(index.map(|it| format!(", {what} {}", Index(it))));
+        text.extend(index.map(|it| format!(", {what} {}", index3(it))));
     }
     text.extend(dump.address.map(|it| format!(", instruction {it:#x}")));
     if let Some((file, line)) = dump.file.as_ref().zip(dump.line) {
         text += &format!(", at {file}:{line}");
     }
     text
-}
-
-/// A block's or thread's index, without the axes that are 0 at its end: `3`, `(3,1)`.
-struct Index([u32; 3]);
-
-impl std::fmt::Display for Index {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0 {
-            [x, 0, 0] => write!(f, "{x}"),
-            [x, y, 0] => write!(f, "({x},{y})"),
-            [x, y, z] => write!(f, "({x},{y},{z})"),
-        }
-    }
 }
 
 /// What a dump said, to hold launches against. Whatever either side lacks rules nothing out.

@@ -1,66 +1,21 @@
 //! The errors that a call returned on its own account, as against a fault of the GPU.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use cudatrace_trace::event::{Body, Event, Image, LaunchId};
 use cudatrace_trace::names::Names;
-use cudatrace_trace::status;
-use cudatrace_trace::text::{Bytes, Elapsed};
+use cudatrace_trace::text::Bytes;
 
-use super::survey::Attempt;
-use super::{Selected, Subject, rejection};
-use crate::findings::{Finding, Kept, Kind, MAX_LAUNCHES};
-use crate::report::wording::counted;
+use super::query::{Query, Selected};
+use super::rejection;
+use crate::findings::{Finding, Kind, MAX_LAUNCHES, OwnedLaunch};
+use crate::fmt::counted;
+use crate::model::{ProcessModel, UnsuccessfulCall, not_a_cuda_call};
 use crate::stacks::Symbolizer;
 
 /// Of different errors in one process.
 const MAX_GROUPS: usize = 1000;
-
-impl Attempt {
-    /// The runtime's name for its error, which is the one that people have seen and search for.
-    pub fn error(&self) -> Cow<'static, str> {
-        let code = self.status.unwrap_or(0);
-        match status::runtime_name(code) {
-            Some(name) if !status::is_runtime(&self.api) => name.into(),
-            _ => status::name(&self.api, code),
-        }
-    }
-
-    /// A finding that begins with this call's error.
-    pub fn finding(&self, kind: Kind, subject: &Subject<'_>) -> Finding {
-        let (error, api, time) = (self.error(), &self.api, Elapsed(self.returned_ns));
-        let summary = format!("{error}, first returned by {api} at {time}");
-        Finding {
-            error: Some(error.into_owned()),
-            api: Some(api.to_string()),
-            ..Finding::new(kind, &subject.source.process, self.returned_ns, summary)
-        }
-    }
-}
-
-/// Whether an error comes from work already on the GPU, and not from the call that returns it.
-pub fn is_device_fault(error: &str) -> bool {
-    is_hardware_fault(error)
-        || matches!(
-            error,
-            "cudaErrorIllegalAddress"
-                | "cudaErrorAssert"
-                | "cudaErrorHardwareStackError"
-                | "cudaErrorIllegalInstruction"
-                | "cudaErrorMisalignedAddress"
-                | "cudaErrorInvalidAddressSpace"
-                | "cudaErrorInvalidPc"
-                | "cudaErrorLaunchFailure"
-                | "cudaErrorLaunchTimeout"
-                | "cudaErrorTensorMemoryLeak"
-        )
-}
-
-pub fn is_hardware_fault(error: &str) -> bool {
-    matches!(error, "cudaErrorECCUncorrectable" | "cudaErrorNvlinkUncorrectable" | "cudaErrorContained")
-}
 
 /// Answers to questions, and what clean-up gets once the driver has shut down.
 fn is_routine(error: &str) -> bool {
@@ -85,19 +40,19 @@ struct Key {
     api: Arc<str>,
     status: Option<i32>,
     /// A kernel's index, or an image's number.
-    subject: Option<usize>,
+    about: Option<usize>,
     selected: bool,
 }
 
 #[derive(Debug)]
 enum Call {
-    Launch(Kept),
+    Launch(OwnedLaunch),
     Other(Body),
 }
 
 #[derive(Debug)]
 struct Group {
-    first: Attempt,
+    first: UnsuccessfulCall,
     call: Call,
     launches: Vec<LaunchId>,
     count: u64,
@@ -113,20 +68,35 @@ pub struct Errors {
 }
 
 impl Errors {
-    pub fn add(&mut self, attempt: Attempt, event: Event<'_>) {
-        if !attempt.is_launch && is_routine(&attempt.error()) {
+    /// After a fault of the GPU every call fails, so errors are taken only up to it.
+    #[inline]
+    pub fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
+        if let Some(call) = UnsuccessfulCall::of(event, selected)
+            && call.status.is_some()
+            && model.fault.is_none()
+        {
+            self.add_error(call, event);
+        }
+    }
+
+    pub fn explain(&self, query: &Query<'_>, symbolizer: &mut Symbolizer) -> Vec<Selected> {
+        self.groups.iter().map(|group| (group.explain(query, symbolizer), group.first.selected)).collect()
+    }
+
+    fn add_error(&mut self, call: UnsuccessfulCall, event: Event<'_>) {
+        if !call.is_launch && is_routine(&call.error()) {
             return;
         }
         let key = Key {
-            api: attempt.api.clone(),
-            status: attempt.status,
-            subject: match event {
+            api: call.api.clone(),
+            status: call.status,
+            about: match event {
                 Event::Launch(launch) => Some(launch.kernel().index),
                 Event::Note(note) => image_of(&note.body)
-                    .filter(|_| !is_recoverable(&attempt.error()))
+                    .filter(|_| !is_recoverable(&call.error()))
                     .and_then(|image| Some(image.module? as usize)),
             },
-            selected: attempt.selected,
+            selected: call.selected,
         };
         if self.groups.len() >= MAX_GROUPS && !self.places.contains_key(&key) {
             self.overflowed = true;
@@ -134,9 +104,9 @@ impl Errors {
         }
         let at = *self.places.entry(key).or_insert_with(|| {
             self.groups.push(Group {
-                first: attempt.clone(),
+                first: call.clone(),
                 call: match event {
-                    Event::Launch(launch) => Call::Launch(Kept::of(launch)),
+                    Event::Launch(launch) => Call::Launch(OwnedLaunch::of(launch)),
                     Event::Note(note) => Call::Other(note.body.clone()),
                 },
                 launches: Vec::new(),
@@ -147,9 +117,9 @@ impl Errors {
         });
         let group = &mut self.groups[at];
         group.count += 1;
-        group.last_next_id = attempt.next_id;
-        if attempt.is_launch && group.launches.len() < MAX_LAUNCHES {
-            group.launches.push(attempt.next_id);
+        group.last_next_id = call.next_id;
+        if call.is_launch && group.launches.len() < MAX_LAUNCHES {
+            group.launches.push(call.next_id);
         }
     }
 }
@@ -161,15 +131,10 @@ fn image_of(body: &Body) -> Option<&Image> {
     }
 }
 
-pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Vec<Selected> {
-    let groups = subject.survey.errors.groups.iter();
-    groups.map(|group| (group.explain(subject, symbolizer), group.first.selected)).collect()
-}
-
 impl Group {
-    fn explain(&self, subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Finding {
-        let (survey, error, id) = (&subject.survey, self.first.error(), self.first.next_id);
-        let went_on = (survey.last_accepted).is_some_and(|it| it.id >= self.last_next_id);
+    fn explain(&self, query: &Query<'_>, symbolizer: &mut Symbolizer) -> Finding {
+        let (model, error, id) = (&query.model, self.first.error(), self.first.next_id);
+        let went_on = (model.last_accepted).is_some_and(|it| it.id >= self.last_next_id);
         let kind = if rejection::is_missing_code(&error) {
             Kind::NoCode
         } else if self.first.is_launch {
@@ -179,16 +144,16 @@ impl Group {
         } else {
             Kind::FailedCall
         };
-        let mut finding = self.first.finding(kind, subject);
+        let mut finding = query.finding(kind, &self.first);
         let (what, cause) = match &self.call {
             Call::Launch(launch) => {
                 finding.suspects = vec![launch.describe(Vec::new(), symbolizer)];
-                let cause = rejection::of_launch(&error, launch, &survey.devices);
+                let cause = rejection::of_launch(&error, launch, &model.devices);
                 (format!("launch #{id} was rejected"), cause)
             }
             Call::Other(body) => {
                 let architectures = image_of(body).map_or(&[][..], |it| &it.architectures);
-                let cause = rejection::of_call(&error, architectures, None, &survey.devices);
+                let cause = rejection::of_call(&error, architectures, None, &model.devices);
                 (failure_of(body), cause)
             }
         };
@@ -211,6 +176,7 @@ impl Group {
     }
 }
 
+#[deny(clippy::wildcard_enum_match_arm)]
 fn failure_of(body: &Body) -> String {
     match body {
         Body::GraphLaunch(it) => format!("launch #{} of graph {} was rejected", it.id, it.graph),
@@ -228,6 +194,6 @@ fn failure_of(body: &Body) -> String {
                 _ => format!("an image{from} could not be loaded"),
             }
         }
-        _ => "the call failed".to_owned(),
+        Body::Sync(_) | not_a_cuda_call!() => "the call failed".to_owned(),
     }
 }

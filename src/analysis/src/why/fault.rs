@@ -1,20 +1,19 @@
 //! Which launch faulted on the GPU.
 
 use std::cmp::Reverse;
-
 use std::rc::Rc;
 
-use cudatrace_trace::event::{Blame, Body, Direction, Event, Transfer};
+use cudatrace_trace::event::{Blame, Body, Direction, Event, Note, Transfer};
 use cudatrace_trace::read::Error;
 use cudatrace_trace::text::Elapsed;
 
-use super::candidates::{Queues, Ranking, State};
+use super::candidates::{Progress, Queues, Ranking};
 use super::dumped::{self, Dump};
-use super::suspicion::{Candidate, Judge, Suspicion};
-use super::{Selected, Subject, errors};
+use super::query::{Query, Selected};
+use super::suspicion::{Candidate, Scorer, Suspicion};
 use crate::findings::{Finding, Kind};
-use crate::memory::Target;
-use crate::report::wording::counted;
+use crate::fmt::counted;
+use crate::model::{Options, ProcessModel, StreamOp, Target, is_hardware_fault};
 use crate::stacks::Symbolizer;
 
 /// How many candidates are described.
@@ -32,27 +31,27 @@ struct Pools {
     alike: Pool,
 }
 
-pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Selected, Error> {
-    let survey = &subject.survey;
-    let error = survey.fault.as_ref().map(|call| call.error());
-    let dump = survey.dump.as_ref().map(Dump::new);
-    let fault_ns = survey.fault.as_ref().map_or(u64::MAX, |it| it.returned_ns);
-    let mut judge = Judge::new(error.as_deref());
+pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Selected, Error> {
+    let model = &query.model;
+    let error = model.fault.as_ref().map(|call| call.error());
+    let dump = model.dump.as_ref().map(Dump::new);
+    let fault_ns = model.fault.as_ref().map_or(u64::MAX, |it| it.returned_ns);
+    let mut scorer = Scorer::new(error.as_deref());
     let (mut pools, mut bad_copy) = (Pools::default(), None);
-    let queues = Queues::walk(subject, |event, state, selected| match (event, state) {
-        (Event::Note(note), _) if note.time_ns <= fault_ns => {
-            judge.space.apply(note);
-            if let (Body::Copy(copy), None) = (&note.body, note.failure())
-                && !survey.finished.has_copied(copy.stream, note)
-                && is_unsound(copy, &judge)
-            {
-                bad_copy = Some((note.time_ns, copy.stream));
-            }
+    let options = Options { memory: true, memory_until_ns: Some(fault_ns), ..Options::default() };
+    let (queues, at_fault) = Queues::walk(query, options, |then, event, progress, selected| match (event, progress) {
+        (Event::Note(note @ Note { body: Body::Copy(copy), .. }), _)
+            if note.time_ns <= fault_ns
+                && note.failure().is_none()
+                && !model.order.has_finished(&StreamOp::of_note(note, copy.stream, None))
+                && is_unsound(copy, then) =>
+        {
+            bad_copy = Some((note.time_ns, copy.stream));
         }
-        (Event::Launch(launch), State::Finished) => judge.acquit(launch),
-        (Event::Launch(launch), State::Oldest | State::Later) => {
-            let candidate = Rc::new(judge.weigh(launch));
-            let rank = rank(subject, &candidate, candidate.suspicion);
+        (Event::Launch(launch), Progress::Finished) => scorer.add_finished(then, launch),
+        (Event::Launch(launch), Progress::Oldest | Progress::Later) => {
+            let candidate = Rc::new(scorer.score(then, launch));
+            let rank = rank(query, &candidate, candidate.suspicion);
             if let Some(dump) = dump.as_ref().filter(|dump| dump.may_be_kernel(launch)) {
                 pools.same_kernel.add(rank, candidate.clone(), selected);
                 if dump.may_be(launch) {
@@ -64,21 +63,21 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
         _ => {}
     })?;
 
-    let by_hardware = error.as_deref().is_some_and(errors::is_hardware_fault);
-    let (pool, grounds) = pools.choose(subject, &queues, bad_copy.is_some());
+    let by_hardware = error.as_deref().is_some_and(is_hardware_fault);
+    let (pool, grounds) = pools.choose(query, &queues, bad_copy.is_some());
     let mut ranked: Vec<&Rc<Candidate>> = pool.iter().collect();
     ranked.sort_by_cached_key(|it| {
-        let early = judge.freed_early(it).map(|_| Suspicion::Some);
-        rank(subject, it, it.suspicion.max(early.unwrap_or(Suspicion::None)))
+        let early = it.freed_early(&at_fault).map(|_| Suspicion::Some);
+        rank(query, it, it.suspicion.max(early.unwrap_or(Suspicion::None)))
     });
 
-    let mut finding = match &survey.fault {
-        Some(call) => call.finding(Kind::DeviceFault, subject),
-        None => without_an_error(subject),
+    let mut finding = match &model.fault {
+        Some(call) => query.finding(Kind::DeviceFault, call),
+        None => without_an_error(query),
     };
     finding.certain = matches!(grounds, Grounds::Sure(_)) && !by_hardware;
     finding.reason = match (grounds, ranked.first()) {
-        (Grounds::Sure(how), Some(it)) if finding.certain => cause(subject, it, how),
+        (Grounds::Sure(how), Some(it)) if finding.certain => cause(query, it, how),
         (Grounds::Candidates(which), Some(_)) => {
             let launches = counted(pool.count, "launch");
             format!("candidates, likeliest first: {launches} {which}")
@@ -88,50 +87,50 @@ pub fn explain(subject: &Subject<'_>, symbolizer: &mut Symbolizer) -> Result<Sel
     };
     finding.count = pool.count;
     finding.launches = ranked.iter().map(|it| it.launch.id).collect();
-    let describe = |it: &&Rc<Candidate>| it.launch.describe(judge.remarks(it), symbolizer);
+    let describe = |it: &&Rc<Candidate>| it.launch.describe(it.remarks(&at_fault), symbolizer);
     finding.suspects = ranked.iter().take(DESCRIBED).map(describe).collect();
-    finding.fault = survey.dump.clone();
+    finding.fault = model.dump.clone();
     if let Some((graph, node)) = common_node(&ranked).filter(|_| pool.count > 1) {
         finding.notes.push(format!("all are node {node} of graph {graph}; only the replay is in doubt"));
     }
-    finding.notes.extend(survey.dump.as_ref().map(dumped::in_words));
+    finding.notes.extend(model.dump.as_ref().map(dumped::in_words));
     finding.notes.extend(bad_copy.map(|(time_ns, stream)| {
         let time = Elapsed(time_ns);
         format!("a copy on stream {stream} at {time} reaches outside live memory")
     }));
-    if survey.fault.is_none() && survey.ended_ns.is_some() {
+    if model.fault.is_none() && model.ended_ns.is_some() {
         let note = "the driver hid the error after writing its dump, so do not trust the run's results";
         finding.notes.push(note.to_owned());
     }
-    let advice = advice(subject, finding.certain, by_hardware);
+    let advice = advice(query, finding.certain, by_hardware);
     finding.notes.extend(advice.map(str::to_owned));
-    let selected = pool.any_selected || !subject.pass.selection.narrows_events();
-    let call_selected = survey.fault.as_ref().is_some_and(|call| call.selected);
+    let selected = pool.any_selected || !query.pass.selection.narrows_events();
+    let call_selected = model.fault.as_ref().is_some_and(|call| call.selected);
     Ok((finding, selected || call_selected))
 }
 
 /// The opening of a finding that only a dump tells of.
-fn without_an_error(subject: &Subject<'_>) -> Finding {
-    let survey = &subject.survey;
-    let exception = survey.dump.as_ref().and_then(|it| it.exception.as_deref());
-    let (what, time) = (exception.unwrap_or("a fault"), Elapsed(survey.last_ns));
-    let ending = match survey.open_calls.first() {
-        _ if !survey.was_aborted() => format!("though no call up to {time} returned an error"),
+fn without_an_error(query: &Query<'_>) -> Finding {
+    let model = &query.model;
+    let exception = model.dump.as_ref().and_then(|it| it.exception.as_deref());
+    let (what, time) = (exception.unwrap_or("a fault"), Elapsed(model.last_ns));
+    let ending = match model.open_calls.first() {
+        _ if !model.was_aborted() => format!("though no call up to {time} returned an error"),
         Some(call) => format!("and the driver aborted the process in {} at {}", call.api, Elapsed(call.time_ns)),
         None => format!("and the driver aborted the process after {time}"),
     };
     let summary = format!("{what} on the GPU, {ending}");
-    Finding::new(Kind::DeviceFault, &subject.source.process, survey.last_ns, summary)
+    Finding::new(Kind::DeviceFault, &query.source.process, model.last_ns, summary)
 }
 
 /// A bad pointer faults the first time that it is used. With nothing to go by, the newest launch is
 /// the likeliest, since an error surfaces soon. One from before the last wait is on a side stream,
 /// and has most likely finished.
-fn rank(subject: &Subject<'_>, candidate: &Candidate, suspicion: Suspicion) -> Rank {
+fn rank(query: &Query<'_>, candidate: &Candidate, suspicion: Suspicion) -> Rank {
     let launch = &candidate.launch;
-    let is_recent = launch.id >= subject.survey.finished.last_wait_id;
+    let is_recent = !query.model.order.precedes_a_wait(launch.id);
     // The driver's count of grids has equalled our ids where there was no graph, but is not promised to.
-    let grid_id = subject.survey.dump.as_ref().and_then(|dump| dump.grid_id);
+    let grid_id = query.model.dump.as_ref().and_then(|dump| dump.grid_id);
     let order = match suspicion {
         _ if grid_id == Some(launch.id) => 0,
         Suspicion::None => u64::MAX - launch.id,
@@ -148,17 +147,17 @@ enum Grounds {
 }
 
 impl Pools {
-    fn choose(&self, subject: &Subject<'_>, queues: &Queues<'_>, bad_copy: bool) -> (&Pool, Grounds) {
-        let (survey, gaps) = (&subject.survey, subject.gaps);
-        if let Some(dump) = survey.dump.as_ref().filter(|it| it.blame != Blame::Running) {
+    fn choose(&self, query: &Query<'_>, queues: &Queues<'_>, bad_copy: bool) -> (&Pool, Grounds) {
+        let (model, gaps) = (&query.model, &query.model.gaps);
+        if let Some(dump) = model.dump.as_ref().filter(|it| it.blame != Blame::Running) {
             // A twin of the launch could be in a part of the trace that is missing. The kernel
             // filter keeps all of a kernel's launches or none.
             let has_no_twin = |pool: &Pool| {
                 let launch = pool.iter().next().map(|it| &it.launch);
                 launch.filter(|_| pool.count == 1).is_some_and(|it| {
-                    let is_past = |id| survey.finished.is_past(it.stream, it.device, id);
+                    let is_past = |id| model.order.stream_is_past(it.stream, it.device, id);
                     let is_named = dump.symbol.is_some() && it.shape.kernel.names().is_some();
-                    let is_whole = !gaps.lost && !gaps.unseen && gaps.evicted.is_none_or(is_past);
+                    let is_whole = !gaps.may_lack_anything() && !gaps.unseen && gaps.evicted.is_none_or(is_past);
                     is_whole && (is_named || queues.are_complete())
                 })
             };
@@ -183,7 +182,7 @@ impl Pools {
             && self.all.iter().all(|it| it.launch.graph.is_none())
             && queues.streams.len() == 1
             && (queues.streams.values()).all(|queue| queue.len == 1 || queue.is_pinned_down);
-        let grounds = match (is_alone && queues.are_complete() && !bad_copy, &survey.marks) {
+        let grounds = match (is_alone && queues.are_complete() && !bad_copy, &model.marks) {
             (true, Some(_)) => Grounds::Sure("the marks show that the GPU stopped in it"),
             (true, None) => Grounds::Sure("every other launch had finished"),
             (false, Some(_)) => Grounds::Candidates("that the GPU may have stopped in, by the marks"),
@@ -200,11 +199,11 @@ fn common_node(candidates: &[&Rc<Candidate>]) -> Option<(u32, u32)> {
     candidates.iter().all(|it| node(it) == Some(first)).then_some(first)
 }
 
-fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
+fn cause(query: &Query<'_>, culprit: &Candidate, how: &str) -> String {
     let id = culprit.launch.id;
-    let last_id = match &subject.survey.fault {
+    let last_id = match &query.model.fault {
         Some(call) => call.next_id.saturating_sub(u64::from(!call.is_launch)),
-        None => subject.survey.last_accepted.map_or(0, |it| it.last_id),
+        None => query.model.last_accepted.map_or(0, |it| it.last_id),
     };
     let distance = last_id.saturating_sub(id);
     let earlier = match distance {
@@ -215,33 +214,31 @@ fn cause(subject: &Subject<'_>, culprit: &Candidate, how: &str) -> String {
 }
 
 /// The host's side of a copy may be plain memory, which the driver reads itself.
-fn is_unsound(copy: &Transfer, judge: &Judge) -> bool {
+fn is_unsound(copy: &Transfer, model: &ProcessModel) -> bool {
     let from_host = matches!(copy.direction, Direction::HostToDevice | Direction::HostToHost);
     let to_host = matches!(copy.direction, Direction::DeviceToHost | Direction::HostToHost);
     [(copy.from, from_host), (copy.to, to_host)].into_iter().any(|(address, on_host)| {
         let ends = address.map(|it| [it, it.saturating_add(copy.bytes.saturating_sub(1))]);
-        ends.into_iter().flatten().any(|end| match judge.space.locate(end, copy.stream) {
+        ends.into_iter().flatten().any(|end| match model.locate(end, copy.stream) {
             Target::Live(_) => false,
-            Target::Freed(_, release, _) => release.stream != Some(copy.stream) && !on_host,
+            Target::Freed(_, release, _) => release.stream() != Some(copy.stream) && !on_host,
             _ => !on_host && copy.direction != Direction::Unknown,
         })
     })
 }
 
-fn advice(subject: &Subject<'_>, certain: bool, by_hardware: bool) -> Option<&'static str> {
-    let (survey, modes) = (&subject.survey, &subject.source.process.modes);
+fn advice(query: &Query<'_>, certain: bool, by_hardware: bool) -> Option<&'static str> {
+    let (model, modes) = (&query.model, &query.source.process.modes);
     if by_hardware {
         return Some("this error comes from the hardware or a peer GPU; look for Xid lines in dmesg");
     }
-    Some(match (&survey.dump, modes.fault_dump, modes.marks) {
-        (None, true, _) if subject.evidence.problems.is_empty() => {
+    Some(match (&model.dump, modes.fault_dump, modes.marks) {
+        (None, true, _) if query.evidence.problems.is_empty() => {
             "--fault-dump was on, but no dump of this process was found"
         }
         _ if certain => return None,
         (None, true, _) => "to be surer, record again with --marks",
-        (Some(_), ..) if survey.dumped_ns.is_some() => {
-            "to be surer, record again with --marks and without --fault-dump"
-        }
+        (Some(_), ..) if model.dumped_ns.is_some() => "to be surer, record again with --marks and without --fault-dump",
         (None, false, _) => "to be sure, record again with --fault-dump",
         (Some(_), _, false) => "to tell launches that are alike apart, record again with --marks too",
         (Some(_), _, true) => return None,

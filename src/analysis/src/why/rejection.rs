@@ -1,12 +1,12 @@
 //! Why CUDA refused a call, in words.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use cudatrace_trace::event::{Device, Dim3, Shape};
 use cudatrace_trace::text::{Bytes, Dims};
 
-use crate::findings::Kept;
-use crate::report::wording::number;
+use crate::findings::OwnedLaunch;
+use crate::fmt::number;
 
 // What every GPU since compute capability 3.0 allows, for a trace that does not say.
 const MAX_THREADS: u32 = 1024;
@@ -17,13 +17,13 @@ const MAX_SHARED_BYTES: u32 = 48 << 10;
 /// driver's, which does not count against the limit.
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
-type Devices = HashMap<u32, Device>;
+type Devices = BTreeMap<u32, Device>;
 
 pub fn is_missing_code(error: &str) -> bool {
     error == "cudaErrorNoKernelImageForDevice"
 }
 
-pub fn of_launch(error: &str, launch: &Kept, devices: &Devices) -> Option<String> {
+pub fn of_launch(error: &str, launch: &OwnedLaunch, devices: &Devices) -> Option<String> {
     let unknown = Device::default();
     let device = launch.device.and_then(|it| devices.get(&it));
     let shape = &launch.shape;

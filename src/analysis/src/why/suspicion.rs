@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use cudatrace_trace::event::{Launch, Memory};
 use cudatrace_trace::names::{ArgClass, ArgType};
 
-use crate::findings::Kept;
-use crate::memory::{AddressSpace, Origin, Pointer, Target};
+use crate::findings::OwnedLaunch;
+use crate::model::{Origin, Pointer, ProcessModel, Target};
 
 const MAX_FAMILIAR: usize = 1 << 16;
 /// Of one launch's bad pointers, this many are spelled out.
@@ -27,23 +27,22 @@ pub enum Suspicion {
 
 #[derive(Debug)]
 pub struct Candidate {
-    pub launch: Kept,
+    pub launch: OwnedLaunch,
     pub suspicion: Suspicion,
     pointers: Vec<Pointer>,
     remarks: Vec<String>,
 }
 
-/// Weighs launches in their turn, against one error.
+/// Scores launches in their turn, against one error.
 #[derive(Debug, Default)]
-pub struct Judge {
-    pub space: AddressSpace,
+pub struct Scorer {
     is_assert: bool,
     is_misalignment: bool,
     /// By kernel, the bad-looking addresses that it has been given and has survived.
     familiar: HashSet<(usize, u64)>,
 }
 
-impl Judge {
+impl Scorer {
     pub fn new(error: Option<&str>) -> Self {
         Self {
             is_assert: error == Some("cudaErrorAssert"),
@@ -52,8 +51,8 @@ impl Judge {
         }
     }
 
-    pub fn acquit(&mut self, launch: &Launch<'_>) {
-        self.space.scan(launch, |pointer| {
+    pub fn add_finished(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
+        model.for_each_pointer(launch, |pointer| {
             let looks_bad = pointer.is_bad() || pointer.target == Target::Null;
             if looks_bad && self.familiar.len() < MAX_FAMILIAR {
                 (self.familiar).insert(likeness(launch, &pointer));
@@ -61,15 +60,15 @@ impl Judge {
         });
     }
 
-    pub fn weigh(&self, launch: &Launch<'_>) -> Candidate {
+    pub fn score(&self, model: &ProcessModel, launch: &Launch<'_>) -> Candidate {
         let kernel = launch.kernel();
         let (mut pointers, mut signs) = (Vec::new(), Vec::new());
-        self.space.scan(launch, |pointer| {
+        model.for_each_pointer(launch, |pointer| {
             let is_familiar = self.familiar.contains(&likeness(launch, &pointer));
             let suspicion = match (&pointer.target, pointer.origin) {
                 _ if pointer.is_surely_bad() => Some(Suspicion::Strong),
                 (Target::Live(_) | Target::End(_), _) => None,
-                (Target::Unknown, _) if self.space.is_empty() => None,
+                (Target::Unknown, _) if model.memory.is_empty() => None,
                 _ if is_familiar || self.is_assert => Some(Suspicion::None),
                 (Target::Null, _) => Some(Suspicion::Slight),
                 (_, Origin::Typed) => Some(Suspicion::Strong),
@@ -92,23 +91,26 @@ impl Judge {
         }
         signs.sort_by_key(|sign| std::cmp::Reverse(sign.0));
         Candidate {
-            launch: Kept::of(launch),
+            launch: OwnedLaunch::of(launch),
             suspicion: signs.first().map_or(Suspicion::None, |sign| sign.0),
             pointers,
             remarks: (signs.into_iter().take(MAX_REMARKS).map(|sign| sign.1)).collect(),
         }
     }
+}
 
-    /// What can be said of a candidate's arguments. Ask at the moment of the fault.
-    pub fn remarks(&self, candidate: &Candidate) -> Vec<String> {
-        let mut remarks = candidate.remarks.clone();
-        remarks.extend(self.freed_early(candidate));
-        let launch = &candidate.launch;
+/// These take the model with its memory as it stood at the fault.
+impl Candidate {
+    /// What can be said of its arguments.
+    pub fn remarks(&self, model: &ProcessModel) -> Vec<String> {
+        let mut remarks = self.remarks.clone();
+        remarks.extend(self.freed_early(model));
+        let launch = &self.launch;
         let has_params = !launch.shape.kernel.params().is_empty();
         if launch.shape.kernel.facts.layout.is_none() || has_params && launch.args.is_none() {
             remarks.push("its arguments were not recorded".to_owned());
-        } else if remarks.is_empty() && has_params && !self.space.is_empty() {
-            remarks.push(match candidate.pointers.len() {
+        } else if remarks.is_empty() && has_params && !model.memory.is_empty() {
+            remarks.push(match self.pointers.len() {
                 0 => "its arguments look valid: no pointer was found in them".to_owned(),
                 _ => "its arguments look valid: each pointer is in a live allocation".to_owned(),
             });
@@ -117,16 +119,16 @@ impl Judge {
     }
 
     /// Memory that was sound at the launch, and then went by a call that does not wait for it.
-    pub fn freed_early(&self, candidate: &Candidate) -> Option<String> {
-        let stream = candidate.launch.stream;
-        candidate.pointers.iter().find_map(|pointer| {
+    pub fn freed_early(&self, model: &ProcessModel) -> Option<String> {
+        let stream = self.launch.stream;
+        self.pointers.iter().find_map(|pointer| {
             let (Target::Live(then), Target::Freed(now, release, _)) =
-                (&pointer.target, self.space.locate(pointer.address, stream))
+                (&pointer.target, model.locate(pointer.address, stream))
             else {
                 return None;
             };
-            let is_unordered = release.stream.is_some_and(|it| it != stream)
-                || release.stream.is_none() && now.facts.memory == Memory::Mapped;
+            let is_unordered = release.stream().is_some_and(|it| it != stream)
+                || release.stream().is_none() && now.facts.memory == Memory::Mapped;
             (then.number == now.number && is_unordered)
                 .then(|| format!("{pointer}, which was then {release}, perhaps before this launch ran"))
         })

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
-use cudatrace_analysis::memory::AddressSpace;
+use cudatrace_analysis::model::{Options, ProcessModel};
 use cudatrace_analysis::stacks::Symbolizer;
 use cudatrace_trace::event::{Body, Event, Launch, Process, Stack};
 use cudatrace_trace::settings::NameStyle;
@@ -29,7 +29,7 @@ pub struct Text {
     style: Style,
     /// By graph, the replay whose kernels were listed.
     listed_replays: HashMap<u32, u64>,
-    space: AddressSpace,
+    model: ProcessModel,
     symbolizer: Rc<RefCell<Symbolizer>>,
     /// By stack, its lines.
     stacks: HashMap<u32, String>,
@@ -43,7 +43,7 @@ impl Text {
             process: process.clone(),
             style,
             listed_replays: HashMap::new(),
-            space: AddressSpace::default(),
+            model: ProcessModel::new(Options { memory: true, ..Options::default() }),
             symbolizer,
             stacks: HashMap::new(),
             last_replay: None,
@@ -57,7 +57,7 @@ impl Text {
 
     fn print_launch(&mut self, out: &mut String, launch: &Launch<'_>) {
         text::write_annotated_launch(out, &self.process, launch, self.style.names, &mut |out, _, argument| {
-            self.space.annotate(out, launch.stream, argument);
+            self.model.annotate(out, launch.stream, argument);
         });
         let replay = launch.graph.map(|place| (place.id, place.replay));
         let is_same_replay = std::mem::replace(&mut self.last_replay, replay) == replay && replay.is_some();
@@ -83,7 +83,7 @@ impl Printer for Text {
             Event::Note(note) if self.style.all_notes || text::is_listed(note) => {
                 text::write_note(out, &self.process, note);
                 if let Body::Alloc(alloc) = &note.body
-                    && let Some(number) = self.space.number_at(alloc.address)
+                    && let Some(number) = self.model.memory.number_at(alloc.address)
                 {
                     out.pop();
                     let _ = writeln!(out, " [alloc {number}]");
@@ -94,8 +94,6 @@ impl Printer for Text {
     }
 
     fn observe(&mut self, event: Event<'_>) {
-        if let Event::Note(note) = event {
-            self.space.apply(note);
-        }
+        self.model.apply(event, true);
     }
 }

@@ -6,22 +6,22 @@ use serde_json::json;
 use crate::synthetic::*;
 
 #[test]
-fn pointers_structs_captures_and_lane_numbers_are_no_change() {
-    let lane = |names, tid, stream| each(&ops(names), |_, op| (op.tid, op.stream) = (tid, stream));
+fn pointers_structs_captures_and_sequence_numbers_are_no_change() {
+    let sequence = |names, tid, stream| each(&ops(names), |_, op| (op.tid, op.stream) = (tid, stream));
     let captured = vec![Op { captured: true, ..op("warm") }];
-    let a = [lane("a b c", 1, 1), lane("x y", 2, 2), captured].concat();
-    let b = [lane("x", 8, 1), lane("a b", 9, 2), lane("y", 8, 1), lane("c", 9, 2)].concat();
+    let a = [sequence("a b c", 1, 1), sequence("x y", 2, 2), captured].concat();
+    let b = [sequence("x", 8, 1), sequence("a b", 9, 2), sequence("y", 8, 1), sequence("c", 9, 2)].concat();
     diff_ops(&a, &b).exits(0).changes(&[]).says("no change in 5 launches");
 }
 
 #[test]
-fn lanes_that_changed_are_paired_by_what_they_hold() {
-    let lane = |tid: u32, first: i32| {
+fn sequences_that_changed_are_paired_by_what_they_hold() {
+    let sequence = |tid: u32, first: i32| {
         each(&steps(&ops("a b"), 50), |at, op| (op.tid, op.stream, op.value) = (tid, tid, first + at as i32))
     };
-    let mut b = [lane(1, 1000), lane(2, 0)].concat();
+    let mut b = [sequence(1, 1000), sequence(2, 0)].concat();
     (b[10].grid, b[111].grid) = (9, 9);
-    diff_ops(&[lane(1, 0), lane(2, 1000)].concat(), &b).changes(&["grid a 1", "grid b 1"]);
+    diff_ops(&[sequence(1, 0), sequence(2, 1000)].concat(), &b).changes(&["grid a 1", "grid b 1"]);
 }
 
 #[test]
@@ -145,6 +145,13 @@ fn the_environment_comes_first_and_fails_only_if_asked() {
     assert_eq!(answer.json["environment"][1], json!({"what": "libcublas", "a": "12.9", "b": "13.1"}));
     diff_runs(&a, &b, &["--fail-on=environment"]).exits(1);
     diff_runs(&a, &run("570", "12.9", "/b"), &["--fail-on=environment"]).exits(0);
+}
+
+#[test]
+fn a_log_that_was_cut_down_is_said_to_be_and_can_pass() {
+    let cut = || [Traced { evicted: 1, ..process(&ops("a b c")) }];
+    diff_runs(&cut(), &cut(), &[]).exits(0).says("Note: A skips launch ids");
+    assert!(!diff_ops(&ops("a b"), &ops("a b")).text.contains("skips"));
 }
 
 #[test]

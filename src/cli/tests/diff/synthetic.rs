@@ -61,7 +61,7 @@ pub fn each(ops: &[Op], change: impl Fn(usize, &mut Op)) -> Vec<Op> {
 
 pub fn call(api: &str, body: Body, time_ns: u64, host_ns: Option<u64>) -> Note {
     let call = Some(Call { api: api.into(), status: host_ns.map(|_| 0), host_ns });
-    Note { time_ns, call, next_id: u32::MAX.into(), ..Note::bare(body) }
+    Note { time_ns, call, ..Note::bare(body) }
 }
 
 pub fn loss(kind: LossKind, count: u64) -> Note {
@@ -92,7 +92,10 @@ impl Traced {
         self
     }
 
-    pub fn note(mut self, note: Note) -> Self {
+    pub fn note(mut self, mut note: Note) -> Self {
+        if note.call.is_some() {
+            note.next_id = self.ops.len() as u64 + 1;
+        }
         self.notes.push(note);
         self
     }

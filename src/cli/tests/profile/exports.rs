@@ -131,6 +131,17 @@ fn an_untimed_trace_exports_its_calls_and_warns() {
     assert_eq!(json!([slices[0]["name"], slices[0]["args"]["arg 0 (int)"]]), json!(["launch saxpy", 1024]));
 }
 
+#[test]
+fn a_range_that_ends_outside_the_selection_keeps_its_length() {
+    let recording = Recording::of(|job| {
+        job.range("step", |job| job.now_ns += 2_000_000_000 - 200);
+        job.now_ns += 5_000_000_000;
+    });
+    let done = recording.run("export", &["--to", "chrome", "-o", "-", "--until", "1s"]);
+    let range = &serde_json::from_str::<Value>(&done.stdout).unwrap()["traceEvents"][1];
+    assert_eq!(json!([range["name"], range["dur"]]), json!(["step", 2e6]));
+}
+
 fn assert_private(path: &Path) {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     fs::read_dir(path).into_iter().flatten().for_each(|entry| assert_private(&entry.unwrap().path()));

@@ -146,6 +146,25 @@ fn a_killed_job_says_so() {
 }
 
 #[test]
+fn the_stuck_call_is_named_though_the_selection_leaves_it_out() {
+    let recording = Recording::of(|job| {
+        job.launch("a", 1_000);
+        (job.status, job.exits, job.now_ns) = (None, false, 2_000_000_000);
+        job.call("cuStreamSynchronize", Body::Sync(Wait::default()), 0);
+    });
+    assert_has(&recording.report(&["--until", "1s"]), &["inside cuStreamSynchronize"]);
+}
+
+#[test]
+fn a_log_that_was_cut_down_says_so() {
+    let recording = steps(|job| job.launch_all("a b", 1_000));
+    assert!(!recording.report(&[]).contains("lacks"));
+    let log = Recording::empty();
+    std::fs::write(log.path("trace"), recording.run("show", &["--json", "--kernel", "b"]).stdout).unwrap();
+    assert_has(&log.report(&[]), &["50 launches of 1 kernel", "ids are missing"]);
+}
+
+#[test]
 fn an_empty_trace_is_a_report_too() {
     let recording = Recording::of(|_| {});
     assert_has(&recording.report(&[]), &["No kernel launch"]);

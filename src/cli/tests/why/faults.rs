@@ -211,6 +211,26 @@ fn a_copy_that_was_waited_for_is_not_the_cause() {
 }
 
 #[test]
+fn a_wait_that_may_not_cover_a_copy_does_not_clear_it() {
+    let copied = || {
+        let copy =
+            Transfer { direction: Direction::Memset, bytes: 4, to: Some(WILD), stream: 2, ..Transfer::default() };
+        let mut story = Story::new();
+        story.call("cuMemsetD8Async", Body::Copy(copy));
+        story
+    };
+    // The event may have been recorded before the copy.
+    let mut story = copied();
+    story.wait_for("cuEventSynchronize", Some(2), 1);
+    story.scale(X).fault().ask("why").suspects(FAULT, &[1]).says("a copy on stream 2");
+
+    let mut story = copied();
+    story.device = 1;
+    story.wait_for("cuCtxSynchronize", None, 1);
+    story.scale(X).fault().ask("why").suspects(FAULT, &[1]).says("a copy on stream 2");
+}
+
+#[test]
 fn very_many_candidates_are_counted_and_the_suspicious_one_kept() {
     let mut story = Story::new();
     let answer = story.scale(WILD).until(10_000).fault().ask("why");

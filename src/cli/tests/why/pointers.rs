@@ -95,6 +95,24 @@ fn a_stream_ordered_free_binds_other_streams_only_once_it_has_run() {
 }
 
 #[test]
+fn whatever_proves_a_launch_finished_proves_an_earlier_free_too() {
+    let freed_then_launched = || {
+        let mut story = Story::new();
+        story.alloc(Y, Memory::Pool).free_async(Y).scale(X);
+        story
+    };
+    let copy =
+        Transfer { direction: Direction::DeviceToHost, bytes: 4, stream: 1, blocking: true, ..Transfer::default() };
+    freed_then_launched().call("cuMemcpy", Body::Copy(copy)).on(2).scale(Y).ask("check").is_sure_of(FREED, &[2]);
+    let mut story = freed_then_launched();
+    story.wait_for("cuEventSynchronize", Some(1), 2).on(2).scale(Y).ask("check").is_sure_of(FREED, &[2]);
+
+    // Marks are read at the end, and do not say that the free had run by the time of the launch.
+    let mut story = freed_then_launched();
+    story.on(2).scale(Y).marks(&[(1, 1, 1)]).ask("check").suspects(FREED, &[2]).exits(0);
+}
+
+#[test]
 fn unpinned_memory_may_still_be_usable() {
     freed(Memory::Pinned).scale(Y).ask("check").suspects(FREED, &[2]).exits(0);
     let device = Device { pageable_access: Some(false), ..Device::default() };

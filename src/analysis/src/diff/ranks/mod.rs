@@ -3,97 +3,40 @@
 //! Ranks are read one at a time into digests, so time is linear in their number and memory does not
 //! depend on their length. Only the first rank of each group is read again.
 
-mod parting;
-mod scan;
+mod divergence;
+mod profile;
+mod schema;
 mod text;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cudatrace_trace::event::LaunchId;
-use cudatrace_trace::read::{Error, Selection, Trace};
-use serde::Serialize;
+use cudatrace_trace::read::{Error, Selection};
 
-use self::parting::{Parting, parting};
-use self::scan::{Level, Profile, Shown, State};
-use super::OnProgress;
-use super::caveats::{self, Caveat};
-use super::gate::Verdict;
-use super::spelling::rank_list;
+use self::divergence::{Divergence, find_divergence};
+use self::profile::{Activity, Level, Profile};
+pub use self::schema::RankDiff;
+use self::schema::{DivergenceKind, Group, GroupDivergence, RankState};
+use super::verdict::{Caveat, Verdict};
+use crate::fmt::rank_list;
+use crate::model::TraceGaps;
+use crate::pass::Pass;
 
 /// Where `--keep` has made digests an unsure guide, each group is tried against this many larger ones.
-const MOST_REUNIONS: usize = 3;
+const MOST_MERGE_TRIES: usize = 3;
 /// A stray rank number in the millions is no reason to list all below it.
 const MOST_MISSING: usize = 4096;
-
-#[derive(Debug, Serialize)]
-pub struct RankDiff {
-    pub verdict: Verdict,
-    caveats: Vec<Caveat>,
-    compared: Level,
-    /// The largest first: the one that the others are held against.
-    groups: Vec<Group>,
-    changes: Vec<RankChange>,
-}
-
-#[derive(Debug, Serialize)]
-struct Group {
-    ranks: Vec<u32>,
-    /// The rest describes its first rank.
-    process: String,
-    launches: u64,
-    divergence: Option<Divergence>,
-    last_launches: Vec<Shown>,
-    states: Vec<RankState>,
-    #[serde(skip)]
-    last_id: LaunchId,
-    #[serde(skip)]
-    cut: LaunchId,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Departure {
-    Differs,
-    Stops,
-    Continues,
-}
-
-#[derive(Debug, Serialize)]
-struct Divergence {
-    kind: Departure,
-    launch: Option<Shown>,
-    /// The first group's launch at that place.
-    expected: Option<Shown>,
-}
-
-#[derive(Debug, Serialize)]
-struct RankState {
-    ranks: Vec<u32>,
-    state: &'static str,
-    call: Option<String>,
-    #[serde(skip)]
-    what: State,
-}
-
-/// A group's divergence, in the form that `diff A B` gives its changes.
-#[derive(Debug, Serialize)]
-struct RankChange {
-    kind: Departure,
-    name: Option<String>,
-    count: usize,
-    ranks: Vec<u32>,
-}
 
 /// Ranks that launched the same, the lowest first.
 type Members<'a> = Vec<&'a Profile<'a>>;
 
-pub fn compare_ranks(trace: &Trace, selection: &Selection, progress: OnProgress<'_>) -> Result<RankDiff, Error> {
-    let mut found = Vec::new();
-    let mut profiles = read_ranks(trace, selection, progress, &mut found)?;
+pub fn compare_ranks(pass: Pass<'_>) -> Result<RankDiff, Error> {
+    let (selection, mut found, mut gaps) = (pass.selection, Vec::new(), TraceGaps::new(pass.trace));
+    let mut profiles = read_ranks(pass, &mut gaps, &mut found)?;
     let is_cut = profiles.iter().any(|profile| profile.cut > 0);
     if is_cut {
-        cut_alike(&mut profiles, selection)?;
+        cut_alike(&mut profiles, pass)?;
     }
     let grouped = |level| group(&profiles, level, is_cut, selection);
     let (by_kernels, by_dimensions) = (grouped(Level::Kernels)?, grouped(Level::Dimensions)?);
@@ -107,15 +50,15 @@ pub fn compare_ranks(trace: &Trace, selection: &Selection, progress: OnProgress<
     };
     let groups = describe(&members, level, selection)?;
 
-    found.extend(caveats::of_losses("the trace", trace));
+    found.extend(Caveat::of_gaps("the trace", &gaps));
     found.extend(doubts(&profiles, selection));
-    let filters = caveats::filters(trace);
+    let filters = gaps.filters();
     if filters.len() > 1 {
         found.push(Caveat::blocking("the ranks were recorded with different --kernel filters".into()));
     }
-    let is_blocked = |profile: &Profile<'_>| matches!(profile.state, State::Blocked(_));
+    let is_blocked = |profile: &Profile<'_>| matches!(profile.activity, Activity::Blocked(_));
     let some_wait_for_others = profiles.iter().any(is_blocked) && !profiles.iter().all(is_blocked);
-    let differs = groups.len() > 1 && !caveats::has_holes(trace) && filters.len() == 1;
+    let differs = groups.len() > 1 && !gaps.has_holes() && filters.len() == 1;
     Ok(RankDiff {
         verdict: Verdict::of(differs || some_wait_for_others, &found),
         caveats: found,
@@ -126,15 +69,11 @@ pub fn compare_ranks(trace: &Trace, selection: &Selection, progress: OnProgress<
 }
 
 /// One profile a rank: that of its busiest process.
-fn read_ranks<'a>(
-    trace: &'a Trace,
-    selection: &Selection,
-    progress: OnProgress<'_>,
-    found: &mut Vec<Caveat>,
-) -> Result<Vec<Profile<'a>>, Error> {
+fn read_ranks<'a>(pass: Pass<'a>, gaps: &mut TraceGaps, found: &mut Vec<Caveat>) -> Result<Vec<Profile<'a>>, Error> {
     let (mut profiles, mut crowded) = (Vec::<Profile<'a>>::new(), Vec::new());
-    for (at, source) in trace.sources.iter().enumerate().filter(|(_, source)| source.process.rank.is_some()) {
-        let profile = Profile::read(source, selection, 0)?;
+    for (index, _) in pass.trace.sources.iter().enumerate().filter(|(_, source)| source.process.rank.is_some()) {
+        let (profile, model) = Profile::read(pass, index, 0)?;
+        gaps.add(&model.gaps);
         match profiles.last_mut().filter(|last| last.rank == profile.rank) {
             Some(last) => {
                 crowded.extend((last.launches.min(profile.launches) > 0).then_some(last.rank));
@@ -144,7 +83,6 @@ fn read_ranks<'a>(
             }
             None => profiles.push(profile),
         }
-        progress(at as f64 / trace.sources.len() as f64);
     }
     crowded.dedup();
     if !crowded.is_empty() {
@@ -157,7 +95,8 @@ fn read_ranks<'a>(
 }
 
 /// Reads ranks that came equally far again from one id, so that their digests can agree.
-fn cut_alike(profiles: &mut [Profile<'_>], selection: &Selection) -> Result<(), Error> {
+fn cut_alike<'a>(profiles: &mut [Profile<'a>], pass: Pass<'a>) -> Result<(), Error> {
+    let pass = Pass { progress: &|_| {}, ..pass };
     let mut cuts = BTreeMap::<LaunchId, LaunchId>::new();
     for profile in profiles.iter().filter(|profile| profile.launches > 0) {
         let cut = cuts.entry(profile.last_id).or_default();
@@ -165,7 +104,7 @@ fn cut_alike(profiles: &mut [Profile<'_>], selection: &Selection) -> Result<(), 
     }
     for profile in profiles {
         if let Some(&cut) = cuts.get(&profile.last_id).filter(|&&cut| cut > profile.cut) {
-            *profile = Profile::read(profile.source, selection, cut)?;
+            *profile = Profile::read(pass, profile.index, cut)?.0;
         }
     }
     Ok(())
@@ -191,8 +130,8 @@ fn group<'a>(
     }
     let mut groups = Vec::<Members<'a>>::new();
     'next: for members in apart {
-        for larger in groups.iter_mut().take(MOST_REUNIONS) {
-            if parting(members[0], larger[0], level, selection)? == Parting::Never {
+        for larger in groups.iter_mut().take(MOST_MERGE_TRIES) {
+            if find_divergence(members[0], larger[0], level, selection)? == Divergence::Never {
                 larger.extend(members);
                 continue 'next;
             }
@@ -208,35 +147,35 @@ fn describe(members: &[Members<'_>], level: Level, selection: &Selection) -> Res
     let Some(reference) = members.first().map(|members| members[0]) else {
         return Ok(Vec::new());
     };
-    let mut partings = vec![Parting::Never];
+    let mut divergences = vec![Divergence::Never];
     for members in &members[1..] {
-        partings.push(parting(members[0], reference, level, selection)?);
+        divergences.push(find_divergence(members[0], reference, level, selection)?);
     }
-    let ids = |parting: &Parting| match *parting {
-        Parting::At { own, reference } => (own, reference),
+    let ids = |divergence: &Divergence| match *divergence {
+        Divergence::At { own, reference } => (own, reference),
         _ => (None, None),
     };
-    let mut expected_ids: Vec<LaunchId> = partings.iter().filter_map(|parting| ids(parting).1).collect();
+    let mut expected_ids: Vec<LaunchId> = divergences.iter().filter_map(|divergence| ids(divergence).1).collect();
     expected_ids.sort_unstable();
 
     let (mut groups, mut expected) = (Vec::new(), Vec::new());
-    for (members, parting) in members.iter().zip(&partings) {
-        let (first, (own_id, expected_id)) = (members[0], ids(parting));
+    for (members, divergence) in members.iter().zip(&divergences) {
+        let (first, (own_id, expected_id)) = (members[0], ids(divergence));
         let wanted = if groups.is_empty() { &expected_ids[..] } else { own_id.as_slice() };
         let (last_launches, mut shown) = first.show(selection, wanted)?;
         let kind = match (own_id, expected_id) {
-            (Some(_), None) => Departure::Continues,
-            (None, Some(_)) => Departure::Stops,
-            (None, None) if first.last_id < reference.last_id => Departure::Stops,
-            (None, None) if first.last_id > reference.last_id => Departure::Continues,
-            _ => Departure::Differs,
+            (Some(_), None) => DivergenceKind::Continues,
+            (None, Some(_)) => DivergenceKind::Stops,
+            (None, None) if first.last_id < reference.last_id => DivergenceKind::Stops,
+            (None, None) if first.last_id > reference.last_id => DivergenceKind::Continues,
+            _ => DivergenceKind::Differs,
         };
         let divergence = if groups.is_empty() {
             expected = shown;
             None
         } else {
             let expected = expected.iter().find(|launch| Some(launch.id) == expected_id).cloned();
-            Some(Divergence { kind, launch: shown.pop(), expected })
+            Some(GroupDivergence { kind, launch: shown.pop(), expected })
         };
         groups.push(Group {
             ranks: members.iter().map(|profile| profile.rank).collect(),
@@ -253,16 +192,16 @@ fn describe(members: &[Members<'_>], level: Level, selection: &Selection) -> Res
 }
 
 fn states(members: &Members<'_>) -> Vec<RankState> {
-    let mut ranks = BTreeMap::<&State, Vec<u32>>::new();
+    let mut ranks = BTreeMap::<&Activity, Vec<u32>>::new();
     for profile in members {
-        ranks.entry(&profile.state).or_default().push(profile.rank);
+        ranks.entry(&profile.activity).or_default().push(profile.rank);
     }
     let each = ranks.into_iter().map(|(what, ranks)| {
         let (state, call) = match what {
-            State::Blocked(call) => ("blocked", Some(call.clone())),
-            State::Exited => ("exited", None),
-            State::Running => ("running", None),
-            State::Silent => ("unknown", None),
+            Activity::Blocked(call) => ("blocked", Some(call.clone())),
+            Activity::Exited => ("exited", None),
+            Activity::Running => ("running", None),
+            Activity::Unknown => ("unknown", None),
         };
         RankState { ranks, state, call, what: what.clone() }
     });
@@ -288,13 +227,4 @@ fn doubts(profiles: &[Profile<'_>], selection: &Selection) -> Option<Caveat> {
         _ => return None,
     };
     Some(Caveat::blocking(text))
-}
-
-impl Group {
-    fn change(&self) -> Option<RankChange> {
-        let divergence = self.divergence.as_ref()?;
-        let launch = divergence.launch.as_ref().or(divergence.expected.as_ref());
-        let name = launch.and_then(|launch| launch.kernel.name.clone());
-        Some(RankChange { kind: divergence.kind, name, count: self.ranks.len(), ranks: self.ranks.clone() })
-    }
 }

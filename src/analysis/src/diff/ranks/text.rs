@@ -4,10 +4,10 @@ use std::fmt::{self, Write};
 
 use cudatrace_trace::text::Escaped;
 
-use super::scan::{Shown, State};
-use super::{Departure, Divergence, Group, RankDiff};
-use crate::diff::gate::Verdict;
-use crate::diff::spelling::{clipped, counted, rank_list, write_caveats};
+use super::profile::{Activity, ShownLaunch};
+use super::schema::{DivergenceKind, Group, GroupDivergence, RankDiff};
+use crate::diff::verdict::{Verdict, write_caveats};
+use crate::fmt::{clipped, counted, rank_list};
 
 const GROUPS: usize = 4;
 const LIST_WIDTH: usize = 60;
@@ -73,31 +73,31 @@ fn write_group(out: &mut String, group: &Group, reference: &Group, list: &dyn Fn
     for state in &group.states {
         let who = if group.states.len() > 1 { list(&state.ranks) + " " } else { String::new() };
         match &state.what {
-            State::Blocked(call) => writeln!(out, "  {who}blocked in {}", Escaped(call))?,
-            State::Exited => writeln!(out, "  {who}exited")?,
-            State::Running => writeln!(out, "  {who}running, in no CUDA call")?,
-            State::Silent => writeln!(out, "  {who}in no CUDA call, and not seen to exit")?,
+            Activity::Blocked(call) => writeln!(out, "  {who}blocked in {}", Escaped(call))?,
+            Activity::Exited => writeln!(out, "  {who}exited")?,
+            Activity::Running => writeln!(out, "  {who}running, in no CUDA call")?,
+            Activity::Unknown => writeln!(out, "  {who}in no CUDA call, and not seen to exit")?,
         }
     }
     Ok(())
 }
 
-fn write_divergence(out: &mut String, divergence: &Divergence, group: &Group, reference: &Group) -> fmt::Result {
+fn write_divergence(out: &mut String, divergence: &GroupDivergence, group: &Group, reference: &Group) -> fmt::Result {
     let others = rank_list(&reference.ranks[..1]);
     let expected_id = divergence.expected.as_ref().map(|launch| launch.id);
     let has_gone_on = expected_id.is_some_and(|id| id <= group.last_id);
     match (divergence.kind, &divergence.launch) {
-        (Departure::Stops, _) if group.last_id == 0 => writeln!(out, "  stops before its first launch")?,
-        (Departure::Stops, _) if has_gone_on => {
+        (DivergenceKind::Stops, _) if group.last_id == 0 => writeln!(out, "  stops before its first launch")?,
+        (DivergenceKind::Stops, _) if has_gone_on => {
             writeln!(out, "  stops on one thread and stream, without a launch that {others} made")?
         }
-        (Departure::Stops, _) => writeln!(out, "  stops after launch #{}", group.last_id)?,
-        (Departure::Differs, Some(launch)) => writeln!(out, "  differs at launch #{}", launch.id)?,
-        (Departure::Continues, Some(launch)) => {
+        (DivergenceKind::Stops, _) => writeln!(out, "  stops after launch #{}", group.last_id)?,
+        (DivergenceKind::Differs, Some(launch)) => writeln!(out, "  differs at launch #{}", launch.id)?,
+        (DivergenceKind::Continues, Some(launch)) => {
             writeln!(out, "  continues at launch #{}, where {others} has no more on that thread and stream", launch.id)?
         }
-        (Departure::Differs, None) => writeln!(out, "  differs")?,
-        (Departure::Continues, None) => {
+        (DivergenceKind::Differs, None) => writeln!(out, "  differs")?,
+        (DivergenceKind::Continues, None) => {
             writeln!(out, "  continues after launch #{}, the last of {others}", reference.last_id)?
         }
     }
@@ -113,6 +113,6 @@ fn write_divergence(out: &mut String, divergence: &Divergence, group: &Group, re
     }
 }
 
-fn write_launch(out: &mut String, label: &str, launch: &Shown) -> fmt::Result {
+fn write_launch(out: &mut String, label: &str, launch: &ShownLaunch) -> fmt::Result {
     writeln!(out, "  {label:9} #{} {}", launch.id, launch.call)
 }

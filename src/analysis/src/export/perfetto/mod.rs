@@ -9,12 +9,15 @@ use std::io::{self, Write};
 use cudatrace_trace::event::{self, Body, Launch, LaunchId, Note};
 use cudatrace_trace::text::Dims;
 
-use super::{Exported, TimelineWriter, error_name, full_name, source_name};
+use super::launches::{Exported, error_name, full_name, source_name};
+use super::timeline_writer::TimelineWriter;
+use crate::fmt::{note_line, process_title};
+use crate::model::Span;
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::timeline::{self, Span};
+use crate::timeline;
 use proto::{DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value};
-use sequence::{Sequence, Track};
+use sequence::{PacketSequence, Track};
 
 /// Linux gives no pid this large, so multiples of it keep processes with one pid apart.
 const PID_SPAN: u32 = 1 << 22;
@@ -24,8 +27,8 @@ const MOST_ARROWS: u32 = 1 << 20;
 const MOST_BYTES_SHOWN: usize = 64;
 
 pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Result<(), Error> {
-    let (mut sequence, mut pids) = (Sequence::new(out), HashSet::new());
-    for (place, source) in pass.trace.sources.iter().enumerate() {
+    let (mut sequence, mut pids) = (PacketSequence::new(out), HashSet::new());
+    for (index, source) in pass.trace.sources.iter().enumerate() {
         let process = &source.process;
         let mut pid_shift = 0u32;
         while !pids.insert(process.pid.wrapping_add(pid_shift)) {
@@ -33,7 +36,7 @@ pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Res
             pid_shift = pid_shift.wrapping_add(PID_SPAN + 1) & i32::MAX as u32;
         }
         let pid = process.pid.wrapping_add(pid_shift).cast_signed();
-        let process_name = timeline::title(process);
+        let process_name = process_title(process);
         let root = sequence.track(TrackDescriptor {
             process: Some(ProcessDescriptor { pid, process_name }),
             ..TrackDescriptor::default()
@@ -43,33 +46,33 @@ pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Res
             root,
             pid,
             pid_shift,
-            first_arrow: (place as u64) << 44,
+            first_arrow: (index as u64) << 44,
             offset_ns: timeline::offset_ns(pass.trace, process),
             threads: HashMap::new(),
-            rows: HashMap::new(),
+            tracks: HashMap::new(),
         };
-        writer.write_process(pass, place, done)?;
+        writer.write_process(pass, index, done)?;
     }
     Ok(())
 }
 
 /// Something whose slices may overlap, which those of one track may not.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lane {
+enum Row {
     Stream { device: u32, stream: u32 },
     Ranges,
 }
 
 struct ProcessWriter<'a, W> {
-    sequence: &'a mut Sequence<W>,
+    sequence: &'a mut PacketSequence<W>,
     root: Track,
     pid: i32,
     pid_shift: u32,
     first_arrow: u64,
     offset_ns: u64,
     threads: HashMap<u32, Track>,
-    /// Each lane's tracks, and when each is free from.
-    rows: HashMap<Lane, Vec<(Track, u64)>>,
+    /// Each row's tracks, and when each is free from.
+    tracks: HashMap<Row, Vec<(Track, u64)>>,
 }
 
 impl<W: Write> ProcessWriter<'_, W> {
@@ -90,22 +93,22 @@ impl<W: Write> ProcessWriter<'_, W> {
         Ok(track)
     }
 
-    /// A track of the lane that is free at `start_ns`. Perfetto draws tracks of one name as one.
-    fn row(&mut self, lane: Lane, start_ns: u64, end_ns: u64) -> io::Result<Track> {
-        let rows = self.rows.entry(lane).or_default();
-        if let Some((track, free_ns)) = rows.iter_mut().find(|(_, free_ns)| *free_ns <= start_ns) {
+    /// A track of the row that is free at `start_ns`. Perfetto draws tracks of one name as one.
+    fn free_track(&mut self, row: Row, start_ns: u64, end_ns: u64) -> io::Result<Track> {
+        let tracks = self.tracks.entry(row).or_default();
+        if let Some((track, free_ns)) = tracks.iter_mut().find(|(_, free_ns)| *free_ns <= start_ns) {
             *free_ns = end_ns;
             return Ok(*track);
         }
         let track = self.sequence.track(TrackDescriptor {
-            name: match lane {
-                Lane::Stream { device, stream } => format!("GPU {device} stream {stream}"),
-                Lane::Ranges => "Ranges".into(),
+            name: match row {
+                Row::Stream { device, stream } => format!("GPU {device} stream {stream}"),
+                Row::Ranges => "Ranges".into(),
             },
             parent_uuid: self.root,
             ..TrackDescriptor::default()
         })?;
-        rows.push((track, end_ns));
+        tracks.push((track, end_ns));
         Ok(track)
     }
 
@@ -133,9 +136,9 @@ impl<W: Write> ProcessWriter<'_, W> {
         all.extend(error_name(launch).map(|error| out.text("error", &error)));
         all.extend(launch.range.map(|range| out.text("range", range)));
         all.extend(launch.gpu.map(|span| out.text("gpu_time_from", source_name(span.source))));
-        if let Some(place) = launch.graph {
-            all.push(out.value("graph", Value::Unsigned(place.id.into())));
-            all.push(out.value("node", Value::Unsigned(place.node.into())));
+        if let Some(graph) = launch.graph {
+            all.push(out.value("graph", Value::Unsigned(graph.id.into())));
+            all.push(out.value("node", Value::Unsigned(graph.node.into())));
         }
         for (index, argument) in launch.arguments().enumerate() {
             let key = match argument.ty {
@@ -186,7 +189,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         }
         let (device, stream) = (launch.device.unwrap_or(0), launch.stream);
         let event = TrackEvent {
-            track_uuid: self.row(Lane::Stream { device, stream }, span.start_ns, span.end_ns)?,
+            track_uuid: self.free_track(Row::Stream { device, stream }, span.start_ns, span.end_ns)?,
             terminating_flow_ids: vec![self.arrow(launch.id)],
             debug_annotations: self.annotations(launch),
             ..TrackEvent::default()
@@ -202,7 +205,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         };
         let mut event = TrackEvent {
             track_uuid: if note.call.is_some() { self.thread(note.tid)? } else { self.root },
-            debug_annotations: vec![self.sequence.text("what", &timeline::describe(note))],
+            debug_annotations: vec![self.sequence.text("what", &note_line(note))],
             ..TrackEvent::default()
         };
         if let Body::GraphLaunch(replay) = note.body {
@@ -217,7 +220,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
             track_uuid: if span.nests {
                 self.thread(span.tid)?
             } else {
-                self.row(Lane::Ranges, span.start_ns, span.end_ns)?
+                self.free_track(Row::Ranges, span.start_ns, span.end_ns)?
             },
             ..TrackEvent::default()
         };
@@ -231,6 +234,6 @@ fn raw(argument: &event::Argument<'_>) -> String {
     let Some(bytes) = argument.bytes else {
         return format!("{size} bytes");
     };
-    let hex: String = bytes.iter().take(MOST_BYTES_SHOWN).map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex_simd::encode_to_string(&bytes[..bytes.len().min(MOST_BYTES_SHOWN)], hex_simd::AsciiCase::Lower);
     format!("{size} bytes: {hex}{}", if bytes.len() > MOST_BYTES_SHOWN { "…" } else { "" })
 }

@@ -33,7 +33,7 @@ impl Strings {
 }
 
 /// Names, keys and values that are interned belong to the very next event that is written.
-pub(super) struct Sequence<W> {
+pub(super) struct PacketSequence<W> {
     out: W,
     buffer: Vec<u8>,
     last_track: Track,
@@ -43,7 +43,7 @@ pub(super) struct Sequence<W> {
     is_fresh: bool,
 }
 
-impl<W: Write> Sequence<W> {
+impl<W: Write> PacketSequence<W> {
     pub fn new(out: W) -> Self {
         Self {
             out,

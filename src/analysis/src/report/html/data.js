@@ -2,7 +2,7 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const LEFT_OUT = "(left out)";
-// Bars that overlap in one lane are stacked, at most this deep.
+// Bars that overlap in one track are stacked, at most this deep.
 const DEEPEST = 12;
 // A stream's kernels often overlap by a hair, which is not worth a row.
 const HAIR_NS = 2000;
@@ -56,34 +56,34 @@ function accumulate(changes) {
 }
 
 // Every bar, as columns. Times are on the clock of the bar's own process.
-async function unpackBars({ count, columns, texts, lanes }) {
-  const [lane, id, start, length, call, host, name, shape, args, context] = await Promise.all(
+async function unpackBars({ count, columns, texts, tracks }) {
+  const [track, id, start, length, call, host, name, shape, args, context] = await Promise.all(
     columns.map(async (column) => varints(await inflate(column), count)),
   );
   [id, call, shape, args, context].forEach(accumulate);
-  const laneEnds = new Float64Array(lanes.length);
+  const trackEnds = new Float64Array(tracks.length);
   for (let bar = 0; bar < count; bar++) {
-    start[bar] = laneEnds[lane[bar]] + signed(start[bar]);
-    laneEnds[lane[bar]] = start[bar] + length[bar];
+    start[bar] = trackEnds[track[bar]] + signed(start[bar]);
+    trackEnds[track[bar]] = start[bar] + length[bar];
   }
   const text = `${LEFT_OUT}\n${new TextDecoder().decode(await inflate(texts))}`.split("\n");
-  return { count, lane, id, start, length, call, host, name, shape, args, context, text };
+  return { count, track, id, start, length, call, host, name, shape, args, context, text };
 }
 
 // The timeline's rows, top to bottom. A row's bars are in order and, but for the deepest row of a
-// lane, hardly overlap; `filled` is the sum of their lengths so far.
-function arrangeRows(bars, lanes) {
-  const members = lanes.map(() => []);
-  for (let bar = 0; bar < bars.count; bar++) members[bars.lane[bar]].push(bar);
+// track, hardly overlap; `filled` is the sum of their lengths so far.
+function arrangeRows(bars, tracks) {
+  const members = tracks.map(() => []);
+  for (let bar = 0; bar < bars.count; bar++) members[bars.track[bar]].push(bar);
   const kinds = ["ranges", "calls", "untimed", "kernels"];
-  const place = (lane) => [lane.process, kinds.indexOf(lane.kind), ...lane.key];
-  const byPlace = (a, b) => place(a.lane).map((part, at) => part - place(b.lane)[at]).find(Boolean) ?? 0;
-  const ordered = lanes.map((lane, at) => ({ lane, own: members[at] })).sort(byPlace);
-  return ordered.flatMap(({ lane, own }) => {
+  const place = (track) => [track.process, kinds.indexOf(track.kind), ...track.key];
+  const byPlace = (a, b) => place(a.track).map((part, at) => part - place(b.track)[at]).find(Boolean) ?? 0;
+  const ordered = tracks.map((track, at) => ({ track, own: members[at] })).sort(byPlace);
+  return ordered.flatMap(({ track, own }) => {
     own.sort((a, b) => bars.start[a] - bars.start[b] || bars.length[b] - bars.length[a]);
     const stack = [];
     for (const bar of own) {
-      const hair = lane.kind === "kernels" ? Math.min(HAIR_NS, bars.length[bar] / 2) : 0;
+      const hair = track.kind === "kernels" ? Math.min(HAIR_NS, bars.length[bar] / 2) : 0;
       let row = stack.find((row) => row.end - hair <= bars.start[bar]) ?? stack[DEEPEST - 1];
       if (!row) stack.push((row = { end: 0, bars: [] }));
       row.end = Math.max(row.end, bars.start[bar] + bars.length[bar]);
@@ -93,10 +93,10 @@ function arrangeRows(bars, lanes) {
       const starts = new Float64Array(row.bars.length);
       const filled = new Float64Array(row.bars.length + 1);
       row.bars.forEach((bar, at) => {
-        starts[at] = lane.offset_ns + bars.start[bar];
+        starts[at] = track.offset_ns + bars.start[bar];
         filled[at + 1] = filled[at] + bars.length[bar];
       });
-      return { lane, depth, bars: row.bars, starts, filled, end: lane.offset_ns + row.end, matches: null };
+      return { track, depth, bars: row.bars, starts, filled, end: track.offset_ns + row.end, matches: null };
     });
   });
 }

@@ -19,14 +19,14 @@ function paint(canvas, scene) {
   const style = getComputedStyle(canvas);
   const ink = (name) => style.getPropertyValue(`--${name}`);
 
-  scene.left = Math.ceil(Math.max(40, ...scene.rows.map((row) => pen.measureText(row.lane.label).width))) + 16;
+  scene.left = Math.ceil(Math.max(40, ...scene.rows.map((row) => pen.measureText(row.track.label).width))) + 16;
   scene.width = Math.max(1, width - scene.left);
   scene.rows.forEach((row, at) => {
     if (row.depth > 0) return;
     pen.fillStyle = ink("rule");
     pen.fillRect(0, AXIS_HEIGHT + at * ROW_HEIGHT, width, 1);
     pen.fillStyle = ink("text");
-    pen.fillText(row.lane.label, 8, AXIS_HEIGHT + (at + 0.5) * ROW_HEIGHT + 1);
+    pen.fillText(row.track.label, 8, AXIS_HEIGHT + (at + 0.5) * ROW_HEIGHT + 1);
   });
   pen.translate(scene.left, 0);
   pen.rect(0, 0, scene.width, height);
@@ -58,9 +58,9 @@ function paintRow(pen, scene, row, top, ink) {
   const nsPerPixel = (to - from) / width;
   const height = ROW_HEIGHT - 5;
   const xOf = (ns) => (ns - from) / nsPerPixel;
-  const isLaunches = row.lane.kind === "kernels" || row.lane.kind === "untimed";
+  const isLaunches = row.track.kind === "kernels" || row.track.kind === "untimed";
   const colour = (name) => (colours[name] ??= colourOf(bars.text[name]));
-  const fill = (bar) => (row.lane.kind === "calls" ? "#aab4c0" : colour(bars.name[bar]));
+  const fill = (bar) => (row.track.kind === "calls" ? "#aab4c0" : colour(bars.name[bar]));
 
   for (let at = Math.max(0, after(row.starts, from) - 1); row.starts[at] < to; ) {
     const bar = row.bars[at];
@@ -94,7 +94,7 @@ function paintRow(pen, scene, row, top, ink) {
   pen.globalAlpha = 1;
   if (scene.chosen?.row === row) {
     const { bar } = scene.chosen;
-    const start = row.lane.offset_ns + bars.start[bar];
+    const start = row.track.offset_ns + bars.start[bar];
     const left = Math.max(xOf(start), -4);
     const right = Math.min(xOf(start + bars.length[bar]), width + 4);
     pen.strokeStyle = ink("text");

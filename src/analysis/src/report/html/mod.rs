@@ -1,18 +1,19 @@
 //! The report as one page that needs nothing else: verdict, timeline and table.
 
-mod lanes;
 mod packed;
+mod tracks;
 
 use std::io::Write;
 
 use cudatrace_trace::text::Escaped;
 use serde::Serialize;
 
-use super::wording::{counted, number};
-use super::{By, Report, Row, Spread, labels};
+use super::labels;
+use super::schema::{By, DurationStats, Report, Row};
+use crate::fmt::{counted, number};
 use crate::output::Error;
 use crate::pass::Pass;
-use lanes::Timeline;
+use tracks::Timeline;
 
 const STYLE: &str = include_str!("page.css");
 const BODY: &str = include_str!("page.html");
@@ -43,7 +44,7 @@ struct PageRow<'a> {
     failed: u64,
     share: Option<f64>,
     #[serde(flatten)]
-    gpu: Option<Spread>,
+    gpu: Option<DurationStats>,
     host_ns: Option<u64>,
 }
 

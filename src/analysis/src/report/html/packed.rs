@@ -20,7 +20,7 @@ pub(super) type TextId = u64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bar {
-    pub lane: u64,
+    pub track: u64,
     /// Of a launch; else 0.
     pub id: u64,
     pub start_ns: u64,
@@ -73,8 +73,8 @@ pub(super) struct Packer {
     columns: [Column; 10],
     count: u64,
     last: Bar,
-    /// By lane, where its last bar ended.
-    lane_ends: Vec<u64>,
+    /// By track, where its last bar ended.
+    track_ends: Vec<u64>,
     /// A line each.
     texts: Column,
     text_ids: HashMap<Box<str>, TextId>,
@@ -112,14 +112,14 @@ impl Packer {
     }
 
     pub fn push(&mut self, bar: Bar) -> io::Result<()> {
-        let lane = bar.lane as usize;
-        self.lane_ends.resize(self.lane_ends.len().max(lane + 1), 0);
-        let lane_end = std::mem::replace(&mut self.lane_ends[lane], bar.start_ns.saturating_add(bar.length_ns));
+        let track = bar.track as usize;
+        self.track_ends.resize(self.track_ends.len().max(track + 1), 0);
+        let track_end = std::mem::replace(&mut self.track_ends[track], bar.start_ns.saturating_add(bar.length_ns));
         let last = std::mem::replace(&mut self.last, bar);
         let values = [
-            bar.lane,
+            bar.track,
             change(last.id, bar.id),
-            change(lane_end, bar.start_ns),
+            change(track_end, bar.start_ns),
             bar.length_ns,
             change(last.call_ns, bar.call_ns),
             bar.host_ns,

@@ -10,7 +10,7 @@ async function startTimeline() {
   const canvas = document.getElementById("timeline");
   const detail = document.getElementById("detail");
   const bars = await unpackBars(data.timeline);
-  const rows = arrangeRows(bars, data.timeline.lanes);
+  const rows = arrangeRows(bars, data.timeline.tracks);
   if (!rows.length) {
     canvas.parentElement.hidden = true;
     detail.textContent = "There is no launch to draw.";
@@ -81,7 +81,7 @@ async function startTimeline() {
   });
   canvas.addEventListener("pointercancel", () => (drag = null));
   canvas.addEventListener("wheel", (event) => {
-    // Over the lanes' names, the wheel scrolls as usual.
+    // Over the tracks' names, the wheel scrolls as usual.
     if (event.offsetX < scene.left) return;
     event.preventDefault();
     const scale = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
@@ -116,10 +116,10 @@ async function startTimeline() {
   };
 
   const views = data.timeline.views.flatMap(({ label, process, id, before_ns, after_ns }) => {
-    const laneOf = (bar) => data.timeline.lanes[bars.lane[bar]];
-    const bar = bars.id.findIndex((own, bar) => own === id && laneOf(bar).process === process);
+    const trackOf = (bar) => data.timeline.tracks[bars.track[bar]];
+    const bar = bars.id.findIndex((own, bar) => own === id && trackOf(bar).process === process);
     if (bar < 0) return [];
-    const start = laneOf(bar).offset_ns + bars.start[bar];
+    const start = trackOf(bar).offset_ns + bars.start[bar];
     const margin = (before_ns + after_ns) / 50;
     return [{ label, go: () => show(start - before_ns - margin, start + after_ns + margin) }];
   });
@@ -135,12 +135,12 @@ function describe(bars, { row, bar }) {
   const text = (column) => bars.text[column[bar]];
   const [start, length, id] = [bars.start[bar], bars.length[bar], bars.id[bar]];
   const lines = (...lines) => lines.map((line) => element("div", {}, line));
-  if (row.lane.kind === "calls" || row.lane.kind === "ranges") {
+  if (row.track.kind === "calls" || row.track.kind === "ranges") {
     return lines(element("code", {}, text(bars.name)), `${duration(length)} from ${elapsed(start)}. ${text(bars.context)}.`);
   }
   const call = element("code", {}, element("b", {}, `#${id} ${text(bars.name)}`), `${text(bars.shape)}(${text(bars.args)})`);
   const wait = start >= bars.call[bar] ? `, ${duration(start - bars.call[bar])} after its call began` : "";
-  const ran = row.lane.kind === "kernels" ? `Ran ${duration(length)} from ${elapsed(start)}${wait}.` : "No GPU time.";
+  const ran = row.track.kind === "kernels" ? `Ran ${duration(length)} from ${elapsed(start)}${wait}.` : "No GPU time.";
   const took = bars.host[bar] ? ` The call took ${duration(bars.host[bar])}.` : "";
   return lines(call, `${ran} Launched at ${elapsed(bars.call[bar])} by ${text(bars.context)}.${took}`);
 }

@@ -31,17 +31,17 @@ impl Marker {
 }
 
 /// Each kernel's launches, by its weight.
-pub(super) struct Marks {
-    by_weight: HashMap<u64, Vec<Mark>>,
+pub(super) struct Occurrences {
+    by_weight: HashMap<u64, Vec<Occurrence>>,
     launches: usize,
 }
 
-impl Marks {
+impl Occurrences {
     pub fn of(weights: impl Iterator<Item = u64>) -> Self {
-        let mut by_weight: HashMap<u64, Vec<Mark>> = HashMap::default();
+        let mut by_weight: HashMap<u64, Vec<Occurrence>> = HashMap::default();
         let (mut at, mut sum) = (0, 0u64);
         for weight in weights {
-            by_weight.entry(weight).or_default().push(Mark { at, sum });
+            by_weight.entry(weight).or_default().push(Occurrence { at, sum });
             (at, sum) = (at + 1, sum.wrapping_add(weight));
         }
         Self { by_weight, launches: at }
@@ -49,15 +49,15 @@ impl Marks {
 
     /// The period, and how many launches its longest run covers.
     pub fn period(&self) -> Option<(Period, usize)> {
-        self.by_weight.values().filter_map(|marks| best_run(marks)).max_by_key(rank)
+        self.by_weight.values().filter_map(|occurrences| best_run(occurrences)).max_by_key(rank)
     }
 
     /// A short job may end after two whole steps, which is too few for a run. This is the likeliest
     /// period then: what lies between the last two launches of several kernels, the longer the better.
     pub fn last_stretch(&self) -> Option<Period> {
         let mut votes: HashMap<Period, usize> = HashMap::default();
-        for marks in self.by_weight.values() {
-            if let [.., before, last] = marks[..] {
+        for occurrences in self.by_weight.values() {
+            if let [.., before, last] = occurrences[..] {
                 *votes.entry(before.until(last)).or_default() += 1;
             }
         }
@@ -68,14 +68,14 @@ impl Marks {
     /// The earliest of the kernels that come at the longest regular interval. Among thousands of
     /// kernels one may do so by chance, so two must agree.
     pub fn marker(&self) -> Option<Marker> {
-        let regular = |(&weight, marks): (&u64, &Vec<Mark>)| {
-            let mut lens: Vec<usize> = marks.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
+        let regular = |(&weight, occurrences): (&u64, &Vec<Occurrence>)| {
+            let mut lens: Vec<usize> = occurrences.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
             let middle = Some(lens.len() / 2).filter(|_| lens.len() >= FEWEST_INTERVALS)?;
             let marker = Marker { weight, len: *lens.select_nth_unstable(middle).1 };
             lens.retain(|&len| marker.fits(len));
-            let is_regular = lens.len() * 5 >= (marks.len() - 1) * 4;
+            let is_regular = lens.len() * 5 >= (occurrences.len() - 1) * 4;
             let covers = lens.iter().sum::<usize>() * 2 >= self.launches;
-            (is_regular && covers).then_some((marker, marks[0].at))
+            (is_regular && covers).then_some((marker, occurrences[0].at))
         };
         let mut markers: Vec<(Marker, usize)> = self.by_weight.iter().filter_map(regular).collect();
         markers.sort_unstable_by_key(|&(marker, first)| (std::cmp::Reverse(marker.len), first));
@@ -91,26 +91,26 @@ fn rank(&(period, covered): &(Period, usize)) -> (usize, std::cmp::Reverse<usize
 
 /// One launch of a marker, and the sum of all weights before it.
 #[derive(Clone, Copy, Debug)]
-struct Mark {
+struct Occurrence {
     at: usize,
     sum: u64,
 }
 
-impl Mark {
+impl Occurrence {
     fn until(self, later: Self) -> Period {
         Period { len: later.at - self.at, sum: later.sum.wrapping_sub(self.sum) }
     }
 }
 
-fn best_run(marks: &[Mark]) -> Option<(Period, usize)> {
-    let stretches: Vec<u64> = marks.windows(2).map(|pair| pair[0].until(pair[1]).sum).collect();
+fn best_run(occurrences: &[Occurrence]) -> Option<(Period, usize)> {
+    let stretches: Vec<u64> = occurrences.windows(2).map(|pair| pair[0].until(pair[1]).sum).collect();
     // A marker may come several times a step. Start-up and the end would hide how many.
     let quarter = stretches.len() / 4;
     let parts = [&stretches[..], &stretches[quarter..], &stretches[quarter..stretches.len() - quarter]];
     let mut strides: Vec<usize> = parts.into_iter().map(shortest_period).chain([1]).collect();
     strides.sort_unstable();
     strides.dedup();
-    let runs = strides.into_iter().filter_map(|stride| longest_run(marks, &stretches, stride));
+    let runs = strides.into_iter().filter_map(|stride| longest_run(occurrences, &stretches, stride));
     runs.max_by_key(rank)
 }
 
@@ -129,15 +129,15 @@ fn shortest_period(items: &[u64]) -> usize {
 }
 
 /// The longest run in which the stretches repeat every `stride`, at least once over.
-fn longest_run(marks: &[Mark], stretches: &[u64], stride: usize) -> Option<(Period, usize)> {
+fn longest_run(occurrences: &[Occurrence], stretches: &[u64], stride: usize) -> Option<(Period, usize)> {
     let (mut first, mut best) = (0, None::<(Period, usize)>);
     for at in stride..stretches.len() {
         if stretches[at] != stretches[at - stride] {
             first = at + 1 - stride;
         } else if at + 1 - first >= 2 * stride {
-            let period = marks[first].until(marks[first + stride]);
+            let period = occurrences[first].until(occurrences[first + stride]);
             // The stretch after the last marker has no end, and is given the benefit of the doubt.
-            let covered = marks[at + 1].at - marks[first].at + period.len / stride;
+            let covered = occurrences[at + 1].at - occurrences[first].at + period.len / stride;
             if best.is_none_or(|(_, most)| covered > most) {
                 best = Some((period, covered));
             }

@@ -10,9 +10,8 @@ mod pattern;
 use cudatrace_trace::event::LaunchId;
 
 use super::durations::Durations;
-use super::groups::KernelRow;
-use super::process::Sample;
-use super::{Calls, Clock, Step};
+use super::sample::{KernelRow, Phase, Sample};
+use super::schema::{Calls, Clock, Step};
 use pattern::{Pattern, SHORTEST_SEEN_TWICE, Threads};
 
 /// A step must repeat three times within this many launches to be found.
@@ -27,21 +26,9 @@ const MOST_PATTERNS: usize = 32;
 const MOST_EXACT_TIMES: usize = 1 << 16;
 const LONGEST_REST: u32 = 16;
 
-/// Which pattern's steps a launch falls among.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Phase(u8);
-
-impl Phase {
-    pub const OUTSIDE: Self = Self(0);
-
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-}
-
 /// The steps of one pattern that have been met.
 #[derive(Debug)]
-struct Followed {
+struct Tracked {
     pattern: Pattern,
     repeats: u64,
     launches: u64,
@@ -56,7 +43,7 @@ struct Followed {
     waits: u64,
 }
 
-impl Followed {
+impl Tracked {
     #[inline]
     fn add(&mut self, step: &[Sample], launches_before: u64) {
         let start = &step[0];
@@ -83,7 +70,7 @@ impl Followed {
 
 #[derive(Debug, Default)]
 pub(super) struct Steps {
-    followed: Vec<Followed>,
+    tracked: Vec<Tracked>,
     current: Option<usize>,
     /// The current pattern covered most of the last window.
     fitted: bool,
@@ -118,7 +105,7 @@ impl Steps {
             reached = self.follow(window, reached);
         }
         let settled = if is_last { window.len() } else { reached.max(window.len() / 2) };
-        let fitting = self.current.filter(|_| self.fitted).map(|at| &self.followed[at]);
+        let fitting = self.current.filter(|_| self.fitted).map(|at| &self.tracked[at]);
         self.short_window = fitting.map(|it| SHORT_WINDOW.max(4 * (it.launches / it.repeats.max(1)) as usize));
         self.settled += settled as u64;
         settled
@@ -132,24 +119,24 @@ impl Steps {
     /// Takes in the current pattern's steps from `start` on, and returns where the last one ends.
     fn follow(&mut self, window: &mut [Sample], start: usize) -> usize {
         let Some(at) = self.current else { return start };
-        let followed = &mut self.followed[at];
-        let warm = (followed.repeats == 0).then(|| followed.pattern.warm_from(&window[start..]));
+        let tracked = &mut self.tracked[at];
+        let warm = (tracked.repeats == 0).then(|| tracked.pattern.warm_from(&window[start..]));
         let start = start + warm.unwrap_or(0);
         let window = &mut window[start..];
-        let (pattern, launches) = (followed.pattern, followed.launches);
+        let (pattern, launches) = (tracked.pattern, tracked.launches);
         // Whatever comes between two steps belongs to their phase.
-        let (mut from, mut to) = (followed.last_start.map(|_| 0), 0);
+        let (mut from, mut to) = (tracked.last_start.map(|_| 0), 0);
         pattern.scan(window, |first, end, launches| {
-            followed.launches += launches as u64;
-            followed.add(&window[first..end], self.settled + (start + first) as u64);
+            tracked.launches += launches as u64;
+            tracked.add(&window[first..end], self.settled + (start + first) as u64);
             (from, to) = (from.or(Some(first)), end);
         });
         for sample in &mut window[from.unwrap_or(0)..to] {
-            sample.phase = Phase(at as u8 + 1);
+            sample.phase = Phase::of_pattern(at);
         }
-        followed.host_times.fold_above(MOST_EXACT_TIMES);
-        followed.gpu_times.fold_above(MOST_EXACT_TIMES);
-        self.fitted = (followed.launches - launches) * 2 >= window.len() as u64;
+        tracked.host_times.fold_above(MOST_EXACT_TIMES);
+        tracked.gpu_times.fold_above(MOST_EXACT_TIMES);
+        self.fitted = (tracked.launches - launches) * 2 >= window.len() as u64;
         start + to
     }
 
@@ -158,7 +145,7 @@ impl Steps {
             self.rested += 1;
             return;
         }
-        let known = self.current.map_or(0, |at| self.followed[at].pattern.cover(window));
+        let known = self.current.map_or(0, |at| self.tracked[at].pattern.cover(window));
         let better = Pattern::of(window).filter(|pattern| pattern.cover(window) > known);
         let place = better.and_then(|pattern| self.place_of(pattern));
         let gained = better.is_some_and(|pattern| pattern.cover(window) * 2 >= window.len());
@@ -166,17 +153,17 @@ impl Steps {
         self.rested = 0;
         if let Some(at) = place {
             // The time since this pattern was last followed is no step's.
-            self.followed[at].last_start = None;
+            self.tracked[at].last_start = None;
             self.current = place;
         }
     }
 
     fn place_of(&mut self, pattern: Pattern) -> Option<usize> {
-        let known = self.followed.iter().position(|known| known.pattern == pattern);
-        if known.is_some() || self.followed.len() == MOST_PATTERNS {
+        let known = self.tracked.iter().position(|known| known.pattern == pattern);
+        if known.is_some() || self.tracked.len() == MOST_PATTERNS {
             return known;
         }
-        self.followed.push(Followed {
+        self.tracked.push(Tracked {
             pattern,
             repeats: 0,
             launches: 0,
@@ -188,12 +175,12 @@ impl Steps {
             calls: Calls::default(),
             waits: 0,
         });
-        Some(self.followed.len() - 1)
+        Some(self.tracked.len() - 1)
     }
 
     pub fn finish(self, kernel_name: &dyn Fn(KernelRow) -> String) -> Option<(Phase, Step)> {
-        let patterns = self.followed.into_iter().enumerate();
-        let (at, best) = patterns.max_by_key(|(_, followed)| followed.launches)?;
+        let patterns = self.tracked.into_iter().enumerate();
+        let (at, best) = patterns.max_by_key(|(_, tracked)| tracked.launches)?;
         let is_long = best.launches >= 2 * SHORTEST_SEEN_TWICE as u64;
         if best.repeats < FEWEST_REPEATS - u64::from(is_long) || best.launches * LEAST_COVER < self.settled {
             return None;
@@ -214,12 +201,12 @@ impl Steps {
             start_ns: first.time_ns,
             startup_launches,
             later_id: best.later_id,
-            time: times.spread()?,
+            time: times.stats()?,
             clock,
             calls: best.calls,
             waits: best.waits,
             all_threads: best.pattern.threads() == Threads::ALL,
         };
-        Some((Phase(at as u8 + 1), step))
+        Some((Phase::of_pattern(at), step))
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use super::find::{Marker, Marks, Period};
-use crate::report::process::Sample;
+use super::find::{Marker, Occurrences, Period};
+use crate::report::sample::Sample;
 
 /// The busiest threads, which are tried alone and left out when all together show no period.
 const THREADS_TRIED: usize = 3;
@@ -49,18 +49,18 @@ pub(super) enum Pattern {
 impl Pattern {
     /// The best pattern of a window.
     pub fn of(window: &[Sample]) -> Option<Self> {
-        let marks = Marks::of(window.iter().map(weight));
-        let mut exact = marks.period().map(|(period, run)| (period, run, Threads::ALL));
+        let occurrences = Occurrences::of(window.iter().map(weight));
+        let mut exact = occurrences.period().map(|(period, run)| (period, run, Threads::ALL));
         if exact.is_none_or(|(_, run, _)| run * 2 < window.len()) {
             // A thread that keeps its own pace, such as a data loader, blurs the others' step.
             let parts = subsets(window).into_iter().filter_map(|threads| {
                 let own = window.iter().filter(|sample| threads.has(sample));
-                let (period, run) = Marks::of(own.map(weight)).period()?;
+                let (period, run) = Occurrences::of(own.map(weight)).period()?;
                 Some((period, run, threads))
             });
             exact = parts.chain(exact).max_by_key(|&(_, run, _)| run);
         }
-        let twice = marks.last_stretch().filter(|period| {
+        let twice = occurrences.last_stretch().filter(|period| {
             let is_longer = exact.is_none_or(|(_, run, _)| 2 * period.len > run);
             period.len >= SHORTEST_SEEN_TWICE
                 && is_longer
@@ -68,14 +68,14 @@ impl Pattern {
         });
         let exact = twice.map(|period| (period, 2 * period.len, Threads::ALL)).or(exact);
         let Some((period, run, threads)) = exact else {
-            return marks.marker().map(Self::Marked);
+            return occurrences.marker().map(Self::Marked);
         };
         let exact = Self::Exact(period, threads);
         // Short runs are either layers of a step that varies, or whole steps with interruptions.
         let is_better = |marker: &Marker| {
             marker.len > 2 * period.len || exact.cover(window) * 5 < Self::Marked(*marker).cover(window) * 4
         };
-        let marker = (run * 2 < window.len()).then(|| marks.marker()).flatten();
+        let marker = (run * 2 < window.len()).then(|| occurrences.marker()).flatten();
         Some(marker.filter(is_better).map_or(exact, Self::Marked))
     }
 

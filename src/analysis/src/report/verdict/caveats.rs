@@ -3,22 +3,21 @@
 use cudatrace_trace::event::LossKind;
 use cudatrace_trace::text::Escaped;
 
-use super::name;
-use crate::pass::Pass;
+use crate::fmt::{counted, number};
+use crate::model::{State, TraceGaps};
 use crate::report::groups::{NO_RANGE, NO_STACK};
-use crate::report::wording::{counted, number};
-use crate::report::{By, ProcessReport, Report, State, Topic};
+use crate::report::schema::{By, ProcessReport, Report, Topic};
 
-pub(super) fn say_all(report: &Report, pass: Pass<'_>, say: &mut impl FnMut(Topic, String)) {
+pub(super) fn say_all(report: &Report, gaps: &TraceGaps, say: &mut impl FnMut(Topic, String)) {
     let notes = [
-        untimed(report),
+        untimed(report, gaps),
         from_events(report),
         captures(report),
         in_state(report, State::Running, "Still running, so this is only the trace so far"),
         in_state(report, State::Unfinished, "No clean exit is recorded (killed, crashed or left by _exit or exec)"),
-        losses(report),
-        filtered(pass),
-        unreadable(pass),
+        losses(gaps),
+        filtered(gaps),
+        unreadable(gaps),
         approximate(report),
         ungrouped(report),
     ];
@@ -27,11 +26,10 @@ pub(super) fn say_all(report: &Report, pass: Pass<'_>, say: &mut impl FnMut(Topi
     }
 }
 
-fn untimed(report: &Report) -> Option<String> {
+fn untimed(report: &Report, gaps: &TraceGaps) -> Option<String> {
     let totals = report.totals;
     let missing = totals.launches - totals.failed - totals.timed;
-    let losses = report.processes.iter().flat_map(|process| &process.losses);
-    let reason = losses.into_iter().find(|loss| loss.kind == LossKind::GpuTimes);
+    let reason = gaps.losses().find(|loss| loss.kind == LossKind::GpuTimes);
     let reason = reason.map(|loss| format!(" The trace says: {}.", Escaped(&loss.reason)));
     (missing > 0 && (totals.timed > 0 || reason.is_some())).then(|| {
         format!(
@@ -69,7 +67,7 @@ fn in_state(report: &Report, state: State, what: &str) -> Option<String> {
     let found: Vec<&ProcessReport> = report.processes.iter().filter(|it| it.state == state).collect();
     let stuck = found.iter().find(|process| process.stuck_in.is_some());
     let first = stuck.or(found.first())?;
-    let mut text = format!("{what}: {}", name(first));
+    let mut text = format!("{what}: {}", first.name());
     if let Some(api) = &first.stuck_in {
         text += &format!(", last seen inside {}", Escaped(api));
     }
@@ -79,25 +77,27 @@ fn in_state(report: &Report, state: State, what: &str) -> Option<String> {
     Some(text + ".")
 }
 
-fn losses(report: &Report) -> Option<String> {
-    let losses = report.processes.iter().flat_map(|process| &process.losses);
-    let mut losses = losses.filter(|loss| loss.kind != LossKind::GpuTimes);
-    let first = losses.next()?;
+fn losses(gaps: &TraceGaps) -> Option<String> {
+    let mut losses = gaps.losses().filter(|loss| loss.kind != LossKind::GpuTimes);
+    let reason = match losses.next() {
+        Some(first) => &first.reason,
+        None if gaps.any(|gaps| gaps.skips_ids) => "ids are missing, as in a log that was cut down",
+        None => return None,
+    };
     let more = match losses.count() {
         0 => String::new(),
         more => format!(" (and {})", counted(more as u64, "other loss")),
     };
-    Some(format!("The trace lacks some launches: {}{more}.", Escaped(&first.reason)))
+    Some(format!("The trace lacks some launches: {}{more}.", Escaped(reason)))
 }
 
-fn filtered(pass: Pass<'_>) -> Option<String> {
-    let mut sources = pass.trace.sources.iter();
-    let filter = sources.find_map(|source| source.process.modes.kernel.as_deref())?;
+fn filtered(gaps: &TraceGaps) -> Option<String> {
+    let filter = gaps.filters().into_iter().flatten().next()?;
     Some(format!("Only kernels that match \"{}\" were recorded.", Escaped(filter)))
 }
 
-fn unreadable(pass: Pass<'_>) -> Option<String> {
-    let files = pass.trace.unreadable.len() as u64;
+fn unreadable(gaps: &TraceGaps) -> Option<String> {
+    let files = gaps.unreadable_files as u64;
     (files > 0).then(|| format!("Left out: {} of the recording.", counted(files, "unreadable file")))
 }
 

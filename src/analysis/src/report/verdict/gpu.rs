@@ -3,9 +3,9 @@
 use cudatrace_trace::settings::Timing;
 use cudatrace_trace::text::{Duration, Elapsed, Escaped};
 
+use crate::fmt::{counted, mean_time, percent};
 use crate::pass::Pass;
-use crate::report::wording::{counted, each, percent};
-use crate::report::{Bound, Gap, GpuUse, ProcessReport, Topic};
+use crate::report::schema::{Bound, Gap, GpuUse, ProcessReport, Topic};
 
 const CALLS_NAMED: usize = 2;
 const STEPS_TO_TRUST: u64 = 5;
@@ -137,7 +137,7 @@ pub(super) fn say_bound(process: &ProcessReport, pass: Pass<'_>, say: &mut impl 
              host's next launch, but timing could have caused enough of that to tip it."
         ),
         Bound::Host => format!(
-            "Held up by the host more than by launching: pauses of 1 ms or more take {}, short gaps {launching}.",
+            "PendingKernels up by the host more than by launching: pauses of 1 ms or more take {}, short gaps {launching}.",
             part(gpu.idle_paused_ns)
         ),
         Bound::Queue => format!(
@@ -164,11 +164,11 @@ fn timing_cost(gpu: &GpuUse, process: &ProcessReport) -> String {
         text = format!(
             " Timing itself typically adds {} a launch call (an H100 figure, not measured here), \
              which would be {} of this time",
-            each(gpu.typical_timing_cost_ns, gpu.calls.count),
+            mean_time(gpu.typical_timing_cost_ns, gpu.calls.count),
             percent(gpu.share(gpu.typical_timing_cost_ns).min(1.0)),
         );
         if gpu.calls.host_ns > 0 {
-            text += &format!("; calls here took {} on average", each(gpu.calls.host_ns, gpu.calls.count));
+            text += &format!("; calls here took {} on average", mean_time(gpu.calls.host_ns, gpu.calls.count));
         }
         text += ".";
     }

@@ -6,20 +6,21 @@ mod gpu;
 use cudatrace_trace::event::Direction;
 use cudatrace_trace::text::{Bytes, Duration, Elapsed, Escaped};
 
-use super::wording::{self, counted, each, number, percent, time};
-use super::{Clock, Line, ProcessReport, Report, Step, Topic};
+use super::schema::{Clock, Line, ProcessReport, Report, Step, Topic};
+use crate::fmt::{self, counted, mean_time, number, percent, time};
+use crate::model::TraceGaps;
 use crate::pass::Pass;
 pub(super) use gpu::main_gpu;
 
 const LONGEST_COMMAND: usize = 60;
 
-pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
+pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut say = |topic, text: String| lines.push(Line { topic, text });
     let active: Vec<&ProcessReport> = report.processes.iter().filter(|process| process.totals.launches > 0).collect();
     let Some((_, main)) = main_process(report) else {
         say(Topic::Trace, nothing(report, pass));
-        caveats::say_all(report, pass, &mut say);
+        caveats::say_all(report, gaps, &mut say);
         return lines;
     };
     say(Topic::Trace, overview(report, main, active.len()));
@@ -30,19 +31,15 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>) -> Vec<Line> {
     gpu::say_use(main, &mut say);
     say(Topic::Host, host(main));
     gpu::say_bound(main, pass, &mut say);
-    caveats::say_all(report, pass, &mut say);
+    caveats::say_all(report, gaps, &mut say);
     lines
 }
 
-/// The process that the verdict is about, and its place: the first of those with most launches.
+/// The process that the verdict is about, and its index: the first of those with most launches.
 pub(super) fn main_process(report: &Report) -> Option<(usize, &ProcessReport)> {
     let processes = report.processes.iter().enumerate().rev();
     let active = processes.filter(|(_, process)| process.totals.launches > 0);
     active.max_by_key(|(_, process)| process.totals.launches)
-}
-
-fn name(process: &ProcessReport) -> String {
-    wording::process(process.rank, process.pid)
 }
 
 fn nothing(report: &Report, pass: Pass<'_>) -> String {
@@ -70,8 +67,8 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     if processes > 1 {
         return text + &format!(" in {}.", counted(processes as u64, "process"));
     }
-    text += &format!(" over {}, in {}", Duration(main.span_ns), name(main));
-    let program = main.argv.first().and_then(|path| path.rsplit('/').next());
+    text += &format!(" over {}, in {}", Duration(main.span_ns), main.name());
+    let program = fmt::program(&main.argv);
     // A script's folder would crowd out its name.
     let shorten = |word: &String| match word.rsplit_once('/') {
         Some((_, name)) if word.starts_with('/') && !name.is_empty() => format!("…/{name}"),
@@ -79,10 +76,10 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     };
     let words = program.map(str::to_owned).into_iter().chain(main.argv.iter().skip(1).map(shorten));
     let command = words.collect::<Vec<_>>().join(" ");
-    match command.char_indices().nth(LONGEST_COMMAND) {
-        _ if command.is_empty() => text + ".",
-        Some((cut, _)) => format!("{text}: {}…", Escaped(command[..cut].trim_end_matches([' ', '…']))),
-        None => format!("{text}: {}", Escaped(&command)),
+    match fmt::head(&command, LONGEST_COMMAND) {
+        "" => text + ".",
+        whole if whole == command => format!("{text}: {}", Escaped(whole)),
+        start => format!("{text}: {}…", Escaped(start.trim_end_matches([' ', '…']))),
     }
 }
 
@@ -99,7 +96,7 @@ fn extremes(
     };
     Some(match (show(low), show(high)) {
         (low, high) if low == high && known.len() == processes.len() => format!("{low} in each"),
-        (low, high) => format!("from {low} ({}) to {high} ({})", name(least), name(most)),
+        (low, high) => format!("from {low} ({}) to {high} ({})", least.name(), most.name()),
     })
 }
 
@@ -116,7 +113,7 @@ fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
     format!(
         "{}. The lines below are of {} alone (--rank or --pid picks another); the table sums all.",
         parts.collect::<Vec<_>>().join("; "),
-        name(main)
+        main.name()
     )
 }
 
@@ -170,7 +167,7 @@ fn host(process: &ProcessReport) -> String {
         text = format!(
             "A step has {} ({} in all) and {}. ",
             per_step(step.calls.count, "launch call"),
-            each(step.calls.host_ns, step.repeats),
+            mean_time(step.calls.host_ns, step.repeats),
             per_step(step.waits, "blocking wait"),
         );
     }

@@ -18,8 +18,8 @@ def span(page):
     return [float(page.get_attribute("#timeline", f"data-{end}")) for end in ("from", "to")]
 
 
-def last_lane(page, across):
-    """A point in the lowest lane, `across` of the way over the canvas."""
+def last_track(page, across):
+    """A point in the lowest track, `across` of the way over the canvas."""
     box = page.locator("#timeline").bounding_box()
     return box["x"] + across * box["width"], box["y"] + box["height"] - 12
 
@@ -38,14 +38,14 @@ def use_table(page):
         seen[order] = labels(page)
     page.fill("#search", "FLOAT*")
     seen["searched"] = labels(page)
-    page.mouse.click(*last_lane(page, 0.5))
+    page.mouse.click(*last_track(page, 0.5))
     seen["clicked"] = page.inner_text("#detail")
     wide = span(page)
     page.mouse.wheel(0, -400)
     page.wait_for_selector(f"#timeline:not([data-to='{page.evaluate('(ns) => `${ns}`', wide[1])}'])")
     narrow = span(page)
     page.mouse.down()
-    page.mouse.move(*last_lane(page, 0.3))
+    page.mouse.move(*last_track(page, 0.3))
     page.mouse.up()
     return seen | {"zoomed_by": (wide[1] - wide[0]) / (narrow[1] - narrow[0]), "panned_ns": span(page)[0] - narrow[0]}
 
@@ -56,7 +56,7 @@ def click_last_launch(page):
     page.wait_for_function("() => window.rectangles > 0")
     rectangles = page.evaluate("window.rectangles")
     # The view has a margin of a hundredth on each side, and a click reaches four pixels.
-    x, y = last_lane(page, 1)
+    x, y = last_track(page, 1)
     for back in range(1, 30):
         page.mouse.click(x - back, y)
         if "#" in page.inner_text("#detail"):

@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::groups::KernelRow;
 use super::host::HostLog;
-use super::process::Sample;
-use super::step::Phase;
-use super::{Bound, Gap, GpuUse};
+use super::sample::{KernelRow, Phase, Sample};
+use super::schema::{Bound, Gap, GpuUse};
+use crate::model::Ranges;
 
 /// A launch takes some microseconds to reach an idle GPU. One that started sooner than this after
 /// its call returned was still on its way, not waiting in a queue.
@@ -107,13 +106,13 @@ impl Tally {
 /// Each stream's kernels start in order, so a few sorted runs take nearly all of them without any
 /// sorting. The last run takes what fits no other, and is sorted before it is read.
 #[derive(Debug, Default)]
-struct Held {
+struct PendingKernels {
     runs: Vec<VecDeque<Sample>>,
     len: usize,
     is_unsorted: bool,
 }
 
-impl Held {
+impl PendingKernels {
     #[inline]
     fn push(&mut self, sample: Sample) {
         let fits = |run: &VecDeque<Sample>| run.back().is_none_or(|last| last.start_ns <= sample.start_ns);
@@ -152,7 +151,7 @@ impl Held {
 
 #[derive(Debug, Default)]
 struct Device {
-    held: Held,
+    held: PendingKernels,
     busy_until: Option<u64>,
     /// An untimed or unseen launch has come since the last timed one.
     unseen: bool,
@@ -187,11 +186,11 @@ impl Device {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Occupancy {
+pub(super) struct Utilization {
     devices: Vec<Device>,
 }
 
-impl Occupancy {
+impl Utilization {
     /// `samples` are in the order of their launch.
     pub fn add(&mut self, samples: &[Sample], is_last: bool) {
         for sample in samples {
@@ -220,10 +219,10 @@ impl Occupancy {
     }
 
     /// Looks up what the host did in the gaps that have become the longest.
-    pub fn explain_gaps(&mut self, host: &HostLog) {
+    pub fn explain_gaps(&mut self, host: &HostLog, ranges: &Ranges) {
         for tally in self.devices.iter_mut().flat_map(|device| &mut device.tallies) {
             if let (true, Some(gap)) = (std::mem::take(&mut tally.unexplained), &mut tally.usage.longest_gap) {
-                host.explain(gap);
+                host.explain(gap, ranges);
             }
         }
     }

@@ -7,10 +7,10 @@ use cudatrace_trace::read::{Error, Source};
 use cudatrace_trace::settings::ArgMode;
 use cudatrace_trace::text::Elapsed;
 
-use crate::findings::{Answer, Caveat, Finding, Gaps, Ids, Kept, Kind, MAX_LAUNCHES, Verdict};
-use crate::memory::{AddressSpace, Origin, Pointer, Target};
+use crate::findings::{Answer, Caveat, Finding, Kind, MAX_LAUNCHES, OwnedLaunch, Verdict};
+use crate::fmt::counted;
+use crate::model::{Gaps, Options, Origin, Pointer, ProcessModel, Target};
 use crate::pass::Pass;
-use crate::report::wording::counted;
 use crate::stacks::Symbolizer;
 
 /// Of certain findings in one process, and of guesses.
@@ -20,23 +20,19 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
     let trace = pass.trace;
     let (mut findings, mut caveats, mut checked) = (Vec::new(), Vec::new(), 0);
     let mut symbolizer = Symbolizer::default();
-    for (at, source) in trace.sources.iter().enumerate() {
-        let mut scan = Scan::default();
-        let mut ids = Ids::default();
-        pass.read_all(at, |event, selected| {
-            ids.take(event);
-            match event {
-                Event::Note(note) => scan.space.apply(note),
-                Event::Launch(launch) if selected => scan.launch(launch),
-                Event::Launch(_) => {}
+    for (index, source) in trace.sources.iter().enumerate() {
+        let mut checker = Checker::default();
+        let model = pass.read(index, Options { memory: true, ..Options::default() }, |model, event, selected| {
+            if let (Event::Launch(launch), true) = (event, selected) {
+                checker.launch(model, launch);
             }
         })?;
-        let gaps = Gaps::of(source, ids);
-        caveats.extend(gaps.caveats(source).chain(scan.caveats(source)));
-        if !scan.is_blind() {
-            checked += scan.checked;
-            let groups = scan.groups.iter().flat_map(HashMap::values);
-            findings.extend(groups.map(|it| it.finding(source, gaps, &mut symbolizer)));
+        caveats.extend(Caveat::of_gaps(source, &model.gaps));
+        caveats.extend(checker.caveats(source, &model));
+        if !checker.is_blind(&model) {
+            checked += checker.checked;
+            let groups = checker.groups.iter().flat_map(HashMap::values);
+            findings.extend(groups.map(|it| it.finding(source, &model.gaps, &mut symbolizer)));
         }
     }
     findings.sort_by_key(|it| {
@@ -70,7 +66,7 @@ fn conclusion(verdict: Verdict, checked: u64, certain: usize, all: usize) -> Str
 
 /// Launches that make the same mistake are one finding.
 #[derive(PartialEq, Eq, Hash)]
-struct Mistake {
+struct GroupKey {
     kernel: usize,
     argument: usize,
     freed: bool,
@@ -79,7 +75,7 @@ struct Mistake {
 }
 
 struct Group {
-    first: Kept,
+    first: OwnedLaunch,
     pointer: Pointer,
     launches: Vec<LaunchId>,
     last_id: LaunchId,
@@ -87,17 +83,16 @@ struct Group {
 }
 
 #[derive(Default)]
-struct Scan {
-    space: AddressSpace,
+struct Checker {
     /// Guesses, then what is certain, so that the first cannot crowd out the second.
-    groups: [HashMap<Mistake, Group>; 2],
+    groups: [HashMap<GroupKey, Group>; 2],
     overflowed: bool,
     checked: u64,
     unchecked: u64,
 }
 
-impl Scan {
-    fn launch(&mut self, launch: &Launch<'_>) {
+impl Checker {
+    fn launch(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
         // A capture is checked at each replay, and a rejected launch never ran.
         if launch.captured || launch.failed() {
             return;
@@ -108,24 +103,24 @@ impl Scan {
             return;
         }
         self.checked += 1;
-        self.space.scan(launch, |pointer| {
+        model.for_each_pointer(launch, |pointer| {
             if !pointer.is_bad() {
                 return;
             }
             let sure = pointer.is_surely_bad();
-            let mistake = Mistake {
+            let key = GroupKey {
                 kernel: launch.kernel().index,
                 argument: pointer.argument,
                 freed: pointer.target != Target::Unknown,
                 allocation: pointer.allocation().filter(|_| sure).map(|it| it.number),
             };
             let groups = &mut self.groups[usize::from(sure)];
-            if groups.len() >= MAX_FINDINGS && !groups.contains_key(&mistake) {
+            if groups.len() >= MAX_FINDINGS && !groups.contains_key(&key) {
                 self.overflowed = true;
                 return;
             }
-            let group = groups.entry(mistake).or_insert_with(|| Group {
-                first: Kept::of(launch),
+            let group = groups.entry(key).or_insert_with(|| Group {
+                first: OwnedLaunch::of(launch),
                 pointer,
                 launches: vec![launch.id],
                 last_id: launch.id,
@@ -141,11 +136,11 @@ impl Scan {
     }
 
     /// Pointers were passed, and there is no allocation to hold them against.
-    fn is_blind(&self) -> bool {
-        self.space.is_empty() && !self.groups[0].is_empty()
+    fn is_blind(&self, model: &ProcessModel) -> bool {
+        model.memory.is_empty() && !self.groups[0].is_empty()
     }
 
-    fn caveats(&self, source: &Source) -> Vec<Caveat> {
+    fn caveats(&self, source: &Source, model: &ProcessModel) -> Vec<Caveat> {
         let mut caveats = Vec::new();
         let mut add = |reason: &str, hides| caveats.push(Caveat::new(source, reason, hides));
         if self.unchecked > 0 && source.process.modes.args == ArgMode::Sizes {
@@ -155,7 +150,7 @@ impl Scan {
             let reason = format!("the arguments of {launches} are unknown, and were not checked");
             add(&reason, self.checked == 0);
         }
-        if self.is_blind() {
+        if self.is_blind(model) {
             add("the trace holds no allocation to check against", true);
         }
         if self.overflowed {
@@ -166,17 +161,17 @@ impl Scan {
 }
 
 impl Group {
-    fn finding(&self, source: &Source, gaps: Gaps, symbolizer: &mut Symbolizer) -> Finding {
+    fn finding(&self, source: &Source, gaps: &Gaps, symbolizer: &mut Symbolizer) -> Finding {
         let (kind, what) = match self.pointer.target {
             Target::Unknown => (Kind::UnknownPointer, "an address in no known allocation"),
             _ => (Kind::FreedPointer, "freed memory"),
         };
-        let certain = self.pointer.is_surely_bad() && !gaps.lost;
+        let certain = self.pointer.is_surely_bad() && !gaps.may_lack_anything();
         let reason = match self.pointer.origin {
             _ if certain => "certain: the kernel's name says that the argument is a pointer",
             Origin::Field(_) => "a guess: a struct's padding can hold a stale address",
             Origin::Untyped => "a guess: the kernel's name does not give the argument's type",
-            _ if gaps.lost => "a guess: the trace may have lost the allocation",
+            _ if gaps.may_lack_anything() => "a guess: the trace may have lost the allocation",
             _ if kind == Kind::FreedPointer => "a guess: the pointer may be sound",
             Origin::Typed => "a guess: it may be a global, the device's heap, or a host address that goes unused",
         };

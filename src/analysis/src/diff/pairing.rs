@@ -1,55 +1,21 @@
-//! Sorts launches into lanes, and pairs two processes' lanes by what they hold. Thread ids and stream
-//! numbers are no guide: both change with the interleaving of threads.
+//! Pairs two processes' sequences by what they hold. Thread ids and stream numbers are no guide: both
+//! change with the interleaving of threads.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use cudatrace_trace::event::Launch;
 use foldhash::HashMap;
 
-/// Past this many candidate pairs, lanes are paired in order of first use.
+/// Past this many candidate pairs, sequences are paired in order of first use.
 const MOST_CANDIDATES: usize = 1 << 18;
 const BINS: usize = 64;
 
-/// A thread and a stream.
-pub type LaneKey = (u32, u32);
-
-pub fn key_of(launch: &Launch<'_>) -> LaneKey {
-    (launch.tid, launch.stream)
-}
-
-/// A value for each lane, in order of first use.
-#[derive(Debug, Default)]
-pub struct Lanes<T> {
-    lanes: Vec<(LaneKey, T)>,
-    places: HashMap<LaneKey, usize>,
-    last: usize,
-}
-
-impl<T: Default> Lanes<T> {
-    #[inline]
-    pub fn of(&mut self, launch: &Launch<'_>) -> &mut T {
-        let key = key_of(launch);
-        if self.lanes.get(self.last).is_none_or(|(last, _)| *last != key) {
-            self.last = *self.places.entry(key).or_insert_with(|| {
-                self.lanes.push((key, T::default()));
-                self.lanes.len() - 1
-            });
-        }
-        &mut self.lanes[self.last].1
-    }
-
-    pub fn into_vec(self) -> Vec<(LaneKey, T)> {
-        self.lanes
-    }
-}
-
-/// A fixed-size outline of a lane.
+/// A fixed-size outline of a sequence.
 #[derive(Clone, Debug)]
 pub struct Sketch {
     /// Launches, by kernel.
     counts: [u64; BINS],
-    /// The least hash of a whole launch in each bin. Lanes agree in as many bins as they share launches.
+    /// The least hash of a whole launch in each bin. Sequences agree in as many bins as they share launches.
     least: [u32; BINS],
 }
 
@@ -103,7 +69,7 @@ impl Pairing {
         }
     }
 
-    /// Pairs free lanes, the most alike first, until one side has none.
+    /// Pairs free sequences, the most alike first, until one side has none.
     pub fn by_likeness(&mut self, a: impl Fn(usize) -> Sketch, b: impl Fn(usize) -> Sketch) {
         let (free_a, free_b) = self.free();
         if !(2..=MOST_CANDIDATES).contains(&(free_a.len() * free_b.len())) {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Argument, Launch, Memory};
 use cudatrace_trace::names::ArgClass;
-use cudatrace_trace::text::{Bytes, Escaped};
+use cudatrace_trace::text::Escaped;
 
-use super::{AddressSpace, Allocation, Release};
-use crate::report::wording::counted;
+use super::memory::{Allocation, Release};
+use super::process::ProcessModel;
+use crate::fmt::counted;
 
 /// `show` names this many of the pointers that it finds in one struct.
 const SHOWN_IN_STRUCT: usize = 4;
@@ -50,9 +51,10 @@ pub struct Pointer {
     pub target: Target,
 }
 
-impl AddressSpace {
+/// These need [`Options::memory`](super::process::Options::memory).
+impl ProcessModel {
     /// Hands over every typed pointer of a launch, and the other words that seem to be pointers.
-    pub fn scan(&self, launch: &Launch<'_>, mut visit: impl FnMut(Pointer)) {
+    pub fn for_each_pointer(&self, launch: &Launch<'_>, mut visit: impl FnMut(Pointer)) {
         for (index, argument) in launch.arguments().enumerate() {
             self.scan_argument(launch.stream, index, &argument, &mut visit);
         }
@@ -61,7 +63,7 @@ impl AddressSpace {
     /// Appends what an argument of a launch on `stream` points at, such as ` [alloc 3+512]`. A
     /// question mark ends what is only a guess.
     pub fn annotate(&self, out: &mut String, stream: u32, argument: &Argument<'_>) {
-        if self.is_empty() {
+        if self.memory.is_empty() {
             return;
         }
         let mut found = 0;
@@ -98,7 +100,7 @@ impl AddressSpace {
             let target = self.locate(address, stream);
             let counts = match (&target, origin) {
                 (_, Origin::Typed) => true,
-                (Target::Unknown, Origin::Untyped) => self.is_near_allocations(address),
+                (Target::Unknown, Origin::Untyped) => self.memory.is_near_allocations(address),
                 (Target::Null | Target::Unknown, _) => false,
                 _ => true,
             };
@@ -112,36 +114,29 @@ impl AddressSpace {
     pub fn locate(&self, address: u64, stream: u32) -> Target {
         if address == 0 {
             return Target::Null;
-        } else if address < self.span.start || address > self.span.end {
-            return Target::Unknown;
         }
-        let ending_here = || self.extent_at(address - 1).filter(|it| it.end == address);
-        let live_ending_here = || ending_here().filter(|it| it.release.is_none());
-        let Some(extent) = self.extent_at(address) else {
-            return live_ending_here().map_or(Target::Unknown, |it| Target::End(it.allocation.clone()));
+        let Some(extent) = self.memory.extent_at(address) else {
+            return self.memory.live_ending_at(address).cloned().map_or(Target::Unknown, Target::End);
         };
+        let allocation = extent.allocation.clone();
         let Some(release) = extent.release else {
-            return Target::Live(extent.allocation.clone());
+            return Target::Live(allocation);
         };
-        let facts = &extent.allocation.facts;
-        let doubt = if live_ending_here().is_some() {
+        let doubt = if self.memory.live_ending_at(address).is_some() {
             Some(Doubt::AlsoAnEnd)
-        } else if release.stream.is_some_and(|own| own != stream) && !self.has_run(&release, facts.device) {
+        } else if release.queued.is_some_and(|free| free.stream != stream && !self.order.has_finished(&free)) {
             Some(Doubt::OtherStream)
-        } else if release.unregisters || facts.memory == Memory::Pinned && self.pageable_access != Some(false) {
+        } else if release.unregisters || allocation.facts.memory == Memory::Pinned && self.may_use_host_memory() {
             Some(Doubt::HostMemory)
         } else {
             None
         };
-        Target::Freed(extent.allocation.clone(), release, doubt)
+        Target::Freed(allocation, release, doubt)
     }
 
-    /// Whether a number has the leading digits of some allocation's address, which counts, sizes
-    /// and doubles seldom do.
-    fn is_near_allocations(&self, address: u64) -> bool {
-        let reach = address / 16;
-        let near = address - reach..=address.saturating_add(reach);
-        address >> 32 != 0 && self.extents.range(near).next().is_some()
+    /// Whether kernels may be able to use plain host memory: a device says so, or none says.
+    fn may_use_host_memory(&self) -> bool {
+        self.devices.values().filter_map(|device| device.pageable_access).max() != Some(false)
     }
 }
 
@@ -218,36 +213,5 @@ impl Display for Pointer {
             Some(Doubt::OtherStream) => ", unless that stream runs the free later",
             Some(Doubt::HostMemory) => ", unless it is now plain host memory",
         })
-    }
-}
-
-impl Display for Allocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let size = Bytes(self.facts.bytes);
-        let kind = match self.facts.memory {
-            Memory::Device | Memory::Unknown => "allocation",
-            Memory::Pitched => "pitched allocation",
-            Memory::Pool => "pool allocation",
-            Memory::Managed => "managed allocation",
-            Memory::Pinned => "pinned host allocation",
-            Memory::Mapped => "mapping",
-            Memory::Global => "global",
-            Memory::Imported => "imported allocation",
-            Memory::Graph => "graph allocation",
-        };
-        match &self.facts.name {
-            Some(name) => write!(f, "the {size} {kind} {name}"),
-            None => write!(f, "a {size} {kind}"),
-        }
-    }
-}
-
-impl Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.after_id {
-            0 => f.write_str("freed before the first launch")?,
-            id => write!(f, "freed after launch #{id}")?,
-        }
-        self.stream.map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
     }
 }

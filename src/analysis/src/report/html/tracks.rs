@@ -1,4 +1,4 @@
-//! Lays a trace out in the timeline's lanes, as far as the page has room.
+//! Lays a trace out in the timeline's tracks, as far as the page has room.
 
 use std::fmt::Write;
 use std::io;
@@ -11,12 +11,13 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::packed::{Bar, Packed, Packer};
+use crate::fmt::{call_parts, counted, note_line, number, process_name};
+use crate::model::Span;
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::report::Report;
+use crate::report::schema::Report;
 use crate::report::verdict;
-use crate::report::wording::{self, counted, number};
-use crate::timeline::{self, Item, Span};
+use crate::timeline::{self, Item};
 
 /// Compressed; base64 makes it a third larger.
 const MOST_BYTES: usize = 12 << 20;
@@ -24,11 +25,11 @@ const MOST_LAUNCHES: u64 = 2_000_000;
 /// Calls and ranges must not crowd out the launches.
 const MOST_OTHERS: u64 = 200_000;
 const MOST_PROCESSES: usize = 16;
-const MOST_LANES: usize = 256;
+const MOST_TRACKS: usize = 256;
 /// Allocations and the like are drawn only when they take this long.
 const NOTABLE_CALL_NS: u64 = 20_000;
 
-/// In the order in which a process's lanes are drawn.
+/// In the order in which a process's tracks are drawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Kind {
@@ -40,7 +41,7 @@ enum Kind {
 }
 
 #[derive(Serialize)]
-struct Lane {
+struct Track {
     kind: Kind,
     label: String,
     /// The number of its process, and how much later than the first that began.
@@ -62,7 +63,7 @@ struct View {
 
 #[derive(Serialize)]
 pub(super) struct Timeline {
-    lanes: Vec<Lane>,
+    tracks: Vec<Track>,
     views: Vec<View>,
     #[serde(flatten)]
     bars: Packed,
@@ -83,23 +84,23 @@ impl From<read::Error> for Stop {
 impl Timeline {
     /// The timeline, and a sentence for each thing that it leaves out.
     pub fn of(report: &Report, pass: Pass<'_>) -> Result<(Self, Vec<String>), Error> {
-        let launches = |place: usize| report.processes[place].totals.launches;
-        let mut places: Vec<usize> = (0..report.processes.len()).filter(|&at| launches(at) > 0).collect();
-        let active = places.len();
-        places.truncate(MOST_PROCESSES);
+        let launches = |index: usize| report.processes[index].totals.launches;
+        let mut indices: Vec<usize> = (0..report.processes.len()).filter(|&at| launches(at) > 0).collect();
+        let active = indices.len();
+        indices.truncate(MOST_PROCESSES);
         // The smallest go first, and leave the room that they do not need to the others.
-        places.sort_by_key(|&place| launches(place));
+        indices.sort_by_key(|&index| launches(index));
         let mut layout = Layout::default();
-        for (nth, &place) in places.iter().enumerate() {
-            let (process, sharers) = (&pass.trace.sources[place].process, places.len() - nth);
+        for (nth, &index) in indices.iter().enumerate() {
+            let (process, sharers) = (&pass.trace.sources[index].process, indices.len() - nth);
             let most_bytes = layout.packer.bytes() + MOST_BYTES.saturating_sub(layout.packer.bytes()) / sharers;
             let most_launches = layout.launches + (MOST_LAUNCHES - layout.launches) / sharers as u64;
             layout.most_others = layout.others + (MOST_OTHERS - layout.others) / sharers as u64;
-            layout.most_lanes = layout.lanes.len() + (MOST_LANES - layout.lanes.len()) / sharers;
-            layout.places.clear();
-            (layout.process, layout.offset_ns) = (place, timeline::offset_ns(pass.trace, process));
-            layout.owner = (active > 1).then(|| wording::process(process.rank, process.pid));
-            let read = timeline::read(pass, place, |item| {
+            layout.most_tracks = layout.tracks.len() + (MOST_TRACKS - layout.tracks.len()) / sharers;
+            layout.track_numbers.clear();
+            (layout.process, layout.offset_ns) = (index, timeline::offset_ns(pass.trace, process));
+            layout.owner = (active > 1).then(|| process_name(process.rank, process.pid));
+            let read = timeline::read(pass, index, |item| {
                 let is_full = layout.launches >= most_launches || layout.packer.bytes() >= most_bytes;
                 let added = match item {
                     _ if is_full => return Err(Stop::Full),
@@ -115,7 +116,7 @@ impl Timeline {
             }
         }
         let omissions = layout.omissions(report.totals.launches, active);
-        let timeline = Self { lanes: layout.lanes, views: views(report), bars: layout.packer.finish()? };
+        let timeline = Self { tracks: layout.tracks, views: views(report), bars: layout.packer.finish()? };
         Ok((timeline, omissions))
     }
 }
@@ -145,7 +146,7 @@ fn views(report: &Report) -> Vec<View> {
 #[derive(Default)]
 struct Layout {
     packer: Packer,
-    lanes: Vec<Lane>,
+    tracks: Vec<Track>,
     launches: u64,
     without_details: u64,
     others: u64,
@@ -154,21 +155,21 @@ struct Layout {
     process: usize,
     offset_ns: u64,
     owner: Option<String>,
-    places: HashMap<(Kind, (u32, u32)), u64>,
+    track_numbers: HashMap<(Kind, (u32, u32)), u64>,
     most_others: u64,
-    most_lanes: usize,
+    most_tracks: usize,
     call: String,
     context: String,
 }
 
 impl Layout {
-    fn lane(&mut self, kind: Kind, key: (u32, u32)) -> Option<u64> {
-        if let Some(&lane) = self.places.get(&(kind, key)) {
-            return Some(lane);
+    fn track(&mut self, kind: Kind, key: (u32, u32)) -> Option<u64> {
+        if let Some(&track) = self.track_numbers.get(&(kind, key)) {
+            return Some(track);
         }
-        // Some lanes are kept back from threads, so that streams find room.
-        let kept_back = if kind < Kind::Untimed { MOST_LANES / MOST_PROCESSES / 2 } else { 0 };
-        if self.lanes.len() + kept_back >= self.most_lanes {
+        // Some tracks are kept back from threads, so that streams find room.
+        let kept_back = if kind < Kind::Untimed { MOST_TRACKS / MOST_PROCESSES / 2 } else { 0 };
+        if self.tracks.len() + kept_back >= self.most_tracks {
             return None;
         }
         let label = match (kind, key) {
@@ -177,16 +178,16 @@ impl Layout {
             (Kind::Untimed, (device, stream)) => format!("GPU {device} stream {stream} (calls)"),
             (Kind::Kernels, (device, stream)) => format!("GPU {device} stream {stream}"),
         };
-        self.lanes.push(Lane {
+        self.tracks.push(Track {
             kind,
             label: self.owner.as_ref().map(|owner| format!("{owner}: {label}")).unwrap_or(label),
             process: self.process,
             offset_ns: self.offset_ns,
             key,
         });
-        let lane = self.lanes.len() as u64 - 1;
-        self.places.insert((kind, key), lane);
-        Some(lane)
+        let track = self.tracks.len() as u64 - 1;
+        self.track_numbers.insert((kind, key), track);
+        Some(track)
     }
 
     fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
@@ -195,13 +196,13 @@ impl Layout {
             Some(span) => (Kind::Kernels, span.start_ns, span.duration_ns()),
             None => (Kind::Untimed, launch.time_ns, host_ns),
         };
-        let Some(lane) = self.lane(kind, (launch.device.unwrap_or(0), launch.stream)) else {
+        let Some(track) = self.track(kind, (launch.device.unwrap_or(0), launch.stream)) else {
             return Ok(());
         };
         self.describe(launch);
-        let (shape, arguments) = timeline::call_parts(&mut self.call, launch);
+        let (shape, arguments) = call_parts(&mut self.call, launch);
         let bar = Bar {
-            lane,
+            track,
             id: launch.id,
             start_ns,
             length_ns,
@@ -250,7 +251,7 @@ impl Layout {
         // The bar gives the duration, and without it one text serves many calls.
         let mut timeless = note.clone();
         timeless.call.iter_mut().for_each(|call| call.host_ns = None);
-        let context = timeline::describe(&timeless);
+        let context = note_line(&timeless);
         self.other((Kind::Calls, note.tid), &call.api, &context, (note.time_ns, length_ns))
     }
 
@@ -267,13 +268,13 @@ impl Layout {
         (start_ns, length_ns): (u64, u64),
     ) -> io::Result<()> {
         let has_room = self.others < self.most_others;
-        let Some(lane) = has_room.then(|| self.lane(kind, (tid, 0))).flatten() else {
+        let Some(track) = has_room.then(|| self.track(kind, (tid, 0))).flatten() else {
             self.others_left_out += 1;
             return Ok(());
         };
         self.others += 1;
         let bar = Bar {
-            lane,
+            track,
             start_ns,
             length_ns,
             call_ns: start_ns,

@@ -1,54 +1,26 @@
 //! Profiles one process: counts its events, and passes its launches on a window at a time.
 
-use std::collections::BTreeMap;
-
 use cudatrace_trace::event::{Body, Launch, LaunchId, Note, Process, TimeSource};
-use cudatrace_trace::read::Source;
 
-use super::groups::KernelRow;
 use super::host::HostLog;
-use super::occupancy::Occupancy;
-use super::step::{Phase, Steps, WINDOW};
-use super::{Calls, Copies, ProcessReport, State, Totals};
+use super::sample::{KernelRow, Phase, Sample};
+use super::schema::{Calls, Copies, ProcessReport, Totals};
+use super::step::{Steps, WINDOW};
+use super::utilization::Utilization;
+use crate::model::{ProcessModel, State, not_a_cuda_call};
 
 /// A launch call that takes this long is doing something else too, such as loading its kernel.
 const SLOW_LAUNCH_NS: u64 = 50_000;
 
-/// What the step search and the GPU sweep need of a launch that reached the GPU.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sample {
-    pub id: LaunchId,
-    pub time_ns: u64,
-    /// Valid if `timed`.
-    pub start_ns: u64,
-    pub end_ns: u64,
-    /// How long its call took, if `is_call`. A graph launch's call goes to its first kernel.
-    pub host_ns: u32,
-    pub kernel: KernelRow,
-    /// Its place in its graph, wrapped; 0 outside one.
-    pub node: u16,
-    /// Threads are numbered by first launch, and all after the 63rd count as one.
-    pub thread: u8,
-    pub device: u8,
-    /// Blocking waits since the last sample.
-    pub waits: u8,
-    pub phase: Phase,
-    pub timed: bool,
-    pub is_call: bool,
-    /// Launches that the trace or the selection lacks came just before it.
-    pub after_unseen: bool,
-}
-
 #[derive(Debug)]
 pub(super) struct Profiler {
     report: ProcessReport,
-    models: BTreeMap<u32, Option<String>>,
     window: Vec<Sample>,
     window_len: usize,
     /// Launches since gaps were last looked up in the host's log, which is slow.
     unexplained: usize,
     steps: Steps,
-    occupancy: Occupancy,
+    utilization: Utilization,
     host: HostLog,
     threads: Vec<u32>,
     last_thread: Option<(u32, u8)>,
@@ -81,12 +53,11 @@ impl Profiler {
                 launch_calls: Calls::default(),
                 stuck_in: None,
             },
-            models: BTreeMap::new(),
             window: Vec::new(),
             window_len: WINDOW,
             unexplained: 0,
             steps: Steps::default(),
-            occupancy: Occupancy::default(),
+            utilization: Utilization::default(),
             host: HostLog::default(),
             threads: Vec::new(),
             last_thread: None,
@@ -104,7 +75,7 @@ impl Profiler {
     }
 
     #[inline]
-    pub fn launch(&mut self, launch: &Launch<'_>, kernel: KernelRow) {
+    pub fn launch(&mut self, model: &ProcessModel, launch: &Launch<'_>, kernel: KernelRow) {
         self.pass_id(launch.id);
         let first_ns = *self.first_ns.get_or_insert(launch.time_ns);
         let report = &mut self.report;
@@ -116,10 +87,8 @@ impl Profiler {
                 self.host.call(&launch.api.into(), launch.time_ns, ns);
             }
         }
-        match launch.status {
-            Some(0) => {}
-            Some(_) => return report.totals.failed += 1,
-            None => report.stuck_in = Some(launch.api.to_owned()),
+        if launch.failed() {
+            return report.totals.failed += 1;
         }
         if let Some(span) = launch.gpu {
             report.totals.timed += 1;
@@ -147,18 +116,24 @@ impl Profiler {
         };
         self.window.push(sample);
         if self.window.len() >= self.window_len {
-            self.pass_window_on(false);
+            self.pass_window_on(model, false);
         }
     }
 
     #[inline(never)]
-    pub fn note(&mut self, note: &Note) {
-        self.host.note(note);
-        let host_ns = note.call.as_ref().and_then(|call| call.host_ns).unwrap_or(0);
-        let report = &mut self.report;
-        if let Some(call) = note.call.as_ref().filter(|call| call.status.is_none()) {
-            report.stuck_in = Some(call.api.to_string());
+    #[deny(clippy::wildcard_enum_match_arm)]
+    pub fn note(&mut self, model: &ProcessModel, note: &Note, selected: bool) {
+        if let (Body::Range(_), Some(span)) = (&note.body, model.ranges.just_ended()) {
+            self.host.range(span);
         }
+        if !selected {
+            return;
+        }
+        let host_ns = note.call.as_ref().and_then(|call| call.host_ns).unwrap_or(0);
+        if let Some(call) = &note.call {
+            self.host.call(&call.api, note.time_ns, host_ns);
+        }
+        let report = &mut self.report;
         match &note.body {
             Body::GraphLaunch(launch) => {
                 report.totals.graph_launches += 1;
@@ -181,13 +156,12 @@ impl Profiler {
                 copies[at].bytes = copies[at].bytes.saturating_add(copy.bytes);
                 copies[at].calls.add(host_ns);
             }
-            Body::Device(device) => drop(self.models.insert(device.device, device.model.clone())),
-            Body::End => report.state = State::Exited,
-            _ => {}
+            // These have no total of their own, and show only in the gaps that they cause.
+            Body::Copy(_) | Body::Alloc(_) | Body::Free(_) | Body::Error(_) | not_a_cuda_call!() => {}
         }
     }
 
-    /// Ids are consecutive, so a jump means launches that were filtered out or lost.
+    /// Ids are consecutive, so a jump means launches that the trace or the selection lacks.
     #[inline]
     fn pass_id(&mut self, id: LaunchId) {
         self.unseen |= id > self.next_id;
@@ -210,29 +184,27 @@ impl Profiler {
     }
 
     #[cold]
-    fn pass_window_on(&mut self, is_last: bool) {
+    fn pass_window_on(&mut self, model: &ProcessModel, is_last: bool) {
         let settled = self.steps.mark(&mut self.window, is_last);
-        self.occupancy.add(&self.window[..settled], is_last);
+        self.utilization.add(&self.window[..settled], is_last);
         self.unexplained += settled;
         if is_last || self.unexplained >= WINDOW / 4 {
             self.unexplained = 0;
-            self.occupancy.explain_gaps(&self.host);
+            self.utilization.explain_gaps(&self.host, &model.ranges);
         }
         self.window_len = self.steps.window_len();
         self.window.drain(..settled);
     }
 
-    pub fn finish(mut self, source: &Source, kernel_name: &dyn Fn(KernelRow) -> String) -> ProcessReport {
-        self.pass_window_on(true);
+    pub fn finish(mut self, model: &ProcessModel, kernel_name: &dyn Fn(KernelRow) -> String) -> ProcessReport {
+        self.pass_window_on(model, true);
         let (phase, step) = self.steps.finish(kernel_name).unzip();
         let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;
-        let mut gpus = self.occupancy.finish(phase, by_events, kernel_name);
+        let mut gpus = self.utilization.finish(phase, by_events, kernel_name);
         for gpu in &mut gpus {
-            gpu.model = self.models.remove(&gpu.device).flatten();
+            gpu.model = model.devices.get(&gpu.device).and_then(|device| device.model.clone());
         }
-        if source.is_running() {
-            self.report.state = State::Running;
-        }
-        ProcessReport { step, gpus, losses: source.losses(), ..self.report }
+        let stuck_in = model.open_calls.last().map(|call| call.api.to_string());
+        ProcessReport { step, gpus, state: model.state(), stuck_in, losses: model.gaps.losses.clone(), ..self.report }
     }
 }

@@ -1,16 +1,21 @@
 //! Reads a rank into a profile whose size does not depend on the length of its trace.
 
-use cudatrace_trace::event::{Body, Event, Launch, LaunchId, LossKind};
+use std::collections::BTreeSet;
+
+use cudatrace_trace::event::{Event, Launch, LaunchId};
 use cudatrace_trace::names::stable_symbol;
-use cudatrace_trace::read::{Error, Events, Selection, Source};
+use cudatrace_trace::read::{Error, Selection, Source};
 use cudatrace_trace::settings::NameStyle;
 use cudatrace_trace::text;
 use serde::Serialize;
 
 use crate::diff::catalog::Dimensions;
 use crate::diff::changes::KernelName;
-use crate::diff::digest;
-use crate::diff::lanes::{LaneKey, Lanes, Sketch};
+use crate::diff::digest::digest;
+use crate::diff::pairing::Sketch;
+use crate::diff::sequence::{PerSequence, SequenceKey};
+use crate::model::{Options, ProcessModel, State};
+use crate::pass::Pass;
 
 const LAST_LAUNCHES: usize = 3;
 
@@ -24,12 +29,12 @@ pub enum Level {
 
 /// A launch, hashed at each level.
 #[derive(Clone, Copy, Debug)]
-pub struct Token {
+pub struct LaunchHash {
     pub id: LaunchId,
     hashes: [u64; 2],
 }
 
-impl Token {
+impl LaunchHash {
     pub fn at(&self, level: Level) -> u64 {
         self.hashes[level as usize]
     }
@@ -37,11 +42,11 @@ impl Token {
 
 /// The hash of each kernel's name, by its index in one reader.
 #[derive(Debug, Default)]
-pub struct Tokens(Vec<Option<u64>>);
+pub struct LaunchHasher(Vec<Option<u64>>);
 
-impl Tokens {
+impl LaunchHasher {
     #[inline]
-    pub fn of(&mut self, launch: &Launch<'_>) -> Token {
+    pub fn of(&mut self, launch: &Launch<'_>) -> LaunchHash {
         let kernel = launch.kernel();
         if self.0.len() <= kernel.index {
             self.0.resize(kernel.index + 1, None);
@@ -50,101 +55,116 @@ impl Tokens {
             self.0[kernel.index].get_or_insert_with(|| digest(kernel.facts.symbol.as_deref().map(stable_symbol)));
         // A launch that was refused is not the launch that the others made.
         let name = name.wrapping_add(launch.failed().into());
-        Token { id: launch.id, hashes: [name, digest((name, Dimensions::of(launch)))] }
+        LaunchHash { id: launch.id, hashes: [name, digest((name, Dimensions::of(launch)))] }
     }
 }
 
 #[derive(Debug, Default)]
-pub struct LaneProfile {
+pub struct SequenceProfile {
     pub first_id: Option<LaunchId>,
     /// Of its launches in order, at each level.
     pub digests: [u64; 2],
     pub sketch: Sketch,
 }
 
+impl SequenceProfile {
+    #[inline]
+    fn add(&mut self, launch: LaunchHash) {
+        self.first_id.get_or_insert(launch.id);
+        self.digests = [0, 1].map(|level| digest((self.digests[level], launch.hashes[level])));
+        self.sketch.add(launch.at(Level::Kernels) as u32, launch.at(Level::Dimensions) as u32);
+    }
+}
+
 /// What a process was doing when its trace ended.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
+pub enum Activity {
     /// In these calls, one for each thread that is in any.
     Blocked(String),
     Exited,
     /// Alive and in no call that is traced.
     Running,
     /// Neither known to be alive nor seen to exit.
-    Silent,
+    Unknown,
+}
+
+impl Activity {
+    fn of(model: &ProcessModel) -> Self {
+        let calls: BTreeSet<&str> = model.open_calls.iter().map(|call| &*call.api).collect();
+        match model.state() {
+            State::Exited => Self::Exited,
+            _ if !calls.is_empty() => Self::Blocked(Vec::from_iter(calls).join(", ")),
+            State::Running => Self::Running,
+            State::Unfinished => Self::Unknown,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub struct Profile<'a> {
     pub source: &'a Source,
+    /// Of `source` in the trace.
+    pub index: usize,
     pub rank: u32,
     /// Launches up to this id are left out.
     pub cut: LaunchId,
     pub last_id: LaunchId,
     pub launches: u64,
-    pub lanes: Vec<(LaneKey, LaneProfile)>,
-    pub state: State,
+    pub sequences: Vec<(SequenceKey, SequenceProfile)>,
+    pub activity: Activity,
 }
 
 impl<'a> Profile<'a> {
     /// Leaves out the launches up to `cut`, and any that `--keep` has left incomplete.
-    pub fn read(source: &'a Source, selection: &Selection, cut: LaunchId) -> Result<Self, Error> {
-        let mut events = source.events(selection)?;
-        let cut = cut.max(evicted(&events));
-        let (mut tokens, mut lanes) = (Tokens::default(), Lanes::<LaneProfile>::default());
-        let (mut last_id, mut launches, mut has_exited, mut calls) = (cut, 0, false, Vec::new());
-        let mut visit = |event: Event<'_>, is_selected: bool| match event {
-            Event::Launch(launch) => {
-                if launch.status.is_none() {
-                    calls.push(launch.api.to_owned());
-                }
-                if is_selected && !launch.captured && launch.id > cut {
-                    let (token, lane) = (tokens.of(launch), lanes.of(launch));
-                    lane.first_id.get_or_insert(token.id);
-                    lane.digests = [0, 1].map(|level| digest((lane.digests[level], token.hashes[level])));
-                    lane.sketch.add(token.at(Level::Kernels) as u32, token.at(Level::Dimensions) as u32);
-                    (last_id, launches) = (token.id, launches + 1);
-                }
+    pub fn read(pass: Pass<'a>, index: usize, cut: LaunchId) -> Result<(Self, ProcessModel), Error> {
+        let cut_in = |model: &ProcessModel| cut.max(model.gaps.evicted.unwrap_or(0));
+        let (mut hasher, mut sequences) = (LaunchHasher::default(), PerSequence::<SequenceProfile>::default());
+        let (mut last_id, mut launches) = (None, 0);
+        let model = pass.read(index, Options::default(), |model, event, selected| {
+            if let Event::Launch(launch) = event
+                && selected
+                && !launch.captured
+                && launch.id > cut_in(model)
+            {
+                sequences.of(launch).add(hasher.of(launch));
+                (last_id, launches) = (Some(launch.id), launches + 1);
             }
-            Event::Note(note) => {
-                has_exited |= note.body == Body::End;
-                calls.extend(note.call.iter().filter(|call| call.status.is_none()).map(|call| call.api.to_string()));
-            }
+        })?;
+        let (source, cut) = (&pass.trace.sources[index], cut_in(&model));
+        let profile = Self {
+            source,
+            index,
+            rank: source.process.rank.unwrap_or(0),
+            cut,
+            last_id: last_id.unwrap_or(cut),
+            launches,
+            sequences: sequences.into_vec(),
+            activity: Activity::of(&model),
         };
-        // The call that it is stuck in matters even if the selection leaves it out.
-        while events.advance_any() {
-            let is_selected = events.is_selected();
-            events.with(|event| visit(event, is_selected));
-        }
-        calls.sort();
-        calls.dedup();
-        let state = match calls[..] {
-            _ if has_exited => State::Exited,
-            [_, ..] => State::Blocked(calls.join(", ")),
-            [] if events.is_running() => State::Running,
-            [] => State::Silent,
-        };
-        let rank = source.process.rank.unwrap_or(0);
-        Ok(Self { source, rank, cut, last_id, launches, lanes: lanes.into_vec(), state })
+        Ok((profile, model))
     }
 
-    /// The same for ranks whose lanes are the same, in whichever order they began.
+    /// The same for ranks whose sequences are the same, in whichever order they began.
     pub fn digest(&self, level: Level) -> u64 {
-        self.lanes.iter().fold(0, |sum, (_, lane)| sum.wrapping_add(lane.digests[level as usize]))
+        self.sequences.iter().fold(0, |sum, (_, sequence)| sum.wrapping_add(sequence.digests[level as usize]))
     }
 
     /// Its last few launches, then those with the ids in `wanted`.
-    pub fn show(&self, selection: &Selection, wanted: &[LaunchId]) -> Result<(Vec<Shown>, Vec<Shown>), Error> {
+    pub fn show(
+        &self,
+        selection: &Selection,
+        wanted: &[LaunchId],
+    ) -> Result<(Vec<ShownLaunch>, Vec<ShownLaunch>), Error> {
         let mut events = self.source.events(selection)?;
         let (mut last, mut found, mut left) = (Vec::new(), Vec::new(), self.launches);
         let mut visit = |event: Event<'_>| match event {
             Event::Launch(launch) if !launch.captured && launch.id > self.cut && launch.id <= self.last_id => {
                 left = left.saturating_sub(1);
                 if left < LAST_LAUNCHES as u64 {
-                    last.push(Shown::of(launch));
+                    last.push(ShownLaunch::of(launch));
                 }
                 if wanted.binary_search(&launch.id).is_ok() {
-                    found.push(Shown::of(launch));
+                    found.push(ShownLaunch::of(launch));
                 }
             }
             _ => {}
@@ -154,18 +174,9 @@ impl<'a> Profile<'a> {
     }
 }
 
-/// The last id that `--keep` dropped.
-fn evicted(events: &Events) -> LaunchId {
-    let counts = events.declared().iter().filter_map(|note| match &note.body {
-        Body::Loss(loss) if loss.kind == LossKind::Evicted && note.next_id == 0 => loss.count,
-        _ => None,
-    });
-    counts.max().unwrap_or(0)
-}
-
 /// A launch to show.
 #[derive(Clone, Debug, Serialize)]
-pub struct Shown {
+pub struct ShownLaunch {
     pub id: LaunchId,
     #[serde(flatten)]
     pub kernel: KernelName,
@@ -178,7 +189,7 @@ pub struct Shown {
     pub call: String,
 }
 
-impl Shown {
+impl ShownLaunch {
     fn of(launch: &Launch<'_>) -> Self {
         let mut call = String::new();
         text::write_call(&mut call, launch, NameStyle::Short, &mut |_, _, _| {});

@@ -1,16 +1,17 @@
-//! Finds where two ranks part, by walking their lanes side by side.
+//! Finds where two ranks diverge, by walking their sequences side by side.
 
 use std::collections::VecDeque;
 
 use cudatrace_trace::event::{Event, LaunchId};
 use cudatrace_trace::read::{Error, Events, Selection};
 
-use super::scan::{LaneProfile, Level, Profile, Token, Tokens};
-use crate::diff::lanes::{self, LaneKey, Pairing};
+use super::profile::{LaunchHash, LaunchHasher, Level, Profile, SequenceProfile};
 use crate::diff::myers::common_prefix;
+use crate::diff::pairing::Pairing;
+use crate::diff::sequence::{SequenceKey, key_of};
 
-/// Each pair of lanes that differ costs a reading of both ranks, so only the earliest are walked.
-const MOST_LANES: usize = 16;
+/// Each pair of sequences that differ costs a reading of both ranks, so only the earliest are walked.
+const MOST_SEQUENCES: usize = 16;
 /// How many launches of start-up work one rank can have done more than another, where `--keep`
 /// has dropped that work and only the ids show it.
 const MOST_SHIFT: usize = 4096;
@@ -21,9 +22,9 @@ const SHIFTED_RUN: usize = 2048;
 const LEAST_RUN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parting {
+pub enum Divergence {
     Never,
-    /// The odd rank's launch and the reference's at that place; `None` for a lane that has ended.
+    /// The odd rank's launch and the reference's at that place; `None` for a sequence that has ended.
     At {
         own: Option<LaunchId>,
         reference: Option<LaunchId>,
@@ -32,27 +33,27 @@ pub enum Parting {
     OutOfSight,
 }
 
-pub fn parting(
+pub fn find_divergence(
     own: &Profile<'_>,
     reference: &Profile<'_>,
     level: Level,
     selection: &Selection,
-) -> Result<Parting, Error> {
+) -> Result<Divergence, Error> {
     let cut = own.cut.max(reference.cut);
     if cut > 0 && own.last_id.min(reference.last_id) <= cut {
-        return Ok(Parting::OutOfSight);
+        return Ok(Divergence::OutOfSight);
     }
     let ranks = Ranks { own, reference, level, selection };
-    let (parting, is_shifted) = ranks.walk_from([cut, cut])?;
+    let (divergence, is_shifted) = ranks.walk_from([cut, cut])?;
     // Steps repeat, so the least shift that fits may be whole steps short. If the two then seem to end
     // apart, they may as well end together.
-    if is_shifted && parting != Parting::Never {
+    if is_shifted && divergence != Divergence::Never {
         let kept = (own.last_id - own.cut).min(reference.last_id - reference.cut);
-        if ranks.walk_from([own.last_id - kept, reference.last_id - kept])?.0 == Parting::Never {
-            return Ok(Parting::Never);
+        if ranks.walk_from([own.last_id - kept, reference.last_id - kept])?.0 == Divergence::Never {
+            return Ok(Divergence::Never);
         }
     }
-    Ok(parting)
+    Ok(divergence)
 }
 
 struct Ranks<'a> {
@@ -63,38 +64,38 @@ struct Ranks<'a> {
 }
 
 impl Ranks<'_> {
-    /// Compares what each launched after its id in `cuts`, and says if a lane had to be shifted.
-    fn walk_from(&self, cuts: [LaunchId; 2]) -> Result<(Parting, bool), Error> {
+    /// Compares what each launched after its id in `cuts`, and says if a sequence had to be shifted.
+    fn walk_from(&self, cuts: [LaunchId; 2]) -> Result<(Divergence, bool), Error> {
         let is_cut = cuts != [0, 0];
-        let (mut partings, mut is_shifted) = (Vec::new(), false);
-        for (x, y) in self.unequal_lanes().into_iter().take(MOST_LANES) {
+        let (mut divergences, mut is_shifted) = (Vec::new(), false);
+        for (x, y) in self.unequal_sequences().into_iter().take(MOST_SEQUENCES) {
             let mut own = Cursor::open(self.own, x, cuts[0], self.selection)?;
             let mut reference = Cursor::open(self.reference, y, cuts[1], self.selection)?;
             is_shifted |= is_cut && skip_shift(&mut own, &mut reference, self.level);
-            partings.extend(walk(own, reference, self.level));
+            divergences.extend(walk(own, reference, self.level));
         }
-        // With as many launches in all, a lane only seems to end early because its thread ran ahead at the cut.
+        // With as many launches in all, a sequence only seems to end early because its thread ran ahead at the cut.
         let is_even = is_cut && self.own.last_id - cuts[0] == self.reference.last_id - cuts[1];
-        partings.retain(|(own, reference)| !is_even || own.is_some() && reference.is_some());
-        partings.sort_by_key(|&(own, reference)| (own.or(reference), own.is_none()));
-        let first = match partings[..] {
+        divergences.retain(|(own, reference)| !is_even || own.is_some() && reference.is_some());
+        divergences.sort_by_key(|&(own, reference)| (own.or(reference), own.is_none()));
+        let first = match divergences[..] {
             // It went on with one stream where the others launched on another, such as a collective's.
             [(own, None), (None, reference), ..] if own == reference => Some((own, reference)),
-            _ => partings.first().copied(),
+            _ => divergences.first().copied(),
         };
-        Ok((first.map_or(Parting::Never, |(own, reference)| Parting::At { own, reference }), is_shifted))
+        Ok((first.map_or(Divergence::Never, |(own, reference)| Divergence::At { own, reference }), is_shifted))
     }
 
-    /// The pairs of lanes that differ, the earliest first.
-    fn unequal_lanes(&self) -> Vec<(Option<usize>, Option<usize>)> {
-        let (a, b) = (|x: usize| &self.own.lanes[x].1, |y: usize| &self.reference.lanes[y].1);
-        let digest = |lane: &LaneProfile| lane.digests[self.level as usize];
-        let mut pairing = Pairing::new(self.own.lanes.len(), self.reference.lanes.len());
+    /// The pairs of sequences that differ, the earliest first.
+    fn unequal_sequences(&self) -> Vec<(Option<usize>, Option<usize>)> {
+        let (a, b) = (|x: usize| &self.own.sequences[x].1, |y: usize| &self.reference.sequences[y].1);
+        let digest = |sequence: &SequenceProfile| sequence.digests[self.level as usize];
+        let mut pairing = Pairing::new(self.own.sequences.len(), self.reference.sequences.len());
         pairing.by_key(|x| digest(a(x)), |y| digest(b(y)));
         pairing.by_likeness(|x| a(x).sketch.clone(), |y| b(y).sketch.clone());
         let unequal = pairing.all().filter(|(x, y)| x.map(a).map(digest) != y.map(b).map(digest));
         let mut pairs = Vec::from_iter(unequal);
-        pairs.sort_by_key(|(x, y)| x.map(a).or(y.map(b)).map(|lane| lane.first_id));
+        pairs.sort_by_key(|(x, y)| x.map(a).or(y.map(b)).map(|sequence| sequence.first_id));
         pairs
     }
 }
@@ -131,45 +132,50 @@ fn skip_shift(a: &mut Cursor, b: &mut Cursor, level: Level) -> bool {
     false
 }
 
-/// One lane of one rank, read as it is needed.
+/// One sequence of one rank, read as it is needed.
 struct Cursor {
-    /// `None` at the end, and for a lane that the rank does not have.
-    source: Option<(Events, LaneKey)>,
+    /// `None` at the end, and for a sequence that the rank does not have.
+    source: Option<(Events, SequenceKey)>,
     ids: std::ops::RangeInclusive<LaunchId>,
-    tokens: Tokens,
-    ahead: VecDeque<Token>,
+    hasher: LaunchHasher,
+    ahead: VecDeque<LaunchHash>,
 }
 
 impl Cursor {
-    fn open(profile: &Profile<'_>, lane: Option<usize>, cut: LaunchId, selection: &Selection) -> Result<Self, Error> {
-        let open = |lane: usize| Ok((profile.source.events(selection)?, profile.lanes[lane].0));
+    fn open(
+        profile: &Profile<'_>,
+        sequence: Option<usize>,
+        cut: LaunchId,
+        selection: &Selection,
+    ) -> Result<Self, Error> {
+        let open = |sequence: usize| Ok((profile.source.events(selection)?, profile.sequences[sequence].0));
         Ok(Self {
-            source: lane.map(open).transpose()?,
+            source: sequence.map(open).transpose()?,
             // A running rank has gone on since it was profiled.
             ids: cut.saturating_add(1)..=profile.last_id,
-            tokens: Tokens::default(),
+            hasher: LaunchHasher::default(),
             ahead: VecDeque::new(),
         })
     }
 
-    fn next(&mut self) -> Option<Token> {
+    fn next(&mut self) -> Option<LaunchHash> {
         self.ahead.pop_front().or_else(|| self.read())
     }
 
     fn peek(&mut self, count: usize, level: Level) -> Vec<u64> {
         self.ahead = std::iter::from_fn(|| self.read()).take(count).collect();
-        self.ahead.iter().map(|token| token.at(level)).collect()
+        self.ahead.iter().map(|hash| hash.at(level)).collect()
     }
 
-    fn read(&mut self) -> Option<Token> {
-        let (events, lane) = self.source.as_mut()?;
-        let mut token = |event: Event<'_>| match event {
-            Event::Launch(launch) if lanes::key_of(launch) == *lane && !launch.captured => {
-                self.ids.contains(&launch.id).then(|| self.tokens.of(launch))
+    fn read(&mut self) -> Option<LaunchHash> {
+        let (events, sequence) = self.source.as_mut()?;
+        let mut hash = |event: Event<'_>| match event {
+            Event::Launch(launch) if key_of(launch) == *sequence && !launch.captured => {
+                self.ids.contains(&launch.id).then(|| self.hasher.of(launch))
             }
             _ => None,
         };
-        let found = std::iter::from_fn(|| events.next(&mut token)).flatten().next();
+        let found = std::iter::from_fn(|| events.next(&mut hash)).flatten().next();
         if found.is_none() {
             self.source = None;
         }

@@ -5,7 +5,33 @@ use std::iter::Sum;
 use cudatrace_trace::event::{Dim3, Direction, LaunchId, Loss, Shape};
 use serde::Serialize;
 
-use super::By;
+use crate::fmt;
+use crate::model::State;
+
+/// What a row of the table is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum By {
+    #[default]
+    Kernel,
+    Shape,
+    Range,
+    Stream,
+    Rank,
+    Line,
+}
+
+impl By {
+    pub(super) fn heading(self) -> &'static str {
+        match self {
+            Self::Kernel | Self::Shape => "Kernel",
+            Self::Range => "Range",
+            Self::Stream => "Stream",
+            Self::Rank => "Process",
+            Self::Line => "Call site",
+        }
+    }
+}
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -51,6 +77,22 @@ pub enum Topic {
     Note,
 }
 
+impl Topic {
+    pub(super) fn heading(self) -> &'static str {
+        match self {
+            Self::Trace => "Trace",
+            Self::Ranks => "Ranks",
+            Self::Step => "Step",
+            Self::Gpu => "GPU",
+            Self::Idle => "Idle",
+            Self::Gap => "Gap",
+            Self::Host => "Host",
+            Self::Bound => "Bound",
+            Self::Note => "Note",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Totals {
     /// Failed ones and graphs' kernels included; captures not.
@@ -85,7 +127,7 @@ pub struct Row {
     pub failed: u64,
     pub timed: u64,
     #[serde(flatten)]
-    pub gpu: Option<Spread>,
+    pub gpu: Option<DurationStats>,
     /// Of all GPU time in the table, from 0 to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<f64>,
@@ -103,6 +145,20 @@ pub struct Row {
     pub more_shapes: bool,
     #[serde(skip)]
     pub label: Label,
+}
+
+impl Row {
+    /// Its commonest shape, and how many others it had.
+    pub(super) fn shape_text(&self) -> String {
+        let Some(shape) = self.shape.map(|it| fmt::shape(it.grid, it.block, it.shared_bytes)) else {
+            return "(too many others)".into();
+        };
+        match self.shapes.unwrap_or(1) - 1 {
+            _ if self.more_shapes => format!("{shape} +many"),
+            0 => shape,
+            others => format!("{shape} +{others}"),
+        }
+    }
 }
 
 /// What a row is called where there is little room.
@@ -130,7 +186,7 @@ impl From<&Shape> for Dimensions {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Spread {
+pub struct DurationStats {
     pub total_ns: u64,
     pub mean_ns: f64,
     pub median_ns: f64,
@@ -165,18 +221,15 @@ pub struct ProcessReport {
     pub span_ns: u64,
     #[serde(skip)]
     pub launch_calls: Calls,
-    /// A call that had not returned when the trace ended.
+    /// The last call that had not returned when the trace ended.
     #[serde(skip)]
     pub stuck_in: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Exited,
-    Running,
-    /// The trace has no mark of a clean exit.
-    Unfinished,
+impl ProcessReport {
+    pub(super) fn name(&self) -> String {
+        fmt::process_name(self.rank, self.pid)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -215,7 +268,7 @@ pub struct Step {
     #[serde(skip)]
     pub later_id: LaunchId,
     /// From the start of one step to the start of the next.
-    pub time: Spread,
+    pub time: DurationStats,
     pub clock: Clock,
     /// Over all the steps: launch calls (a graph launch is one), and blocking waits.
     pub calls: Calls,

@@ -1,0 +1,84 @@
+//! What cannot be concluded from two traces, given what they lack.
+
+use super::changes::Kind;
+use super::classify::Coverage;
+use super::process::Totals;
+use super::verdict::Caveat;
+use crate::fmt::counted;
+
+/// How far the two traces can be trusted.
+#[derive(Clone, Copy, Debug)]
+pub struct Trust {
+    pub coverage: Coverage,
+    /// Launches may be missing from A; from B.
+    pub has_holes: [bool; 2],
+    /// Totals cover the whole of both runs.
+    pub is_whole: bool,
+    /// Every launch has a time, taken in the same way on both sides.
+    pub is_fully_timed: bool,
+    pub knows_environment: bool,
+}
+
+impl Trust {
+    /// Whether a change of this kind could be nothing but a hole in a trace.
+    pub fn explains(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Added => self.has_holes[0],
+            Kind::Removed => self.has_holes[1],
+            Kind::Process => self.has_holes.contains(&true),
+            _ => false,
+        }
+    }
+}
+
+/// Adds to `found` all that qualifies a comparison of two traces.
+pub fn weigh(inputs: &[Totals; 2], coverage: Coverage, found: &mut Vec<Caveat>) -> Trust {
+    let filters = inputs.each_ref().map(|input| input.gaps.filters());
+    let times = inputs.each_ref().map(|input| input.time);
+    let is_timed = times.iter().all(|time| time.timed > 0);
+    let mut trust = Trust {
+        coverage,
+        has_holes: [false; 2],
+        is_whole: true,
+        is_fully_timed: true,
+        knows_environment: inputs.iter().all(|input| input.environment.is_known()),
+    };
+    for (side, (label, input)) in ["A", "B"].into_iter().zip(inputs).enumerate() {
+        if input.processes == 0 {
+            found.push(Caveat::blocking(format!("{label} has no launch to compare")));
+        }
+        found.extend(Caveat::of_gaps(label, &input.gaps));
+        if input.is_running {
+            found.push(Caveat::blocking(format!("{label} is still being recorded")));
+        }
+        let filter = filters[side].iter().flatten().next();
+        let is_narrower = filter.is_some() && filters[0] != filters[1];
+        if let Some(filter) = filter.filter(|_| is_narrower) {
+            found.push(Caveat::blocking(format!(
+                "{label} was recorded with --kernel '{filter}', and the other was not"
+            )));
+        }
+        trust.has_holes[side] = input.gaps.has_holes() || input.is_running || is_narrower;
+        trust.is_whole &= !trust.has_holes[side] && !input.gaps.has_evicted();
+        if is_timed && times[side].untimed > 0 {
+            trust.is_fully_timed = false;
+            found.push(Caveat::note(format!("{label} has no GPU time for {}", counted(times[side].untimed, "launch"))));
+        }
+    }
+    if let Some(filter) = filters[0].iter().flatten().next().filter(|_| filters[0] == filters[1]) {
+        found.push(Caveat::note(format!("both were recorded with --kernel '{filter}'")));
+    }
+    if is_timed && times[0].has_event_times != times[1].has_event_times {
+        trust.is_fully_timed = false;
+        found.push(Caveat::note("one side was timed with events, which read a few microseconds long".to_owned()));
+    }
+    let unchecked = [
+        (coverage.without_values, "scalars not compared, for lack of their values"),
+        (coverage.without_code, "machine code not compared, for lack of a readable cubin"),
+        (coverage.without_name, "kernels not told apart, for lack of their names"),
+        (coverage.pooled, "order not compared, since threads shared the same work differently"),
+    ];
+    let unchecked = unchecked.into_iter().filter(|&(count, _)| count > 0);
+    found.extend(unchecked.map(|(count, what)| Caveat::note(format!("{}: {what}", counted(count, "launch")))));
+    trust
+}

@@ -1,0 +1,44 @@
+//! What every format says of a launch, and counts of them.
+
+use std::borrow::Cow;
+
+use cudatrace_trace::event::{Launch, TimeSource};
+use cudatrace_trace::status;
+
+/// What was written.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Exported {
+    pub launches: u64,
+    /// Launches that did not fail and have no GPU time.
+    pub untimed: u64,
+    pub timed_by_events: u64,
+}
+
+impl Exported {
+    pub(super) fn count(&mut self, launch: &Launch<'_>) {
+        if !launch.captured {
+            self.launches += 1;
+            self.untimed += u64::from(launch.gpu.is_none() && !launch.failed());
+            self.timed_by_events += u64::from(launch.gpu.is_some_and(|span| span.source == TimeSource::Events));
+        }
+    }
+}
+
+/// A kernel's whole name. Other tools do their own shortening.
+pub(super) fn full_name<'a>(launch: &Launch<'a>) -> &'a str {
+    let kernel = launch.kernel();
+    kernel.names().map_or(kernel.short_name(), |names| &names.full)
+}
+
+/// The name of the error that a launch returned.
+pub(super) fn error_name(launch: &Launch<'_>) -> Option<Cow<'static, str>> {
+    let status = launch.status.filter(|&status| status != 0)?;
+    Some(status::name(launch.api, status))
+}
+
+pub(super) fn source_name(source: TimeSource) -> &'static str {
+    match source {
+        TimeSource::Cupti => "cupti",
+        TimeSource::Events => "events",
+    }
+}

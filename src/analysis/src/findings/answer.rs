@@ -1,0 +1,175 @@
+//! An answer and its findings. The field names are those of the JSON form, and all text is
+//! raw until [`Answer::to_text`] escapes it.
+
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Fault, LaunchId, Process};
+use cudatrace_trace::read::Source;
+use serde::{Serialize, Serializer};
+
+use super::suspect::Suspect;
+use crate::model::Gaps;
+
+/// A finding lists no more launches than this. A GPU's queue holds about a quarter as many.
+pub(crate) const MAX_LAUNCHES: usize = 4096;
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    /// What the trace cannot tell.
+    pub caveats: Vec<Caveat>,
+    /// The verdict as a sentence.
+    #[serde(skip)]
+    pub conclusion: Option<String>,
+    #[serde(skip)]
+    pub processes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// At most guesses were found.
+    Clean,
+    Failed,
+    /// The trace is too empty or lossy to say.
+    Inconclusive,
+}
+
+impl Verdict {
+    pub(crate) fn of(failed: bool, empty: bool, caveats: &[Caveat]) -> Self {
+        if failed {
+            Self::Failed
+        } else if empty || caveats.iter().any(|caveat| caveat.hides_failures) {
+            Self::Inconclusive
+        } else {
+            Self::Clean
+        }
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Clean => 0,
+            Self::Failed => 1,
+            Self::Inconclusive => 3,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    DeviceFault,
+    RejectedLaunch,
+    NoCode,
+    FailedCall,
+    /// A failed call of a sort that programs try and recover from, with launches after it.
+    RecoveredCall,
+    Unfinished,
+    FreedPointer,
+    UnknownPointer,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub certain: bool,
+    #[serde(flatten)]
+    pub owner: Owner,
+    /// The likeliest first.
+    pub launches: Vec<LaunchId>,
+    /// How many launches, or failed calls, it is about.
+    pub count: u64,
+    pub time_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api: Option<String>,
+    /// What happened.
+    pub summary: String,
+    /// Why, as far as is known.
+    pub reason: String,
+    /// The first few of `launches`, described.
+    pub suspects: Vec<Suspect>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Fault>,
+    /// Further facts, and what to try next.
+    pub notes: Vec<String>,
+    /// A healthy run can show it too, so it does not decide the verdict.
+    #[serde(skip)]
+    pub may_be_harmless: bool,
+}
+
+impl Finding {
+    /// An uncertain finding of no launch, for callers to fill in.
+    pub(crate) fn new(kind: Kind, process: &Arc<Process>, time_ns: u64, summary: String) -> Self {
+        Self {
+            kind,
+            certain: false,
+            owner: Owner(process.clone()),
+            launches: Vec::new(),
+            count: 0,
+            time_ns,
+            error: None,
+            api: None,
+            summary,
+            reason: String::new(),
+            suspects: Vec::new(),
+            fault: None,
+            notes: Vec::new(),
+            may_be_harmless: false,
+        }
+    }
+
+    /// Orders the findings of different processes, as well as their hosts' clocks agree.
+    pub(crate) fn unix_ns(&self) -> u64 {
+        self.owner.0.start_unix_ns.saturating_add(self.time_ns)
+    }
+}
+
+/// The process that something was found in.
+#[derive(Clone, Debug)]
+pub struct Owner(pub Arc<Process>);
+
+impl Serialize for Owner {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Fields<'a> {
+            process: &'a str,
+            pid: u32,
+            rank: Option<u32>,
+        }
+        let fields = Fields { process: &self.0.key, pid: self.0.pid, rank: self.0.rank };
+        fields.serialize(serializer)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Caveat {
+    #[serde(flatten)]
+    pub owner: Owner,
+    pub reason: String,
+    /// The run cannot be called clean.
+    #[serde(skip)]
+    pub hides_failures: bool,
+}
+
+impl Caveat {
+    pub(crate) fn new(source: &Source, reason: impl Into<String>, hides_failures: bool) -> Self {
+        Self { owner: Owner(source.process.clone()), reason: reason.into(), hides_failures }
+    }
+
+    /// One for each thing that a process's trace lacks.
+    pub(crate) fn of_gaps(source: &Source, gaps: &Gaps) -> Vec<Self> {
+        [
+            (gaps.may_lack_anything(), "part of the trace is missing", true),
+            (gaps.evicted.is_some(), "--keep dropped the start of the run", true),
+            (gaps.unseen, "some kernels ran unseen by the host", false),
+            (gaps.filter.is_some(), "--kernel kept only some launches", false),
+        ]
+        .into_iter()
+        .filter(|(applies, ..)| *applies)
+        .map(|(_, reason, hides_failures)| Self::new(source, reason, hides_failures))
+        .collect()
+    }
+}

@@ -1,0 +1,10 @@
+//! How every answer words numbers and things, and fits text to a terminal. The units that the live
+//! log needs too are in [`cudatrace_trace::text`].
+
+mod events;
+mod quantities;
+mod width;
+
+pub use events::{call_parts, note_line, process_name, process_on_host, process_title, program, shape};
+pub use quantities::{counted, exact_bytes, growth, index3, mean_time, number, percent, rank_list, signed_time, time};
+pub use width::{clipped, elided, head, renamed, width, wrapped};

@@ -1,0 +1,174 @@
+//! What each address of a process referred to, as its allocations and frees come by.
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Alloc, Free, LaunchId, Memory, Note};
+use cudatrace_trace::text::Bytes;
+use rangemap::RangeMap;
+
+use super::calls::{is_call_of, returned_ns};
+use super::order::StreamOp;
+
+#[derive(Debug)]
+pub struct Allocation {
+    /// From 1 in each process, in the order of the trace.
+    pub number: u64,
+    pub facts: Alloc,
+    tid: u32,
+    returned_ns: u64,
+}
+
+impl PartialEq for Allocation {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+}
+
+impl Eq for Allocation {}
+
+/// The call that freed some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    /// The last launch before it; 0 if there was none.
+    pub after_id: LaunchId,
+    /// A stream-ordered free happens only when its stream comes to it.
+    pub queued: Option<StreamOp>,
+    /// The memory was only unregistered, and is still the host's.
+    pub unregisters: bool,
+}
+
+impl Release {
+    pub fn stream(&self) -> Option<u32> {
+        self.queued.map(|op| op.stream)
+    }
+}
+
+/// The part of an allocation that no later one has taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Extent {
+    pub allocation: Arc<Allocation>,
+    pub release: Option<Release>,
+}
+
+/// Freed memory is remembered until its addresses are given out again.
+#[derive(Debug, Default)]
+pub struct AddressSpace {
+    extents: RangeMap<u64, Extent>,
+    /// From the lowest address ever allocated to the highest, which rules out most numbers at once.
+    span: Range<u64>,
+    allocations: u64,
+}
+
+impl AddressSpace {
+    /// Takes an allocation that succeeded.
+    pub(super) fn allocate(&mut self, note: &Note, alloc: &Alloc) {
+        let (start, end) = (alloc.address, alloc.address.saturating_add(alloc.bytes));
+        // A global is noted each time that it is looked up.
+        let is_same = |known: &Extent| known.release.is_none() && known.allocation.facts == *alloc;
+        let is_repeat = alloc.memory == Memory::Global && self.extent_at(start).is_some_and(is_same);
+        if start == 0 || start == end || is_repeat {
+            return;
+        }
+        self.span = if self.is_empty() { start..end } else { self.span.start.min(start)..self.span.end.max(end) };
+        self.allocations += 1;
+        let allocation = Arc::new(Allocation {
+            number: self.allocations,
+            facts: alloc.clone(),
+            tid: note.tid,
+            returned_ns: returned_ns(note).unwrap_or(note.time_ns),
+        });
+        // What it overlaps is gone, even if unfreed: unloading a module or destroying a context
+        // frees memory without a word.
+        self.extents.insert(start..end, Extent { allocation, release: None });
+    }
+
+    /// Takes a free that succeeded.
+    pub(super) fn free(&mut self, note: &Note, free: &Free) {
+        let start = free.address;
+        let whole = self.extent_at(start).map(|extent| &extent.allocation.facts);
+        let whole = whole.filter(|alloc| alloc.address == start);
+        let Some(bytes) = free.bytes.or(whole.map(|alloc| alloc.bytes)) else {
+            return;
+        };
+        let end = start.saturating_add(bytes);
+        let mut freed = Vec::new();
+        for (range, Extent { allocation, release }) in self.extents.overlapping(start..end) {
+            let range = range.start.max(start)..range.end.min(end);
+            let is_meant = !range.is_empty() && (free.bytes.is_some() || allocation.facts.address == start);
+            // The address had not been returned yet, so this free is its last owner's.
+            let is_earlier = note.tid != allocation.tid && note.time_ns < allocation.returned_ns;
+            if release.is_none() && is_meant && !is_earlier && allocation.facts.memory != Memory::Graph {
+                let release = Release {
+                    after_id: note.next_id.saturating_sub(1),
+                    queued: free.stream.map(|stream| StreamOp::of_note(note, stream, allocation.facts.device)),
+                    unregisters: is_call_of(note, "Unregister"),
+                };
+                freed.push((range, Extent { allocation: allocation.clone(), release: Some(release) }));
+            }
+        }
+        self.extents.extend(freed);
+    }
+
+    /// Whether no allocation has come by, so that nothing can be said of any address.
+    pub fn is_empty(&self) -> bool {
+        self.allocations == 0
+    }
+
+    /// The number of the allocation that holds `address`, or last did.
+    #[inline]
+    pub fn number_at(&self, address: u64) -> Option<u64> {
+        Some(self.extent_at(address)?.allocation.number)
+    }
+
+    #[inline]
+    pub(super) fn extent_at(&self, address: u64) -> Option<&Extent> {
+        if self.span.contains(&address) { self.extents.get(&address) } else { None }
+    }
+
+    /// The live allocation whose last byte is the one before `address`.
+    pub(super) fn live_ending_at(&self, address: u64) -> Option<&Arc<Allocation>> {
+        let last = address.checked_sub(1).filter(|last| self.span.contains(last))?;
+        let (range, extent) = self.extents.get_key_value(&last)?;
+        (range.end == address && extent.release.is_none()).then_some(&extent.allocation)
+    }
+
+    /// Whether a number has the leading digits of some allocation's address, which counts, sizes
+    /// and doubles seldom do.
+    pub(super) fn is_near_allocations(&self, address: u64) -> bool {
+        let reach = address / 16;
+        address >> 32 != 0 && self.extents.overlaps(&(address - reach..address.saturating_add(reach)))
+    }
+}
+
+impl Display for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = Bytes(self.facts.bytes);
+        let kind = match self.facts.memory {
+            Memory::Device | Memory::Unknown => "allocation",
+            Memory::Pitched => "pitched allocation",
+            Memory::Pool => "pool allocation",
+            Memory::Managed => "managed allocation",
+            Memory::Pinned => "pinned host allocation",
+            Memory::Mapped => "mapping",
+            Memory::Global => "global",
+            Memory::Imported => "imported allocation",
+            Memory::Graph => "graph allocation",
+        };
+        match &self.facts.name {
+            Some(name) => write!(f, "the {size} {kind} {name}"),
+            None => write!(f, "a {size} {kind}"),
+        }
+    }
+}
+
+impl Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.after_id {
+            0 => f.write_str("freed before the first launch")?,
+            id => write!(f, "freed after launch #{id}")?,
+        }
+        self.stream().map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
+    }
+}

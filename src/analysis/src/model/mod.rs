@@ -1,0 +1,22 @@
+//! The one model of a process, which every verb asks.
+//!
+//! [`ProcessModel`] takes a process's events in order and hands each to the parts that it bears on.
+//! During a pass it says what was known when the current event happened; after it, what is known in
+//! the end. It keeps no launch, so its memory does not grow with the length of the trace.
+
+mod calls;
+mod gaps;
+mod memory;
+mod order;
+mod pointer;
+mod process;
+mod ranges;
+
+pub(crate) use calls::not_a_cuda_call;
+pub use calls::{UnsuccessfulCall, is_hardware_fault};
+pub use gaps::{Gaps, TraceGaps};
+pub use memory::{AddressSpace, Allocation, Release};
+pub use order::{Order, StreamOp, Submission};
+pub use pointer::{Doubt, Origin, Pointer, Target};
+pub use process::{Options, ProcessModel, State};
+pub use ranges::{Ranges, Span};
