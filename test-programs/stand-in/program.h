@@ -13,6 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "newer.h"
 #include "stand_in.h"
 
 // Unbuffered, so that a fork does not double a line and a crash does not lose one.
@@ -22,6 +23,11 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define IS(a, b) (!strcmp(a, b))
 
+// In 12.9, base names mean what cuda.h means by them. A program that needs newer ones sets its own.
+#ifndef PROC_ADDRESS_VERSION
+#define PROC_ADDRESS_VERSION 12090
+#endif
+
 #if defined VIA_DLSYM || defined VIA_PROC_ADDRESS
 static inline void *entry_point(const char *exported) {
     int saved = errno;
@@ -30,10 +36,10 @@ static inline void *entry_point(const char *exported) {
 #ifdef VIA_DLSYM
     found = dlsym(driver, exported);
 #else
-    // As the runtime does: one dlsym, then base names. In 12.9 they mean what cuda.h means by them.
+    // As the runtime does: one dlsym, then base names.
     __typeof__(&cuGetProcAddress) get = dlsym(driver, "cuGetProcAddress_v2");
     bool per_thread = strstr(exported, "_pt");
-    get(strndupa(exported, strcspn(exported, "_")), &found, 12090,
+    get(strndupa(exported, strcspn(exported, "_")), &found, PROC_ADDRESS_VERSION,
         per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0, NULL);
 #endif
     ENSURE(found);

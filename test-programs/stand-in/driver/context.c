@@ -1,4 +1,4 @@
-// Start-up, devices and contexts.
+// Contexts.
 #include "driver.h"
 
 POOL(contexts, CUctx_st, 64);
@@ -12,102 +12,24 @@ static struct {
     int users;
 } primary[DEVICES];
 
-#define REQUIRE_DEVICE(device)             \
-    REQUIRE(initialised, NOT_INITIALIZED); \
-    REQUIRE(device >= 0 && device < DEVICES, INVALID_DEVICE)
-// Ends an entry point that gives one answer.
-#define ANSWER(out, value)       \
-    REQUIRE(out, INVALID_VALUE); \
-    *out = value;                \
-    return CUDA_SUCCESS
-
-CUresult cuInit(unsigned flags) {
-    API();
-    initialised = true;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDriverGetVersion(int *version) {
-    QUERY();
-    ANSWER(version, DRIVER_VERSION);
-}
-
-CUresult cuDeviceGetCount(int *count) {
-    QUERY();
-    REQUIRE(initialised, NOT_INITIALIZED);
-    ANSWER(count, DEVICES);
-}
-
-CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-    QUERY();
-    REQUIRE_DEVICE(ordinal);
-    ANSWER(device, ordinal);
-}
-
-CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
-    QUERY();
-    REQUIRE_DEVICE(device);
-    snprintf(name, length, "Stand-in GPU %d", device);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetPCIBusId(char *address, int length, CUdevice device) {
-    QUERY();
-    REQUIRE_DEVICE(device);
-    snprintf(address, length, "0000:%02X:00.0", 0x10 + device);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
-    QUERY();
-    REQUIRE_DEVICE(device);
-    ANSWER(bytes, 80ull << 30);
-}
-
-static int attribute_value(CUdevice_attribute attribute) {
-    switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 9;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 132;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return 1024;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X: return 1024;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return 1024;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return 2147483647;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y: return 65535;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
-    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK: return 65536;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return 49152;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 232448;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return 32;
-    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return 233472;
-    case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS: return 1;
-    default: return 0;
-    }
-}
-
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-    QUERY();
-    REQUIRE_DEVICE(device);
-    ANSWER(value, attribute_value(attribute));
-}
-
-static CUcontext new_context(CUdevice device) {
+CUcontext new_context(CUdevice device) {
+    static uint32_t numbers;
     CUcontext context = take(&contexts);
     context->device = device;
-    context->legacy_stream = take(&streams);
-    context->legacy_stream->context = context;
+    context->number = ++numbers;
+    context->home = context;
+    context->legacy_stream = new_stream(context, false, 0);
     return context;
 }
 
 static void empty_context(CUcontext context) {
     unload_modules_of(context);
     destroy_streams_of(context);
+    destroy_events_of(context);
+    free_memory_of(context);
 }
 
-static void destroy_context(CUcontext context) {
+void destroy_context(CUcontext context) {
     empty_context(context);
     give_back(&streams, context->legacy_stream);
     give_back(&contexts, context);
@@ -145,12 +67,20 @@ CUresult cuCtxDestroy_v2(CUcontext context) {
     return CUDA_SUCCESS;
 }
 
+CUcontext retain_primary(CUdevice device) {
+    if (!primary[device].context) primary[device].context = new_context(device);
+    primary[device].users++;
+    return primary[device].context;
+}
+
+void release_primary(CUdevice device) {
+    if (--primary[device].users == 0) empty_context(primary[device].context);
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     API();
     REQUIRE_DEVICE(device);
-    if (!primary[device].context) primary[device].context = new_context(device);
-    primary[device].users++;
-    ANSWER(context, primary[device].context);
+    ANSWER(context, retain_primary(device));
 }
 
 // A primary context keeps its handle through a release or a reset, and loses all that it held.
@@ -158,7 +88,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     API();
     REQUIRE_DEVICE(device);
     REQUIRE(primary[device].users, INVALID_CONTEXT);
-    if (--primary[device].users == 0) empty_context(primary[device].context);
+    release_primary(device);
     return CUDA_SUCCESS;
 }
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../newer.h"
 #include "../stand_in.h"
 
 #pragma GCC visibility push(hidden)
@@ -24,16 +25,20 @@ enum { DEVICES = 2 };
 
 typedef struct {
     char *log;
-    uint64_t fault_at, fault_lag, hang_at, block_at, block_ns;
-    bool no_code, no_queries;
+    uint64_t fault_at, fault_lag, hang_at, copy_fault_at, block_at, block_ns, number_ns;
+    CUresult fault_error, init_error;
+    int version;
+    bool no_code, no_queries, hang_alone, unlike_gpus, strict_fork;
 } Switches;
 extern Switches switches;
 // Zero while a launch has nothing to do but check its arguments.
 extern _Atomic int reasons_to_watch;
-extern bool initialised, torn_down, expects_signals;
+extern bool initialised, torn_down, forked_too_late, expects_signals;
 extern _Atomic uint64_t kernels_run;
+extern uint32_t calls_made;
 
 int enter(const char *call);
+int lock_quietly(void);
 void leave(int *guard);
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 const char *current_call(void);
@@ -41,16 +46,30 @@ _Noreturn void block_for_ever(void);
 uint64_t now_ns(void);
 void sleep_until(uint64_t ns);
 
-// Opens an entry point: logs it, and holds the driver's one lock until it returns.
-#define API()                                                    \
+// Opens an entry point that works before cuInit: logs it, and holds the driver's one lock until it returns.
+#define EARLY_API()                                              \
     int guard __attribute__((cleanup(leave))) = enter(__func__); \
     if (torn_down) return CUDA_ERROR_DEINITIALIZED
+// Opens any other.
+#define API()    \
+    EARLY_API(); \
+    if (forked_too_late) return CUDA_ERROR_NOT_INITIALIZED
+// Holds the lock through one of the stand-in's own functions, which is not logged.
+#define LOCKED() int guard __attribute__((cleanup(leave))) = lock_quietly()
 // A query leaves errno changed, as the real driver's system calls do.
 #define QUERY() \
     API();      \
     errno = ENOTTY
 #define REQUIRE(condition, error) \
     if (!(condition)) return CUDA_ERROR_##error
+// Ends an entry point that gives one answer.
+#define ANSWER(out, value)       \
+    REQUIRE(out, INVALID_VALUE); \
+    *out = value;                \
+    return CUDA_SUCCESS
+#define REQUIRE_DEVICE(device)             \
+    REQUIRE(initialised, NOT_INITIALIZED); \
+    REQUIRE(device >= 0 && device < DEVICES, INVALID_DEVICE)
 #define TRY(call)                                \
     do {                                         \
         CUresult tried = (call);                 \
@@ -88,14 +107,30 @@ static inline bool holds(const Pool *pool, const void *handle) {
 }
 extern Pool contexts, streams, events, modules, libraries, functions, graphs, nodes, executables;
 
+// ---- device.c
+
+int device_attribute(CUdevice device, CUdevice_attribute attribute);
+
 // ---- context.c
 
 struct CUctx_st {
     bool live;
     CUdevice device;
+    uint32_t number;
     CUstream legacy_stream;
+    uint64_t not_before_ns; // set by a wait for an event
+    CUcontext home;         // for a green context the primary one, else itself
+    CUgreenCtx green;
 };
 extern __thread CUcontext current_context __attribute__((tls_model("initial-exec")));
+CUcontext new_context(CUdevice device);
+void destroy_context(CUcontext context);
+CUcontext retain_primary(CUdevice device);
+void release_primary(CUdevice device);
+
+// ---- memory.c
+
+void free_memory_of(CUcontext context);
 
 // ---- image.c
 
@@ -133,7 +168,8 @@ struct CUfunc_st {
         char *parameters;
     } legacy;
 };
-CUresult function_of_kernel(CUfunction *function, CUfunction kernel);
+CUresult function_of_kernel(CUfunction *function, CUfunction kernel, CUcontext context);
+CUcontext context_of_function(CUfunction function);
 void unload_modules_of(CUcontext context);
 
 // ---- stream.c
@@ -141,19 +177,63 @@ void unload_modules_of(CUcontext context);
 typedef struct Capture Capture;
 struct CUstream_st {
     bool live, blocking;
+    bool detached; // its green context is gone
+    int priority;
+    uint32_t number;
     CUcontext context;
     Capture *capture;
     CUgraphNode *frontier; // what the next captured node depends on
     size_t frontier_count;
     uint64_t busy_until_ns;
 };
+CUstream new_stream(CUcontext context, bool blocking, int priority);
 CUresult find_stream(CUstream *stream, bool per_thread);
 CUresult stream_for_work(CUstream *stream, bool per_thread);
-CUgraphNode capture_node(CUstream stream, CUgraphNodeType type);
-CUresult refuse_during_capture(void);
-CUresult wait_until(uint64_t ns);
-CUresult synchronize_context(CUcontext context);
 void destroy_streams_of(CUcontext context);
+
+// ---- capture.c
+
+struct Capture {
+    CUstream origin;
+    CUgraph graph;
+    CUgraph recaptured; // takes over the parameters of `graph` at the end
+    CUstreamCaptureMode mode;
+    bool invalidated, for_graphics;
+};
+Capture *capture_in_the_way(CUstream stream);
+CUgraphNode capture_node(CUstream stream, CUgraphNodeType type);
+void extend_frontier(CUstream stream, CUgraphNode node);
+CUresult refuse_during_capture(void);
+CUresult refuse_captures_in(CUcontext context);
+
+// ---- event.c
+
+struct CUevent_st {
+    bool live, recorded, timed;
+    CUcontext context;
+    uint64_t at_ns;
+    // Set if it was recorded in a capture, which a stream that waits for it then joins.
+    Capture *capture;
+    CUgraphNode node;
+};
+void record_now(CUevent event, CUstream stream);
+CUresult record_context(CUcontext context, CUevent event);
+CUresult context_waits(CUcontext context, CUevent event);
+void destroy_events_of(CUcontext context);
+
+// ---- progress.c
+
+typedef enum { HEALTHY, FAULTED, FAULT_NOTICED, HUNG } Health;
+Health *health_of(CUdevice device);
+CUresult noticed_fault(CUdevice device);
+CUresult notice_fault(CUdevice device);
+void hold_until(CUstream stream, uint64_t ns);
+void order_work(CUstream stream);
+uint64_t next_start_ns(CUstream stream);
+bool covers(CUcontext context, CUstream stream);
+uint64_t idle_at_ns(CUcontext context);
+CUresult wait_until(CUdevice device, uint64_t ns);
+CUresult synchronize_context(CUcontext context);
 
 // ---- launch.c
 
@@ -163,14 +243,16 @@ typedef struct {
     Dim3 grid, block, cluster;
     unsigned shared_bytes;
     bool cooperative;
+    CUcontext context;             // where it runs
+    CUgraphDeviceNode device_node; // set if kernels may update it
     char *bytes;
     void **arguments;
 } Work;
-typedef enum { HEALTHY, FAULTED, FAULT_NOTICED, HUNG } Health;
-extern Health health;
 CUresult fill_work(Work *work, void **arguments, void **extra);
 void free_work(Work *work);
-CUresult run(const Work *work, CUstream stream);
+CUgraphDeviceNode new_device_node(void);
+// `graph` and `node` are 0 for a plain launch.
+CUresult run(const Work *work, CUstream stream, uint32_t graph, uint64_t node);
 
 // ---- graph.c
 
@@ -180,7 +262,9 @@ struct CUgraphNode_st {
     // Handles are reused and serials are not. `origin` is the serial of the node this one copies.
     uint64_t serial, origin;
     CUgraphNode *dependencies;
+    CUgraphEdgeData *edges; // one for each dependency
     size_t dependency_count;
+    CUevent event; // of a node that records one or waits for one
     Work work;
     CUgraph body; // of a child-graph or conditional node
     bool condition;
@@ -198,6 +282,20 @@ CUgraphNode find_copy(CUgraph graph, CUgraphNode original);
 void copy_work(Work *to, const Work *from);
 CUresult set_kernel(CUgraphNode node, const void *parameters, bool has_kern);
 
+// ---- executable.c
+
+// Gives a graph the parameters of another of the same shape.
+CUresult update(CUgraph graph, CUgraph from);
+
 #pragma GCC visibility pop
+
+// No header declares these twins under their own names.
+#define TWIN(name) __typeof__(name) name##_ptsz
+TWIN(cuStreamBeginRecaptureToGraph);
+TWIN(cuStreamBeginCaptureToCig);
+TWIN(cuStreamEndCaptureToCig);
+TWIN(cuMemcpyWithAttributesAsync);
+TWIN(cuMemcpy3DWithAttributesAsync);
+TWIN(cuFabricCpyBatchAsync);
 
 CUresult cuLaunchKernel_v99(void **arguments, const CUlaunchConfig *config, CUfunction function);

@@ -3,13 +3,16 @@
 
 struct CUgraphExec_st {
     bool live;
+    uint32_t number;
     CUgraph graph; // a private clone
 };
 POOL(executables, CUgraphExec_st, 1 << 12);
 
 static CUresult instantiate(CUgraphExec *executable, CUgraph graph) {
+    static uint32_t numbers;
     REQUIRE(executable && holds(&graphs, graph), INVALID_VALUE);
     *executable = take(&executables);
+    (*executable)->number = ++numbers;
     (*executable)->graph = clone_graph(graph);
     return CUDA_SUCCESS;
 }
@@ -57,7 +60,7 @@ static bool same_topology(CUgraph a, CUgraph b) {
 }
 
 // Which nodes are disabled is the executable's own state, and outlasts an update.
-static CUresult update(CUgraph graph, CUgraph from) {
+CUresult update(CUgraph graph, CUgraph from) {
     REQUIRE(graph && holds(&graphs, from), INVALID_VALUE);
     REQUIRE(same_topology(graph, from), GRAPH_EXEC_UPDATE_FAILURE);
     for (size_t i = 0; i < graph->count; i++) {
@@ -125,22 +128,40 @@ CUresult cuGraphNodeGetEnabled(CUgraphExec executable, CUgraphNode node, unsigne
     return CUDA_SUCCESS;
 }
 
-static void run_graph(CUgraph graph, CUstream stream);
+void standInUpdateFromDevice(CUgraphDeviceNode updated, size_t offset, const void *bytes, size_t size) {
+    LOCKED();
+    EACH (executable, executables, CUgraphExec)
+        for (size_t i = 0; i < executable->graph->count; i++) {
+            Work *work = &executable->graph->nodes[i]->work;
+            if (work->device_node == updated) memcpy(work->bytes + offset, bytes, size);
+        }
+}
 
-static void run_node(CUgraph graph, size_t index, bool *done, CUstream stream) {
+static CUresult upload(CUgraphExec executable, CUstream stream, bool per_thread) {
+    REQUIRE(holds(&executables, executable), INVALID_VALUE);
+    return stream_for_work(&stream, per_thread);
+}
+TWINS(cuGraphUpload, _ptsz, (CUgraphExec executable, CUstream s), upload(executable, s, per_thread))
+
+static void run_graph(CUgraph graph, CUstream stream, uint32_t number);
+
+static void run_node(CUgraph graph, size_t index, bool *done, CUstream stream, uint32_t number) {
     CUgraphNode node = graph->nodes[index];
     if (done[index]) return;
     done[index] = true;
     for (size_t i = 0; i < node->dependency_count; i++)
-        run_node(graph, position(graph, node->dependencies[i]), done, stream);
-    if (node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->disabled) run(&node->work, stream);
-    if (node->type == CU_GRAPH_NODE_TYPE_GRAPH || node->condition) run_graph(node->body, stream);
+        run_node(graph, position(graph, node->dependencies[i]), done, stream, number);
+    if (node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->disabled) run(&node->work, stream, number, node->serial);
+    if (node->type == CU_GRAPH_NODE_TYPE_EVENT_RECORD && holds(&events, node->event)) record_now(node->event, stream);
+    if (node->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT && holds(&events, node->event))
+        hold_until(stream, node->event->at_ns);
+    if (node->type == CU_GRAPH_NODE_TYPE_GRAPH || node->condition) run_graph(node->body, stream, number);
 }
 
 // Runs the nodes in the order they were made, but each after those that it depends on.
-static void run_graph(CUgraph graph, CUstream stream) {
+static void run_graph(CUgraph graph, CUstream stream, uint32_t number) {
     bool *done = calloc(graph->count + 1, sizeof *done);
-    for (size_t i = 0; i < graph->count; i++) run_node(graph, i, done, stream);
+    for (size_t i = 0; i < graph->count; i++) run_node(graph, i, done, stream, number);
     free(done);
 }
 
@@ -157,7 +178,7 @@ static CUresult launch_graph(CUgraphExec executable, CUstream stream, bool per_t
     REQUIRE(holds(&executables, executable), INVALID_VALUE);
     TRY(stream_for_work(&stream, per_thread));
     if (stream->capture) capture_node(stream, CU_GRAPH_NODE_TYPE_GRAPH)->body = clone_graph(executable->graph);
-    else if (reasons_to_watch) run_graph(executable->graph, stream);
+    else if (reasons_to_watch) run_graph(executable->graph, stream, executable->number);
     else if (expects_signals) count_kernels(executable->graph);
     return CUDA_SUCCESS;
 }

@@ -4,9 +4,12 @@
 POOL(graphs, CUgraph_st, 1 << 12);
 POOL(nodes, CUgraphNode_st, 1 << 17);
 
-static void add_dependency(CUgraphNode node, CUgraphNode on) {
-    node->dependencies = realloc(node->dependencies, ++node->dependency_count * sizeof on);
-    node->dependencies[node->dependency_count - 1] = on;
+static void add_dependency(CUgraphNode node, CUgraphNode on, CUgraphEdgeData edge) {
+    size_t last = node->dependency_count++;
+    node->dependencies = realloc(node->dependencies, node->dependency_count * sizeof on);
+    node->edges = realloc(node->edges, node->dependency_count * sizeof edge);
+    node->dependencies[last] = on;
+    node->edges[last] = edge;
 }
 
 CUgraphNode add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *after, size_t count) {
@@ -14,7 +17,7 @@ CUgraphNode add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *aft
     CUgraphNode node = take(&nodes);
     node->type = type;
     node->serial = ++serials;
-    for (size_t i = 0; i < count; i++) add_dependency(node, after[i]);
+    for (size_t i = 0; i < count; i++) add_dependency(node, after[i], (CUgraphEdgeData){0});
     graph->nodes = realloc(graph->nodes, ++graph->count * sizeof node);
     return graph->nodes[graph->count - 1] = node;
 }
@@ -38,13 +41,15 @@ CUgraph clone_graph(CUgraph graph) {
     for (size_t i = 0; i < graph->count; i++) {
         CUgraphNode original = graph->nodes[i], copy = add_node(clone, original->type, NULL, 0);
         copy->origin = original->serial;
+        copy->event = original->event;
         copy->condition = original->condition;
         copy_work(&copy->work, &original->work);
         if (original->body) copy->body = clone_graph(original->body);
     }
     for (size_t i = 0; i < graph->count; i++)
         for (size_t j = 0; j < graph->nodes[i]->dependency_count; j++)
-            add_dependency(clone->nodes[i], clone->nodes[position(graph, graph->nodes[i]->dependencies[j])]);
+            add_dependency(clone->nodes[i], clone->nodes[position(graph, graph->nodes[i]->dependencies[j])],
+                           graph->nodes[i]->edges[j]);
     return clone;
 }
 
@@ -54,6 +59,7 @@ void destroy_graph(CUgraph graph) {
         if (node->body) destroy_graph(node->body);
         free_work(&node->work);
         free(node->dependencies);
+        free(node->edges);
         give_back(&nodes, node);
     }
     free(graph->nodes);
@@ -76,6 +82,9 @@ CUresult set_kernel(CUgraphNode node, const void *parameters, bool has_kern) {
     REQUIRE(holds(&nodes, node) && node->type == CU_GRAPH_NODE_TYPE_KERNEL && given, INVALID_VALUE);
     Work work = node->work;
     work.function = !given->func && has_kern ? (CUfunction)given->kern : given->func;
+    // A CUfunction runs in its own context, and a CUkernel in the one that is named or current.
+    work.context = context_of_function(work.function) ?: has_kern && given->ctx ? given->ctx : current_context;
+    REQUIRE(holds(&contexts, work.context), INVALID_CONTEXT);
     work.grid = (Dim3){given->gridDimX, given->gridDimY, given->gridDimZ};
     work.block = (Dim3){given->blockDimX, given->blockDimY, given->blockDimZ};
     work.shared_bytes = given->sharedMemBytes;
@@ -90,10 +99,10 @@ static CUresult get_kernel(CUgraphNode node, void *parameters, bool has_kern) {
     const Work *work = &node->work;
     CUDA_KERNEL_NODE_PARAMS_v2 answer = {work->function,  work->grid.x,  work->grid.y,  work->grid.z,
                                          work->block.x,   work->block.y, work->block.z, work->shared_bytes,
-                                         work->arguments, NULL,          NULL,          NULL};
+                                         work->arguments, NULL,          NULL,          work->context};
     if (work->function->library) {
         answer.kern = (CUkernel)work->function;
-        TRY(function_of_kernel(&answer.func, work->function));
+        TRY(function_of_kernel(&answer.func, work->function, work->context));
     }
     memcpy(parameters, &answer, has_kern ? sizeof answer : sizeof(CUDA_KERNEL_NODE_PARAMS_v1));
     return CUDA_SUCCESS;
@@ -184,13 +193,15 @@ CUresult cuGraphAddNode(NEW_NODE, size_t count, CUgraphNodeParams *parameters) {
 
 CUresult cuGraphAddNode_v2(NEW_NODE, const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *parameters) {
     API();
-    return add_any(node, graph, after, count, parameters);
+    TRY(add_any(node, graph, after, count, parameters));
+    for (size_t i = 0; edges && i < count; i++) (*node)->edges[i] = edges[i];
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
                                    const CUgraphEdgeData *edges, size_t count) {
     API();
-    for (size_t i = 0; i < count; i++) add_dependency(to[i], from[i]);
+    for (size_t i = 0; i < count; i++) add_dependency(to[i], from[i], edges ? edges[i] : (CUgraphEdgeData){0});
     return CUDA_SUCCESS;
 }
 
@@ -226,6 +237,22 @@ CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attr
     if (attribute == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) value->cooperative = node->work.cooperative;
     if (attribute == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
         memcpy(&value->clusterDim, &node->work.cluster, sizeof(Dim3));
+    if (attribute == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE) {
+        value->deviceUpdatableKernelNode.deviceUpdatable = node->work.device_node != NULL;
+        value->deviceUpdatableKernelNode.devNode = node->work.device_node;
+    }
+    return CUDA_SUCCESS;
+}
+
+// A node that is device-updatable stays so.
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+                                       const CUkernelNodeAttrValue *value) {
+    API();
+    REQUIRE(holds(&nodes, node) && node->type == CU_GRAPH_NODE_TYPE_KERNEL && value, INVALID_VALUE);
+    REQUIRE(attribute == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, NOT_SUPPORTED);
+    bool wanted = value->deviceUpdatableKernelNode.deviceUpdatable;
+    REQUIRE(wanted || !node->work.device_node, INVALID_VALUE);
+    if (wanted && !node->work.device_node) node->work.device_node = new_device_node();
     return CUDA_SUCCESS;
 }
 
@@ -241,31 +268,4 @@ CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph *graph) {
     REQUIRE(holds(&nodes, node) && node->type == CU_GRAPH_NODE_TYPE_GRAPH, INVALID_VALUE);
     *graph = node->body;
     return CUDA_SUCCESS;
-}
-
-// With no list, gives the count. With one, fills it and pads it with nulls.
-static CUresult list_nodes(CUgraphNode *list, size_t *room, CUgraphNode *all, size_t count) {
-    REQUIRE(room && (!list || *room), INVALID_VALUE);
-    for (size_t i = 0; list && i < *room; i++) list[i] = i < count ? all[i] : NULL;
-    if (!list || *room > count) *room = count;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *list, size_t *count) {
-    QUERY();
-    REQUIRE(holds(&graphs, graph), INVALID_VALUE);
-    return list_nodes(list, count, graph->nodes, graph->count);
-}
-
-CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *list, size_t *count) {
-    QUERY();
-    REQUIRE(holds(&nodes, node), INVALID_VALUE);
-    return list_nodes(list, count, node->dependencies, node->dependency_count);
-}
-
-CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode *list, CUgraphEdgeData *edges, size_t *count) {
-    QUERY();
-    REQUIRE(holds(&nodes, node), INVALID_VALUE);
-    if (edges) memset(edges, 0, *count * sizeof *edges);
-    return list_nodes(list, count, node->dependencies, node->dependency_count);
 }

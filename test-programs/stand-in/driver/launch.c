@@ -1,8 +1,8 @@
 // Every way to launch a kernel outside a graph, and what "running" one means.
 #include "driver.h"
 
-Health health;
 static uint64_t kernels_launched;
+static void (*on_kernel)(const StandInKernel *);
 
 static bool fits(Dim3 grid, Dim3 block) {
     uint64_t threads = (uint64_t)block.x * block.y * block.z;
@@ -67,32 +67,74 @@ static void log_kernel(const Work *work, CUdevice device) {
     free(text);
 }
 
-CUresult run(const Work *work, CUstream stream) {
+void standInOnKernel(void (*callback)(const StandInKernel *)) {
+    LOCKED();
+    reasons_to_watch += (callback != NULL) - (on_kernel != NULL);
+    on_kernel = callback;
+}
+
+static uint64_t duration_ns(const Work *work, CUdevice device) {
+    const Signature *signature = work->function->signature;
+    uint32_t number = 0;
+    if (signature->count && signature->parameters[0].size == sizeof number) memcpy(&number, work->bytes, sizeof number);
+    uint64_t blocks = (uint64_t)work->grid.x * work->grid.y * work->grid.z;
+    return (blocks * switches.block_ns + number * switches.number_ns) * (switches.unlike_gpus && device ? 2 : 1);
+}
+
+// Gives the kernel its time on the stream. A graph's kernels take turns there, whatever its edges.
+static void occupy(const Work *work, CUstream stream, uint32_t graph, uint64_t node) {
+    // CUPTI sees a graph's kernels on streams of the driver's own.
+    enum { GRAPH_STREAM = 1 << 30 };
+    CUdevice device = work->context->device;
+    uint64_t start = *health_of(device) == HEALTHY ? next_start_ns(stream) : STAND_IN_NEVER;
+    uint64_t end = start == STAND_IN_NEVER ? start : start + duration_ns(work, device);
+    if (end != STAND_IN_NEVER) hold_until(stream, end);
+    if (!on_kernel) return;
+    on_kernel(&(StandInKernel){.name = work->function->signature->name,
+                               .grid = {work->grid.x, work->grid.y, work->grid.z},
+                               .block = {work->block.x, work->block.y, work->block.z},
+                               .shared_bytes = work->shared_bytes,
+                               .device = device,
+                               .context = work->context->number,
+                               .stream = graph ? GRAPH_STREAM + graph : stream->number,
+                               .call = calls_made,
+                               .graph = graph,
+                               .node = node,
+                               .start_ns = start,
+                               .end_ns = end});
+}
+
+CUresult run(const Work *work, CUstream stream, uint32_t graph, uint64_t node) {
     uint64_t number = ++kernels_launched;
+    CUdevice device = work->context->device;
+    Health *health = health_of(device);
     if (number == switches.block_at) block_for_ever();
-    if (health == FAULTED && switches.fault_lag && number >= switches.fault_at + switches.fault_lag)
-        health = FAULT_NOTICED;
-    REQUIRE(health != FAULT_NOTICED, ILLEGAL_ADDRESS);
+    if (switches.fault_lag && number >= switches.fault_at + switches.fault_lag) notice_fault(device);
+    TRY(noticed_fault(device));
     kernels_run++;
-    if (switches.log) log_kernel(work, stream->context->device);
-    if (number == switches.fault_at) health = FAULTED;
-    if (number == switches.hang_at) health = HUNG;
-    if (switches.block_ns) {
-        uint64_t now = now_ns(), blocks = (uint64_t)work->grid.x * work->grid.y * work->grid.z;
-        if (stream->busy_until_ns < now) stream->busy_until_ns = now;
-        stream->busy_until_ns += blocks * switches.block_ns;
-    }
+    if (switches.log) log_kernel(work, device);
+    if (number == switches.fault_at) *health = FAULTED;
+    if (number == switches.hang_at && switches.hang_alone) hold_until(stream, STAND_IN_NEVER);
+    else if (number == switches.hang_at) *health = HUNG;
+    occupy(work, stream, graph, node);
     return CUDA_SUCCESS;
+}
+
+CUgraphDeviceNode new_device_node(void) {
+    static uintptr_t last = 0x300000000000;
+    return (CUgraphDeviceNode)(last += 256);
 }
 
 static CUresult submit(Work work, CUstream stream, void **arguments, void **extra, bool per_thread) {
     TRY(stream_for_work(&stream, per_thread));
+    REQUIRE(stream->capture || !work.device_node, INVALID_VALUE);
     TRY(fill_work(&work, arguments, extra));
+    work.context = stream->context;
     if (stream->capture) {
         capture_node(stream, CU_GRAPH_NODE_TYPE_KERNEL)->work = work;
         return CUDA_SUCCESS;
     }
-    CUresult result = run(&work, stream);
+    CUresult result = run(&work, stream, 0, 0);
     free_work(&work);
     return result;
 }
@@ -132,10 +174,13 @@ static CUresult launch_ex(const CUlaunchConfig *config, CUfunction function, voi
                  .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
                  .shared_bytes = config->sharedMemBytes};
     for (unsigned i = 0; i < config->numAttrs; i++) {
-        const CUlaunchAttributeValue *value = &config->attrs[i].value;
+        CUlaunchAttributeValue *value = &config->attrs[i].value;
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) work.cooperative = value->cooperative;
         if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             work.cluster = (Dim3){value->clusterDim.x, value->clusterDim.y, value->clusterDim.z};
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE &&
+            value->deviceUpdatableKernelNode.deviceUpdatable)
+            value->deviceUpdatableKernelNode.devNode = work.device_node = new_device_node();
     }
     return launch(work, config->hStream, arguments, extra, per_thread);
 }

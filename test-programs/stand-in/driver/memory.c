@@ -1,4 +1,4 @@
-// Allocations, copies and other work on streams. Device memory is host memory, so copies are real.
+// Allocations. Device memory is host memory, and both GPUs share one range of addresses.
 #include "driver.h"
 
 #include <sys/mman.h>
@@ -10,14 +10,16 @@ static struct Allocation {
     CUdeviceptr address;
     size_t size;
     CUmemorytype type;
+    CUdevice device;
+    CUcontext owner; // null for memory from a pool, which outlasts every context
     struct Allocation *next;
 } *allocations;
 
-static CUresult allocate(CUdeviceptr *address, size_t size, CUmemorytype type) {
+static CUresult allocate(CUdeviceptr *address, size_t size, CUmemorytype type, CUcontext context, bool pooled) {
     static void *arena;
     REQUIRE(address && size, INVALID_VALUE);
-    REQUIRE(holds(&contexts, current_context), INVALID_CONTEXT);
-    REQUIRE(health != FAULT_NOTICED, ILLEGAL_ADDRESS);
+    REQUIRE(holds(&contexts, context), INVALID_CONTEXT);
+    TRY(noticed_fault(context->device));
     if (!arena)
         arena = mmap((void *)ARENA, ARENA_BYTES, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
@@ -28,7 +30,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemorytype type) {
         start = ((*link)->address + (*link)->size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     REQUIRE(start + size <= ARENA + ARENA_BYTES, OUT_OF_MEMORY);
     struct Allocation *made = malloc(sizeof *made);
-    *made = (struct Allocation){start, size, type, *link};
+    *made = (struct Allocation){start, size, type, context->device, pooled ? NULL : context->home, *link};
     *link = made;
     *address = start;
     return CUDA_SUCCESS;
@@ -45,9 +47,16 @@ static CUresult release(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
+void free_memory_of(CUcontext context) {
+    for (struct Allocation *one = allocations, *next; one; one = next) {
+        next = one->next;
+        if (one->owner == context) release(one->address);
+    }
+}
+
 static CUresult allocate_now(void *address, size_t size, CUmemorytype type) {
     TRY(refuse_during_capture());
-    return allocate(address, size, type);
+    return allocate(address, size, type, current_context, false);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
@@ -89,7 +98,7 @@ CUresult cuMemFreeHost(void *address) {
 static CUresult allocate_on(CUstream stream, CUdeviceptr *address, size_t size, bool per_thread) {
     TRY(stream_for_work(&stream, per_thread));
     if (stream->capture) capture_node(stream, CU_GRAPH_NODE_TYPE_MEM_ALLOC);
-    return allocate(address, size, CU_MEMORYTYPE_DEVICE);
+    return allocate(address, size, CU_MEMORYTYPE_DEVICE, stream->context, true);
 }
 TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr * address, size_t size, CUstream s),
       allocate_on(s, address, size, per_thread))
@@ -109,12 +118,21 @@ static const struct Allocation *allocation_at(CUdeviceptr address) {
     return one;
 }
 
-// Knows only the memory type, which is 0 for plain host memory.
+// Plain host memory has the type 0 and no device.
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address) {
     QUERY();
-    REQUIRE(count == 1 && attributes[0] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE, NOT_SUPPORTED);
-    const struct Allocation *found = allocation_at(address);
-    *(CUmemorytype *)values[0] = found ? found->type : 0;
+    static const struct Allocation NONE = {.device = CU_DEVICE_INVALID};
+    const struct Allocation *found = allocation_at(address) ?: &NONE;
+    for (unsigned i = 0; i < count; i++) {
+        switch (attributes[i]) {
+        case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(CUmemorytype *)values[i] = found->type; break;
+        case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)values[i] = found->device; break;
+        case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)values[i] = found->owner; break;
+        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(CUdeviceptr *)values[i] = found->address; break;
+        case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)values[i] = found->size; break;
+        default: return CUDA_ERROR_NOT_SUPPORTED;
+        }
+    }
     return CUDA_SUCCESS;
 }
 
@@ -136,65 +154,3 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *host, unsigned
     *address = (CUdeviceptr)host;
     return CUDA_SUCCESS;
 }
-
-// Stores `count` items of `size` bytes, at once, unless the GPU is stuck or dead.
-static CUresult store(CUstream stream, CUgraphNodeType type, CUdeviceptr to, const void *item, size_t size,
-                      size_t count, bool per_thread) {
-    REQUIRE(to && item, INVALID_VALUE);
-    TRY(stream_for_work(&stream, per_thread));
-    if (stream->capture) capture_node(stream, type);
-    else if (health == HEALTHY)
-        for (size_t i = 0; i < count; i++) memmove((char *)to + i * size, item, size);
-    return CUDA_SUCCESS;
-}
-
-static CUresult copy_on(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size, bool per_thread) {
-    return store(stream, CU_GRAPH_NODE_TYPE_MEMCPY, to, (void *)from, size, 1, per_thread);
-}
-
-static CUresult copy_now(CUdeviceptr to, CUdeviceptr from, size_t size, bool per_thread) {
-    CUstream stream = NULL;
-    TRY(stream_for_work(&stream, per_thread));
-    TRY(wait_until(stream->busy_until_ns));
-    return copy_on(stream, to, from, size, per_thread);
-}
-
-#define COPIES(blocking, queued, To, From)                                \
-    TWINS(blocking, _ptds, (To to, From from, size_t size),               \
-          copy_now((CUdeviceptr)to, (CUdeviceptr)from, size, per_thread)) \
-    TWINS(queued, _ptsz, (To to, From from, size_t size, CUstream s),     \
-          copy_on(s, (CUdeviceptr)to, (CUdeviceptr)from, size, per_thread))
-COPIES(cuMemcpy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr)
-COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *)
-COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void *, CUdeviceptr)
-COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr)
-
-TWINS(cuMemcpyPeer, _ptds, (CUdeviceptr to, CUcontext a, CUdeviceptr from, CUcontext b, size_t size),
-      copy_now(to, from, size, per_thread))
-TWINS(cuMemcpyPeerAsync, _ptsz, (CUdeviceptr to, CUcontext a, CUdeviceptr from, CUcontext b, size_t size, CUstream s),
-      copy_on(s, to, from, size, per_thread))
-
-// Strided copies take their place on the stream and move nothing.
-static CUresult copy_strided(CUstream stream, const void *description, bool per_thread) {
-    return copy_on(stream, (CUdeviceptr)description, (CUdeviceptr)description, 0, per_thread);
-}
-#define STRIDED_COPIES(blocking, queued, Description)                                       \
-    TWINS(blocking, _ptds, (const Description *copy), copy_strided(NULL, copy, per_thread)) \
-    TWINS(queued, _ptsz, (const Description *copy, CUstream s), copy_strided(s, copy, per_thread))
-STRIDED_COPIES(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, CUDA_MEMCPY2D)
-STRIDED_COPIES(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, CUDA_MEMCPY3D)
-
-#define MEMSETS(bits, Item)                                                                     \
-    TWINS(cuMemsetD##bits##_v2, _ptds, (CUdeviceptr to, Item item, size_t count),               \
-          store(NULL, CU_GRAPH_NODE_TYPE_MEMSET, to, &item, sizeof item, count, per_thread))    \
-    TWINS(cuMemsetD##bits##Async, _ptsz, (CUdeviceptr to, Item item, size_t count, CUstream s), \
-          store(s, CU_GRAPH_NODE_TYPE_MEMSET, to, &item, sizeof item, count, per_thread))
-MEMSETS(8, unsigned char)
-MEMSETS(16, unsigned short)
-MEMSETS(32, unsigned)
-
-#define WRITE_VALUE(name, Value)                                                  \
-    TWINS(name, _ptsz, (CUstream s, CUdeviceptr to, Value value, unsigned flags), \
-          store(s, CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, to, &value, sizeof value, 1, per_thread))
-WRITE_VALUE(cuStreamWriteValue32_v2, cuuint32_t)
-WRITE_VALUE(cuStreamWriteValue64_v2, cuuint64_t)

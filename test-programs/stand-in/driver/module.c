@@ -56,9 +56,9 @@ static CUresult enumerate(CUfunction *list, unsigned room, CUfunction *handles) 
     return CUDA_SUCCESS;
 }
 
-static CUmodule new_module(Image image, CUlibrary library) {
+static CUmodule new_module(Image image, CUlibrary library, CUcontext context) {
     CUmodule module = take(&modules);
-    module->context = current_context;
+    module->context = context->home;
     module->library = library;
     module->image = image;
     module->functions = new_handles(&image, module, NULL);
@@ -81,7 +81,7 @@ static CUresult load_module(void *module, const void *bytes) {
     REQUIRE(module, INVALID_VALUE);
     REQUIRE(holds(&contexts, current_context), INVALID_CONTEXT);
     TRY(read_image(&image, bytes));
-    *(CUmodule *)module = new_module(image, NULL);
+    *(CUmodule *)module = new_module(image, NULL, current_context);
     return CUDA_SUCCESS;
 }
 
@@ -194,37 +194,40 @@ CUresult cuLibraryEnumerateKernels(CUkernel *list, unsigned room, CUlibrary libr
 }
 
 // A library has one module in each context, made at first use.
-static CUresult module_of_library(CUmodule *found, CUlibrary library) {
+static CUresult module_of_library(CUmodule *found, CUlibrary library, CUcontext context) {
     REQUIRE(holds(&libraries, library), INVALID_HANDLE);
-    REQUIRE(holds(&contexts, current_context), INVALID_CONTEXT);
+    REQUIRE(holds(&contexts, context), INVALID_CONTEXT);
     REQUIRE(!switches.no_code, NO_BINARY_FOR_GPU);
     EACH (module, modules, CUmodule) {
-        if (module->library != library || module->context != current_context) continue;
+        if (module->library != library || module->context != context->home) continue;
         *found = module;
         return CUDA_SUCCESS;
     }
-    *found = new_module(library->image, library);
+    *found = new_module(library->image, library, context);
     return CUDA_SUCCESS;
 }
 
 CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library) {
     API();
-    return module_of_library(module, library);
+    return module_of_library(module, library, current_context);
 }
 
 static bool is_kernel(CUfunction handle) { return holds(&functions, handle) && handle->library; }
 static bool is_function(CUfunction handle) { return holds(&functions, handle) && handle->module; }
 
-CUresult function_of_kernel(CUfunction *function, CUfunction kernel) {
+// Null for a CUkernel, which belongs to no context.
+CUcontext context_of_function(CUfunction function) { return is_function(function) ? function->module->context : NULL; }
+
+CUresult function_of_kernel(CUfunction *function, CUfunction kernel, CUcontext context) {
     CUmodule module;
     REQUIRE(is_kernel(kernel), INVALID_HANDLE);
-    TRY(module_of_library(&module, kernel->library));
+    TRY(module_of_library(&module, kernel->library, context));
     return look_up(function, module->functions, kernel->signature->name);
 }
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
     API();
-    return function_of_kernel(function, (CUfunction)kernel);
+    return function_of_kernel(function, (CUfunction)kernel, current_context);
 }
 
 CUresult cuFuncGetModule(CUmodule *module, CUfunction function) {

@@ -33,6 +33,20 @@ static const struct Entry {
     ONE(cuCtxGetDevice_v2, 13000),
     ONE(cuCtxSynchronize, 2000),
     ONE(cuCtxSynchronize_v2, 13000),
+    ONE(cuCtxRecordEvent, 12050),
+    ONE(cuCtxWaitEvent, 12050),
+    ONE(cuDeviceGetDevResource, 12040),
+    ONE(cuCtxGetDevResource, 12040),
+    ONE(cuDevSmResourceSplitByCount, 12040),
+    ONE(cuDevResourceGenerateDesc, 12040),
+    ONE(cuGreenCtxCreate, 12040),
+    ONE(cuGreenCtxDestroy, 12040),
+    ONE(cuCtxFromGreenCtx, 12040),
+    ONE(cuGreenCtxRecordEvent, 12040),
+    ONE(cuGreenCtxWaitEvent, 12040),
+    ONE(cuGreenCtxStreamCreate, 12050),
+    ONE(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050),
+    ONE(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 7000),
     ONE(cuGetProcAddress, 11030),
     ONE(cuGetProcAddress_v2, 12000),
 
@@ -70,9 +84,18 @@ static const struct Entry {
     ONE(cuStreamCreateWithPriority, 5050),
     ONE(cuStreamDestroy_v2, 4000),
     TWO(cuStreamGetCtx, _ptsz, 9020),
+    TWO(cuStreamGetCtx_v2, _ptsz, 12050),
+    ONE(cuStreamGetGreenCtx, 12040),
+    TWO(cuStreamGetDevice, _ptsz, 12080),
+    TWO(cuStreamGetFlags, _ptsz, 5050),
+    TWO(cuStreamGetPriority, _ptsz, 5050),
+    TWO(cuStreamGetId, _ptsz, 12000),
     TWO(cuStreamBeginCapture, _ptsz, 10000),
     TWO(cuStreamBeginCapture_v2, _ptsz, 10010),
     TWO(cuStreamBeginCaptureToGraph, _ptsz, 12030),
+    TWO(cuStreamBeginRecaptureToGraph, _ptsz, 13030),
+    TWO(cuStreamBeginCaptureToCig, _ptsz, 13010),
+    TWO(cuStreamEndCaptureToCig, _ptsz, 13010),
     TWO(cuStreamEndCapture, _ptsz, 10000),
     TWO(cuStreamIsCapturing, _ptsz, 10000),
     ONE(cuThreadExchangeStreamCaptureMode, 10010),
@@ -123,9 +146,12 @@ static const struct Entry {
     ONE(cuGraphKernelNodeGetParams, 10000),
     ONE(cuGraphKernelNodeGetParams_v2, 12000),
     ONE(cuGraphKernelNodeGetAttribute, 11000),
+    ONE(cuGraphKernelNodeSetAttribute, 11000),
     ONE(cuGraphNodeGetType, 10000),
     ONE(cuGraphChildGraphNodeGetGraph, 10000),
     ONE(cuGraphGetNodes, 10000),
+    ONE(cuGraphGetEdges, 10000),
+    ONE(cuGraphGetEdges_v2, 12030),
     ONE(cuGraphNodeGetDependencies, 10000),
     ONE(cuGraphNodeGetDependencies_v2, 12030),
     ONE(cuGraphInstantiate, 10000),
@@ -141,6 +167,7 @@ static const struct Entry {
     ONE(cuGraphExecNodeSetParams, 12020),
     ONE(cuGraphNodeSetEnabled, 11060),
     ONE(cuGraphNodeGetEnabled, 11060),
+    TWO(cuGraphUpload, _ptsz, 11010),
     TWO(cuGraphLaunch, _ptsz, 10000),
 
     ONE(cuMemAlloc_v2, 3020),
@@ -171,19 +198,36 @@ static const struct Entry {
     TWO(cuMemcpy2DAsync_v2, _ptsz, 3020),
     TWO(cuMemcpy3D_v2, _ptds, 3020),
     TWO(cuMemcpy3DAsync_v2, _ptsz, 3020),
+    TWO(cuMemcpy2DUnaligned_v2, _ptds, 3020),
+    TWO(cuMemcpy3DPeer, _ptds, 4000),
+    TWO(cuMemcpy3DPeerAsync, _ptsz, 4000),
+    TWO(cuMemcpyBatchAsync, _ptsz, 12080),
+    TWO(cuMemcpyBatchAsync_v2, _ptsz, 13000),
+    TWO(cuMemcpy3DBatchAsync, _ptsz, 12080),
+    TWO(cuMemcpy3DBatchAsync_v2, _ptsz, 13000),
+    TWO(cuMemcpyWithAttributesAsync, _ptsz, 13020),
+    TWO(cuMemcpy3DWithAttributesAsync, _ptsz, 13020),
+    TWO(cuFabricCpyBatchAsync, _ptsz, 13050),
+    TWO(cuMemBatchDecompressAsync, _ptsz, 12060),
     TWO(cuMemsetD8_v2, _ptds, 3020),
     TWO(cuMemsetD8Async, _ptsz, 3020),
     TWO(cuMemsetD16_v2, _ptds, 3020),
     TWO(cuMemsetD16Async, _ptsz, 3020),
     TWO(cuMemsetD32_v2, _ptds, 3020),
     TWO(cuMemsetD32Async, _ptsz, 3020),
+    TWO(cuMemsetD2D8_v2, _ptds, 3020),
+    TWO(cuMemsetD2D8Async, _ptsz, 3020),
+    TWO(cuMemsetD2D16_v2, _ptds, 3020),
+    TWO(cuMemsetD2D16Async, _ptsz, 3020),
+    TWO(cuMemsetD2D32_v2, _ptds, 3020),
+    TWO(cuMemsetD2D32Async, _ptsz, 3020),
     TWO(cuStreamWriteValue32_v2, _ptsz, 11070),
     TWO(cuStreamWriteValue64_v2, _ptsz, 11070),
 };
 
 static CUresult find(const char *base, void **function, int version, cuuint64_t flags,
                      CUdriverProcAddressQueryResult *status) {
-    REQUIRE(base && function && version <= DRIVER_VERSION, INVALID_VALUE);
+    REQUIRE(base && function && version <= switches.version, INVALID_VALUE);
     size_t length = strlen(base);
     bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, known = false;
     *function = NULL;
@@ -200,7 +244,7 @@ static CUresult find(const char *base, void **function, int version, cuuint64_t 
 }
 
 CUresult cuGetProcAddress(const char *base, void **function, int version, cuuint64_t flags) {
-    API();
+    EARLY_API();
     TRY(find(base, function, version, flags, NULL));
     return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
@@ -208,12 +252,12 @@ CUresult cuGetProcAddress(const char *base, void **function, int version, cuuint
 // Unlike the first form, it succeeds with a null function for a name that it lacks.
 CUresult cuGetProcAddress_v2(const char *base, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *status) {
-    API();
+    EARLY_API();
     return find(base, function, version, flags, status);
 }
 
 void *standInFunction(const char *base_name) {
     void *function = NULL;
-    find(base_name, &function, DRIVER_VERSION, 0, NULL);
+    find(base_name, &function, switches.version, 0, NULL);
     return function;
 }

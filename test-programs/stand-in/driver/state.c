@@ -10,8 +10,9 @@
 
 Switches switches;
 _Atomic int reasons_to_watch;
-bool initialised, torn_down, expects_signals;
+bool initialised, torn_down, forked_too_late, expects_signals;
 _Atomic uint64_t kernels_run;
+uint32_t calls_made;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *call_in_progress;
@@ -42,6 +43,12 @@ static uint64_t number(const char *variable) {
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
+static void in_child(void) {
+    forked_too_late = switches.strict_fork && initialised;
+    reasons_to_watch += forked_too_late;
+    release();
+}
+
 __attribute__((constructor)) static void start(void) {
     const char *log = getenv("STAND_IN_LOG");
     switches = (Switches){
@@ -51,12 +58,21 @@ __attribute__((constructor)) static void start(void) {
         .hang_at = number("STAND_IN_HANG_AT"),
         .block_at = number("STAND_IN_BLOCK_AT"),
         .block_ns = number("STAND_IN_BLOCK_NS"),
+        .number_ns = number("STAND_IN_NUMBER_NS"),
+        .copy_fault_at = number("STAND_IN_COPY_FAULT_AT"),
+        .fault_error = number("STAND_IN_FAULT_ERROR") ?: CUDA_ERROR_ILLEGAL_ADDRESS,
+        .init_error = number("STAND_IN_INIT_ERROR"),
+        .version = number("STAND_IN_VERSION") ?: DRIVER_VERSION,
         .no_code = number("STAND_IN_NO_CODE"),
         .no_queries = number("STAND_IN_NO_QUERIES"),
+        .hang_alone = number("STAND_IN_HANG_ALONE"),
+        .unlike_gpus = number("STAND_IN_UNLIKE_GPUS"),
+        .strict_fork = number("STAND_IN_STRICT_FORK"),
     };
-    reasons_to_watch = log || switches.fault_at || switches.hang_at || switches.block_at || switches.block_ns;
-    // The real driver is unusable in a forked child. This one works, so that a tracer can be seen to.
-    pthread_atfork(acquire, release, release);
+    reasons_to_watch = log || switches.fault_at || switches.copy_fault_at || switches.hang_at || switches.block_at ||
+                       switches.block_ns || switches.number_ns;
+    // The real driver is unusable in a forked child. By default this one works, so that a tracer can be seen to.
+    pthread_atfork(acquire, release, in_child);
 }
 
 __attribute__((destructor)) static void stop(void) {
@@ -110,7 +126,13 @@ int enter(const char *call) {
     }
     acquire();
     call_in_progress = call;
+    calls_made++;
     log_line("\"call\":\"%s\"", call);
+    return 0;
+}
+
+int lock_quietly(void) {
+    acquire();
     return 0;
 }
 

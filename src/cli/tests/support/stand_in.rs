@@ -31,6 +31,13 @@ pub fn stand_in_with(flags: &[&str]) -> PathBuf {
         .output("libcuda.so.1")
 }
 
+/// The stand-in `libcupti.so.13`, alone in its folder. `cupti.c` lists its switches.
+pub fn stand_in_cupti() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    let flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,libcupti.so.13,--no-undefined"];
+    PATH.get_or_init(|| Build::on_driver("stand-in/cupti.c").args(flags).output("libcupti.so.13"))
+}
+
 impl Build {
     /// A C file that can include `cuda.h` and the stand-in's `program.h`, and whose `dlopen` finds
     /// the stand-in. `LD_LIBRARY_PATH` can put another driver in its place.
