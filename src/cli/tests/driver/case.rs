@@ -26,6 +26,14 @@ pub fn program(name: &str, flags: &[&str]) -> PathBuf {
     build.args(flags).output(name)
 }
 
+/// A program that uses `newer.h`: built on each route, and against the headers that `newer.h` stands in for.
+pub fn newer_programs(name: &str) -> Vec<Case> {
+    let real_headers = format!("-I{}", crate::support::kit("13.5").join("include").display());
+    let builds: [&[&str]; 4] =
+        [&[ROUTES[0]], &[ROUTES[1], PER_THREAD], &[ROUTES[2]], &[ROUTES[2], PER_THREAD, &real_headers]];
+    builds.into_iter().map(|flags| Case::of(program(name, flags)).env("STAND_IN_VERSION", "13050")).collect()
+}
+
 /// A shared library of `test-programs/hazards`, not linked to the stand-in.
 pub fn library(name: &str) -> Build {
     Build::for_driver(format!("hazards/{name}.c")).args(["-shared", "-fPIC"])
@@ -178,7 +186,7 @@ impl Case {
 
 /// How often each call reached the driver, apart from the questions that a tracer may ask.
 fn work_given(log: &[Value]) -> BTreeMap<&str, usize> {
-    const HARMLESS: [&str; 22] = [
+    const HARMLESS: [&str; 23] = [
         "cuCtxGet",
         "cuCtxPopCurrent",
         "cuCtxPushCurrent",
@@ -196,6 +204,7 @@ fn work_given(log: &[Value]) -> BTreeMap<&str, usize> {
         "cuKernelGetParamInfo",
         "cuLibraryGetKernelCount",
         "cuModuleGetFunctionCount",
+        "cuOccupancy",
         "cuPointerGet",
         "cuStreamGet",
         "cuStreamIsCapturing",
@@ -252,6 +261,11 @@ impl Outcome {
     /// The kernels that the driver ran.
     pub fn ran(&self) -> Vec<&Value> {
         self.driver.iter().filter(|line| line.get("ran").is_some()).collect()
+    }
+
+    /// The copies that the driver made.
+    pub fn copied(&self) -> Vec<&Value> {
+        self.driver.iter().filter(|line| line.get("copied").is_some()).collect()
     }
 
     pub fn calls(&self, prefix: &str) -> usize {

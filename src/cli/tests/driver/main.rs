@@ -8,8 +8,11 @@ mod streamed;
 
 mod arguments;
 mod context;
+mod copies;
+mod cupti;
 mod disturbance;
 mod dlsym;
+mod gpus;
 mod graphs;
 mod identity;
 mod keep;
