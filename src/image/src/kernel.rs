@@ -26,6 +26,9 @@ pub struct KernelInfo {
     /// Whether its code can reach the device runtime's kernel or graph launch. Only an
     /// [`Index`](crate::Index) works this out.
     pub may_launch_from_device: bool,
+    /// Whether its code can reach a failed `assert`; `None` where the image does not tell. A bare `trap` does not
+    /// count, since CUDA gives it another error. Only an [`Index`](crate::Index) works this out.
+    pub can_assert: Option<bool>,
 }
 
 /// A kernel and its symbol.
@@ -54,6 +57,7 @@ impl Kernel {
                 max_threads: None,
                 code_hash: None,
                 may_launch_from_device: false,
+                can_assert: None,
             },
             alignments: Vec::new(),
         })

@@ -1,5 +1,6 @@
 //! What the reader tells the shim and `inspect` does not print, on real compilers' output.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -7,7 +8,7 @@ use std::process::Command;
 use cudatrace_image::names::{ArgClass, Names};
 use cudatrace_image::{ComputeCapability, Index, KernelInfo, measure, modules};
 
-use crate::support::{Build, succeed, test_program};
+use crate::support::{Build, kit, succeed, test_program};
 use crate::{distinct, kernels, signatures_program};
 
 /// Every kernel of `file`, as the shim would find it on a device of capability 9.0.
@@ -64,6 +65,39 @@ fn only_kernels_that_reach_a_launch_may_launch_from_the_device() {
         let expected = expected.map(|how| format!("launches_{how}"));
         assert_eq!(launching, expected.each_ref(), "{kit_name} {output}");
         assert!(!named(&found, "only_calls").1.may_launch_from_device);
+    }
+}
+
+#[test]
+fn only_kernels_that_reach_an_assertion_can_assert() {
+    let builds: [(&str, &[&str]); 8] = [
+        ("12", &["-cubin", "-arch=sm_80"]),
+        ("12", &["-cubin", "-arch=sm_90"]),
+        ("12", &["-ptx", "-arch=sm_90"]),
+        ("13", &["-cubin", "-arch=sm_90"]),
+        ("13", &["-cubin", "-arch=sm_100"]),
+        ("13", &["-cubin", "-arch=sm_90", "-G"]),
+        ("13", &["-ptx", "-arch=sm_90"]),
+        ("13", &["-link", "-arch=sm_90", "-rdc=true"]),
+    ];
+    for (kit_name, flags) in builds {
+        let file = Build::nvcc(kit_name).source("images/asserts.cu").args(flags).output("asserts");
+        let found = found(&file);
+        assert_eq!(found.len(), 6);
+        for (names, info) in &found {
+            let expected = Some(names.short.starts_with("asserts_"));
+            assert_eq!(info.can_assert, expected, "{} from {kit_name} {flags:?}", names.short);
+        }
+        // In a whole program's cubin, each kernel's attributes also list the outside functions that it needs.
+        if flags[0] == "-cubin" && !flags.contains(&"-G") {
+            let dump = succeed(Command::new(kit(kit_name).join("bin/cuobjdump")).arg("-elf").arg(&file));
+            let sections = dump.split("\n.nv.").filter_map(|section| section.strip_prefix("info."));
+            let asserting = sections.filter(|section| section.contains("externs:\t__assertfail"));
+            let theirs = asserting.map(|section| Names::of(section.lines().next().unwrap().trim()).short);
+            let ours = found.iter().filter(|(_, info)| info.can_assert == Some(true));
+            let ours: BTreeSet<_> = ours.map(|(names, _)| names.short.clone()).collect();
+            assert_eq!(ours, theirs.collect(), "{kit_name} {flags:?}");
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use self::info::damaged;
 use crate::Error;
 use crate::arch::{Arch, Form, Reach};
 use crate::bytes::{u16_at, u32_at};
-use crate::calls::{self, CallGraph, Callee};
+use crate::calls::{CallGraph, Callee, Target};
 use crate::kernel::{Budget, Depth, Kernel, Param};
 
 pub type Header = FileHeader64<LittleEndian>;
@@ -168,18 +168,18 @@ impl<'a> Cubin<'a> {
     }
 
     fn read_code(&mut self, found: &mut [Found]) -> Result<(), Error> {
-        let reaches_launch = self.launch_test();
+        let reachable = self.call_graph().solve();
         for Found { kernel, symbol, text } in found {
             let text = self.sections.section(*text).map_err(damaged)?;
             let code = self.contents(text).ok();
             kernel.info.code_hash = code.map(twox_hash::XxHash3_64::oneshot);
-            kernel.info.may_launch_from_device = reaches_launch(*symbol);
+            reachable.describe(*symbol, &mut kernel.info);
         }
         Ok(())
     }
 
-    /// A test of whether the function with a symbol index can launch from the device.
-    fn launch_test(&self) -> impl Fn(u32) -> bool + use<> {
+    /// Who calls whom, by symbol index. The calls are read only if some function is worth reaching.
+    fn call_graph(&self) -> CallGraph<u32> {
         // The section is pairs of numbers, in parts that each start with 0 and one of these.
         const CALLS: i32 = -1;
         const ADDRESSES_TAKEN: i32 = -2;
@@ -188,15 +188,21 @@ impl<'a> Cubin<'a> {
         let mut graph = CallGraph::new();
         for (index, symbol) in self.symbols.enumerate() {
             let name = self.symbol_names.get(symbol.st_name(LE) as usize..);
-            if symbol.st_type() == elf::STT_FUNC && name.is_some_and(calls::is_launch) {
-                graph.add_launch(index.0 as u32);
+            if symbol.st_type() == elf::STT_FUNC
+                && let Some(target) = name.and_then(|name| Target::of(name, !symbol.is_undefined(LE)))
+            {
+                graph.add_target(index.0 as u32, target);
             }
         }
-        let section = graph.has_launches();
-        let section = section.then(|| self.section_of_type(SECTION_CALL_GRAPH));
-        // Old toolkits write no call graph, so any kernel may be the one that launches.
-        let unknown = section == Some(None);
-        let pairs = section.flatten().unwrap_or_default().chunks_exact(8);
+        if !graph.has_targets() {
+            return graph;
+        }
+        let Some(section) = self.section_of_type(SECTION_CALL_GRAPH) else {
+            // Old toolkits write no call graph.
+            graph.mark_incomplete();
+            return graph;
+        };
+        let pairs = section.chunks_exact(8);
         let mut part = CALLS;
         for (function, other) in pairs.filter_map(|pair| u32_at(pair, 0).zip(u32_at(pair, 4))) {
             let symbol = self.symbols.symbol(SymbolIndex(function as usize));
@@ -208,8 +214,7 @@ impl<'a> Cubin<'a> {
                 _ => {}
             }
         }
-        let reaches_launch = graph.into_test();
-        move |function| unknown || reaches_launch(function)
+        graph
     }
 }
 

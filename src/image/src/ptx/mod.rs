@@ -7,7 +7,7 @@ use memchr::{memchr, memmem};
 
 use crate::Error;
 use crate::arch::{Arch, ComputeCapability, Form, Reach};
-use crate::calls::{self, CallGraph, Callee};
+use crate::calls::{CallGraph, Callee, Target};
 use crate::kernel::{Budget, Depth, Kernel, KernelInfo, Param};
 use lexer::{Lexer, damaged, is_word_byte};
 use params::Declared;
@@ -43,13 +43,10 @@ pub fn read(
 ) -> Result<(), Error> {
     let text = &text[..memchr(0, text).unwrap_or(text.len())];
     let outcome = read_entries(text, arch, budget, kernels);
-    if depth == Depth::Code && mentions_launch(text) {
-        let reaches_launch = call_graph(text).into_test();
-        let launching = kernels.iter().map(|k| reaches_launch(k.symbol.as_bytes()));
-        let launching: Vec<_> = launching.collect();
-        drop(reaches_launch);
-        for (kernel, launches) in kernels.iter_mut().zip(launching) {
-            kernel.info.may_launch_from_device = launches;
+    if depth == Depth::Code {
+        let reachable = if mentions_target(text) { call_graph(text) } else { CallGraph::new() }.solve();
+        for Kernel { symbol, info, .. } in kernels {
+            reachable.describe(symbol.as_bytes(), info);
         }
     }
     outcome
@@ -122,9 +119,9 @@ fn body_is_closed(mut body: Lexer) -> bool {
     })
 }
 
-/// A quick test that spares nearly every text the call graph.
-fn mentions_launch(text: &[u8]) -> bool {
-    let mut names = ["LaunchDevice", "cudaGraphLaunch"].iter();
+/// A quick test that spares most texts the call graph.
+fn mentions_target(text: &[u8]) -> bool {
+    let mut names = ["LaunchDevice", "cudaGraphLaunch", "__assertfail", ".extern .func"].iter();
     names.any(|name| memmem::find(text, name.as_bytes()).is_some())
 }
 
@@ -133,15 +130,17 @@ fn call_graph(text: &[u8]) -> CallGraph<&[u8]> {
     let mut graph = CallGraph::new();
     let mut lexer = Lexer::new(text);
     let mut current: &[u8] = &[];
+    let mut previous: &[u8] = &[];
     while let Some(token) = lexer.next() {
+        let is_extern = std::mem::replace(&mut previous, token) == b".extern";
         match token {
             b".entry" => current = function_name(&mut lexer),
             b".func" => {
                 current = function_name(&mut lexer);
-                // A launch that is merely declared has not had its address taken.
-                match calls::is_launch(current) {
-                    true => graph.add_launch(current),
-                    false => graph.add_pointee(current),
+                // A target that is merely declared has not had its address taken.
+                match Target::of(current, !is_extern) {
+                    Some(target) => graph.add_target(current, target),
+                    None => graph.add_pointee(current),
                 }
             }
             b"call" => match function_name(&mut lexer) {

@@ -78,3 +78,16 @@ fn countless_kernels_are_refused() {
     let text = ptx("sm_75", &".entry a{}".repeat(600_000));
     assert_eq!(find(&text, "b"), Err(Error::TooManyKernels));
 }
+
+#[test]
+fn a_call_into_another_file_leaves_it_unknown_whether_a_kernel_can_assert() {
+    let text = ptx(
+        "sm_75",
+        ".extern .func elsewhere();
+         .extern .func (.param .b32 result) vprintf();
+         .entry calls_out() { call.uni elsewhere, (); }
+         .entry prints() { call.uni (result), vprintf, (); }",
+    );
+    assert_eq!(find(&text, "calls_out").unwrap().can_assert, None);
+    assert_eq!(find(&text, "prints").unwrap().can_assert, Some(false));
+}
