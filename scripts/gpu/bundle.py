@@ -24,11 +24,8 @@ def build(bundle: Path) -> None:
 
 def build_products() -> list[Path]:
     target = Path(json.loads(output_of("cargo", "metadata", "--format-version=1", "--no-deps"))["target_directory"])
-    shim = target / "release/libcudatrace.so"
-    output_of("cargo", "build", "--release", "--package=cudatrace-shim")
-    # Left to itself, the command's build would compile a second shim to embed.
-    output_of("env", f"CUDATRACE_EMBED={shim}", "cargo", "build", "--release", "--package=cudatrace")
-    return [target / "release/cudatrace", shim]
+    output_of("cargo", "build", "--release")
+    return [target / "release/cudatrace", target / "release/libcudatrace.so"]
 
 
 def build_programs(bundle: Path) -> None:

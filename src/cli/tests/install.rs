@@ -1,6 +1,7 @@
 //! Each way of installing, into a path with a space, used from a read-only home folder.
 //!
-//! These make release builds, so they are by far the slowest tests.
+//! These make release builds, so they are by far the slowest tests. `scripts/test --quick` leaves
+//! out every test whose name holds `installs_`.
 
 mod support;
 
@@ -58,7 +59,7 @@ fn assert_traces(prefix: &Path) {
 }
 
 #[test]
-fn from_the_wheel() {
+fn installs_from_the_wheel() {
     let (prefix, wheel) = (prefix(), packaged(".whl"));
     assert!(wheel.contains("manylinux_2_17_x86_64"), "{wheel}");
     succeed(Command::new("python3").args(["-m", "venv"]).arg(prefix.path()));
@@ -68,7 +69,7 @@ fn from_the_wheel() {
 }
 
 #[test]
-fn from_the_tarball() {
+fn installs_from_the_tarball() {
     let prefix = prefix();
     let unpack = ["-xf", packaged(".tar.gz"), "--strip-components=1"];
     succeed(Command::new("tar").args(unpack).current_dir(&prefix));
@@ -79,7 +80,7 @@ fn from_the_tarball() {
 }
 
 #[test]
-fn by_cargo_from_git() {
+fn installs_by_cargo_from_git() {
     let prefix = prefix();
     let url = format!("file://{}", snapshot().display());
     succeed(
@@ -89,9 +90,15 @@ fn by_cargo_from_git() {
             // The checkout's own target folder has many of the dependencies built already.
             .arg("--target-dir")
             .arg(scratch().parent().unwrap())
+            // Optimising these two is most of the rest, and the packages test them optimised.
+            .args(["cudatrace", "cudatrace-analysis"].map(unoptimised))
             .env_remove("CUDATRACE_EMBED"),
     );
     assert_traces(prefix.path());
+}
+
+fn unoptimised(package: &str) -> String {
+    format!("--config=profile.release.package.{package}.opt-level=0")
 }
 
 /// A repository of the working tree as it stands, which may be uncommitted or a shallow clone.

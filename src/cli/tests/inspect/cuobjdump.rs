@@ -1,13 +1,13 @@
 //! NVIDIA's cuobjdump as the source of expected values.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::support::kit;
+use crate::support::{Build, kit};
 
 /// One kernel of one cubin.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,22 +50,15 @@ fn facts(kernel: &Value) -> Facts {
     }
 }
 
-/// A library's dump is hundreds of megabytes, so it is read as it comes.
+/// A library's dump is hundreds of megabytes of hex and takes half a minute, so the rest of it is cached.
 fn dump(kit_name: &str, file: &Path) -> Vec<Facts> {
-    let mut command = Command::new(kit(kit_name).join("bin/cuobjdump"));
-    command.args(["-elf", "-res-usage"]).arg(file);
-    command.stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().unwrap();
+    let script = r#""$0" -elf -res-usage "$1" >"$3.whole" && grep -av '^0x' "$3.whole" >"$3""#;
+    let cuobjdump = kit(kit_name).join("bin/cuobjdump");
+    let text = Build::tool("sh").args(["-c", script]).arg(cuobjdump).arg(file).output("dump");
     let mut dump = Dump::default();
-    let mut output = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap());
-    let mut line = Vec::new();
-    while output.read_until(b'\n', &mut line).unwrap() > 0 {
-        if !line.starts_with(b"0x") {
-            dump.read(String::from_utf8_lossy(&line).trim());
-        }
-        line.clear();
+    for line in BufReader::new(File::open(text).unwrap()).split(b'\n') {
+        dump.read(String::from_utf8_lossy(&line.unwrap()).trim());
     }
-    assert!(child.wait().unwrap().success(), "{command:?}");
     dump.kernels
 }
 

@@ -51,21 +51,24 @@ pub(super) fn forget_settings(command: &mut Command) {
 /// `libcudatrace.so` as it is released; or the one that `CUDATRACE_TEST_SHIM` names, such as a packaged one.
 pub fn shim() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| std::env::var_os("CUDATRACE_TEST_SHIM").map_or_else(|| build_shim("release"), PathBuf::from))
+    PATH.get_or_init(|| std::env::var_os("CUDATRACE_TEST_SHIM").map_or_else(build_shim, PathBuf::from))
 }
 
 /// `libcudatrace.so` without optimisation, where no call becomes a jump and stack frames are large.
 pub fn debug_shim() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| build_shim("dev"))
+    // The command depends on the shim, so cargo has built it, beside the tests.
+    PATH.get_or_init(|| std::env::current_exe().unwrap().with_file_name("libcudatrace.so"))
 }
 
-/// Cargo builds no cdylib for another crate's tests, so they ask for it themselves.
-fn build_shim(profile: &str) -> PathBuf {
+/// The tests are a debug build, so they ask cargo for the release shim themselves.
+fn build_shim() -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .current_dir(repo())
-        .args(["build", "--package", "cudatrace-shim", "--profile", profile])
+        // Naming the command, which has no library, gives the dependencies the features that they have
+        // in a whole build. The shim is then the released one, and they are compiled only once.
+        .args(["build", "--lib", "--package", "cudatrace-shim", "--package", "cudatrace", "--release"])
         .arg("--message-format=json-render-diagnostics");
     // Build scripts watch some of the variables that cargo sets for a test, and would run again.
     for (name, _) in std::env::vars_os() {
@@ -76,7 +79,8 @@ fn build_shim(profile: &str) -> PathBuf {
     }
     json_lines(&succeed(&mut cargo))
         .iter()
-        .filter_map(|message| message["filenames"][0].as_str())
+        .flat_map(|message| message["filenames"].as_array().into_iter().flatten())
+        .filter_map(|file| file.as_str())
         .find(|file| file.ends_with("/libcudatrace.so"))
         .expect("cargo names libcudatrace.so among what it built")
         .into()

@@ -9,6 +9,7 @@ pub mod marks;
 pub mod record;
 
 pub use dictionary::{Entry, GraphEntry, NodeEntry};
+#[cfg(feature = "read")]
 pub(crate) use encode::Checkpointed;
 pub use encode::{Encoder, NotePayload, Open, Stamp};
 pub use file::*;
