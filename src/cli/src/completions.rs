@@ -9,6 +9,7 @@ use std::process::ExitCode;
   source <(cudatrace completions bash)
   cudatrace completions fish > ~/.config/fish/completions/cudatrace.fish")]
 pub struct Args {
+    #[arg(ignore_case = true)]
     shell: clap_complete::Shell,
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::bail;
 use cudatrace_analysis::diff::{self, Condition, Verdict};
 use cudatrace_analysis::pass::Pass;
 
@@ -21,11 +22,10 @@ Exit status: 0 for no change, 1 for a change, 2 for unreadable input, 3 where to
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The earlier run, or with --ranks the job: a recording folder, one file of it, or a JSON Lines log
-    a: PathBuf,
-    /// The later run
-    #[arg(required_unless_present = "ranks", conflicts_with = "ranks")]
-    b: Option<PathBuf>,
+    /// The earlier run and the later, or with --ranks all parts of one job. Each is a recording folder, one file
+    /// of it, a JSON Lines log or a tarball
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
     /// Compare the ranks of one job with each other
     #[arg(long)]
     ranks: bool,
@@ -45,8 +45,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
-    let a = reading::open(&args.a, &selection)?;
-    let b = args.b.as_ref().map(|b| reading::open(b, &selection)).transpose()?;
+    let open = |paths| reading::open(paths, &selection);
+    let (a, b) = match args.traces.len() {
+        _ if args.ranks => (open(&args.traces)?, None),
+        2 => (open(&args.traces[..1])?, Some(open(&args.traces[1..])?)),
+        1 => bail!("a second trace is required, or --ranks to compare one job's ranks"),
+        count => bail!("diff compares two traces and was given {count}; name each run's folder, or add --ranks"),
+    };
     let progress = Progress::new("comparing");
     let on_progress = &|done| progress.set(done);
     let (verdict, answer) = if let Some(b) = &b {

@@ -9,7 +9,7 @@ use cudatrace_trace::text::Escaped;
 
 use crate::console::cannot_write;
 use crate::progress::Progress;
-use crate::reading::{self, Narrowing};
+use crate::reading::{self, Narrowing, TracePaths};
 
 /// Convert a trace for Perfetto, HolisticTraceAnalysis, a spreadsheet or a query engine
 #[derive(Debug, clap::Args)]
@@ -18,10 +18,10 @@ use crate::reading::{self, Narrowing};
   cudatrace export trace --to chrome -o for-hta
   cudatrace export trace --to parquet -o launches --since 30s")]
 pub struct Args {
-    /// A recording folder, one file of it, or a JSON Lines log
-    trace: PathBuf,
+    #[command(flatten)]
+    trace: TracePaths,
     /// The format to write
-    #[arg(long, value_name = "FORMAT", value_enum)]
+    #[arg(long, value_name = "FORMAT", value_enum, ignore_case = true)]
     to: Target,
     /// A new file or folder; `-` is stdout
     #[arg(short, long, value_name = "PATH")]
@@ -50,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Target::Parquet => Format::Parquet,
     };
     let selection = args.narrowing.selection();
-    let trace = reading::open(&args.trace, &selection)?;
+    let trace = reading::open(&args.trace.paths, &selection)?;
     let progress = Progress::new("exporting");
     let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
     let done = export::export(pass, format, &args.output);

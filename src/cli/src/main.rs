@@ -30,8 +30,10 @@ mod shim;
 mod show;
 mod supervisor;
 mod system;
+mod values;
 mod why;
 
+use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
@@ -59,7 +61,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    let verb = match Verb::try_parse() {
+    let verb = match parse(&Vec::from_iter(std::env::args_os())) {
         Ok(verb) => verb,
         Err(error) => return refuse(&error),
     };
@@ -83,6 +85,16 @@ fn main() -> ExitCode {
         eprintln!("cudatrace: {error:#}");
         ExitCode::from(exit::BAD_INPUT)
     })
+}
+
+fn parse(argv: &[OsString]) -> Result<Verb, clap::Error> {
+    let verb = Verb::try_parse_from(argv)?;
+    match &verb {
+        Verb::Run(run::Args { flags }) | Verb::Record(record::Args { flags }) => {
+            flags.with_timing_joined(argv).map_or(Ok(verb), Verb::try_parse_from)
+        }
+        _ => Ok(verb),
+    }
 }
 
 /// Prints help or a usage error. Under `run` and `record`, 2 could be taken for the program's code.

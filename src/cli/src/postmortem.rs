@@ -24,7 +24,7 @@ pub fn save(trace: &Trace) {
     let host = host_name();
     for source in &trace.sources {
         let page = Page::of(source);
-        if !source.is_recording() || source.process.host != host || is_running(source, page.as_ref()) {
+        if !source.is_in_place() || source.process.host != host || is_running(source, page.as_ref()) {
             continue;
         }
         let saved = Saved::of(source);

@@ -1,6 +1,5 @@
 //! What `why` and `check` share: their flags, their output and their exit codes.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cudatrace_analysis::findings::Answer;
@@ -9,12 +8,12 @@ use cudatrace_trace::read;
 
 use crate::console::print_verdict;
 use crate::progress::Progress;
-use crate::reading::{self, Narrowing};
+use crate::reading::{self, Narrowing, TracePaths};
 
 #[derive(Debug, clap::Args)]
 pub struct Question {
-    /// A recording folder, one file of it, or a JSON Lines log
-    trace: PathBuf,
+    #[command(flatten)]
+    trace: TracePaths,
     /// One JSON object
     #[arg(long)]
     json: bool,
@@ -25,7 +24,7 @@ pub struct Question {
 impl Question {
     pub fn answer(&self, analyse: impl FnOnce(Pass<'_>) -> Result<Answer, read::Error>) -> anyhow::Result<ExitCode> {
         let selection = self.narrowing.selection();
-        let trace = reading::open(&self.trace, &selection)?;
+        let trace = reading::open(&self.trace.paths, &selection)?;
         let progress = Progress::new("reading");
         let answer = analyse(Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) })?;
         drop(progress);

@@ -1,16 +1,28 @@
 //! What every verb that reads a trace shares: the flags that narrow it, and telling the
 //! user what it lacks.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use cudatrace_trace::event::LossKind;
 use cudatrace_trace::names::Filter;
 use cudatrace_trace::read::{RunChoice, Selection, Trace};
-use cudatrace_trace::settings::parse_time;
 use cudatrace_trace::text::Escaped;
+
+use crate::system::allow_many_files;
+use crate::values::{parse_span, parse_time};
 
 /// More losses than this are summed up in one line.
 const LOSSES_SHOWN: usize = 8;
+const ABSENT_SHOWN: usize = 8;
+
+#[derive(Debug, clap::Args)]
+pub struct TracePaths {
+    /// A recording folder, one file of it, a JSON Lines log or a tarball; several are read as one
+    #[arg(value_name = "TRACE", required = true)]
+    pub paths: Vec<PathBuf>,
+}
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Narrowing the trace")]
@@ -19,15 +31,15 @@ pub struct Narrowing {
     #[arg(long, value_name = "TEXT")]
     kernel: Option<String>,
     /// Only these processes
-    #[arg(long, value_delimiter = ',')]
-    pid: Vec<u32>,
-    /// Only these ranks
-    #[arg(long, value_delimiter = ',')]
-    rank: Vec<u32>,
+    #[arg(long, value_delimiter = ',', value_parser = parse_span::<u32>)]
+    pid: Vec<RangeInclusive<u32>>,
+    /// Only these ranks, such as 0-3,8
+    #[arg(long, value_delimiter = ',', value_parser = parse_span::<u32>)]
+    rank: Vec<RangeInclusive<u32>>,
     /// Only these streams
-    #[arg(long, value_delimiter = ',')]
-    stream: Vec<u32>,
-    /// Only from this long after each process began, such as 2.5s
+    #[arg(long, value_delimiter = ',', value_parser = parse_span::<u32>)]
+    stream: Vec<RangeInclusive<u32>>,
+    /// Only from this long after each process began, such as 2.5s or 1m30s
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<u64>,
     /// Only up to this long after each process began
@@ -61,8 +73,9 @@ impl Narrowing {
 }
 
 /// Opens a trace, and says which runs and files are left out of it.
-pub fn open(path: &Path, selection: &Selection) -> anyhow::Result<Trace> {
-    let trace = Trace::open(path, selection)?;
+pub fn open(paths: &[PathBuf], selection: &Selection) -> anyhow::Result<Trace> {
+    allow_many_files();
+    let trace = Trace::open_all(paths, selection)?;
     if let (Some(run), RunChoice::Newest, [_, ..]) = (&trace.run, &selection.run, &trace.other_runs[..]) {
         let others = trace.other_runs.join(", ");
         eprintln!(
@@ -74,7 +87,25 @@ pub fn open(path: &Path, selection: &Selection) -> anyhow::Result<Trace> {
     for error in &trace.unreadable {
         eprintln!("cudatrace: warning: left out {error}");
     }
+    warn_of_absent("rank", &selection.ranks, trace.sources.iter().map(|source| source.process.rank.unwrap_or(0)));
+    warn_of_absent("pid", &selection.pids, trace.sources.iter().map(|source| source.process.pid));
+    if selection.since_ns.zip(selection.until_ns).is_some_and(|(since, until)| since > until) {
+        eprintln!("cudatrace: warning: --since is later than --until, so no launch is left");
+    }
     Ok(trace)
+}
+
+/// An answer about ranks 0 to 7 must not seem to cover one that left no trace.
+fn warn_of_absent(what: &str, wanted: &[RangeInclusive<u32>], present: impl Iterator<Item = u32>) {
+    let present: BTreeSet<u32> = present.collect();
+    let absent = wanted.iter().cloned().flatten().filter(|number| !present.contains(number));
+    let mut absent: Vec<_> = absent.take(ABSENT_SHOWN + 1).map(|number| number.to_string()).collect();
+    if let Some(more) = absent.get_mut(ABSENT_SHOWN) {
+        "...".clone_into(more);
+    }
+    if !absent.is_empty() {
+        eprintln!("cudatrace: warning: no process that is read has {what} {}", absent.join(", "));
+    }
 }
 
 /// Says what the trace lacks. Call it after reading, which is when damage is found.

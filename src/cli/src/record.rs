@@ -14,7 +14,7 @@ use crate::supervisor::{self, DefaultOutput, Flags};
 Without -o, the recording is a new folder named after CMD and the time.")]
 pub struct Args {
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

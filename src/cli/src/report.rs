@@ -13,7 +13,7 @@ use cudatrace_trace::text::Escaped;
 
 use crate::console::{cannot_write, width_of};
 use crate::progress::Progress;
-use crate::reading::{self, Narrowing};
+use crate::reading::{self, Narrowing, TracePaths};
 
 /// More would push the verdict off a terminal.
 const ROWS_ON_A_TERMINAL: usize = 20;
@@ -26,10 +26,10 @@ const ROWS_ON_A_TERMINAL: usize = 20;
   cudatrace report trace --by shape --since 30s
   cudatrace report trace --html report.html")]
 pub struct Args {
-    /// A recording folder, one file of it, or a JSON Lines log
-    trace: PathBuf,
+    #[command(flatten)]
+    trace: TracePaths,
     /// What a row of the table is
-    #[arg(long, value_name = "KEY", value_enum, default_value_t = Key::Kernel)]
+    #[arg(long, value_name = "KEY", value_enum, ignore_case = true, default_value_t = Key::Kernel)]
     by: Key,
     /// One JSON object, with whole names
     #[arg(long, conflicts_with = "csv")]
@@ -73,7 +73,7 @@ impl From<Key> for By {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
-    let trace = reading::open(&args.trace, &selection)?;
+    let trace = reading::open(&args.trace.paths, &selection)?;
     let is_to_stdout = args.html.as_deref() == Some(Path::new("-"));
     ensure!(!is_to_stdout || !args.json && !args.csv, "stdout cannot take both the page and another format");
     // Made first, so that a name that is taken costs no wait.

@@ -13,7 +13,7 @@ use crate::supervisor::{self, DefaultOutput, Flags};
 Without -o, the log is text on stderr.")]
 pub struct Args {
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

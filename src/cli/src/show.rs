@@ -9,7 +9,7 @@ mod text;
 
 use std::cell::RefCell;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::rc::Rc;
 
@@ -22,7 +22,8 @@ use self::follow::Follower;
 use self::merge::{Merge, Step, entry_at};
 use self::pick::{Picker, Wanted};
 use self::printer::Printer;
-use crate::reading::{self, Narrowing};
+use crate::reading::{self, Narrowing, TracePaths};
+use crate::values::parse_span;
 
 /// Print the launches of a trace
 #[derive(Debug, clap::Args)]
@@ -35,14 +36,14 @@ In text, a graph's kernels are listed at its first replay only, unless --all, --
 --failed or --last asks for them. A pointer is followed by its allocation and offset, such as
 [alloc 3+512]. A launch recorded with --stacks has its call site, or under --id its whole stack.")]
 pub struct Args {
-    /// A recording folder, one file of it, or a JSON Lines log
-    trace: PathBuf,
+    #[command(flatten)]
+    trace: TracePaths,
     /// One JSON object a line, for every kind of event
     #[arg(long)]
     json: bool,
-    /// Only the launches with these ids; a graph launch's id brings its kernels
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_id)]
-    id: Vec<LaunchId>,
+    /// Only the launches with these ids, such as 5-9,12; a graph launch's id brings its kernels
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_span::<LaunchId>)]
+    id: Vec<RangeInclusive<LaunchId>>,
     /// Only launches and other calls that returned an error
     #[arg(long)]
     failed: bool,
@@ -62,18 +63,13 @@ pub struct Args {
     narrowing: Narrowing,
 }
 
-/// `#12`, as the log prints it, or `12`.
-fn parse_id(text: &str) -> Result<LaunchId, std::num::ParseIntError> {
-    text.trim().trim_start_matches('#').parse()
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = args.narrowing.selection();
     let (mut trace, mut follower) = if args.follow {
-        let (trace, follower) = Follower::open(&args.trace, &selection)?;
+        let (trace, follower) = Follower::open(&args.trace.paths, &selection)?;
         (trace, Some(follower))
     } else {
-        (reading::open(&args.trace, &selection)?, None)
+        (reading::open(&args.trace.paths, &selection)?, None)
     };
     let mut listing = Listing::new(&args, &trace, &selection)?;
     let mut merge = Merge::new(&selection, args.follow);

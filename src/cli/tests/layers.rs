@@ -49,7 +49,7 @@ const CRATES: [(&str, Rules); 5] = [
         "src/cli/src/main.rs",
         Rules {
             layers: &[
-                &["console", "exit", "progress", "system"],
+                &["console", "exit", "progress", "system", "values"],
                 &["postmortem", "reading", "shim"],
                 &["question", "supervisor"],
                 VERBS,

@@ -180,22 +180,6 @@ pub fn parse_size(text: &str) -> Result<u64, Expected> {
     if (1.0..i64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(SIZE) }
 }
 
-/// Nanoseconds, from `2.5s`, `+300 ms` or `10min`. A bare number is seconds.
-pub fn parse_time(text: &str) -> Result<u64, Expected> {
-    const TIME: Expected = Expected("a time since the process began, such as 2.5s, 300ms or 10min");
-    let (number, unit) = number_and_unit(text.trim().trim_start_matches('+')).ok_or(TIME)?;
-    let scale = match unit.as_str() {
-        "ns" => 1.0,
-        "us" | "µs" | "μs" => 1e3,
-        "ms" => 1e6,
-        "" | "s" | "sec" => 1e9,
-        "m" | "min" => 60e9,
-        "h" => 3600e9,
-        _ => return Err(TIME),
-    };
-    Ok((number * scale).round() as u64)
-}
-
 fn number_and_unit(text: &str) -> Option<(f64, String)> {
     let text = folded(text);
     let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -252,14 +236,6 @@ mod tests {
         for text in ["", "M", "0", "-1M", "1,5G", "12 apples", "99999999999T"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn times_are_read_as_the_log_prints_them() {
-        assert_eq!(parse_time("+0.000412s"), Ok(412_000));
-        assert_eq!(parse_time("2"), Ok(2_000_000_000));
-        assert_eq!(parse_time("1.5 MS"), Ok(1_500_000));
-        assert!(parse_time("noon").is_err());
     }
 
     #[test]

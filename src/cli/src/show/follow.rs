@@ -1,12 +1,13 @@
 //! `--follow`: waits for a job's first process, and watches for its later ones.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use cudatrace_trace::read::{Cause, RunChoice, Selection, Source, Trace};
+use anyhow::bail;
+use cudatrace_trace::read::{RunChoice, Selection, Source, Trace, holds_recording};
+use cudatrace_trace::text::Escaped;
 
 use crate::reading;
 
@@ -15,24 +16,25 @@ const PAUSE: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Follower<'a> {
-    path: &'a Path,
+    paths: &'a [PathBuf],
     /// Held to the run that was the newest at the start.
     selection: Selection,
     next_scan: Instant,
 }
 
 impl<'a> Follower<'a> {
-    pub fn open(path: &'a Path, selection: &Selection) -> anyhow::Result<(Trace, Self)> {
-        await_process(path, selection);
-        let mut trace = reading::open(path, selection)?;
-        ensure!(
-            trace.sources.iter().all(Source::is_recording),
-            "{}: --follow needs a recording; follow a log with `tail -f`",
-            path.display()
-        );
+    pub fn open(paths: &'a [PathBuf], selection: &Selection) -> anyhow::Result<(Trace, Self)> {
+        for path in paths {
+            await_process(path, selection);
+        }
+        let mut trace = reading::open(paths, selection)?;
+        if let Some(source) = trace.sources.iter().find(|source| !source.is_in_place()) {
+            let cure = if source.is_recording() { "a packed one cannot grow" } else { "follow a log with `tail -f`" };
+            bail!("{}: --follow needs a recording; {cure}", Escaped(&source.path.to_string_lossy()));
+        }
         trace.sources.retain(is_ready);
         let follower = Self {
-            path,
+            paths,
             selection: Selection {
                 run: trace.run.clone().map_or(RunChoice::All, RunChoice::Named),
                 ..selection.clone()
@@ -50,7 +52,7 @@ impl<'a> Follower<'a> {
         }
         let began = Instant::now();
         // What cannot be read now is most likely being created, and is tried again.
-        let found = Trace::open(self.path, &self.selection).map_or(Vec::new(), |now| now.sources);
+        let found = Trace::open_all(self.paths, &self.selection).map_or(Vec::new(), |now| now.sources);
         // Thousands of files take a while, and may be on a file system that others need.
         self.next_scan = Instant::now() + 20 * began.elapsed();
         let known: HashSet<_> = trace.sources.iter().map(|s| s.process.key.clone()).collect();
@@ -72,16 +74,15 @@ fn await_process(path: &Path, selection: &Selection) {
     let (mut hopeful_since, mut has_told) = (Instant::now(), false);
     // Opening a log would use up a pipe.
     while path != Path::new("-") && (path.is_dir() || !path.exists()) {
-        match Trace::open(path, selection).map_err(|error| error.cause) {
-            Ok(trace) if trace.sources.iter().any(is_ready) => return,
-            Err(Cause::EmptyFolder) => {
-                hopeful_since = Instant::now();
-                if !std::mem::replace(&mut has_told, true) {
-                    eprintln!("cudatrace: waiting for a process to record into {}", path.display());
-                }
+        if holds_recording(path).is_ok_and(|holds| !holds) {
+            hopeful_since = Instant::now();
+            if !std::mem::replace(&mut has_told, true) {
+                eprintln!("cudatrace: waiting for a process to record into {}", path.display());
             }
-            _ if hopeful_since.elapsed() > GRACE => return,
-            _ => {}
+        } else if Trace::open(path, selection).is_ok_and(|trace| trace.sources.iter().any(is_ready))
+            || hopeful_since.elapsed() > GRACE
+        {
+            return;
         }
         sleep(PAUSE);
     }

@@ -7,7 +7,6 @@ use cudatrace_trace::event::{Event, Process};
 use cudatrace_trace::read::{Events, Selection, Source};
 
 use crate::progress::Progress;
-use crate::system::allow_many_files;
 
 /// Progress is costly to work out.
 const EVENTS_PER_UPDATE: u64 = 1 << 18;
@@ -36,7 +35,6 @@ pub struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     pub fn new(selection: &'a Selection, following: bool) -> Self {
-        allow_many_files();
         Self { selection, following, progress: None, open: BTreeMap::new(), known: 0, ended_len: 0, steps: 0 }
     }
 

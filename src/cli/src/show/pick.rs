@@ -14,11 +14,17 @@ use crate::progress::Progress;
 pub struct Wanted {
     /// The reader has applied it to launches already.
     pub kernel: Option<Filter>,
-    pub ids: Vec<LaunchId>,
+    pub ids: Vec<RangeInclusive<LaunchId>>,
     pub failed: bool,
     pub all_notes: bool,
     /// A log without its losses would read back as a whole one. Text has them on stderr.
     pub all_losses: bool,
+}
+
+impl Wanted {
+    fn names_id(&self, id: LaunchId) -> bool {
+        self.ids.iter().any(|span| span.contains(&id))
+    }
 }
 
 #[derive(Clone)]
@@ -113,10 +119,11 @@ impl Picker {
             Event::Note(note) => {
                 let is_kept = self.keeps_note(note);
                 if let Body::GraphLaunch(graph) = &note.body {
+                    let is_named = self.wanted.names_id(graph.id);
                     let state = &mut self.processes[place];
                     state.heading = (!is_kept).then(|| note.clone());
                     let kernels = graph.id..=graph.id.saturating_add(graph.kernels.into());
-                    state.named_kernels = self.wanted.ids.contains(&graph.id).then_some(kernels);
+                    state.named_kernels = is_named.then_some(kernels);
                 }
                 if is_kept {
                     show(event);
@@ -127,7 +134,7 @@ impl Picker {
 
     fn keeps_launch(&self, launch: &Launch<'_>, state: &ProcessState) -> bool {
         let holds = |ids: &RangeInclusive<LaunchId>| ids.contains(&launch.id);
-        let is_named = self.wanted.ids.contains(&launch.id) || state.named_kernels.iter().any(holds);
+        let is_named = self.wanted.names_id(launch.id) || state.named_kernels.iter().any(holds);
         (self.wanted.ids.is_empty() || is_named)
             && (!self.wanted.failed || launch.failed())
             && state.window.iter().all(holds)
@@ -144,7 +151,7 @@ impl Picker {
             _ => (None, None),
         };
         let names = |filter: &Filter| symbol.is_some_and(|s| filter.matches(s, &Names::of(s)));
-        (self.wanted.ids.is_empty() || id.is_some_and(|id| self.wanted.ids.contains(&id)))
+        (self.wanted.ids.is_empty() || id.is_some_and(|id| self.wanted.names_id(id)))
             && (!self.wanted.failed || note.failure().is_some())
             && self.wanted.kernel.iter().all(names)
     }

@@ -7,6 +7,8 @@ use clap::ValueHint;
 use cudatrace_trace::names::Filter;
 use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, Timing, parse_size, var};
 
+use super::executable::locate;
+
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     /// Where the trace goes: *.log, *.txt or - is text, *.jsonl is JSON Lines, anything else a
@@ -48,6 +50,20 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// `argv` with `--timing events` joined into `--timing=events`, if that is what it holds. Since
+    /// the value may be left out, it has been taken for the start of the command.
+    pub fn with_timing_joined(&self, argv: &[OsString]) -> Option<Vec<OsString>> {
+        let flag_at = argv.len().checked_sub(self.command.len() + 1).filter(|&at| argv[at] == "--timing")?;
+        let [value, next, ..] = &self.command[..] else {
+            return None;
+        };
+        let value = value.to_str().filter(|value| Timing::parse(value).is_ok())?;
+        // `true` and `yes` are programs too.
+        let is_program = next != "--" && locate(value.as_ref()).is_some();
+        let joined = [format!("--timing={value}").into()];
+        (!is_program).then(|| [&argv[..flag_at], &joined, &argv[flag_at + 2..]].concat())
+    }
+
     /// The variables that were given a flag, but for the output. The others are inherited.
     pub(super) fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let values = [

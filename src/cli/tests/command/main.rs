@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod brought;
 mod conventions;
 mod empty;
 mod follow;

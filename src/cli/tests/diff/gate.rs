@@ -92,7 +92,7 @@ fn a_wrong_call_names_its_fault() {
     let calls = [
         (vec![trace, trace, "--fail-on=grids"], "expected any, process"),
         (vec![trace, trace, "--fail-on=time=3"], "as in time=5%"),
-        (vec![trace, trace, "--ranks"], "cannot be used with"),
+        (vec![trace, "--ranks", "--fail-on=any"], "cannot be used with"),
         (vec![trace, "no-such-trace"], "no-such-trace: No such file"),
         (vec![trace], "required"),
     ];

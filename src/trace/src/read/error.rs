@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::format::EXTENSION;
+
 /// A trace that cannot be read at all. Damage inside one is reported as a loss instead.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", crate::text::Escaped(&path.to_string_lossy()))]
@@ -25,8 +27,17 @@ pub enum Cause {
     NotATrace,
     #[error("this is a text log, which is for people; trace again with `cudatrace record`, or into a .jsonl file")]
     TextLog,
-    #[error("the folder holds no recording (no *.{} file); did the program use CUDA?", crate::format::EXTENSION)]
+    #[error("the folder holds no recording (no *.{EXTENSION} file) or JSON Lines log; did the program use CUDA?")]
     EmptyFolder,
+    #[error("the archive holds no recording (no *.{EXTENSION} file) or JSON Lines log")]
+    EmptyArchive,
+    #[error("it is packed with {0}; unpack it first, since only gzip, zstd and tar are read")]
+    Packed(&'static str),
+    #[error(
+        "it holds a part of a process that {} holds too; if they are parts of one log, join them with `cat`",
+        crate::text::Escaped(&.0.to_string_lossy())
+    )]
+    SplitLog(PathBuf),
     #[error("line {line}: {}", crate::text::Escaped(reason))]
     Line { line: u64, reason: String },
     /// The selection names a run or a process that the trace lacks.

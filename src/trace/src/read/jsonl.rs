@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use super::index::{Index, read_block_header};
-use super::{Cause, Source};
+use super::{Cause, Source, spool};
 use crate::event::{Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Process, Shape, Stack};
 use crate::json::{Line, Parsed, ParsedLaunch, parse_line};
 use crate::write::Writer;
@@ -25,8 +25,7 @@ pub(super) fn import(path: &Path, mut input: impl BufRead) -> Result<Vec<Source>
     if matches!(input.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
         return Err(Cause::Line { line: 1, reason: "the file is in UTF-16; save it as UTF-8".to_owned() });
     }
-    let mut log =
-        Log { spool: Arc::new(tempfile::tempfile()?), processes: Vec::new(), places: HashMap::new(), last: 0 };
+    let mut log = Log { spool: Arc::new(spool::create()?), processes: Vec::new(), places: HashMap::new(), last: 0 };
     let (mut raw, mut batch_len) = (Vec::new(), 0);
     // An unfinished line is forgiven only if nothing follows it.
     let mut unfinished: Option<(Cause, u64, Vec<u8>)> = None;
@@ -240,8 +239,7 @@ struct Spool(Index, Arc<File>);
 impl Write for Spool {
     fn write(&mut self, block: &[u8]) -> io::Result<usize> {
         let offset = self.1.metadata()?.len();
-        let converting = |error| io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"));
-        self.1.as_ref().write_all(block).map_err(converting)?;
+        spool::Appender(&self.1).write_all(block)?;
         let header = read_block_header(&self.1, offset).ok_or_else(|| io::Error::other("an entry is too large"))?;
         self.0.add(offset, header);
         Ok(block.len())

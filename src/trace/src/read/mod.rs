@@ -1,4 +1,4 @@
-//! Reads a recording folder, one file of it, or a JSON Lines log, as streams of events.
+//! Reads recordings and JSON Lines logs, loose or packed, as streams of events.
 //!
 //! ```no_run
 //! use cudatrace_trace::{event::Event, read::{Selection, Trace}};
@@ -21,6 +21,7 @@ mod decode;
 mod dictionary;
 mod error;
 mod events;
+mod files;
 pub(crate) mod index;
 mod jsonl;
 mod losses;
@@ -29,10 +30,12 @@ mod ranges;
 mod selection;
 mod slots;
 mod source;
+mod spool;
 mod times;
 
 pub use error::{Cause, Error};
 pub use events::Events;
+pub use files::holds_recording;
 pub use open::Trace;
 pub use selection::{RunChoice, Selection};
 pub use source::Source;

@@ -1,12 +1,11 @@
-//! Finds a trace's processes and chooses among its runs.
+//! Opens a trace, and chooses among its runs and processes.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Cause, Error, RunChoice, Selection, Source, jsonl};
-use crate::format::{EXTENSION, MAGIC};
+use super::files::Found;
+use super::{Cause, Error, RunChoice, Selection, Source};
 
 /// The name of the run made of processes that belong to none.
 const UNNAMED: &str = "unnamed";
@@ -19,42 +18,61 @@ pub struct Trace {
     pub run: Option<String>,
     /// The runs that were left out, newest first. Tell the user of them.
     pub other_runs: Vec<String>,
-    /// Files in the folder that could not be read, so the trace is not whole. Tell the user.
+    /// Files that could not be read, so the trace is not whole. Tell the user.
     pub unreadable: Vec<Error>,
 }
 
 impl Trace {
-    /// `-` reads a JSON Lines log from standard input.
+    /// `path` is a folder, a tar archive, one file of a recording or a log; `-` is standard input.
     pub fn open(path: &Path, selection: &Selection) -> Result<Self, Error> {
-        let mut trace = Self { sources: Vec::new(), run: None, other_runs: Vec::new(), unreadable: Vec::new() };
-        if path.is_dir() {
-            trace.add_folder(path)?;
-        } else {
-            trace.sources = open_file(path).map_err(|cause| cause.at(path))?;
+        Self::of(Found::at(path).map_err(|cause| cause.at(path))?, path, selection)
+    }
+
+    /// Opens several as one trace, as if they lay in one folder.
+    pub fn open_all(paths: &[PathBuf], selection: &Selection) -> Result<Self, Error> {
+        let mut found = Found::default();
+        for path in paths {
+            match Found::at(path) {
+                Err(Cause::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
+                    return Err(Cause::Io(error).at(path));
+                }
+                outcome => found.add(path, outcome),
+            }
         }
+        Self::of(found, paths.first().map_or(Path::new(""), PathBuf::as_path), selection)
+    }
+
+    /// `path` stands for the whole in errors.
+    fn of(Found { sources, mut unreadable }: Found, path: &Path, selection: &Selection) -> Result<Self, Error> {
+        let is_fatal = |error: &Error| sources.is_empty() || matches!(error.cause, Cause::NewerVersion(_));
+        if let Some(at) = unreadable.iter().position(is_fatal) {
+            return Err(unreadable.swap_remove(at));
+        }
+        let mut trace = Self { sources, run: None, other_runs: Vec::new(), unreadable };
+        trace.drop_copies();
         trace.choose_run(&selection.run).map_err(|cause| cause.at(path))?;
         trace.choose_processes(selection).map_err(|cause| cause.at(path))?;
         Ok(trace)
     }
 
-    fn add_folder(&mut self, folder: &Path) -> Result<(), Error> {
-        let mut paths = Vec::new();
-        list_recordings(folder, &mut paths).map_err(|error| Cause::Io(error).at(folder))?;
-        paths.sort();
-        for path in paths {
-            match Source::of_file(&path) {
-                Ok(source) => self.sources.push(source),
-                Err(cause @ Cause::NewerVersion(_)) => return Err(cause.at(path)),
-                Err(cause) => self.unreadable.push(cause.at(path)),
+    /// Folders copied together may hold one process twice. The longer copy of a recording is the
+    /// later one, and a recording holds all that a log made from it does.
+    fn drop_copies(&mut self) {
+        let worth = |source: &Source| (source.is_recording(), source.stored_len());
+        let mut places = BTreeMap::new();
+        for mut source in std::mem::take(&mut self.sources) {
+            let place = *places.entry(source.process.key.clone()).or_insert(self.sources.len());
+            let Some(kept) = self.sources.get_mut(place) else {
+                self.sources.push(source);
+                continue;
+            };
+            if worth(&source) > worth(kept) {
+                std::mem::swap(kept, &mut source);
+            }
+            if !kept.is_recording() && (worth(&source) != worth(kept) || source.process != kept.process) {
+                self.unreadable.push(Cause::SplitLog(kept.path.clone()).at(source.path));
             }
         }
-        // Folders copied together may hold one process twice; the longer copy is the later one.
-        self.sources.sort_by(|a, b| a.process.key.cmp(&b.process.key).then(b.stored_len().cmp(&a.stored_len())));
-        self.sources.dedup_by(|a, b| a.process.key == b.process.key);
-        if self.sources.is_empty() {
-            return Err(self.unreadable.drain(..).next().unwrap_or(Cause::EmptyFolder.at(folder)));
-        }
-        Ok(())
     }
 
     fn choose_run(&mut self, choice: &RunChoice) -> Result<(), Cause> {
@@ -94,30 +112,5 @@ impl Trace {
         }
         self.sources.retain(|source| selection.keeps_process(&source.process));
         Ok(())
-    }
-}
-
-/// Subfolders count, since `%h` in the output path and copying hosts' folders together make them.
-fn list_recordings(folder: &Path, paths: &mut Vec<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let path = entry.path();
-        if entry.file_type()?.is_dir() {
-            list_recordings(&path, paths)?;
-        } else if path.extension().is_some_and(|extension| extension == EXTENSION) {
-            paths.push(path);
-        }
-    }
-    Ok(())
-}
-
-fn open_file(path: &Path) -> Result<Vec<Source>, Cause> {
-    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut input = BufReader::with_capacity(1 << 16, input);
-    let is_recording = input.fill_buf()?.starts_with(&MAGIC[..4]) || path.extension().is_some_and(|e| e == EXTENSION);
-    match (is_recording, path.is_file()) {
-        (true, true) => Ok(vec![Source::of_file(path)?]),
-        (true, false) => Err(io::Error::other("a recording cannot be read from a pipe; give its path").into()),
-        (false, _) => jsonl::import(path, input),
     }
 }

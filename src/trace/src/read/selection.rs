@@ -1,5 +1,7 @@
 //! The flags that narrow a trace.
 
+use std::ops::RangeInclusive;
+
 use crate::event::{Body, Kernel, Note, Process};
 use crate::names::Filter;
 
@@ -7,10 +9,10 @@ use crate::names::Filter;
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub run: RunChoice,
-    pub pids: Vec<u32>,
-    pub ranks: Vec<u32>,
+    pub pids: Vec<RangeInclusive<u32>>,
+    pub ranks: Vec<RangeInclusive<u32>>,
     pub kernel: Option<Filter>,
-    pub streams: Vec<u32>,
+    pub streams: Vec<RangeInclusive<u32>>,
     /// On each process's own clock, inclusive.
     pub since_ns: Option<u64>,
     pub until_ns: Option<u64>,
@@ -65,6 +67,6 @@ impl Selection {
     }
 }
 
-fn listed(list: &[u32], value: u32) -> bool {
-    list.is_empty() || list.contains(&value)
+fn listed(list: &[RangeInclusive<u32>], value: u32) -> bool {
+    list.is_empty() || list.iter().any(|span| span.contains(&value))
 }

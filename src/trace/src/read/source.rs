@@ -1,44 +1,70 @@
 //! One process of a trace.
 
 use std::fs::{File, TryLockError};
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::index::{self, Index};
 use super::losses::Losses;
-use super::{Cause, Error, Events, Selection};
+use super::{Cause, Error, Events, Selection, spool};
 use crate::event::{Loss, Process};
 
-/// It holds no file open, and can be read any number of times, from any thread.
+/// It can be read any number of times, from any thread.
 #[derive(Debug)]
 pub struct Source {
     pub process: Arc<Process>,
-    /// Its own file of a recording, or the log that it was read from.
+    /// Its own file of a recording, or the log that it was read from. A file in an archive is named
+    /// as if the archive were a folder.
     pub path: PathBuf,
     stored_len: u64,
-    /// A log's lines, converted to blocks.
-    imported: Option<Index>,
+    storage: Storage,
     losses: Losses,
+}
+
+#[derive(Debug)]
+enum Storage {
+    /// A recording's file at `path`, which its process may still be writing.
+    InPlace,
+    /// A recording's file that was compressed, archived or piped, in a temporary copy.
+    Unpacked(Arc<File>),
+    /// A log's lines, converted to blocks.
+    Log(Box<Index>),
 }
 
 impl Source {
     pub(super) fn of_file(path: &Path) -> Result<Self, Cause> {
-        let file = File::open(path)?;
+        Self::of_recording(path, &File::open(path)?, Storage::InPlace)
+    }
+
+    pub(super) fn unpacked(path: &Path, input: &mut dyn Read) -> Result<Self, Cause> {
+        let copy = Arc::new(spool::create()?);
+        io::copy(&mut BufReader::with_capacity(1 << 16, input), &mut spool::Appender(&copy))?;
+        Self::of_recording(path, &copy, Storage::Unpacked(copy.clone()))
+    }
+
+    fn of_recording(path: &Path, file: &File, storage: Storage) -> Result<Self, Cause> {
         let unnamed =
             || Process { key: path.file_stem().unwrap_or_default().to_string_lossy().into(), ..Process::default() };
-        let process = Arc::new(index::read_process(&file)?.unwrap_or_else(unnamed));
+        let process = Arc::new(index::read_process(file)?.unwrap_or_else(unnamed));
         let stored_len = file.metadata()?.len();
-        Ok(Self { process, path: path.to_owned(), stored_len, imported: None, losses: Losses::default() })
+        Ok(Self { process, path: path.to_owned(), stored_len, storage, losses: Losses::default() })
     }
 
     pub(super) fn imported(path: &Path, process: Process, index: Index) -> Self {
         let (process, stored_len) = (Arc::new(process), index.chunk_bytes());
-        Self { process, path: path.to_owned(), stored_len, imported: Some(index), losses: Losses::default() }
+        let storage = Storage::Log(Box::new(index));
+        Self { process, path: path.to_owned(), stored_len, storage, losses: Losses::default() }
     }
 
-    /// Whether `path` is this process's own file, which [`crate::amend`] can amend.
+    /// Whether the recorder wrote it, so that it holds even the calls that never returned.
     pub fn is_recording(&self) -> bool {
-        self.imported.is_none()
+        !matches!(self.storage, Storage::Log(_))
+    }
+
+    /// Whether `path` is this process's own file, which can be followed, or changed by [`crate::amend`].
+    pub fn is_in_place(&self) -> bool {
+        matches!(self.storage, Storage::InPlace)
     }
 
     /// Its size when the trace was opened, to weigh [`Events::progress`] by.
@@ -49,26 +75,27 @@ impl Source {
     /// Whether the process is alive now, which it shows by a lock on its file. False for a log, and
     /// on a file system without locks.
     pub fn is_running(&self) -> bool {
-        self.is_recording()
+        self.is_in_place()
             && File::open(&self.path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Its events from the start, as they stand now.
     pub fn events(&self, selection: &Selection) -> Result<Events, Error> {
-        let index = match &self.imported {
-            Some(index) => index.clone(),
-            None => File::open(&self.path)
+        let index = match &self.storage {
+            Storage::InPlace => File::open(&self.path)
                 .map_err(Cause::Io)
-                .and_then(|file| Index::of_file(Arc::new(file), self.is_running()))
-                .map_err(|cause| cause.at(&self.path))?,
+                .and_then(|file| Index::of_file(Arc::new(file), self.is_running())),
+            Storage::Unpacked(copy) => Index::of_file(copy.clone(), false),
+            Storage::Log(index) => Ok(Index::clone(index)),
         };
+        let index = index.map_err(|cause| cause.at(&self.path))?;
         Ok(Events::new(self.process.clone(), index, selection.clone(), self.losses.clone()))
     }
 
     /// Follows a running process: call this before reading `events`, and again whenever they run
     /// out. From then on a call appears once it has returned or its process is gone.
     pub fn follow(&self, events: &mut Events) -> Result<(), Error> {
-        if !self.is_recording() {
+        if !self.is_in_place() {
             return Ok(());
         }
         events.catch_up(self.is_running()).map_err(|cause| cause.at(&self.path))
