@@ -174,8 +174,14 @@ impl Session {
 
     /// Records a fact that belongs to no call, and that `--keep` must not evict.
     pub fn declare(&'static self, body: Body) {
-        let note =
-            Note { body, tid: sys::thread_id(), time_ns: self.clock.now_ns(), next_id: self.next_id(), call: None };
+        let note = Note {
+            body,
+            tid: sys::thread_id(),
+            time_ns: self.clock.now_ns(),
+            next_id: self.next_id(),
+            call: None,
+            stack: None,
+        };
         self.output().declare(note);
     }
 

@@ -25,7 +25,7 @@ pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
             AllocForm::Found { .. } | AllocForm::Unsized => 0,
         };
         let device = session.cuda.devices.of(session, session.cuda.current_context()).map(|device| device.number);
-        let alloc = Alloc { address: 0, bytes, memory, device, stream, name: None };
+        let alloc = Alloc { address: 0, bytes, memory, device, stream, name: None, context: None };
         Some((thread.pen.begin(call.id, &Body::Alloc(alloc.clone())), alloc, session.calls.frees.load(Relaxed)))
     };
     observe(call, begin, |thread, begun, status| {

@@ -23,7 +23,13 @@ pub fn handle(call: &Call, step: WaitStep) -> Status {
                 .unwrap_or_else(|| session.cuda.current_context());
             let device = session.cuda.devices.of(session, context).map(|device| device.number);
             let covers_device = device.is_some_and(|device| session.cuda.devices.is_alone(context, device));
-            Wait { stream: None, device, before_id: if covers_device { session.next_id() } else { 0 } }
+            Wait {
+                stream: None,
+                device,
+                before_id: if covers_device { session.next_id() } else { 0 },
+                context: None,
+                event: None,
+            }
         }),
         WaitStep::Event => {
             wait(&|thread| thread.session.calls.events.get(&call.word(0)).map(|wait| *wait).unwrap_or_default())
@@ -49,5 +55,11 @@ pub fn handle(call: &Call, step: WaitStep) -> Status {
 
 fn for_stream(thread: &mut Thread, handle: StreamHandle) -> Wait {
     let stream = thread.stream(handle);
-    Wait { stream: Some(stream.number), device: stream.device_number(), before_id: thread.session.next_id() }
+    Wait {
+        stream: Some(stream.number),
+        device: stream.device_number(),
+        before_id: thread.session.next_id(),
+        context: None,
+        event: None,
+    }
 }

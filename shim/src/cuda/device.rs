@@ -117,5 +117,6 @@ fn describe(driver: &Driver, Device { number, capability }: Device) -> event::De
         max_shared_bytes: read(attribute::MAX_SHARED),
         max_shared_bytes_opt_in: read(attribute::MAX_SHARED_OPT_IN),
         pageable_access: read(attribute::PAGEABLE_ACCESS).map(|value| value != 0),
+        ..Default::default()
     }
 }

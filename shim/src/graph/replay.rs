@@ -134,7 +134,10 @@ fn log(thread: &mut Thread, live: &Live, call: &Call, replay: &Replay, status: S
     let (api, status, tid, time_ns) = (call.hook.name, Some(status.code()), thread.pen.tid, began.time);
     let host_ns = Some(thread.session.clock.now_ns().saturating_sub(time_ns));
     let call = Some(event::Call { api: api.into(), status, host_ns });
-    live.note(&mut thread.pen.lines, &Note { body: Body::GraphLaunch(launch), tid, time_ns, next_id: launch.id, call });
+    live.note(
+        &mut thread.pen.lines,
+        &Note { body: Body::GraphLaunch(launch), tid, time_ns, next_id: launch.id, call, stack: None },
+    );
 
     let nodes = replay.nodes.as_deref().filter(|_| live.lists_replay(launch.replay)).map_or(&[][..], Vec::as_slice);
     let running = (1..).zip(nodes).filter(|(_, node)| node.node.enabled).zip(launch.id + 1..);

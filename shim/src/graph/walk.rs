@@ -115,6 +115,8 @@ pub fn kernel(session: &'static Session, request: Request) -> Node {
         args: has_values.then(|| args.into()),
         enabled: true,
         hidden: known.is_hidden,
+        device: None,
+        stack: None,
     };
     Node { handle: 0, known, node, changed_at: 0 }
 }

@@ -26,6 +26,9 @@ pub fn describe(session: &Session) -> Process {
         start_unix_ns: session.clock.start_unix_ns,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         modes,
+        cuda_parent: None,
+        local_rank: None,
+        world_size: None,
     }
 }
 

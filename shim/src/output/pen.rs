@@ -108,7 +108,7 @@ impl Pen {
         let note = |body, time_ns, host_ns| {
             let call =
                 call.map(|(hook, status)| Call { api: hook.row().name.into(), status: Some(status.code()), host_ns });
-            Note { body, tid, time_ns, next_id: began.next_id, call }
+            Note { body, tid, time_ns, next_id: began.next_id, call, stack: None }
         };
         match (&mut self.lane, session.output()) {
             (Some(lane), output) => {

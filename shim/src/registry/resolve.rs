@@ -221,5 +221,6 @@ fn read(session: &'static Session, image: &Image, variant: &Variant) -> KernelFa
         max_threads: info.as_ref().and_then(|info| info.max_threads),
         code_hash: info.as_ref().and_then(|info| info.code_hash),
         architectures: image.architectures(),
+        can_assert: None,
     }
 }

@@ -103,15 +103,22 @@ impl<W: Write> Writer<W> {
             Body::Stack(stack) => return self.stack(stack),
             Body::Unknown => return Ok(()),
             Body::Device(_) | Body::Library(_) | Body::Loss(_) | Body::Marks(_) | Body::Fault(_) | Body::End => None,
+            Body::Stream(_) | Body::Graph(_) => None,
             Body::GraphLaunch(launch) => Some((launch.id, true)),
             _ => Some((note.next_id, false)),
         };
+        if let Some(stack) = &note.stack {
+            self.stack(stack)?;
+        }
         let payload = NotePayload::of(&note.body);
         let Some(order) = order.filter(|_| payload.stored_len() <= NotePayload::MAX_LEN) else {
             return self.entry(&Entry::Note { note: note.clone() });
         };
         let api = note.call.as_ref().map_or(Ok(0), |call| self.api(&call.api))?;
         let stamp = self.stamp(note.tid, order, note.time_ns, payload.stored_len())?;
+        if let Some(stack) = &note.stack {
+            self.events.plain(kind::STACK, &stack.id, &[]);
+        }
         let open = self.events.note(api, stamp, &payload);
         match &note.call {
             Some(call) => {

@@ -212,7 +212,14 @@ impl Lane {
         };
         let call = hook.map(|hook| Call { api: hook.row().name.into(), status: Some(0), host_ns: None });
         let time_ns = self.clock.calibrate(began.time).time_ns;
-        sys::lock(standing).open(Note { body: body.clone(), tid: self.tid, time_ns, next_id: began.next_id, call });
+        sys::lock(standing).open(Note {
+            body: body.clone(),
+            tid: self.tid,
+            time_ns,
+            next_id: began.next_id,
+            call,
+            stack: None,
+        });
     }
 
     pub fn close(&mut self, closing: &Body) {

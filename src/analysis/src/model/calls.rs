@@ -12,6 +12,8 @@ macro_rules! not_a_cuda_call {
     () => {
         Body::Device(_)
             | Body::Library(_)
+            | Body::Stream(_)
+            | Body::Graph(_)
             | Body::Range(_)
             | Body::Loss(_)
             | Body::GpuTime(_)
@@ -23,6 +25,14 @@ macro_rules! not_a_cuda_call {
     };
 }
 pub(crate) use not_a_cuda_call;
+
+/// A pattern for the calls that give the GPU no work and do not block, and only bear on its order.
+macro_rules! an_ordering_call {
+    () => {
+        Body::Query(_) | Body::EventRecord(_) | Body::StreamWait(_) | Body::StreamCapture(_) | Body::ContextEnd(_)
+    };
+}
+pub(crate) use an_ordering_call;
 
 /// A hooked call that failed or never returned.
 #[derive(Clone, Debug)]
@@ -74,7 +84,7 @@ impl UnsuccessfulCall {
             Body::Sync(wait) => (None, wait.stream),
             // These can block on any stream, even in their stream-ordered forms.
             Body::Alloc(_) | Body::Free(_) | Body::Load(_) | Body::Error(_) => (None, None),
-            not_a_cuda_call!() => (None, None),
+            an_ordering_call!() | not_a_cuda_call!() => (None, None),
         };
         Some(Self {
             api: call.api.clone(),

@@ -12,8 +12,8 @@ mod pointer;
 mod process;
 mod ranges;
 
-pub(crate) use calls::not_a_cuda_call;
 pub use calls::{UnsuccessfulCall, is_hardware_fault};
+pub(crate) use calls::{an_ordering_call, not_a_cuda_call};
 pub use gaps::{Gaps, TraceGaps};
 pub use memory::{AddressSpace, Allocation, Release};
 pub use order::{Order, StreamOp, Submission};

@@ -7,7 +7,7 @@ use cudatrace_trace::event::{Blame, Body, Device, Event, Fault, Launch, Marks, N
 use cudatrace_trace::read::{Events, Source};
 use serde::Serialize;
 
-use super::calls::{UnsuccessfulCall, returned_ns};
+use super::calls::{UnsuccessfulCall, an_ordering_call, returned_ns};
 use super::gaps::Gaps;
 use super::memory::AddressSpace;
 use super::order::{Order, Submission};
@@ -176,6 +176,7 @@ impl ProcessModel {
             Body::End => self.ended_ns = Some(note.time_ns),
             // Only the outcome of these calls matters, and that is taken for every note.
             Body::Load(_) | Body::Error(_) => {}
+            Body::Stream(_) | Body::Graph(_) | an_ordering_call!() => {}
             // The reader folds these into launches, or drops them.
             Body::GpuTime(_) | Body::Stack(_) | Body::Unknown => {}
         }

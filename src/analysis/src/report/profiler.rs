@@ -7,7 +7,7 @@ use super::sample::{KernelRow, Phase, Sample};
 use super::schema::{Calls, Copies, ProcessReport, Totals};
 use super::step::{Steps, WINDOW};
 use super::utilization::Utilization;
-use crate::model::{ProcessModel, State, not_a_cuda_call};
+use crate::model::{ProcessModel, State, an_ordering_call, not_a_cuda_call};
 
 /// A launch call that takes this long is doing something else too, such as loading its kernel.
 const SLOW_LAUNCH_NS: u64 = 50_000;
@@ -157,7 +157,12 @@ impl Profiler {
                 copies[at].calls.add(host_ns);
             }
             // These have no total of their own, and show only in the gaps that they cause.
-            Body::Copy(_) | Body::Alloc(_) | Body::Free(_) | Body::Error(_) | not_a_cuda_call!() => {}
+            Body::Copy(_)
+            | Body::Alloc(_)
+            | Body::Free(_)
+            | Body::Error(_)
+            | an_ordering_call!()
+            | not_a_cuda_call!() => {}
         }
     }
 

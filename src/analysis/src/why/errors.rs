@@ -11,7 +11,7 @@ use super::query::{Query, Selected};
 use super::rejection;
 use crate::findings::{Finding, Kind, MAX_LAUNCHES, OwnedLaunch};
 use crate::fmt::counted;
-use crate::model::{ProcessModel, UnsuccessfulCall, not_a_cuda_call};
+use crate::model::{ProcessModel, UnsuccessfulCall, an_ordering_call, not_a_cuda_call};
 use crate::stacks::Symbolizer;
 
 /// Of different errors in one process.
@@ -194,6 +194,6 @@ fn failure_of(body: &Body) -> String {
                 _ => format!("an image{from} could not be loaded"),
             }
         }
-        Body::Sync(_) | not_a_cuda_call!() => "the call failed".to_owned(),
+        Body::Sync(_) | an_ordering_call!() | not_a_cuda_call!() => "the call failed".to_owned(),
     }
 }

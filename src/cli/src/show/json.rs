@@ -22,8 +22,7 @@ impl Json {
 
 impl Printer for Json {
     fn print(&mut self, out: &mut String, event: Event<'_>) {
-        if let Event::Launch(launch) = event
-            && let Some(stack) = launch.stack
+        if let Some(stack) = event.stack()
             && self.printed_stacks.insert(stack.id)
         {
             let note = Note::bare(Body::Stack(Stack::clone(stack)));

@@ -140,6 +140,7 @@ impl Job {
             time_ns: self.now_ns,
             next_id: self.next_id,
             call: call.map(|(api, host_ns)| Call { api: api.into(), status: self.status, host_ns: Some(host_ns) }),
+            stack: None,
         };
         self.writer.note(&note).unwrap();
     }

@@ -169,6 +169,7 @@ impl Story {
             time_ns: self.now_ns,
             next_id: self.next_id,
             call: Some(Call { api: api.into(), status: self.status, host_ns: self.status.map(|_| self.host_ns) }),
+            stack: None,
         };
         self.writer.as_mut().unwrap().note(&note).unwrap();
         self.returning(0)
@@ -195,7 +196,7 @@ impl Story {
 
     pub fn wait_for(&mut self, api: &str, stream: Option<u32>, before_id: LaunchId) -> &mut Self {
         let device = Some(self.device);
-        self.call(api, Body::Sync(Wait { stream, device, before_id }))
+        self.call(api, Body::Sync(Wait { stream, device, before_id, context: None, event: None }))
     }
 
     /// A wait that returns a fault.

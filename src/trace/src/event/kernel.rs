@@ -30,6 +30,9 @@ pub struct KernelFacts {
     pub code_hash: Option<u64>,
     /// All that its image has code for, such as `sm_90a` and `compute_75`.
     pub architectures: Vec<String>,
+    /// Whether its code can reach a device-side assertion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub can_assert: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

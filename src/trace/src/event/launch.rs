@@ -99,6 +99,10 @@ pub struct GraphNode {
     pub enabled: bool,
     /// Left out by the kernel filter: it takes an id and is not shown.
     pub hidden: bool,
+    /// Where it runs, which need not be where the graph is launched.
+    pub device: Option<u32>,
+    /// Where it was captured.
+    pub stack: Option<Arc<Stack>>,
 }
 
 /// When a kernel ran, on the clock of `time_ns`.

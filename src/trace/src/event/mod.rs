@@ -3,6 +3,7 @@
 mod kernel;
 mod launch;
 mod note;
+mod order;
 mod process;
 mod stack;
 
@@ -10,6 +11,7 @@ pub(crate) use kernel::KernelJson;
 pub use kernel::{ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value};
 pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
 pub use note::*;
+pub use order::*;
 pub use process::{Modes, Process};
 pub use stack::{NativeFrame, PythonFrame, Stack};
 
@@ -21,7 +23,15 @@ pub enum Event<'a> {
     Note(&'a Note),
 }
 
-impl Event<'_> {
+impl<'a> Event<'a> {
+    /// Where the call was made from; for a graph's kernel, where it was captured, if that is known.
+    pub fn stack(&self) -> Option<&'a std::sync::Arc<Stack>> {
+        match self {
+            Self::Launch(launch) => launch.stack,
+            Self::Note(note) => note.stack.as_ref(),
+        }
+    }
+
     pub fn time_ns(&self) -> u64 {
         match self {
             Self::Launch(launch) => launch.time_ns,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dim3, GpuSpan, LaunchId, Stack};
+use super::{ContextEnd, Dim3, Edge, EventUse, GpuSpan, Graph, LaunchId, Stack, Stream, StreamCapture, Wait};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
@@ -20,12 +20,15 @@ pub struct Note {
     /// The call that it describes, if it describes one.
     #[serde(flatten)]
     pub call: Option<Call>,
+    /// Where the call was made from.
+    #[serde(default, with = "super::stack::by_number", skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Arc<Stack>>,
 }
 
 impl Note {
     /// A note that belongs to no call or moment.
     pub fn bare(body: Body) -> Self {
-        Self { body, tid: 0, time_ns: 0, next_id: 0, call: None }
+        Self { body, tid: 0, time_ns: 0, next_id: 0, call: None, stack: None }
     }
 
     /// The call, if it returned an error.
@@ -54,13 +57,21 @@ pub enum Body {
     GraphLaunch(GraphLaunch),
     Copy(Transfer),
     Sync(Wait),
+    /// A query of a stream or an event that found it finished.
+    Query(Wait),
+    Stream(Stream),
+    EventRecord(EventUse),
+    StreamWait(EventUse),
+    StreamCapture(StreamCapture),
+    ContextEnd(ContextEnd),
+    Graph(Graph),
     Alloc(Alloc),
     Free(Free),
     Range(Range),
     Loss(Loss),
     /// Only in live logs; readers fold it into its launch.
     GpuTime(GpuTime),
-    /// Only in JSON Lines, ahead of the first launch that refers to it; readers fold it in.
+    /// Only in JSON Lines, ahead of the first line that refers to it; readers fold it in.
     Stack(Stack),
     Marks(Marks),
     Fault(Box<Fault>),
@@ -94,6 +105,17 @@ pub struct Device {
     pub max_shared_bytes_opt_in: Option<u32>,
     /// Kernels can use plain host memory, so an address in no allocation may be fine.
     pub pageable_access: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_threads_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_blocks_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registers_per_multiprocessor: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_bytes_per_multiprocessor: Option<u32>,
+    /// Shared memory that the driver keeps for itself in each block.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_shared_bytes: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -145,6 +167,11 @@ pub struct Transfer {
     pub stream: u32,
     /// The call is a form without `Async`, which may wait for the stream.
     pub blocking: bool,
+    /// The bytes from the first read to the last, where a pitch makes that more than `bytes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_span: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_span: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -158,18 +185,6 @@ pub enum Direction {
     #[default]
     #[serde(other)]
     Unknown,
-}
-
-/// A blocking wait. Success means that what it covers has finished.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Wait {
-    /// The stream waited for; `None` for all of the current context's.
-    pub stream: Option<u32>,
-    pub device: Option<u32>,
-    /// It covers launches with an id below this: `next_id`, or for an event the `next_id` of its
-    /// recording. 0 where unknown.
-    pub before_id: LaunchId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -186,6 +201,9 @@ pub struct Alloc {
     /// Of a module's global.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The context whose end frees it; `None` for memory that outlives one, such as a pool's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -233,13 +251,6 @@ pub struct Range {
     /// Pushed and popped on one thread, rather than open for the whole process.
     #[serde(default)]
     pub thread: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Edge {
-    Start,
-    End,
 }
 
 /// Something that the trace lacks.

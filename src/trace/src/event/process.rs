@@ -15,6 +15,13 @@ pub struct Process {
     pub argv: Vec<String>,
     pub run: Option<String>,
     pub rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_rank: Option<u32>,
+    /// The pid of the process that this one was forked from, if that had already initialised CUDA.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cuda_parent: Option<u32>,
     /// The wall-clock time at which `time_ns` is 0.
     pub start_unix_ns: u64,
     /// The version of cudatrace that traced it.

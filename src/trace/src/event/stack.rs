@@ -1,4 +1,4 @@
-//! Where a launch was made from.
+//! Where a call was made from.
 
 use serde::{Deserialize, Serialize};
 
@@ -35,4 +35,21 @@ pub struct PythonFrame {
     pub file: String,
     pub line: u32,
     pub function: String,
+}
+
+/// A note names its stack by number. What is read holds only that number, until a reader resolves it.
+pub(crate) mod by_number {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Stack;
+
+    pub fn serialize<S: Serializer>(stack: &Option<Arc<Stack>>, serializer: S) -> Result<S::Ok, S::Error> {
+        stack.as_ref().map(|stack| stack.id).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Arc<Stack>>, D::Error> {
+        Ok(Option::deserialize(deserializer)?.map(|id| Arc::new(Stack { id, ..Stack::default() })))
+    }
 }

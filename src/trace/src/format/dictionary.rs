@@ -57,6 +57,10 @@ pub struct NodeEntry {
     pub args: Option<String>,
     pub enabled: bool,
     pub hidden: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<u32>,
 }
 
 impl NodeEntry {
@@ -73,6 +77,8 @@ impl NodeEntry {
             args: node.args.as_ref().map(|args| hex_simd::encode_to_string(args, hex_simd::AsciiCase::Lower)),
             enabled: node.enabled,
             hidden: node.hidden,
+            device: node.device,
+            stack: node.stack.as_ref().map(|stack| stack.id),
         }
     }
 }

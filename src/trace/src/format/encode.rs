@@ -4,8 +4,8 @@ use std::mem::offset_of;
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::record::{self, Anchor, Outcome, Timed, kind};
-use crate::event::{Body, Edge, GpuSpan, GraphLaunch, LaunchId, Note, TimeSource};
+use super::record::{self, Anchor, Maybe, Outcome, Timed, kind};
+use crate::event::{Body, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, TimeSource, Wait};
 
 /// A timed record's place relative to the anchor before it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -131,11 +131,13 @@ fn fill(room: &mut [u8], fields: &[u8], tail: &[u8], padding: u8) {
     for_padding.fill(padding);
 }
 
+const MAX_FIELDS_LEN: usize = size_of::<record::Transfer>() + size_of::<record::Spans>();
+
 /// A note's body in its stored form: fixed fields for the frequent ones, JSON for the rest.
 #[derive(Debug)]
 pub struct NotePayload<'a> {
     kind: u8,
-    fields: [u8; 32],
+    fields: [u8; MAX_FIELDS_LEN],
     fields_len: usize,
     tail: std::borrow::Cow<'a, [u8]>,
 }
@@ -160,15 +162,15 @@ impl<'a> NotePayload<'a> {
                     direction: index(&record::DIRECTIONS, copy.direction) as u16,
                     blocking: copy.blocking.into(),
                 },
-            ),
-            Body::Sync(wait) => Self::fixed(
-                kind::SYNC,
-                &record::Wait {
-                    before_id: wait.before_id.into(),
-                    stream: wait.stream.into(),
-                    device: wait.device.into(),
-                },
-            ),
+            )
+            .appending(&record::Spans {
+                from: copy.from_span.unwrap_or(0).into(),
+                to: copy.to_span.unwrap_or(0).into(),
+            }),
+            Body::Sync(wait) => Self::wait(kind::SYNC, wait),
+            Body::Query(wait) => Self::wait(kind::QUERY, wait),
+            Body::EventRecord(used) => Self::event_use(kind::EVENT_RECORD, used),
+            Body::StreamWait(used) => Self::event_use(kind::STREAM_WAIT, used),
             Body::Alloc(alloc) if alloc.name.is_none() => Self::fixed(
                 kind::ALLOC,
                 &record::Alloc {
@@ -178,7 +180,8 @@ impl<'a> NotePayload<'a> {
                     device: alloc.device.into(),
                     stream: alloc.stream.into(),
                 },
-            ),
+            )
+            .appending(&Maybe::from(alloc.context)),
             Body::Free(free) => Self::fixed(
                 kind::FREE,
                 &record::Free {
@@ -221,15 +224,36 @@ impl<'a> NotePayload<'a> {
         self.fields_len + self.tail.len()
     }
 
+    fn wait(kind: u8, wait: &Wait) -> Self {
+        let Wait { stream, device, before_id, event, context } = *wait;
+        Self::fixed(kind, &record::Wait { before_id: before_id.into(), stream: stream.into(), device: device.into() })
+            .appending(&record::Awaited { event: event.into(), context: context.into() })
+    }
+
+    fn event_use(kind: u8, used: &EventUse) -> Self {
+        let EventUse { event, stream, context } = *used;
+        Self::fixed(kind, &record::EventUse { event: event.into(), stream: stream.into(), context: context.into() })
+    }
+
+    /// Adds optional fields, unless all are zero, which is how a reader takes their absence.
+    fn appending(mut self, optional: &(impl IntoBytes + Immutable)) -> Self {
+        let bytes = optional.as_bytes();
+        if bytes.iter().any(|&byte| byte != 0) {
+            self.fields[self.fields_len..][..bytes.len()].copy_from_slice(bytes);
+            self.fields_len += bytes.len();
+        }
+        self
+    }
+
     fn fixed(kind: u8, stored: &(impl IntoBytes + Immutable)) -> Self {
-        let (mut fields, fields_len) = ([0; 32], size_of_val(stored));
+        let (mut fields, fields_len) = ([0; MAX_FIELDS_LEN], size_of_val(stored));
         fields[..fields_len].copy_from_slice(stored.as_bytes());
         Self { kind, fields, fields_len, tail: [].as_slice().into() }
     }
 
     fn json(kind: u8, value: &impl serde::Serialize) -> Self {
         let json = serde_json::to_vec(value).expect("notes have only string keys");
-        Self { kind, fields: [0; 32], fields_len: 0, tail: json.into() }
+        Self { kind, fields: [0; MAX_FIELDS_LEN], fields_len: 0, tail: json.into() }
     }
 }
 

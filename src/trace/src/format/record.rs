@@ -15,7 +15,7 @@ pub mod kind {
     pub const SHAPE: u8 = 2;
     /// A record that was written again, better known. Skip it.
     pub const VOID: u8 = 3;
-    /// A `u32`: the stack of the next launch or replay.
+    /// A `u32`: the stack of the next timed record.
     pub const STACK: u8 = 4;
     /// [`Place`](super::Place): the next launch is a graph's kernel.
     pub const PLACE: u8 = 5;
@@ -42,6 +42,12 @@ pub mod kind {
     pub const JSON: u8 = 39;
     /// A whole earlier note as JSON, said again in case its own chunk is evicted.
     pub const CHECKPOINT: u8 = 40;
+    /// [`EventUse`](super::EventUse).
+    pub const EVENT_RECORD: u8 = 41;
+    /// [`EventUse`](super::EventUse).
+    pub const STREAM_WAIT: u8 = 42;
+    /// The fields of a [`SYNC`].
+    pub const QUERY: u8 = 43;
 }
 
 pub const fn head(kind: u8, len: usize) -> u32 {
@@ -142,12 +148,31 @@ stored! {
         pub blocking: u16,
     }
 
+    /// May follow a [`Transfer`]. 0 for none.
+    pub struct Spans {
+        pub from: U64,
+        pub to: U64,
+    }
+
     pub struct Wait {
         pub before_id: U64,
         pub stream: Maybe,
         pub device: Maybe,
     }
 
+    /// May follow a [`Wait`].
+    pub struct Awaited {
+        pub event: Maybe,
+        pub context: Maybe,
+    }
+
+    pub struct EventUse {
+        pub event: Maybe,
+        pub stream: Maybe,
+        pub context: Maybe,
+    }
+
+    /// A [`Maybe`] may follow, with its context.
     pub struct Alloc {
         pub address: U64,
         pub bytes: U64,

@@ -85,6 +85,7 @@ pub(crate) struct LaunchFields {
     code_hash: Option<u64>,
     #[serde(default)]
     architectures: Vec<String>,
+    can_assert: Option<bool>,
     gpu_start_ns: Option<u64>,
     gpu_end_ns: Option<u64>,
     #[serde(default)]
@@ -119,6 +120,8 @@ pub(crate) fn parse_line(text: &[u8]) -> Result<Option<Line>, serde_json::Error>
             let launch = launch(serde_json::from_slice(text)?, envelope.kind == "capture");
             Parsed::Launch(Box::new(launch.map_err(<serde_json::Error as serde::de::Error>::custom)?))
         }
+        // Its own number would be taken for that of a note's call site.
+        "stack" => Parsed::Note(Box::new(Note::bare(Body::Stack(serde_json::from_slice(text)?)))),
         _ if !is_known(&envelope.kind) => return Ok(None),
         _ => Parsed::Note(serde_json::from_slice(text)?),
     };
@@ -152,6 +155,7 @@ fn launch(mut fields: LaunchFields, captured: bool) -> Result<ParsedLaunch, Stri
         max_threads: fields.max_threads,
         code_hash: fields.code_hash,
         architectures: std::mem::take(&mut fields.architectures),
+        can_assert: fields.can_assert,
     };
     let args = arguments.as_deref().map(packed).transpose()?.flatten();
     let times = fields.gpu_start_ns.zip(fields.gpu_end_ns);

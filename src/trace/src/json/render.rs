@@ -34,7 +34,7 @@ impl Renderer {
         out.push('\n');
     }
 
-    /// A launch refers to its stack by number: write that as a note first.
+    /// An event refers to its stack by number: write that as a note first.
     pub fn event(&self, out: &mut String, event: Event<'_>) {
         match event {
             Event::Launch(launch) => self.launch(out, launch),
@@ -160,6 +160,7 @@ impl KernelJson {
         known_field(&mut resources, "static_shared_bytes", facts.static_shared_bytes);
         known_field(&mut resources, "max_threads", facts.max_threads);
         known_field(&mut resources, "code_hash", facts.code_hash.map(hex));
+        known_field(&mut resources, "can_assert", facts.can_assert);
         Self { identity, params: params.collect(), resources }
     }
 }

@@ -30,7 +30,7 @@ pub(super) struct Head {
     payload: Range<usize>,
 }
 
-/// What the records just before a launch said of it.
+/// What the records just before a timed one said of it.
 #[derive(Debug, Default)]
 pub(super) struct Extras {
     pub stack: Option<u32>,
@@ -184,6 +184,8 @@ impl Cursor {
                     captured: stored.config.has(config::CAPTURED),
                 });
             }
+            // What was said of it must not pass to the next record.
+            kind::VOID => self.extras = Extras::default(),
             kind::STACK => self.extras.stack = Some(fields(body)?),
             kind::LABEL => self.extras.label = Some(decode::text(body)?.1),
             kind::PLACE => {
@@ -195,10 +197,10 @@ impl Cursor {
                 let shape = index.dictionary.shape(&patch.config);
                 let args = stored_len(&patch.config, &shape).and_then(|len| args.get(..len)).map(Box::from);
                 let (enabled, hidden) = (!patch.config.has(config::DISABLED), patch.config.has(config::HIDDEN));
-                self.patches
-                    .entry(patch.graph)
-                    .or_default()
-                    .insert(patch.node, GraphNode { shape, args, enabled, hidden });
+                let stored = index.dictionary.graphs.get(&patch.graph).and_then(|nodes| nodes.get(patch.node as usize));
+                let (device, stack) = stored.map(|node| (node.device, node.stack.clone())).unwrap_or_default();
+                let node = GraphNode { shape, args, enabled, hidden, device, stack };
+                self.patches.entry(patch.graph).or_default().insert(patch.node, node);
             }
             _ => {}
         }

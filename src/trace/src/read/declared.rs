@@ -109,7 +109,7 @@ fn live_set(index: &Index, evicted_ns: u64) -> impl Iterator<Item = Note> {
                 _ => continue,
             };
             if note.time_ns <= evicted_ns && evicted_ns < checkpoint_ns {
-                notes.insert((note.time_ns, key), note);
+                notes.insert((note.time_ns, key), index.dictionary.resolved(note));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use zerocopy::FromBytes;
 
-use crate::event::{Alloc, Body, Edge, Free, GraphLaunch, LaunchId, Range, Transfer, Wait};
+use crate::event::{Alloc, Body, Edge, EventUse, Free, GraphLaunch, LaunchId, Range, Transfer, Wait};
 use crate::format::record::{self, kind};
 
 /// The kind and whole length of the record at the start of `bytes`, unless that is damaged.
@@ -26,6 +26,23 @@ pub(super) fn fields<T: FromBytes>(bytes: &[u8]) -> Option<T> {
     T::read_from_prefix(bytes).ok().map(|(fields, _)| fields)
 }
 
+/// Fields, and the optional ones after them, which are zero where the record ends first.
+fn extended<T: FromBytes, Optional: FromBytes + Default>(bytes: &[u8]) -> Option<(T, Optional)> {
+    let (first, rest) = T::read_from_prefix(bytes).ok()?;
+    Some((first, fields(rest).unwrap_or_default()))
+}
+
+fn wait(payload: &[u8]) -> Option<Wait> {
+    let (record::Wait { before_id, stream, device }, record::Awaited { event, context }) = extended(payload)?;
+    let (stream, device) = (stream.get(), device.get());
+    Some(Wait { stream, device, before_id: before_id.get(), event: event.get(), context: context.get() })
+}
+
+fn event_use(payload: &[u8]) -> Option<EventUse> {
+    let record::EventUse { event, stream, context } = fields(payload)?;
+    Some(EventUse { event: event.get(), stream: stream.get(), context: context.get() })
+}
+
 pub(super) fn text(bytes: &[u8]) -> Option<(record::Text, std::sync::Arc<str>)> {
     let (text, rest) = record::Text::read_from_prefix(bytes).ok()?;
     Some((text, String::from_utf8_lossy(rest.get(..text.len.into())?).into()))
@@ -41,7 +58,7 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
     let nonzero = |value: u64| (value != 0).then_some(value);
     Some(match kind {
         kind::COPY => {
-            let copy: record::Transfer = fields(payload)?;
+            let (copy, spans): (record::Transfer, record::Spans) = extended(payload)?;
             Body::Copy(Transfer {
                 direction: record::DIRECTIONS.get(usize::from(copy.direction)).copied().unwrap_or_default(),
                 bytes: copy.bytes.get(),
@@ -49,14 +66,16 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
                 to: nonzero(copy.to.get()),
                 stream: copy.stream,
                 blocking: copy.blocking != 0,
+                from_span: nonzero(spans.from.get()),
+                to_span: nonzero(spans.to.get()),
             })
         }
-        kind::SYNC => {
-            let wait: record::Wait = fields(payload)?;
-            Body::Sync(Wait { stream: wait.stream.get(), device: wait.device.get(), before_id: wait.before_id.get() })
-        }
+        kind::SYNC => Body::Sync(wait(payload)?),
+        kind::QUERY => Body::Query(wait(payload)?),
+        kind::EVENT_RECORD => Body::EventRecord(event_use(payload)?),
+        kind::STREAM_WAIT => Body::StreamWait(event_use(payload)?),
         kind::ALLOC => {
-            let alloc: record::Alloc = fields(payload)?;
+            let (alloc, context): (record::Alloc, record::Maybe) = extended(payload)?;
             Body::Alloc(Alloc {
                 address: alloc.address.get(),
                 bytes: alloc.bytes.get(),
@@ -64,6 +83,7 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
                 device: alloc.device.get(),
                 stream: alloc.stream.get(),
                 name: None,
+                context: context.get(),
             })
         }
         kind::FREE => {

@@ -12,7 +12,7 @@ pub(crate) struct Dictionary {
     apis: Vec<Option<Arc<str>>>,
     kernels: HashMap<u32, Arc<Kernel>>,
     pub graphs: HashMap<u32, Arc<[GraphNode]>>,
-    pub stacks: HashMap<u32, Arc<Stack>>,
+    stacks: HashMap<u32, Arc<Stack>>,
     pub notes: Vec<Note>,
     /// The process had `--keep`, so its chunks are overwritten in place.
     pub is_ring: bool,
@@ -65,16 +65,27 @@ impl Dictionary {
                 self.graphs.insert(graph.id, nodes);
             }
             Entry::Stack(stack) => drop(self.stacks.insert(stack.id, Arc::new(stack))),
-            Entry::Note { note } if note.body != Body::Unknown => self.notes.push(note),
+            Entry::Note { note } if note.body != Body::Unknown => self.notes.push(self.resolved(note)),
             Entry::Note { .. } | Entry::Unknown => {}
         }
     }
 
     fn node(&self, node: NodeEntry) -> GraphNode {
-        let NodeEntry { kernel, grid, block, shared_bytes, cluster, cooperative, args, enabled, hidden } = node;
+        let NodeEntry { kernel, grid, block, shared_bytes, cluster, cooperative, args, enabled, hidden, device, stack } =
+            node;
         let shape = Shape { kernel: self.kernel(kernel), grid, block, shared_bytes, cluster, cooperative };
         let args = args.and_then(|hex| hex_simd::decode_to_vec(hex).ok()).map(Vec::into_boxed_slice);
-        GraphNode { shape, args, enabled, hidden }
+        GraphNode { shape, args, enabled, hidden, device, stack: self.stack(stack).cloned() }
+    }
+
+    #[inline]
+    pub fn stack(&self, id: Option<u32>) -> Option<&Arc<Stack>> {
+        self.stacks.get(&id?)
+    }
+
+    /// A note as read from JSON, with the stack that its number stands for.
+    pub fn resolved(&self, note: Note) -> Note {
+        Note { stack: self.stack(note.stack.as_ref().map(|stack| stack.id)).cloned(), ..note }
     }
 
     pub fn api(&self, id: u16) -> &Arc<str> {

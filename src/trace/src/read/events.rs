@@ -112,7 +112,7 @@ impl Events {
     }
 
     /// The notes that are known before reading, and come again in their place: devices, libraries,
-    /// most losses, marks, a fault, the end.
+    /// streams, graphs, most losses, marks, a fault, the end.
     pub fn declared(&self) -> &[Note] {
         self.declared.all()
     }
@@ -318,6 +318,7 @@ impl Events {
     fn read_note(&mut self, at: usize) {
         let cursor = &self.cursors[at];
         let head = cursor.head.clone();
+        let stack = self.index.dictionary.stack(cursor.extras.stack).cloned();
         let body = match head.kind {
             kind::REPLAY => fields(cursor.payload()).map(|replay| self.begin_replay(at, &replay)),
             other => decode::body(other, cursor.payload()),
@@ -328,7 +329,7 @@ impl Events {
             Some(body) => {
                 let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
                 let call = api.map(|api| Call { api, status: head.status, host_ns: head.host_ns });
-                self.stand_at(Note { body, tid: head.tid, time_ns: head.time_ns, next_id: head.id, call });
+                self.stand_at(Note { body, tid: head.tid, time_ns: head.time_ns, next_id: head.id, call, stack });
             }
         }
     }
@@ -394,10 +395,12 @@ impl Events {
         let cursor = &self.cursors[self.current?];
         let (head, extras) = (&cursor.head, &cursor.extras);
         let (id, host_ns, api, shape, stream, device, captured, args, graph);
+        let mut stack = self.index.dictionary.stack(extras.stack);
         if let Some(expansion) = &self.expansion {
             let (node, replay) = (self.node()?, &expansion.launch);
             (id, host_ns, api) = (expansion.id, None, self.index.dictionary.api(head.tag));
-            (shape, stream, device) = (&node.shape, replay.stream, replay.device);
+            (shape, stream, device) = (&node.shape, replay.stream, node.device.or(replay.device));
+            stack = node.stack.as_ref().or(stack);
             (captured, args) = (false, node.args.as_deref());
             graph = Some(GraphPlace { id: replay.graph, node: expansion.visited, replay: replay.replay });
         } else {
@@ -407,7 +410,6 @@ impl Events {
             (captured, graph) = (slot.captured, extras.place);
             args = slot.args_len.and_then(|len| cursor.payload().get(..len));
         }
-        let stacks = &self.index.dictionary.stacks;
         Some(Launch {
             id,
             tid: head.tid,
@@ -422,7 +424,7 @@ impl Events {
             args,
             graph,
             gpu: self.gpu,
-            stack: extras.stack.and_then(|id| stacks.get(&id)),
+            stack,
             range: extras.label.as_ref().or_else(|| self.ranges.innermost(head.tid)),
         })
     }

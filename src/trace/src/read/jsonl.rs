@@ -196,7 +196,10 @@ impl ProcessLog {
         for (_, parsed) in std::mem::take(&mut self.batch) {
             match parsed {
                 Parsed::Launch(launch) => self.write_launch(*launch)?,
-                Parsed::Note(note) => self.writer.note(&note)?,
+                Parsed::Note(mut note) => {
+                    note.stack = note.stack.and_then(|stack| self.stacks.get(&stack.id).cloned());
+                    self.writer.note(&note)?;
+                }
                 Parsed::Process(_) => {}
             }
         }

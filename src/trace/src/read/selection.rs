@@ -58,10 +58,16 @@ impl Selection {
             Body::Device(_) | Body::Library(_) | Body::Loss(_) | Body::Marks(_) | Body::Fault(_) | Body::End => {
                 return true;
             }
+            Body::Graph(_) => return true,
+            Body::Stream(stream) => return listed(&self.streams, stream.stream),
             Body::GraphLaunch(launch) => Some(launch.stream),
             Body::Copy(copy) => Some(copy.stream),
-            Body::Sync(wait) => wait.stream,
-            _ => None,
+            Body::Sync(wait) | Body::Query(wait) => wait.stream,
+            Body::EventRecord(used) | Body::StreamWait(used) => used.stream,
+            Body::StreamCapture(capture) => Some(capture.stream),
+            // Memory is for every stream to use, whichever one allocated or freed it.
+            Body::Alloc(_) | Body::Free(_) | Body::ContextEnd(_) => None,
+            Body::Load(_) | Body::Error(_) | Body::Range(_) | Body::GpuTime(_) | Body::Stack(_) | Body::Unknown => None,
         };
         in_range && self.keeps_moment(note.time_ns, stream)
     }

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use super::line::{write_moment, write_outcome};
 use super::{Bytes, Duration, Escaped};
-use crate::event::{Body, Direction, Edge, Image, Note, Process};
+use crate::event::{Body, Direction, Edge, EventUse, Image, Note, Process, StreamKind};
 use crate::names::Names;
 
 /// Whether a plain log prints this note: graph launches, losses, and whatever failed or is stuck.
@@ -66,19 +66,40 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
             };
             write!(out, "{} {direction} on stream {}", Bytes(copy.bytes), copy.stream)
         }
-        Body::Sync(wait) => match wait.stream {
-            Some(stream) => write!(out, "for stream {stream}"),
-            None => Ok(()),
+        Body::Sync(wait) | Body::Query(wait) => match (wait.event, wait.stream) {
+            (Some(event), Some(stream)) => write!(out, "for event {event} on stream {stream}"),
+            (Some(event), None) => write!(out, "for event {event}"),
+            (None, Some(stream)) => write!(out, "for stream {stream}"),
+            (None, None) => Ok(()),
         },
+        Body::Stream(stream) => {
+            let kind = match stream.kind {
+                StreamKind::Legacy => "the default stream",
+                StreamKind::PerThread => "a thread's default stream",
+                StreamKind::Blocking => "a blocking stream",
+                StreamKind::NonBlocking => "a non-blocking stream",
+                StreamKind::Unknown => "a stream",
+            };
+            write!(out, "stream {} is {kind}", stream.stream)?;
+            stream.device.iter().try_for_each(|device| write!(out, " of device {device}"))
+        }
+        Body::EventRecord(used) => write!(out, "{} marks the work of {}", event_of(used), streams_of(used)),
+        Body::StreamWait(used) => write!(out, "{} waits for {}", streams_of(used), event_of(used)),
+        Body::StreamCapture(capture) => write!(out, "capture of stream {} {}", capture.stream, verb(capture.edge)),
+        Body::ContextEnd(end) => match end.device {
+            Some(device) => write!(out, "a context of device {device} ends"),
+            None => write!(out, "a context ends"),
+        },
+        Body::Graph(graph) => {
+            let edges: usize = graph.nodes.iter().map(|node| node.after.len()).sum();
+            write!(out, "graph {}: kernel nodes {}, edges {edges}", graph.graph, graph.nodes.len())
+        }
         Body::Alloc(alloc) => {
             write!(out, "{} at {:#x}", Bytes(alloc.bytes), alloc.address)?;
             alloc.name.iter().try_for_each(|name| write!(out, " ({})", Escaped(name)))
         }
         Body::Free(free) => write!(out, "{:#x}", free.address),
-        Body::Range(range) => {
-            let edge = if range.edge == Edge::Start { "starts" } else { "ends" };
-            write!(out, "range \"{}\" {edge}", Escaped(&range.name))
-        }
+        Body::Range(range) => write!(out, "range \"{}\" {}", Escaped(&range.name), verb(range.edge)),
         Body::Loss(loss) => match loss.count {
             Some(count) => write!(out, "loss of {count}: {}", Escaped(&loss.reason)),
             None => write!(out, "loss: {}", Escaped(&loss.reason)),
@@ -93,6 +114,22 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         Body::Fault(fault) => write!(out, "fault dump: {} in {}", known(&fault.exception), known(&fault.symbol)),
         Body::End => write!(out, "exit"),
         Body::Unknown => Ok(()),
+    }
+}
+
+fn verb(edge: Edge) -> &'static str {
+    if edge == Edge::Start { "starts" } else { "ends" }
+}
+
+fn event_of(used: &EventUse) -> String {
+    used.event.map_or_else(|| "an event whose recording was not seen".to_owned(), |event| format!("event {event}"))
+}
+
+fn streams_of(used: &EventUse) -> String {
+    match (used.stream, used.context) {
+        (Some(stream), _) => format!("stream {stream}"),
+        (None, Some(context)) => format!("context {context}"),
+        (None, None) => "its context".to_owned(),
     }
 }
 

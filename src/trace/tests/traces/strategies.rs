@@ -87,6 +87,7 @@ fn kernel() -> impl Strategy<Value = KernelFacts> {
             host_fn: numbers.4,
             code_hash: numbers.5,
             architectures: Vec::new(),
+            can_assert: None,
         }
     })
 }
@@ -164,15 +165,16 @@ fn note() -> impl Strategy<Value = Note> {
         image().prop_map(Body::Load),
         image().prop_map(Body::Error),
         copy.prop_map(|(direction, from, to, (bytes, stream, blocking))| {
-            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking })
+            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span: None, to_span: None })
         }),
         alloc.prop_map(|(memory, device, stream, name, [address, bytes])| {
-            Body::Alloc(Alloc { address, bytes, memory, device, stream, name })
+            Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context: None })
         }),
         (any::<u64>(), nonzero(), small())
             .prop_map(|(address, bytes, stream)| { Body::Free(Free { address, bytes, stream }) }),
-        (small(), small(), any::<u64>())
-            .prop_map(|(stream, device, before_id)| { Body::Sync(Wait { stream, device, before_id }) }),
+        (small(), small(), any::<u64>()).prop_map(|(stream, device, before_id)| {
+            Body::Sync(Wait { stream, device, before_id, context: None, event: None })
+        }),
         (any::<[u32; 3]>(), any::<u64>(), small()).prop_map(|([graph, kernels, stream], replay, device)| {
             Body::GraphLaunch(GraphLaunch { id: 0, graph, replay, kernels, stream, device })
         }),
