@@ -140,6 +140,13 @@ fn a_parents_own_items_are_one_more_sibling() {
 }
 
 #[test]
+fn a_glob_does_not_pass_on_what_its_module_only_imports() {
+    let root = "mod a; mod b; pub use a::*; pub use b::*; struct Whole(A);";
+    let files = [("lib.rs", root), ("a.rs", "use super::B; pub struct A(B);"), ("b.rs", "pub struct B;")];
+    assert_eq!(planted(Rules::NONE, &files), "");
+}
+
+#[test]
 fn stated_layers_and_groups_are_held() {
     let layered = |layers| with_b(Rules { layers, independent: &[] }, "");
     assert_eq!(layered(&[&["b"], &["a"]]), "");

@@ -32,6 +32,8 @@ struct Module {
     items: BTreeSet<String>,
     /// What each `use` brings into scope.
     aliases: BTreeMap<String, Segments>,
+    /// Those of them that only its own descendants can see.
+    private_aliases: BTreeSet<String>,
     globs: Vec<Segments>,
     /// Every path that it names, but for its re-exports, with the line.
     paths: Vec<(Segments, usize)>,
@@ -122,7 +124,8 @@ impl Crate {
                 let Target::Module(source) = self.resolve(at, glob, hops)? else {
                     return None;
                 };
-                self.resolve(&source, path, hops)
+                let is_hidden = self.modules[&source].private_aliases.contains(first) && !at.starts_with(&source);
+                if is_hidden { None } else { self.resolve(&source, path, hops) }
             }),
         }
     }
@@ -148,7 +151,10 @@ impl Module {
         };
         let path = if name == "self" { prefix.to_vec() } else { joined(prefix, &[name]) };
         match alias.or(path.last().cloned()) {
-            Some(alias) if alias != "*" => drop(self.aliases.insert(alias, path.clone())),
+            Some(alias) if alias != "*" => {
+                self.private_aliases.extend((!is_export).then(|| alias.clone()));
+                self.aliases.insert(alias, path.clone());
+            }
             _ => self.globs.push(prefix.to_vec()),
         }
         if !is_export {
