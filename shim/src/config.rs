@@ -9,6 +9,7 @@ use cudatrace_trace::event::Modes;
 use cudatrace_trace::settings::{self, ArgMode, Expected, Format, NameStyle, Timing, var};
 use cudatrace_trace::text::Escaped;
 
+use crate::loader::lookup;
 use crate::sys::descriptor::{Descriptor, Identity};
 
 #[derive(Debug)]
@@ -53,6 +54,16 @@ pub fn get() -> &'static Config {
 }
 
 impl Config {
+    /// The trace's path, unless it goes to a standard stream.
+    pub fn output_path(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
+    #[cfg(test)]
+    pub fn with_output(path: PathBuf) -> Self {
+        Self { format: Format::of_path(&path), output: Some(path), modes: Modes::default(), ..Self::read() }
+    }
+
     fn read() -> Self {
         let mut complaints = Vec::new();
         let output = fixed_output();
@@ -74,12 +85,6 @@ impl Config {
         };
         if modes.keep.take_if(|_| format != Format::Binary).is_some() {
             complaints.push(format!("{} applies only to a recording; the log keeps everything", var::KEEP));
-        }
-        if modes.fault_dump {
-            crate::gpu::fault_dump::arm(output.as_deref().filter(|_| !is_stream), format);
-        }
-        if modes.timing != Timing::Off && value(var::NVTX_INJECTION).is_none() {
-            crate::loader::objects::own_path().inspect(|path| export(var::NVTX_INJECTION, path.as_os_str()));
         }
         Self {
             stdout: output.as_ref().filter(|_| is_stream).and_then(|_| Inherited::of(1, "/proc/self/fd/1")),
@@ -135,7 +140,7 @@ pub fn export(name: &str, value: &OsStr) {
         return;
     };
     // bash has a `putenv` of its own, which does not work before its `main`.
-    if let Some(putenv) = crate::loader::dlsym::after_shim(c"putenv") {
+    if let Some(putenv) = lookup::after_shim(c"putenv") {
         // SAFETY: that is `putenv`'s signature. It keeps the string, which is leaked for it.
         unsafe { std::mem::transmute::<usize, extern "C" fn(*mut libc::c_char) -> i32>(putenv)(entry.into_raw()) };
     }

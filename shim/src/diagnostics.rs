@@ -1,10 +1,10 @@
-//! The shim's `tracing` subscriber, through which the live log, warnings and `CUDATRACE_LOG`'s
-//! diagnostics all go.
+//! The shim's `tracing` subscriber, through which warnings and `CUDATRACE_LOG`'s diagnostics go to stderr.
 //!
 //! The stock `fmt` layer and registry keep thread-locals with destructors, and abort when a kernel
 //! is launched from an exit handler. This layer keeps none.
 
 use std::fmt::{self, Write};
+use std::sync::Mutex;
 
 use cudatrace_trace::text::Escaped;
 use tracing::field::{Field, Visit};
@@ -12,16 +12,37 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::config::Config;
-use crate::session;
+use crate::config::{Config, Inherited};
+use crate::sys::descriptor::Descriptor;
+use crate::sys::guard::without_cancellation;
+use crate::sys::{self, Leaked};
 
-/// The target of events that carry finished `lines` of the live log, about `launches` launches.
-pub const LIVE: &str = "live";
+struct Stderr {
+    descriptor: Descriptor,
+    turn: Mutex<()>,
+}
 
+static STDERR: Leaked<Stderr> = Leaked::none();
+
+/// Call this in each process that is to warn of anything.
+pub fn open_stderr(config: &Config) {
+    let open = |stream: &Inherited| sys::leak(Stderr { descriptor: stream.descriptor(), turn: Mutex::default() });
+    STDERR.set(config.stderr.as_ref().map(open));
+}
+
+/// In a forked child, whose copy would keep a pipe open for as long as it lives.
+pub fn close_stderr() {
+    if let Some(stderr) = STDERR.get() {
+        STDERR.set(None);
+        stderr.descriptor.close();
+    }
+}
+
+/// Call this once in a process and its forks.
 pub fn install(config: &Config) -> Result<(), String> {
     let parsed = config.log.as_deref().map(|filter| filter.to_lowercase().parse::<Targets>()).transpose();
     let chosen = parsed.as_ref().ok().cloned().flatten().unwrap_or_default();
-    // Warnings and the live log are not diagnostics, and no filter silences them.
+    // Warnings are not diagnostics, and no filter silences them.
     let _ = tracing::subscriber::set_global_default(Spanless.with(Lines { chosen }));
     std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
     parsed.map(drop).map_err(|error| format!("CUDATRACE_LOG: {error}; using the default"))
@@ -45,49 +66,26 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let Some(session) = session::existing() else {
+        let Some(stderr) = STDERR.get() else {
             return;
         };
         let metadata = event.metadata();
-        if metadata.target() == LIVE {
-            return event.record(&mut LiveLines { session, launches: 0 });
-        }
         let mut message = Message(String::new());
         event.record(&mut message);
         let line = match *metadata.level() {
             Level::WARN | Level::ERROR => format!("cudatrace: {}\n", Escaped(&message.0)),
             level => format!("cudatrace {level} {}: {}\n", metadata.target(), Escaped(&message.0)),
         };
-        session.write_stderr(&line);
+        // A warning that cannot be written has nowhere else to go.
+        let _turn = sys::lock(&stderr.turn);
+        let _ = without_cancellation(|| stderr.descriptor.check()?.append(line.as_bytes(), 0));
     }
 }
 
 impl Lines {
     fn wants(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target() == LIVE
-            || *metadata.level() <= Level::WARN
-            || self.chosen.would_enable(metadata.target(), metadata.level())
+        *metadata.level() <= Level::WARN || self.chosen.would_enable(metadata.target(), metadata.level())
     }
-}
-
-/// Fields are visited in the order written, `launches` first.
-struct LiveLines {
-    session: &'static session::Session,
-    launches: u64,
-}
-
-impl Visit for LiveLines {
-    fn record_u64(&mut self, _: &Field, launches: u64) {
-        self.launches = launches;
-    }
-
-    fn record_str(&mut self, _: &Field, lines: &str) {
-        if let Some(live) = self.session.live_log() {
-            live.write(self.session, lines, self.launches);
-        }
-    }
-
-    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
 struct Message(String);

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use cudatrace_trace::settings::Milestone;
 use cudatrace_trace::text::Escaped;
 
+use crate::config;
 use crate::sys::descriptor::Checked;
-use crate::{config, sys};
+use crate::sys::guard::without_cancellation;
 
 /// A bit for each milestone that has been told.
 static REACHED: AtomicU8 = AtomicU8::new(0);
@@ -17,7 +18,7 @@ static REACHED: AtomicU8 = AtomicU8::new(0);
 pub fn reach(milestone: Milestone) {
     let bit = 1 << milestone as u8;
     if REACHED.load(Relaxed) & bit == 0 && REACHED.fetch_or(bit, Relaxed) & bit == 0 {
-        sys::uncancelled(|| tell(milestone));
+        without_cancellation(|| tell(milestone));
     }
 }
 

@@ -1,5 +1,5 @@
 // Prints where the headers of one CPython put the fields that the shim reads, in the words of
-// shim/src/stacks/python/layout.rs.
+// shim/src/modes/stacks/python/layout.rs.
 #define Py_BUILD_CORE
 #include <Python.h>
 #include <frameobject.h>

@@ -1,44 +1,69 @@
 //! Copies and memsets.
 
+use cudatrace_image::abi::ask;
+use cudatrace_image::abi::cuda::{Memcpy2d, Memcpy3d, memory_type, pointer_attribute};
 use cudatrace_trace::event::{Body, Direction, Transfer};
 
-use super::memory::uncaptured;
-use super::noted;
-use crate::cuda::{Driver, StreamHandle};
-use crate::hook::{Arg, Call, CopyForm, Status};
-use crate::sys::memory::Pointer;
+use super::call::{Arg, Call, Status};
+use super::observe::{record_call, uncaptured_stream};
+use crate::knowledge::Driver;
+use crate::sys::foreign;
 
-/// Values of `CUmemorytype`.
-const HOST: u32 = 1;
-const ARRAY: u32 = 3;
-const UNIFIED: u32 = 4;
+#[derive(Clone, Copy, Debug)]
+pub enum CopyForm {
+    /// `None` for an array. With [`Direction::Unknown`] the driver is asked.
+    Linear {
+        direction: Direction,
+        to: Option<Arg>,
+        from: Option<Arg>,
+        bytes: Arg,
+    },
+    Described2d,
+    Described3d,
+    Batch,
+    /// Of elements this many bytes wide.
+    Set(u64),
+    Set2d(u64),
+}
 
+/// With a stream it is an `Async` form.
 pub fn handle(call: &Call, form: CopyForm, stream: Option<Arg>) -> Status {
-    noted(call, |thread| {
+    record_call(call, |thread| {
         let number = match stream {
-            Some(stream) => uncaptured(thread, call, stream)?,
-            None => thread.stream(StreamHandle::new(call, 0)).number,
+            Some(stream) => uncaptured_stream(thread, call, stream)?,
+            None => thread.stream(call.stream_handle(0)).number,
         };
         let mut copy = Transfer { stream: number, blocking: stream.is_none(), ..read(call, form)? };
         if copy.direction == Direction::Unknown {
-            copy.direction =
-                thread.session.cuda.driver().and_then(|driver| ask_direction(driver, &copy)).unwrap_or_default();
+            copy.direction = thread.cuda.driver.get().and_then(|it| ask_direction(it, &copy)).unwrap_or_default();
         }
         Some(Body::Copy(copy))
     })
 }
 
 fn read(call: &Call, form: CopyForm) -> Option<Transfer> {
-    let word = |index| call.word(index) as u64;
+    let word = |index| call.u64(index);
     let set = |bytes| Transfer { direction: Direction::Memset, to: Some(word(0)), bytes, ..Transfer::default() };
     Some(match form {
         CopyForm::Linear { direction, to, from, bytes } => {
             Transfer { direction, to: to.map(word), from: from.map(word), bytes: word(bytes), ..Transfer::default() }
         }
-        CopyForm::Described2d => described(call.pointer(0), 16, 72, product(call.pointer(0).read::<[u64; 2]>(112)?))?,
-        CopyForm::Described3d => described(call.pointer(0), 32, 120, product(call.pointer(0).read::<[u64; 3]>(176)?))?,
+        CopyForm::Described2d => {
+            // SAFETY: the first argument is the description.
+            let copy: Memcpy2d = unsafe { call.read(0) }?;
+            let from = Side::new(copy.from_type, copy.from_host, copy.from_device);
+            between(from, Side::new(copy.to_type, copy.to_host, copy.to_device), [copy.width_bytes, copy.height, 1])
+        }
+        CopyForm::Described3d => {
+            // SAFETY: as above.
+            let copy: Memcpy3d = unsafe { call.read(0) }?;
+            let from = Side::new(copy.from_type, copy.from_host, copy.from_device);
+            let to = Side::new(copy.to_type, copy.to_host, copy.to_device);
+            between(from, to, [copy.width_bytes, copy.height, copy.depth])
+        }
         CopyForm::Batch => {
-            let sizes = (0..call.word(3)).map_while(|index| call.pointer(2).at::<u64>(index));
+            // SAFETY: the third argument is an array of sizes, and the fourth its length.
+            let sizes = (0..call.word(3)).map_while(|index| unsafe { foreign::read_at::<u64>(call.pointer(2), index) });
             Transfer { bytes: sizes.fold(0, u64::saturating_add), ..Transfer::default() }
         }
         CopyForm::Set(width) => set(product([width, word(2)])),
@@ -50,25 +75,37 @@ fn product<const N: usize>(factors: [u64; N]) -> u64 {
     factors.into_iter().fold(1, u64::saturating_mul)
 }
 
-/// Each side of a 2D or 3D copy is its memory type, then a host and a device address.
-fn described(copy: Pointer, source: usize, destination: usize, bytes: u64) -> Option<Transfer> {
-    let side = |offset| {
-        let kind: u32 = copy.read(offset)?;
-        let address = copy.read(offset + if kind == HOST { 8 } else { 16 }).filter(|_| kind != ARRAY);
-        Some((kind, address))
-    };
-    let ((from_kind, from), (to_kind, to)) = (side(source)?, side(destination)?);
-    let is_known = from_kind != UNIFIED && to_kind != UNIFIED;
-    let direction = if is_known { direction(from_kind == HOST, to_kind == HOST) } else { Direction::Unknown };
-    Some(Transfer { direction, from, to, bytes, ..Transfer::default() })
+/// One side of a 2D or 3D copy.
+struct Side {
+    /// `None` for a unified address, which could be either.
+    is_host: Option<bool>,
+    /// `None` for an array.
+    address: Option<u64>,
+}
+
+impl Side {
+    fn new(kind: u32, host: u64, device: u64) -> Self {
+        match kind {
+            memory_type::HOST => Self { is_host: Some(true), address: Some(host) },
+            memory_type::ARRAY => Self { is_host: Some(false), address: None },
+            memory_type::UNIFIED => Self { is_host: None, address: Some(device) },
+            _ => Self { is_host: Some(false), address: Some(device) },
+        }
+    }
+}
+
+fn between(from: Side, to: Side, extent: [u64; 3]) -> Transfer {
+    let direction = from.is_host.zip(to.is_host).map_or(Direction::Unknown, |(from, to)| direction(from, to));
+    Transfer { direction, from: from.address, to: to.address, bytes: product(extent), ..Transfer::default() }
 }
 
 /// Memory that the driver does not know has type 0, and is the host's.
 fn ask_direction(driver: &Driver, copy: &Transfer) -> Option<Direction> {
-    const MEMORY_TYPE: u32 = 2;
     let is_host = |address| {
-        let mut kind = 0;
-        driver.call.pointer_attributes(1, &MEMORY_TYPE, &&raw mut kind, address).ok().map(|()| kind <= HOST)
+        let query = |kind: &mut u32| {
+            driver.call.pointer_attributes(1, &pointer_attribute::MEMORY_TYPE, &std::ptr::from_mut(kind), address)
+        };
+        ask(query).map(|kind| kind <= memory_type::HOST)
     };
     Some(direction(is_host(copy.from?)?, is_host(copy.to?)?))
 }

@@ -1,57 +1,87 @@
 //! The beginnings and ends of captures, streams and contexts.
 
-use super::record_failure;
-use crate::cuda::driver::ask;
-use crate::cuda::{Context, StreamHandle};
-use crate::hook::{Call, LifetimeStep, Status, observe};
-use crate::registry;
-use crate::session::Session;
-use crate::thread::Thread;
+use cudatrace_image::abi::ask;
+use cudatrace_image::abi::cuda::result;
 
-pub fn handle(call: &Call, step: LifetimeStep) -> Status {
-    let stream = StreamHandle::new(call, call.word(0));
-    // A handle is forgotten before the call that frees it, since another thread may get it at once.
-    let before = |thread: &mut Thread| {
-        let (session, cuda) = (thread.session, &thread.session.cuda);
-        match step {
-            LifetimeStep::DestroyStream if cuda.streams.forget(stream) => session.invalidate(),
-            LifetimeStep::DestroyContext => forget_context(session, call.word(0)),
-            LifetimeStep::ResetPrimary => {
-                cuda.devices.primary(call.u32(0)).into_iter().for_each(|context| forget_context(session, context))
-            }
-            // It may be the last release, after which no time can be collected.
-            LifetimeStep::ReleasePrimary => session.gpu.pause(session),
-            _ => {}
-        }
-    };
-    observe(call, before, |thread, (), status| {
-        const WRONG_THREAD: i32 = 908;
-        let (session, cuda) = (thread.session, &thread.session.cuda);
-        match step {
-            LifetimeStep::BeginCapture if status.is_ok() => cuda.streams.set_capturing(stream, true),
-            // A capture that had been invalidated ends with an error.
-            LifetimeStep::EndCapture if status.code() != WRONG_THREAD => cuda.streams.set_capturing(stream, false),
-            LifetimeStep::RetainPrimary if status.is_ok() => cuda.devices.set_primary(call.u32(1), call.output(0)),
-            LifetimeStep::ReleasePrimary => {
-                let is_active = cuda
-                    .driver()
-                    .and_then(|driver| ask(|active| driver.call.primary_state(call.u32(0), &mut 0, active)));
-                let ended = cuda.devices.primary(call.u32(0)).filter(|_| is_active.is_none_or(|active| active == 0));
-                ended.inspect(|&context| forget_context(session, context));
-                session.gpu.resume();
-            }
-            _ => {}
-        }
-        record_failure(thread, call, status, Default::default);
-    })
+use super::call::{Call, Status};
+use super::observe::{after_success, before_call, observe, record_failure};
+use crate::knowledge::Context;
+use crate::session::ThreadState;
+
+#[derive(Clone, Copy, Debug)]
+pub enum LifetimeStep {
+    BeginCapture,
+    EndCapture,
+    DestroyStream,
+    DestroyContext,
+    RetainPrimary,
+    ReleasePrimary,
+    ResetPrimary,
 }
 
-fn forget_context(session: &'static Session, context: Context) {
+/// A handle is forgotten before the call that frees it, since another thread may get it at once.
+pub fn handle(call: &Call, step: LifetimeStep) -> Status {
+    match step {
+        LifetimeStep::BeginCapture => {
+            after_success(call, |thread| thread.cuda.streams.set_capturing(call.stream(0), true))
+        }
+        LifetimeStep::EndCapture => end_capture(call),
+        LifetimeStep::DestroyStream => before_call(call, |thread| {
+            if thread.cuda.streams.forget(call.stream(0)) {
+                thread.epoch.advance();
+            }
+        }),
+        LifetimeStep::DestroyContext => before_call(call, |thread| forget_context(thread, call.word(0))),
+        LifetimeStep::RetainPrimary => after_success(call, |thread| {
+            // SAFETY: the context is written through the first argument.
+            thread.cuda.devices.set_primary(call.u32(1), unsafe { call.output(0) });
+        }),
+        LifetimeStep::ReleasePrimary => release_primary(call),
+        LifetimeStep::ResetPrimary => before_call(call, |thread| forget_primary(thread, call.u32(0))),
+    }
+}
+
+fn end_capture(call: &Call) -> Status {
+    observe(
+        call,
+        |_| (),
+        |thread, (), status| {
+            // A capture that had been invalidated ends with an error.
+            if status.code() != result::CAPTURE_WRONG_THREAD {
+                thread.cuda.streams.set_capturing(call.stream(0), false);
+            }
+            record_failure(thread, call, status, Default::default);
+        },
+    )
+}
+
+/// It may be the last release, after which no result can be collected.
+fn release_primary(call: &Call) -> Status {
+    observe(
+        call,
+        |thread| thread.modes.pause(),
+        |thread, (), status| {
+            let (device, driver) = (call.u32(0), thread.cuda.driver.get());
+            let is_active = driver.and_then(|driver| ask(|active| driver.call.primary_state(device, &mut 0, active)));
+            if is_active.is_none_or(|active| active == 0) {
+                forget_primary(thread, device);
+            }
+            thread.modes.resume();
+            record_failure(thread, call, status, Default::default);
+        },
+    )
+}
+
+fn forget_primary(thread: &ThreadState, device: u32) {
+    if let Some(context) = thread.cuda.devices.primary(device) {
+        forget_context(thread, context);
+    }
+}
+
+fn forget_context(thread: &ThreadState, context: Context) {
     if context != 0 {
-        session.gpu.forget_context(session, context);
-        registry::with(|registry| registry.driver.remove_context(context));
-        session.cuda.streams.forget_context(context);
-        session.cuda.devices.forget(context);
-        session.invalidate();
+        thread.modes.forget_context(context);
+        thread.cuda.forget_context(context);
+        thread.epoch.advance();
     }
 }

@@ -2,82 +2,87 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use cudatrace_image::abi::ask;
 use cudatrace_trace::event::{Alloc, Body, Free, Memory};
 
-use super::{noted, record_failure};
-use crate::cuda::StreamHandle;
-use crate::cuda::driver::ask;
-use crate::hook::{AllocForm, Arg, Call, Status, observe};
-use crate::output::Began;
-use crate::thread::Thread;
+use super::call::{Arg, Call, Status};
+use super::observe::{observe, record_call, record_failure, uncaptured_stream};
+use crate::session::ThreadState;
+
+/// The address is written through the first argument, unless a form says otherwise.
+#[derive(Clone, Copy, Debug)]
+pub enum AllocForm {
+    /// The size comes second.
+    Sized { stream: Option<Arg> },
+    /// The pitch is written through the second argument.
+    Pitched,
+    /// The address and size are the first two arguments.
+    Existing,
+    /// The size is written through the second argument.
+    Found { name: Option<Arg> },
+    /// The driver is asked for the size.
+    Unsized,
+}
 
 pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
-    let begin = |thread: &mut Thread| {
-        let session = thread.session;
+    let begin = |thread: &mut ThreadState| {
         let stream = match form {
             // In a capture it becomes a graph's node, and is recorded when that graph is instantiated.
-            AllocForm::Sized { stream: Some(stream) } => Some(uncaptured(thread, call, stream)?),
+            AllocForm::Sized { stream: Some(stream) } => Some(uncaptured_stream(thread, call, stream)?),
             _ => None,
         };
         let bytes = match form {
-            AllocForm::Sized { .. } | AllocForm::Existing => call.word(1) as u64,
-            AllocForm::Pitched => (call.word(2) as u64).saturating_mul(call.word(3) as u64),
+            AllocForm::Sized { .. } | AllocForm::Existing => call.u64(1),
+            AllocForm::Pitched => call.u64(2).saturating_mul(call.u64(3)),
             AllocForm::Found { .. } | AllocForm::Unsized => 0,
         };
-        let device = session.cuda.devices.of(session, session.cuda.current_context()).map(|device| device.number);
+        let device = thread.cuda.devices.current().map(|device| device.number);
         let alloc = Alloc { address: 0, bytes, memory, device, stream, name: None, context: None };
-        Some((thread.pen.begin(call.id, &Body::Alloc(alloc.clone())), alloc, session.calls.frees.load(Relaxed)))
+        let pending = thread.writer.get().begin_call(call.api(), &Body::Alloc(alloc.clone()));
+        Some((pending, alloc, thread.cuda.frees.load(Relaxed)))
     };
     observe(call, begin, |thread, begun, status| {
-        let Some((mut began, mut alloc, frees)) = begun else {
+        let Some((pending, mut alloc, frees)) = begun else {
             return record_failure(thread, call, status, Default::default);
         };
-        let ended = thread.pen.now();
+        let ended = thread.writer.get().now();
         if let AllocForm::Found { name: Some(name) } = form {
-            alloc.name = call.pointer(name).text();
+            // SAFETY: that argument is the variable's name.
+            alloc.name = unsafe { call.text(name) };
         }
         if status.is_ok() {
             locate(thread, call, form, &mut alloc);
         }
         // Another thread may have freed this very address meanwhile, and that must come first.
-        if thread.session.calls.frees.load(Relaxed) != frees {
-            began = Began { open: began.open, ..ended };
-        }
-        let is_live = alloc.address != 0;
-        let body = Body::Alloc(alloc);
-        if is_live {
-            thread.pen.keep_open(began, Some(call.id), &body);
-        }
-        thread.pen.write_between(began, ended, Some((call.id, status)), body);
+        let began = if thread.cuda.frees.load(Relaxed) == frees { pending.began } else { ended };
+        thread.writer.get().withdraw(pending);
+        thread.writer.get().write(began, ended, Some((call.api(), status.code())), Body::Alloc(alloc));
     })
 }
 
-fn locate(thread: &Thread, call: &Call, form: AllocForm, alloc: &mut Alloc) {
-    alloc.address = if matches!(form, AllocForm::Existing) { call.word(0) } else { call.output(0) } as u64;
-    let ask_size =
-        || ask(|bytes| thread.session.cuda.driver().ok_or(-1)?.call.address_range(&mut 0, bytes, alloc.address));
+fn locate(thread: &ThreadState, call: &Call, form: AllocForm, alloc: &mut Alloc) {
+    // SAFETY: it is used only for the arguments that the form says are written through.
+    let output = |index| unsafe { call.output(index) } as u64;
+    alloc.address = if matches!(form, AllocForm::Existing) { call.u64(0) } else { output(0) };
+    let ask_size = || ask(|bytes| thread.cuda.driver.get().ok_or(-1)?.call.address_range(&mut 0, bytes, alloc.address));
     alloc.bytes = match form {
         AllocForm::Sized { .. } | AllocForm::Existing => alloc.bytes,
-        AllocForm::Pitched => (call.output(1) as u64).saturating_mul(call.word(3) as u64),
-        AllocForm::Found { .. } if !call.pointer(1).is_null() => call.output(1) as u64,
+        AllocForm::Pitched => output(1).saturating_mul(call.u64(3)),
+        AllocForm::Found { .. } if call.word(1) != 0 => output(1),
         AllocForm::Found { .. } | AllocForm::Unsized => ask_size().unwrap_or(0),
     };
 }
 
+/// The address comes first.
 pub fn free(call: &Call, bytes: Option<Arg>, stream: Option<Arg>) -> Status {
-    noted(call, |thread| {
+    record_call(call, |thread| {
         // Freeing null is how many programs wake the runtime.
-        let address = Some(call.word(0) as u64).filter(|&address| address != 0)?;
-        let stream = stream.map_or(Some(None), |stream| uncaptured(thread, call, stream).map(Some))?;
-        let body = Body::Free(Free { address, bytes: bytes.map(|bytes| call.word(bytes) as u64), stream });
-        thread.session.calls.frees.fetch_add(1, Relaxed);
-        thread.pen.close(&body);
-        Some(body)
+        let address = Some(call.u64(0)).filter(|&address| address != 0)?;
+        let stream = match stream {
+            Some(stream) => Some(uncaptured_stream(thread, call, stream)?),
+            None => None,
+        };
+        thread.cuda.frees.fetch_add(1, Relaxed);
+        Some(Body::Free(Free { address, bytes: bytes.map(|bytes| call.u64(bytes)), stream }))
     })
-}
-
-/// The number of the call's stream, unless that is being captured and the call does nothing yet.
-pub fn uncaptured(thread: &mut Thread, call: &Call, stream: Arg) -> Option<u32> {
-    let (session, handle) = (thread.session, StreamHandle::new(call, call.word(stream)));
-    (!session.cuda.streams.is_capturing(session, handle)).then(|| thread.stream(handle).number)
 }

@@ -5,62 +5,66 @@ use std::sync::Arc;
 
 use cudatrace_trace::settings::Milestone;
 
-use super::record_failure;
-use crate::hook::{Call, HookId, RegisterStep, Status, observe};
+use super::call::{Call, Status};
+use super::observe::{observe, record_failure};
+use crate::knowledge::kernels::{Image, Symbol, with_registry};
 use crate::milestone;
-use crate::registry::{self, Image, Symbol};
-use crate::thread::Thread;
+use crate::session::ThreadState;
+
+#[derive(Clone, Copy, Debug)]
+pub enum RegisterStep {
+    FatBinary,
+    Function,
+    Unregister,
+    /// A stub's own look-up needs no note if it fails: the launch that follows fails the same way.
+    GetKernel {
+        is_stubs: bool,
+    },
+}
 
 pub fn handle(call: &Call, step: RegisterStep) -> Status {
-    let before = |thread: &mut Thread| {
+    let before = |thread: &mut ThreadState| {
         if matches!(step, RegisterStep::Unregister) {
-            registry::with(|registry| {
+            with_registry(|registry| {
                 let image = registry.runtime.remove_owner(call.word(0))?;
                 registry.registered.remove_if(&image.address, |_, known| Arc::ptr_eq(known, &image))
             });
-            thread.session.invalidate();
+            thread.epoch.advance();
         }
     };
-    observe(call, before, |thread, (), status| {
-        // A stub's own look-up needs no note: the launch that follows fails the same way.
-        if call.id == HookId::cudaGetKernel {
-            record_failure(thread, call, status, Default::default);
+    observe(call, before, |thread, (), status| match step {
+        RegisterStep::FatBinary => {
+            register_image(call.word(0), status.0);
+            // Its stubs may have been launched before, as unknown pointers.
+            thread.epoch.advance();
         }
-        let is_news = match step {
-            RegisterStep::FatBinary => register_image(call.word(0), status.0),
-            RegisterStep::Function => register_stub(call),
-            // Even when it fails it writes a handle, which the stub then launches with.
-            RegisterStep::GetKernel => {
-                call.output(0) != 0
-                    && thread.aliases.insert([call.word(1), call.output(0), 0])
-                    && registry::with(|registry| registry.runtime.alias(call.word(1), call.output(0), 0))
+        RegisterStep::Function => {
+            // SAFETY: the fourth argument is the name, which the runtime too keeps until the image goes.
+            let symbol = |image: &Image| unsafe { Symbol::registered(call.pointer(3), image) };
+            with_registry(|registry| registry.runtime.add_stub(call.word(0), call.word(1), symbol));
+        }
+        RegisterStep::GetKernel { is_stubs } => {
+            if !is_stubs {
+                record_failure(thread, call, status, Default::default);
             }
-            RegisterStep::Unregister => false,
-        };
-        if is_news {
-            thread.session.invalidate();
+            // SAFETY: even when it fails it writes a handle through the first argument, which the stub launches with.
+            let (handle, stub) = (unsafe { call.output(0) }, call.word(1));
+            if handle != 0
+                && thread.aliases.insert([stub, handle, 0])
+                && with_registry(|registry| registry.runtime.alias(stub, handle, 0))
+            {
+                thread.epoch.advance();
+            }
         }
+        RegisterStep::Unregister => {}
     })
 }
 
-/// Each of these returns whether a thread may have cached something that is now wrong.
-fn register_image(wrapper: usize, handle: usize) -> bool {
+fn register_image(wrapper: usize, handle: usize) {
     milestone::reach(Milestone::Runtime);
     let image = Arc::new(Image::in_memory(wrapper));
-    registry::with(|registry| {
+    with_registry(|registry| {
         registry.registered.insert(image.address, image.clone());
         registry.runtime.add_owner(handle, image, 0);
     });
-    // Its stubs may have been launched before, as unknown pointers.
-    true
-}
-
-fn register_stub(call: &Call) -> bool {
-    let name = call.pointer(3);
-    let symbol = |image: &Image| match image.is_beside(name.address()) {
-        true => Symbol::InObject(name),
-        false => name.text().map_or(Symbol::Unasked, |name| Symbol::Copied(name.into())),
-    };
-    registry::with(|registry| registry.runtime.add_stub(call.word(0), call.word(1), symbol));
-    false
 }

@@ -1,6 +1,7 @@
-//! The dynamic loader: what is loaded, which function a caller meant, and `dlsym` itself.
+//! The dynamic loader: what is loaded, what it defines, and which function a caller meant.
 
-pub mod dlsym;
+pub mod elf;
+pub mod lookup;
 pub mod objects;
 pub mod recent;
 pub mod route;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
-use crate::fork;
+use crate::sys::fork::with_fork_lock;
 
 /// A loaded executable or library. The loader keeps it mapped while it is being visited.
 #[derive(Clone, Copy)]
@@ -61,11 +61,6 @@ impl<'a> Object<'a> {
         let ranges = self.segments().map(|header| self.range_of(header));
         ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
-
-    /// This shim, or another copy of it.
-    pub fn is_shim(&self) -> bool {
-        self.symbols().and_then(|symbols| symbols.soname()) == Some(c"libcudatrace.so")
-    }
 }
 
 /// Visits objects in load order until `visit` gives a result. The loader holds a lock meanwhile, so
@@ -81,7 +76,7 @@ pub fn find_map<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> Option<R> 
         !matches!(outcome, Ok(None))
     };
     // SAFETY: the callback gets the pointer that it expects, and does not unwind.
-    fork::gated(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) });
+    with_fork_lock(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) });
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 

@@ -7,21 +7,22 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use crate::hook::{Action, HookId};
-use crate::session::Session;
+use crate::sys::fork::Epoch;
+
+pub const SLOT_COUNT: usize = 7;
 
 /// All zeros are a value that holds no route.
 pub struct RecentRoutes {
     /// Lets a reader see that a signal handler wrote while it was reading.
     changes: Cell<usize>,
-    slots: [Slot; 6],
+    slots: [Slot; SLOT_COUNT],
 }
 
 struct Slot {
     /// `None` while the slot is empty or being written.
-    session: Cell<Option<&'static Session>>,
-    epoch: Cell<u64>,
-    hook: Cell<usize>,
+    epoch: Cell<Option<Epoch>>,
+    found_in: Cell<u64>,
+    export: Cell<usize>,
     first_caller: Cell<usize>,
     callers_len: Cell<usize>,
     real: Cell<usize>,
@@ -34,40 +35,29 @@ pub struct Recent {
 }
 
 impl RecentRoutes {
-    /// The push and pop of a configuration have a slot each, so that they never evict a launch.
     #[inline(always)]
-    fn slot(&self, hook: HookId) -> Option<&Slot> {
-        match hook.row().action {
-            Action::Forward => Some(&self.slots[hook as usize % 2]),
-            Action::Launch(_) => Some(&self.slots[2 + hook as usize % 4]),
-            _ => None,
-        }
-    }
-
-    #[inline(always)]
-    pub fn get(&self, hook: HookId, caller: usize) -> Option<Recent> {
-        let (slot, changes) = (self.slot(hook)?, self.changes.get());
+    pub fn get(&self, slot: usize, export: usize, caller: usize) -> Option<Recent> {
+        let (slot, changes) = (&self.slots[slot], self.changes.get());
         compiler_fence(SeqCst);
-        let recent = Recent { real: slot.real.get(), is_current: slot.session.get()?.epoch() == slot.epoch.get() };
-        let fits =
-            slot.hook.get() == hook as usize && caller.wrapping_sub(slot.first_caller.get()) < slot.callers_len.get();
+        let recent = Recent { real: slot.real.get(), is_current: slot.epoch.get()?.get() == slot.found_in.get() };
+        let fits = slot.export.get() == export && caller.wrapping_sub(slot.first_caller.get()) < slot.callers_len.get();
         compiler_fence(SeqCst);
         (fits && self.changes.get() == changes).then_some(recent)
     }
 
-    /// `epoch` is the session's from before the route was looked for. Only the shim's own work calls
-    /// this, so one writer never interrupts another.
-    pub fn set(&self, hook: HookId, callers: &Range<usize>, real: usize, session: &'static Session, epoch: u64) {
-        let Some(slot) = self.slot(hook) else { return };
-        slot.session.set(None);
+    /// `found_in` is the epoch's value from before the route was looked for. Call this only inside the
+    /// reentry guard, so that one writer never interrupts another.
+    pub fn set(&self, slot: usize, export: usize, callers: &Range<usize>, real: usize, epoch: Epoch, found_in: u64) {
+        let slot = &self.slots[slot];
+        slot.epoch.set(None);
         compiler_fence(SeqCst);
         self.changes.set(self.changes.get().wrapping_add(1));
-        slot.epoch.set(epoch);
-        slot.hook.set(hook as usize);
+        slot.found_in.set(found_in);
+        slot.export.set(export);
         slot.first_caller.set(callers.start);
         slot.callers_len.set(callers.len());
         slot.real.set(real);
         compiler_fence(SeqCst);
-        slot.session.set(Some(session));
+        slot.epoch.set(Some(epoch));
     }
 }

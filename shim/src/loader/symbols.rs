@@ -66,6 +66,11 @@ impl<'a> Object<'a> {
         (tables.strings != 0 && tables.symbols != 0).then_some(tables)
     }
 
+    /// This shim, or another copy of it.
+    pub fn is_shim(&self) -> bool {
+        self.symbols().and_then(|symbols| symbols.soname()) == Some(c"libcudatrace.so")
+    }
+
     /// The address of a function that this object itself defines.
     pub fn function(&self, name: &str) -> Option<usize> {
         self.symbols()?.definition(name).filter(|found| !found.is_indirect).map(|found| found.address)

@@ -1,34 +1,30 @@
 //! Who this process is.
 
 use cudatrace_trace::event::Process;
-use cudatrace_trace::format::marks;
 use cudatrace_trace::launcher;
 
-use crate::session::Session;
-use crate::{config, gpu, sys};
+use super::timeline::Timeline;
+use crate::config::{self, Config};
+use crate::sys;
 
 /// The rank is read now and not at start-up, since many programs set it themselves before they use CUDA.
-pub fn describe(session: &Session) -> Process {
-    let (pid, host, modes) = (std::process::id(), sys::host_name(), session.config.modes.clone());
+pub fn describe(config: &Config, timeline: &Timeline) -> Process {
+    let (pid, host, modes) = (std::process::id(), sys::host_name(), config.modes.clone());
     // The time tells apart processes that had one pid, and the address those in containers that share a name.
-    let unique = [session.clock.start_unix_ns, std::ptr::from_ref(session) as u64].map(u64::to_le_bytes).concat();
+    let unique = [timeline.clock.start_unix_ns, std::ptr::from_ref(timeline) as u64].map(u64::to_le_bytes).concat();
     let plain_host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
     let key = format!("{plain_host}-{pid}-{:08x}", twox_hash::XxHash3_64::oneshot(&unique) as u32);
     Process {
-        marks_file: modes.marks.then(|| format!("{}{key}", marks::PATH_PREFIX)),
-        dump_file: modes.fault_dump.then(|| gpu::fault_dump::path(pid, &host)).flatten(),
         key,
         pid,
         host,
         argv: command_line(),
-        run: session.config.run.clone().or_else(|| launcher::launcher_run(config::text)),
+        run: config.run.clone().or_else(|| launcher::launcher_run(config::text)),
         rank: launcher::rank(config::text),
-        start_unix_ns: session.clock.start_unix_ns,
+        start_unix_ns: timeline.clock.start_unix_ns,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         modes,
-        cuda_parent: None,
-        local_rank: None,
-        world_size: None,
+        ..Process::default()
     }
 }
 

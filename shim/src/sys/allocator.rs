@@ -6,7 +6,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
 
-use super::mapping::PAGE;
+use crate::arch::PAGE;
 
 const LARGE: usize = 256 << 10;
 

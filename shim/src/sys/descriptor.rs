@@ -6,6 +6,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 use super::signals;
 
@@ -13,6 +14,9 @@ use super::signals;
 const DISK_FLOOR: u64 = 256 << 20;
 /// Our descriptors sit from here up, so that the program's own are numbered as they are untraced.
 const FIRST_HIGH_FD: RawFd = 700;
+/// In place of a descriptor's number: it has yet to be found, or it is closed for good.
+const UNOPENED: RawFd = -1;
+const CLOSED: RawFd = -2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -41,7 +45,7 @@ impl Identity {
 }
 
 /// How to get the same file again.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Reopen {
     /// For appending lines: another descriptor that refers to it will do, else its path.
     Stream(Option<PathBuf>),
@@ -49,9 +53,10 @@ pub enum Reopen {
     Random(PathBuf),
 }
 
+/// Its users take turns. Only [`close`](Self::close) may come at any time, so that a forked child needs no lock.
 #[derive(Debug)]
 pub struct Descriptor {
-    fd: RawFd,
+    fd: AtomicI32,
     identity: Identity,
     reopen: Reopen,
 }
@@ -66,32 +71,40 @@ pub struct Checked {
 impl Descriptor {
     pub fn new(file: File, reopen: Reopen) -> io::Result<Self> {
         let (identity, _) = Identity::of(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { fd: duplicate(file.as_raw_fd())?, identity, reopen })
+        Ok(Self { fd: duplicate(file.as_raw_fd())?.into(), identity, reopen })
     }
 
     /// A stream that the process had at its start, to be found when it is first needed.
     pub fn inherited(identity: Identity, path: Option<PathBuf>) -> Self {
-        Self { fd: -1, identity, reopen: Reopen::Stream(path) }
+        Self { fd: UNOPENED.into(), identity, reopen: Reopen::Stream(path) }
+    }
+
+    /// Another way to the same file, to be found when it is first needed.
+    pub fn twin(&self) -> Self {
+        Self { fd: UNOPENED.into(), identity: self.identity, reopen: self.reopen.clone() }
     }
 
     #[inline]
-    pub fn check(&mut self) -> io::Result<Checked> {
-        let (_, len) = match Identity::of(self.fd) {
-            Some(found) if found.0 == self.identity => found,
+    pub fn check(&self) -> io::Result<Checked> {
+        let fd = self.fd.load(SeqCst);
+        match Identity::of(fd) {
+            Some((identity, len)) if identity == self.identity => Ok(Checked::new(fd, identity, len)),
             // The old number is the program's now, so it is forgotten, not closed.
-            _ => {
-                self.fd = self.find_again()?;
-                Identity::of(self.fd).ok_or_else(io::Error::last_os_error)?
+            _ if fd != CLOSED && self.fd.compare_exchange(fd, self.find_again()?, SeqCst, SeqCst).is_ok() => {
+                let fd = self.fd.load(SeqCst);
+                let (_, len) = Identity::of(fd).ok_or_else(io::Error::last_os_error)?;
+                Ok(Checked::new(fd, self.identity, len))
             }
-        };
-        Ok(Checked::new(self.fd, self.identity, len))
+            _ => Err(io::Error::from_raw_os_error(libc::EBADF)),
+        }
     }
 
-    /// Closes the descriptor, if it is still ours.
-    pub fn close(&mut self) {
-        if Identity::of(self.fd).is_some_and(|(identity, _)| identity == self.identity) {
-            // SAFETY: it is the duplicate that this value made, and is forgotten here.
-            unsafe { libc::syscall(libc::SYS_close, std::mem::replace(&mut self.fd, -1)) };
+    /// Closes the descriptor for good, if it is still ours. It neither locks nor allocates.
+    pub fn close(&self) {
+        let fd = self.fd.swap(CLOSED, SeqCst);
+        if Identity::of(fd).is_some_and(|(identity, _)| identity == self.identity) {
+            // SAFETY: it is the duplicate that this value made, and has just been forgotten.
+            unsafe { libc::syscall(libc::SYS_close, fd) };
         }
     }
 
@@ -157,11 +170,14 @@ impl Checked {
 
     /// A file system that reports no size at all is not taken to be full.
     pub fn is_disk_low(&self) -> bool {
+        let is_low = |stat: libc::statfs| stat.f_bavail.saturating_mul(stat.f_bsize as u64) < DISK_FLOOR;
+        self.file_system().is_some_and(|stat| stat.f_blocks != 0 && is_low(stat))
+    }
+
+    fn file_system(&self) -> Option<libc::statfs> {
         let mut stat = MaybeUninit::<libc::statfs>::uninit();
         // SAFETY: the call fills `stat` when it succeeds.
-        let stat =
-            unsafe { (libc::fstatfs(self.file.as_raw_fd(), stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) };
-        stat.is_some_and(|stat| stat.f_blocks != 0 && stat.f_bavail.saturating_mul(stat.f_bsize as u64) < DISK_FLOOR)
+        unsafe { (libc::fstatfs(self.file.as_raw_fd(), stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) }
     }
 
     /// Appends whole, or not at all if fewer than `reserve` bytes would be left under a size limit.
@@ -185,6 +201,23 @@ impl Checked {
             let written = unsafe { libc::pwritev(self.file.as_raw_fd(), slices.as_ptr().cast(), 3, offset as i64) };
             if written == len as isize { Ok(()) } else { self.file.write_all_at(&parts.concat(), offset) }
         })
+    }
+
+    /// Whether a page that has been written once can be written again, through a mapping, on a full disk.
+    /// btrfs needs new space each time, unless it is told otherwise while the file is empty.
+    pub fn rewrites_in_place(&self) -> bool {
+        const NO_COPY_ON_WRITE: libc::c_int = 0x0080_0000;
+        if self.file_system().is_none_or(|stat| stat.f_type != libc::BTRFS_SUPER_MAGIC) {
+            return true;
+        }
+        let mut flags: libc::c_int = 0;
+        // SAFETY: each request reads or writes one `int`.
+        unsafe {
+            libc::ioctl(self.file.as_raw_fd(), libc::FS_IOC_GETFLAGS, &mut flags);
+            libc::ioctl(self.file.as_raw_fd(), libc::FS_IOC_SETFLAGS, &(flags | NO_COPY_ON_WRITE));
+            libc::ioctl(self.file.as_raw_fd(), libc::FS_IOC_GETFLAGS, &mut flags);
+        }
+        flags & NO_COPY_ON_WRITE != 0
     }
 
     /// Takes disk space beyond the file's end, where the file system can.

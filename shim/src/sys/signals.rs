@@ -27,22 +27,31 @@ pub fn without<R>(signal: i32, write: impl FnOnce() -> io::Result<R>) -> io::Res
     })
 }
 
-/// Starts a thread of the shim's own, to which no signal is delivered.
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// Runs `work` with every signal held back until it is done.
+pub fn held_back<R>(work: impl FnOnce() -> R) -> R {
     let mut all = set_of(None);
     // SAFETY: the set is initialised.
     unsafe { libc::sigfillset(&mut all) };
-    with_blocked(&all, |_| std::thread::Builder::new().name("cudatrace".to_owned()).spawn(work).map(drop))
+    with_blocked(&all, |_| work())
+}
+
+/// Starts a thread of the shim's own, to which no signal is delivered.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    held_back(|| std::thread::Builder::new().name("cudatrace".to_owned()).spawn(work).map(drop))
 }
 
 fn with_blocked<R>(blocked: &sigset_t, work: impl FnOnce(&sigset_t) -> R) -> R {
-    let mut previous = set_of(None);
+    struct Restore(sigset_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the set is initialised.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, null_mut()) };
+        }
+    }
+    let mut previous = Restore(set_of(None));
     // SAFETY: both sets are initialised.
-    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, blocked, &mut previous) };
-    let result = work(&previous);
-    // SAFETY: as above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, null_mut()) };
-    result
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, blocked, &mut previous.0) };
+    work(&previous.0)
 }
 
 fn set_of(signal: Option<i32>) -> sigset_t {
@@ -54,5 +63,22 @@ fn set_of(signal: Option<i32>) -> sigset_t {
             libc::sigaddset(set.as_mut_ptr(), signal);
         }
         set.assume_init()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_blocked(signal: i32) -> bool {
+        // SAFETY: the set is initialised.
+        with_blocked(&set_of(None), |mask| unsafe { libc::sigismember(mask, signal) == 1 })
+    }
+
+    #[test]
+    fn a_panic_leaves_no_signal_blocked() {
+        let write = || -> io::Result<()> { std::panic::resume_unwind(Box::new(is_blocked(libc::SIGPIPE))) };
+        let panic = std::panic::catch_unwind(|| without(libc::SIGPIPE, write)).unwrap_err();
+        assert_eq!((panic.downcast_ref(), is_blocked(libc::SIGPIPE)), (Some(&true), false));
     }
 }

@@ -11,12 +11,30 @@ use std::path::Path;
 use imports::Crate;
 use rules::Rules;
 
-/// Crates that still have cycles.
-const EXEMPT: &[&str] = &["shim/src/lib.rs"];
-
 /// Each crate's root file, and what holds there besides having no cycle.
 const CRATES: [(&str, Rules); 5] = [
-    ("shim/src/lib.rs", Rules::NONE),
+    (
+        "shim/src/lib.rs",
+        Rules {
+            layers: &[
+                &["arch"],
+                &["sys"],
+                &["loader"],
+                &["config"],
+                &["diagnostics", "milestone"],
+                &["output"],
+                &["knowledge"],
+                &["modes"],
+                &["session"],
+                &["calls"],
+                &["hooks"],
+            ],
+            independent: &[
+                &["modes::fault_dump", "modes::marks", "modes::stacks", "modes::timing"],
+                &["output::live", "output::recorder"],
+            ],
+        },
+    ),
     ("src/image/src/lib.rs", Rules::NONE),
     (
         "src/trace/src/lib.rs",
@@ -68,7 +86,7 @@ const VERBS: &[&str] =
 fn every_crate_imports_in_one_direction() {
     let repo = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
     let mut breaches = Vec::new();
-    for (root, rules) in CRATES.iter().filter(|(root, _)| !EXEMPT.contains(root)) {
+    for (root, rules) in CRATES {
         breaches.extend(rules.breaches(&Crate::parse(repo, root)));
     }
     assert!(breaches.is_empty(), "\n{}\n", breaches.join("\n"));

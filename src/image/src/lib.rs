@@ -4,6 +4,7 @@
 //! [`modules`] and reads each entry with a [`Decoder`]. `docs/images.md` describes the formats.
 #![forbid(unsafe_code)]
 
+pub mod abi;
 mod arch;
 mod bytes;
 mod calls;

@@ -1,20 +1,20 @@
 //! One thread's chunk of the file. Writing a record takes no lock and makes no system call.
 
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU64, Ordering::Release};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use cudatrace_trace::event::{Body, Call, GpuSpan, LaunchId, Note};
-use cudatrace_trace::format::record::{Outcome, Timed};
+use cudatrace_trace::event::{GpuSpan, LaunchId};
+use cudatrace_trace::format::record::{Outcome, Timed, kind};
 use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, flag};
 
-use super::Recorder;
+use super::file::SharedFile;
 use super::region::Region;
 use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
-use crate::clock::Clock;
-use crate::hook::{HookId, Status};
-use crate::output::Began;
-use crate::session::Session;
-use crate::sys;
+use crate::output::interface::{ChunkId, RecordPlace, StoredShape};
+use crate::output::timeline::Timeline;
+use crate::sys::clock::Clock;
+use crate::{arch, sys};
 
 /// A lane's block, seen as the room for its records.
 pub struct Records(Region);
@@ -44,39 +44,72 @@ struct Reach {
     span: u64,
 }
 
+/// Where a record falls among a process's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order(u64);
+
+impl Order {
+    /// That of a note that came before this launch.
+    #[inline(always)]
+    pub fn before(id: LaunchId) -> Self {
+        Self(id << 1)
+    }
+
+    /// That of a launch or a replay.
+    #[inline(always)]
+    pub fn at(id: LaunchId) -> Self {
+        Self(id << 1 | 1)
+    }
+
+    #[inline(always)]
+    fn id(self) -> LaunchId {
+        self.0 >> 1
+    }
+}
+
 pub struct Lane {
     pub encoder: Encoder<Records>,
     pub clock: Clock,
+    pub timeline: &'static Timeline,
     reach: Reach,
+    /// Of its last record. A reader needs each lane in order.
+    pub order: Order,
     /// The launches in the chunk, to be counted if it is lost.
     pub launches: u64,
-    /// Differs for every chunk of every lane, and is never 0.
-    pub chunk: u64,
+    /// The records in the chunk whose calls have yet to return.
+    pub pending: u64,
+    pub chunk: ChunkId,
     header: BlockHeader,
     /// How much of an unmapped lane the file has.
     synced: usize,
     tid: u32,
-    is_restating: bool,
-    session: &'static Session,
-    recorder: &'static Recorder,
+    is_in_checkpoint: bool,
+    file: &'static SharedFile,
+}
+
+fn new_chunk_id() -> ChunkId {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    COUNT.fetch_add(1, Relaxed) + 1
 }
 
 impl Lane {
-    pub fn new(session: &'static Session, recorder: &'static Recorder, tid: u32, flags: u8) -> Option<Self> {
-        let (region, header) = recorder.with_store(|store| store.add_lane(flags))?;
+    pub fn new(file: &'static SharedFile, tid: u32, flags: u8) -> Option<Self> {
+        let (region, header) = file.with_store(|store| store.add_lane(flags))?;
         assert_eq!(region.bytes.as_ref().len(), BLOCK_LEN);
         Some(Self {
             encoder: Encoder::new(Records(region)),
-            clock: session.clock,
+            clock: file.timeline.clock,
+            timeline: file.timeline,
             reach: Reach::default(),
+            order: Order::before(0),
             launches: 0,
-            chunk: u64::from(header.lane) << 40,
+            pending: 0,
+            chunk: new_chunk_id(),
             header: BlockHeader { first_id: u64::MAX, ..header },
             synced: 0,
             tid,
-            is_restating: false,
-            session,
-            recorder,
+            is_in_checkpoint: false,
+            file,
         })
     }
 
@@ -85,8 +118,25 @@ impl Lane {
         self.encoder.buffer().0.is_mapped()
     }
 
+    /// The calls of a thread that has ended will not return.
     pub fn hand_to(&mut self, tid: u32) {
-        (self.tid, self.reach) = (tid, Reach::default());
+        (self.tid, self.reach, self.pending) = (tid, Reach::default(), 0);
+    }
+
+    /// Writes a shape, unless the chunk has it.
+    #[inline(always)]
+    pub fn write_shape(&mut self, stored: &mut StoredShape) {
+        if stored.chunk != self.chunk {
+            self.encoder.plain(kind::SHAPE, &stored.record, &[]);
+            stored.chunk = self.chunk;
+        }
+    }
+
+    /// Counts a record as pending, until it is finished or withdrawn.
+    #[inline(always)]
+    pub fn hold(&mut self, open: Open) -> RecordPlace {
+        self.pending += 1;
+        RecordPlace { chunk: self.chunk, open }
     }
 
     /// Makes room for a timed record with that much payload, and for what may precede it.
@@ -99,7 +149,9 @@ impl Lane {
 
     /// Places a record, writing an anchor first if the last does not reach it.
     #[inline(always)]
-    pub fn stamp(&mut self, id: LaunchId, ticks: u64) -> Stamp {
+    pub fn stamp(&mut self, order: Order, ticks: u64) -> Stamp {
+        self.order = self.order.max(order);
+        let id = order.id();
         let (id_offset, since) = (id.wrapping_sub(self.reach.id), ticks.wrapping_sub(self.reach.ticks));
         if id_offset <= u16::MAX.into() && since < self.reach.span {
             Stamp { id_offset: id_offset as u16, ticks: since as u32 }
@@ -135,14 +187,15 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn finish(&mut self, open: Open, status: Status, began_ticks: u64) {
+    pub fn finish(&mut self, open: Open, status: i32, began_ticks: u64) {
         self.finish_mapped(open, status, began_ticks);
         self.sync_record(open);
     }
 
     #[inline(always)]
-    pub fn finish_mapped(&mut self, open: Open, status: Status, began_ticks: u64) {
-        self.encoder.finish(open, Outcome::new(status.code(), Some(self.clock.ticks().saturating_sub(began_ticks))));
+    pub fn finish_mapped(&mut self, open: Open, status: i32, began_ticks: u64) {
+        self.encoder.finish(open, Outcome::new(status, Some(self.clock.ticks().saturating_sub(began_ticks))));
+        self.pending -= 1;
     }
 
     #[inline(always)]
@@ -155,23 +208,25 @@ impl Lane {
     #[inline(always)]
     pub fn prefetch(&mut self) {
         let used = self.encoder.used();
-        sys::prefetch(self.encoder.buffer().as_ref().as_ptr().wrapping_add(used + 64), 192);
+        arch::prefetch(self.encoder.buffer().as_ref().as_ptr().wrapping_add(used + 64), 192);
     }
 
-    /// Withdraws the last record, to write it again.
-    pub fn void(&mut self, open: Open) {
+    /// Takes back a pending record, to write it again.
+    pub fn withdraw(&mut self, open: Open) {
+        self.launches -= u64::from(self.encoder.records()[open.offset()] == kind::LAUNCH);
+        self.pending -= 1;
         self.encoder.void(open);
         self.sync_record(open);
     }
 
     /// Writes a pending note; `None` if it is too large for a chunk.
     #[inline]
-    pub fn note(&mut self, api: u16, began: Began, payload: &NotePayload<'_>) -> Option<Open> {
+    pub fn note(&mut self, api: u16, order: Order, ticks: u64, payload: &NotePayload<'_>) -> Option<Open> {
         if payload.stored_len() > NotePayload::MAX_LEN {
             return None;
         }
         self.make_room(payload.stored_len());
-        let stamp = self.stamp(began.next_id, began.time);
+        let stamp = self.stamp(order, ticks);
         let open = self.encoder.note(api, stamp, payload);
         self.commit();
         Some(open)
@@ -187,11 +242,11 @@ impl Lane {
     #[cold]
     fn seal(&mut self, payload_len: usize) {
         assert!(self.encoder.used() > 0, "a record of {payload_len} bytes fits no chunk");
-        let progress = (self.session.next_id() - 1, self.clock.now_ns());
-        self.recorder.with_store(|store| store.seal(self.header, self.encoder.records(), self.launches, progress));
+        let progress = (self.timeline.next_id() - 1, self.clock.now_ns());
+        self.file.with_store(|store| store.seal(self.header, self.encoder.records(), self.launches, progress));
         self.encoder.clear();
-        (self.reach, self.launches, self.synced) = (Reach::default(), 0, 0);
-        self.chunk += 1;
+        (self.reach, self.launches, self.pending, self.synced) = (Reach::default(), 0, 0, 0);
+        self.chunk = new_chunk_id();
         self.header.sequence += 1;
         self.header.first_id = u64::MAX;
         // Emptied first: with the new number, the old records would be read a second time.
@@ -200,47 +255,21 @@ impl Lane {
         self.header_word(offset_of!(BlockHeader, sequence)).store(sequence, Release);
         self.set_flags(self.header.flags & flag::TIMES);
 
-        let can_restate = !self.is_restating && self.header.flags & flag::TIMES == 0;
-        let due = self.recorder.standing.as_ref().map(|standing| sys::lock(standing).after_seal(can_restate));
-        self.restate(due.unwrap_or_default());
-    }
-
-    /// See [`Pen::keep_open`](crate::output::Pen::keep_open).
-    pub fn keep_open(&mut self, began: Began, hook: Option<HookId>, body: &Body) {
-        let Some(standing) = &self.recorder.standing else {
-            return;
-        };
-        let call = hook.map(|hook| Call { api: hook.row().name.into(), status: Some(0), host_ns: None });
-        let time_ns = self.clock.calibrate(began.time).time_ns;
-        sys::lock(standing).open(Note {
-            body: body.clone(),
-            tid: self.tid,
-            time_ns,
-            next_id: began.next_id,
-            call,
-            stack: None,
-        });
-    }
-
-    pub fn close(&mut self, closing: &Body) {
-        let Some(standing) = &self.recorder.standing else {
-            return;
-        };
-        let closed = sys::lock(standing).close(closing);
-        self.restate(closed);
-    }
-
-    fn restate(&mut self, notes: Vec<Note>) {
-        let was_restating = std::mem::replace(&mut self.is_restating, true);
-        for note in notes {
-            // Restatements are found by their own scan, so their place in the order is only kept from going back.
-            let began = Began { time: self.clock.ticks(), next_id: self.reach.id, open: None };
-            if let Some(open) = self.note(0, began, &NotePayload::checkpoint(&note, self.clock.now_ns())) {
-                self.set_flags(self.header.flags | flag::CHECKPOINT);
-                self.set_outcome(open, Outcome::new(0, None));
-            }
+        if let Some(live_set) = &self.file.live_set {
+            let due = sys::lock(live_set).after_seal(!self.is_in_checkpoint && self.header.flags & flag::TIMES == 0);
+            due.iter().for_each(|note| self.checkpoint(&NotePayload::checkpoint(note, self.clock.now_ns())));
         }
-        self.is_restating = was_restating;
+    }
+
+    /// Writes again a note of something that is still open.
+    pub fn checkpoint(&mut self, payload: &NotePayload<'_>) {
+        let was_in_checkpoint = std::mem::replace(&mut self.is_in_checkpoint, true);
+        // Checkpoints are found by their own scan, so their place in the order is only kept from going back.
+        if let Some(open) = self.note(0, Order::before(self.reach.id), self.clock.ticks(), payload) {
+            self.set_flags(self.header.flags | flag::CHECKPOINT);
+            self.set_outcome(open, Outcome::new(0, None));
+        }
+        self.is_in_checkpoint = was_in_checkpoint;
     }
 
     fn set_flags(&mut self, flags: u8) {
@@ -264,6 +293,6 @@ impl Lane {
     #[cold]
     fn sync(&mut self, from: usize, to: usize) {
         let changed = BLOCK_HEADER_LEN + from..BLOCK_HEADER_LEN + to;
-        self.recorder.with_store(|store| store.sync(&self.encoder.buffer().0, changed));
+        self.file.with_store(|store| store.sync(&self.encoder.buffer().0, changed));
     }
 }

@@ -14,14 +14,14 @@ pub struct Region {
 
 impl Region {
     /// Writing `initial` first reserves the space, so a full disk is an error here and no SIGBUS later.
-    pub fn new(file: &Checked, offset: u64, initial: &[u8]) -> io::Result<Self> {
+    pub fn new(file: &Checked, offset: u64, initial: &[u8], may_map: bool) -> io::Result<Self> {
         file.write_at(initial, offset)?;
-        Self::over(file, offset, initial)
+        Self::over(file, offset, initial, may_map)
     }
 
     /// For a place that already holds `initial`.
-    pub fn over(file: &Checked, offset: u64, initial: &[u8]) -> io::Result<Self> {
-        if let Ok(bytes) = Mapping::of_file(file.file(), offset, initial.len()) {
+    pub fn over(file: &Checked, offset: u64, initial: &[u8], may_map: bool) -> io::Result<Self> {
+        if may_map && let Ok(bytes) = Mapping::of_file(file.file(), offset, initial.len()) {
             return Ok(Self { bytes, copy_to: None });
         }
         let mut bytes = Mapping::anonymous(initial.len())?;

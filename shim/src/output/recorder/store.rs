@@ -3,15 +3,19 @@
 use std::collections::VecDeque;
 use std::fs::{DirBuilder, OpenOptions};
 use std::io;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 
 use cudatrace_trace::event::{LaunchId, Process};
 use cudatrace_trace::format::{BlockHeader, CHUNK_LEN, DISK_FLOOR, EXTENSION, Entry, FileHeader, block, loss_reason};
 use zerocopy::IntoBytes;
 
 use super::region::Region;
+use crate::output::timeline::Timeline;
+use crate::sys;
 use crate::sys::descriptor::{Descriptor, Reopen};
 
 pub const BLOCK_HEADER_LEN: usize = size_of::<BlockHeader>();
@@ -34,7 +38,10 @@ struct Sealed {
 
 pub struct Store {
     path: PathBuf,
-    descriptor: Descriptor,
+    pub descriptor: &'static Descriptor,
+    timeline: &'static Timeline,
+    /// Writing to a mapped page cannot raise SIGBUS on a full disk.
+    may_map: bool,
     header: FileHeader,
     stored_header: Region,
     lane_count: u32,
@@ -46,7 +53,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn create(folder: &Path, process: &Process) -> io::Result<Self> {
+    pub fn create(folder: &Path, process: &Process, timeline: &'static Timeline) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let path = folder.join(format!("{}.{EXTENSION}", process.key));
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
@@ -55,16 +62,19 @@ impl Store {
         let _ = file.try_lock();
         let first = Entry::Process(process.clone()).to_block();
         let header = FileHeader { length: (size_of::<FileHeader>() + first.len()) as u64, ..FileHeader::default() };
-        let begun = Descriptor::new(file, Reopen::Random(path.clone())).and_then(|mut descriptor| {
+        let begun = Descriptor::new(file, Reopen::Random(path.clone())).and_then(|descriptor| {
             let file = descriptor.check()?;
+            let may_map = file.rewrites_in_place();
             file.write_at(&[header.as_bytes(), &first].concat(), 0).inspect_err(|_| descriptor.close())?;
-            Ok((Region::over(&file, 0, header.as_bytes())?, descriptor))
+            Ok((Region::over(&file, 0, header.as_bytes(), may_map)?, sys::leak(descriptor), may_map))
         });
-        let (stored_header, descriptor) = begun.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        let (stored_header, descriptor, may_map) = begun.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         let budget = process.modes.keep.map(|keep| keep as usize / BLOCK_LEN + SPARE_BLOCKS);
         Ok(Self {
             path,
             descriptor,
+            timeline,
+            may_map,
             header,
             stored_header,
             lane_count: 0,
@@ -90,7 +100,7 @@ impl Store {
         let mut initial = vec![0; BLOCK_LEN];
         initial[..BLOCK_HEADER_LEN].copy_from_slice(header.as_bytes());
         let place = if self.is_full() { self.vacate() } else { Ok(self.header.length) };
-        let added = place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial)?)));
+        let added = place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial, self.may_map)?)));
         let (at, region) = added.inspect_err(|error| self.fail(error)).ok()?;
         self.lane_count += 1;
         if self.budget.is_some_and(|budget| self.lane_count as usize + SPARE_BLOCKS == budget + OVERDRAFT_BLOCKS) {
@@ -179,17 +189,19 @@ impl Store {
         self.publish_header();
     }
 
-    pub fn mark_end(&mut self, time_ns: u64) {
-        self.header.ended_ns = time_ns.max(1);
+    /// The stored header's count of lost launches. It is worked out anew whenever the header changes.
+    pub fn lost_count(&self) -> &'static AtomicU64 {
+        // SAFETY: the field is aligned, and a store that has been created is never dropped.
+        unsafe { AtomicU64::from_ptr(self.stored_header.bytes.as_ptr().add(offset_of!(FileHeader, lost)).cast()) }
+    }
+
+    pub fn mark_end(&mut self) {
+        self.header.ended_ns = self.timeline.clock.now_ns().max(1);
         self.publish_header();
         if self.reserved_to > self.header.length {
             // Gives back the rest of the reservation.
             let _ = self.descriptor.check().and_then(|file| file.file().set_len(file.len));
         }
-    }
-
-    pub fn close(&mut self) {
-        self.descriptor.close();
     }
 
     fn fail(&mut self, error: &io::Error) {
@@ -211,7 +223,8 @@ impl Store {
     }
 
     fn publish_header(&mut self) {
-        self.stored_header.bytes.as_mut().copy_from_slice(self.header.as_bytes());
+        let header = FileHeader { lost: self.header.lost + self.timeline.interrupted_count(), ..self.header };
+        self.stored_header.bytes.as_mut().copy_from_slice(header.as_bytes());
         if !self.stored_header.is_mapped() {
             let _ = self.descriptor.check().and_then(|file| self.stored_header.sync(&file, 0..size_of::<FileHeader>()));
         }

@@ -56,6 +56,16 @@ impl Declared {
         (self.notes_seen, self.damage_seen) = (index.dictionary.notes.len(), index.damage.len());
 
         let header = &index.header;
+        // With no error, the count is of launches and replays that found the shim at work on their thread.
+        // A live process will yet tell of them itself.
+        if header.lost_errno == 0 && header.lost > 0 && !index.running && self.lost_seen.is_none() {
+            self.lost_seen = Some(header.lost);
+            let reason = format!(
+                "{} launches or graph replays came after a signal had interrupted the recording of another call",
+                header.lost
+            );
+            self.add(0, loss(LossKind::Unrecorded, None, reason));
+        }
         if header.lost_errno != 0 && self.lost_seen.is_none_or(|seen| header.lost > seen) {
             let count = header.lost - self.lost_seen.replace(header.lost).unwrap_or(0);
             self.add(0, loss(LossKind::Unrecorded, Some(count), loss_reason(header.lost_errno)));

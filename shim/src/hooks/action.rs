@@ -1,0 +1,56 @@
+//! What a hook does.
+
+use cudatrace_trace::event::Memory;
+
+use crate::calls::Arg;
+use crate::calls::copies::CopyForm;
+use crate::calls::graphs::GraphStep;
+use crate::calls::launch::LaunchForm;
+use crate::calls::legacy::LegacyStep;
+use crate::calls::lifetime::LifetimeStep;
+use crate::calls::memory::AllocForm;
+use crate::calls::modules::ModuleStep;
+use crate::calls::ranges::NvtxStep;
+use crate::calls::register::RegisterStep;
+use crate::calls::waits::WaitStep;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    /// Nothing is recorded.
+    Forward,
+    Launch(LaunchForm),
+    /// Only a failure is recorded.
+    Failure,
+    Legacy(LegacyStep),
+    Register(RegisterStep),
+    Module(ModuleStep),
+    Graph(GraphStep),
+    Alloc(Memory, AllocForm),
+    Free {
+        bytes: Option<Arg>,
+        stream: Option<Arg>,
+    },
+    Copy(CopyForm, Option<Arg>),
+    Wait(WaitStep),
+    Lifetime(LifetimeStep),
+    Profiler {
+        starts: bool,
+    },
+    /// Another tool is taking CUPTI's activity records.
+    CuptiClient,
+    Nvtx(NvtxStep),
+    /// These two hand out further hooks.
+    ProcAddress,
+    NvtxInit,
+}
+
+impl Action {
+    /// Whether ordinary launches make this call, so that it is worth a path of its own.
+    pub const fn is_warm(&self) -> bool {
+        match self {
+            Self::Forward => true,
+            Self::Launch(form) => form.is_whole(),
+            _ => false,
+        }
+    }
+}

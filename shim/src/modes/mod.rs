@@ -1,0 +1,128 @@
+//! The modes: optional work around each launch. None is on by default, and none knows of another.
+//!
+//! To add one, implement [`Mode`] in a module here, and name its type in [`All`].
+
+mod chain;
+mod collector;
+mod fault_dump;
+mod marks;
+mod mode;
+mod stacks;
+mod timing;
+
+use std::ops::RangeInclusive;
+use std::sync::Once;
+
+use cudatrace_trace::event::{LaunchId, Process};
+
+pub use mode::{Event, PreparedLaunch, WarmHook, Work};
+
+use crate::config::Config;
+use crate::knowledge::{Context, Cuda, Stream};
+use crate::output::{Annotations, Trace};
+use crate::sys::leak;
+use chain::chain;
+use collector::Collector;
+use mode::{Mode, Services, Submission};
+
+/// Outermost first. Marks come before timing, so that no event pair times them.
+type All = chain![stacks::Stacks, marks::Marks, timing::Timer, fault_dump::FaultDump];
+
+/// What the modes keep for each thread.
+pub type PerThread = <All as Mode>::PerThread;
+/// What is left for the modes to do once a launch's call has returned.
+pub struct Pending(Option<<All as Mode>::Pending>);
+
+/// The modes that are on.
+pub struct Modes {
+    all: Option<All>,
+    services: Services,
+}
+
+impl Modes {
+    /// Call this at start-up, while the process has one thread. Later calls do nothing.
+    pub fn prepare_environment(config: &Config) {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| All::prepare_environment(config));
+    }
+
+    pub fn describe(process: &mut Process) {
+        All::describe(process);
+    }
+
+    pub fn new(config: &Config, trace: &'static Trace, cuda: &'static Cuda) -> Self {
+        let services = Services { trace, cuda, collector: leak(Collector::new(trace)) };
+        Self { all: All::new(&config.modes, services), services }
+    }
+
+    /// What must run before each such launch on the warm path; `None` if a mode needs the general one.
+    pub fn warm_hooks(&'static self, launch: &PreparedLaunch) -> Option<Box<[WarmHook]>> {
+        let mut hooks = Vec::new();
+        self.all.as_ref().is_none_or(|all| all.allows_warm_path(launch, &mut hooks)).then(|| hooks.into())
+    }
+
+    pub fn annotate(&self, thread: &mut PerThread) -> Annotations {
+        let mut annotations = Annotations::default();
+        if let Some(all) = &self.all {
+            all.annotate(thread, &mut annotations);
+        }
+        annotations
+    }
+
+    /// `ids` are a launch's own, or a graph launch's and those of its kernels.
+    pub fn before(&self, ids: RangeInclusive<LaunchId>, stream: &Stream, work: Work<'_>) -> Pending {
+        Pending(self.all.as_ref().and_then(|all| all.before(&self.submission(ids, stream, work)?)))
+    }
+
+    pub fn after(
+        &self,
+        pending: Pending,
+        ids: RangeInclusive<LaunchId>,
+        stream: &Stream,
+        work: Work<'_>,
+        succeeded: bool,
+    ) {
+        if let (Some(all), Pending(Some(pending))) = (&self.all, pending)
+            && let Some(submission) = self.submission(ids, stream, work)
+        {
+            all.after(&submission, pending, succeeded);
+        }
+    }
+
+    /// Without a driver and a context, nothing reaches the GPU.
+    fn submission<'a>(
+        &self,
+        ids: RangeInclusive<LaunchId>,
+        stream: &'a Stream,
+        work: Work<'a>,
+    ) -> Option<Submission<'a>> {
+        let driver = self.services.cuda.driver.get().filter(|_| stream.context != 0)?;
+        Some(Submission { ids, stream, driver, work })
+    }
+
+    pub fn notify(&'static self, event: Event) {
+        if let Some(all) = &self.all {
+            all.notify(event);
+        }
+    }
+
+    /// Collects what has finished, and stays out of the driver until [`resume`](Self::resume).
+    pub fn pause(&self) {
+        self.services.collector.pause();
+    }
+
+    pub fn resume(&self) {
+        self.services.collector.resume();
+    }
+
+    pub fn forget_context(&'static self, context: Context) {
+        self.pause();
+        self.notify(Event::ContextEnding(context));
+        self.resume();
+    }
+
+    pub fn end(&'static self) {
+        self.services.collector.end();
+        self.notify(Event::Exit);
+    }
+}

@@ -1,0 +1,110 @@
+//! What a mode does, and what it is given.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use cudatrace_trace::event::{self, LaunchId, Process};
+
+use super::collector::Collector;
+use crate::config::Config;
+use crate::knowledge::graphs::Node;
+use crate::knowledge::kernels::ResolvedKernel;
+use crate::knowledge::request::Arguments;
+use crate::knowledge::{Context, Cuda, Driver, Stream};
+use crate::output::{Annotations, LaunchShape, Trace};
+
+/// Every method runs inside the reentry guard, so a mode's own CUDA calls are not traced.
+pub trait Mode: Sized + Sync + 'static {
+    /// It may pass to another thread once its own has ended.
+    type PerThread: Default;
+    /// What [`before`](Self::before) leaves for [`after`](Self::after).
+    type Pending;
+    /// What a mode puts on a stream during a capture becomes part of the program's graph.
+    const SEES_CAPTURES: bool = false;
+
+    /// Sets variables that must be in place before the program starts.
+    fn prepare_environment(_config: &Config) {}
+
+    /// Adds to the trace's description of the process.
+    fn describe(_process: &mut Process) {}
+
+    /// `None` if it is off.
+    fn new(settings: &event::Modes, services: Services) -> Option<Self>;
+
+    /// Whether repeats of this launch can do without the three methods below. The mode may add a hook,
+    /// which then runs before each; it should be quick.
+    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut Vec<WarmHook>) -> bool;
+
+    /// Runs before a call's record is written.
+    fn annotate(&self, _thread: &mut Self::PerThread, _annotations: &mut Annotations) {}
+
+    /// Runs once the record is written, before the real call. `None` if there is nothing to do after it.
+    fn before(&self, _submission: &Submission<'_>) -> Option<Self::Pending> {
+        None
+    }
+
+    fn after(&self, _submission: &Submission<'_>, _pending: Self::Pending, _succeeded: bool) {}
+
+    fn notify(&'static self, _event: Event) {}
+}
+
+#[derive(Clone, Copy)]
+pub struct Services {
+    pub trace: &'static Trace,
+    pub cuda: &'static Cuda,
+    pub collector: &'static Collector,
+}
+
+pub type WarmHook = Box<dyn Fn(LaunchId) + Send>;
+
+/// All that repeats of a launch have in common.
+#[derive(Debug)]
+pub struct PreparedLaunch {
+    pub record: LaunchShape,
+    /// With its image.
+    pub kernel: Arc<ResolvedKernel>,
+    pub stream: Arc<Stream>,
+}
+
+/// What a call hands to the GPU.
+pub struct Submission<'a> {
+    /// A launch's own, or a graph launch's and then those of its enabled nodes.
+    pub ids: RangeInclusive<LaunchId>,
+    /// It has a context.
+    pub stream: &'a Stream,
+    pub driver: &'static Driver,
+    pub work: Work<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Work<'a> {
+    Kernel {
+        launch: &'a PreparedLaunch,
+        /// They can be read whether or not the trace keeps their values.
+        #[cfg_attr(not(test), expect(dead_code, reason = "it is there for modes"))]
+        arguments: Arguments<'a>,
+    },
+    Graph(&'a Arc<Vec<Node>>),
+}
+
+impl Work<'_> {
+    pub(super) fn is_captured(&self) -> bool {
+        matches!(self, Self::Kernel { launch, .. } if launch.record.captured)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The program has begun to use the driver.
+    DriverReady,
+    /// The call of a launch on the warm path has failed.
+    WarmLaunchFailed(LaunchId),
+    /// Nothing is being collected meanwhile.
+    ContextEnding(Context),
+    /// Another tool is about to take CUPTI's activity records, which have one client.
+    CuptiTaken,
+    /// A library has been closed, so addresses may now mean other code.
+    ObjectsUnloaded,
+    /// The last results have been collected.
+    Exit,
+}

@@ -1,0 +1,220 @@
+//! CUPTI's kernel activity records, from whichever copy of it the program or the toolkit has.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cudatrace_image::abi::ask;
+use cudatrace_image::abi::cupti::{Activity, Functions, KernelActivity, attribute, kind, result};
+use cudatrace_trace::event::{GpuSpan, GpuTime, LaunchId, Shape, TimeSource};
+use libloading::os::unix::Library;
+
+use super::buffers;
+use super::join::{Join, Place, Signature};
+use crate::knowledge::graphs::Node;
+use crate::knowledge::kernels::{ResolvedKernel, symbol_hash};
+use crate::knowledge::{FunctionFinder, StreamHandle};
+use crate::loader::{lookup, objects};
+use crate::modes::mode::PreparedLaunch;
+use crate::output::Trace;
+use crate::sys::foreign;
+use crate::{config, sys};
+
+/// What launching threads hand over.
+enum Notice {
+    Kernel(LaunchId, Signature),
+    /// Its enabled nodes have the ids after its own.
+    Graph(LaunchId, Arc<Vec<Node>>),
+    Cancel(RangeInclusive<LaunchId>),
+}
+
+/// CUPTI's number for a stream. It is attached to the stream.
+struct StreamId(Option<u32>);
+
+pub struct Cupti {
+    call: Functions,
+    is_per_thread: bool,
+    notices: Mutex<Vec<Notice>>,
+    join: Mutex<Join>,
+}
+
+impl Cupti {
+    pub fn start() -> Result<Self, String> {
+        extern "C" fn ignore() {}
+        let call = load().ok_or("CUPTI was not found (install the nvidia-cuda-cupti wheel, or set CUDA_HOME)")?;
+        // Subscribing is the one way to ask whether a profiler is attached.
+        let mut subscriber = 0;
+        match call.subscribe(&mut subscriber, ignore, 0) {
+            Err(result::OTHER_SUBSCRIBER) => return Err("another profiler is using CUPTI".to_owned()),
+            subscribed => drop(subscribed.and_then(|()| call.unsubscribe(subscriber))),
+        }
+        // Faster, and exact where threads share a stream. Before CUDA 12.3 all threads fill one buffer.
+        let is_per_thread = call.set_attribute(attribute::PER_THREAD_BUFFERS, &mut 1, &mut 1).is_ok();
+        // Else CUPTI clears each buffer on the launching thread.
+        let _ = call.set_attribute(attribute::ZEROED_BUFFERS, &mut 1, &mut 1);
+        let registered = call.register(buffers::lend, buffers::take_back);
+        let enabled = registered.and_then(|()| call.enable(kind::CONCURRENT_KERNEL));
+        enabled.map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
+        Ok(Self { call, is_per_thread, notices: Mutex::default(), join: Mutex::default() })
+    }
+
+    /// Of a launch by the calling thread.
+    pub fn signature(&self, launch: &PreparedLaunch) -> Signature {
+        let stream = &launch.stream;
+        let is_own = stream.handle == StreamHandle::PER_THREAD;
+        let ask_id = || StreamId(ask(|id| self.call.stream_id(stream.context, stream.handle.0, is_own.into(), id)));
+        let place = stream.attachments.get_or_init(ask_id).0.map_or(Place::UnknownStream, Place::Stream);
+        let thread = if self.is_per_thread { buffers::thread() } else { 0 };
+        signature(place, thread, &launch.kernel, &launch.record.shape)
+    }
+
+    /// Called before the launch, since its record may come before the call returns.
+    #[inline]
+    pub fn expect_kernel(&self, id: LaunchId, signature: Signature) {
+        buffers::note_launch(id);
+        sys::lock(&self.notices).push(Notice::Kernel(id, signature));
+    }
+
+    pub fn expect_graph(&self, id: LaunchId, nodes: Arc<Vec<Node>>) {
+        buffers::note_launch(id);
+        sys::lock(&self.notices).push(Notice::Graph(id, nodes));
+    }
+
+    pub fn cancel(&self, ids: RangeInclusive<LaunchId>) {
+        sys::lock(&self.notices).push(Notice::Cancel(ids));
+    }
+
+    /// `forced` also brings the buffers that hold unfinished kernels.
+    pub fn flush(&self, trace: &Trace, forced: bool) -> Vec<GpuTime> {
+        let _ = self.call.flush(forced.into());
+        let mut times = Vec::new();
+        buffers::drain(|buffer, len, first_id, thread| {
+            let records = self.read(buffer, len, if self.is_per_thread { thread } else { 0 });
+            self.join_records(trace, records, first_id, &mut times);
+        });
+        // The notices are taken in even when no record has come, so that they do not pile up.
+        self.caught_up().tidy();
+        times
+    }
+
+    /// Returns how many launches got no time.
+    pub fn stop(&self, is_handing_over: bool) -> u64 {
+        if is_handing_over {
+            let _ = self.call.disable(kind::CONCURRENT_KERNEL);
+            let _ = self.call.set_attribute(attribute::ZEROED_BUFFERS, &mut 1, &mut 0);
+        }
+        self.caught_up().untimed()
+    }
+
+    fn caught_up(&self) -> MutexGuard<'_, Join> {
+        let mut join = sys::lock(&self.join);
+        // The list keeps its room: growing it again would cost the launching threads.
+        let notices: Vec<Notice> = sys::lock(&self.notices).drain(..).collect();
+        for notice in notices {
+            match notice {
+                Notice::Kernel(id, signature) => join.wait_for(id, signature),
+                Notice::Graph(id, nodes) => {
+                    let running = nodes.iter().filter(|node| node.record.node.enabled).zip(id + 1..);
+                    for (node, id) in running.filter(|(node, _)| !node.kernel.is_hidden) {
+                        join.wait_for(id, signature(Place::Graph, 0, &node.kernel, &node.record.node.shape));
+                    }
+                }
+                Notice::Cancel(ids) => join.cancel(&ids),
+            }
+        }
+        join
+    }
+
+    fn read(&self, buffer: usize, len: usize, thread: usize) -> Vec<Record> {
+        let (mut records, mut record) = (Vec::new(), std::ptr::null());
+        while len > 0 && self.call.next_record(buffer, len, &mut record).is_ok() {
+            // SAFETY: CUPTI has just given it.
+            records.extend(unsafe { Record::read(record, thread) });
+        }
+        // A graph's kernels share their launch's number, and can lie in any order.
+        records.sort_by_key(|record| (record.correlation, record.start));
+        records
+    }
+
+    fn join_records(&self, trace: &Trace, records: Vec<Record>, first_id: LaunchId, times: &mut Vec<GpuTime>) {
+        let Some(offset) = ask(|now| self.call.timestamp(now)).map(|now| now.wrapping_sub(trace.now_ns())) else {
+            return;
+        };
+        let mut join = self.caught_up();
+        for Record { signature, start, end, .. } in records {
+            match join.take(signature, first_id) {
+                Some(_) if start == 0 || end < start => join.give_up_one(),
+                Some(id) => {
+                    let start_ns = (start.wrapping_sub(offset) as i64).max(0) as u64;
+                    let span = GpuSpan { start_ns, end_ns: start_ns + (end - start), source: TimeSource::Cupti };
+                    times.push(GpuTime { id, span });
+                }
+                None => tracing::debug!("no launch for CUPTI's record of {signature:?}"),
+            }
+        }
+    }
+}
+
+fn signature(place: Place, thread: usize, kernel: &ResolvedKernel, shape: &Shape) -> Signature {
+    Signature { place, thread, symbol_hash: kernel.symbol_hash, grid: shape.grid, block: shape.block }
+}
+
+struct Record {
+    signature: Signature,
+    correlation: u32,
+    start: u64,
+    end: u64,
+}
+
+impl Record {
+    /// `None` for a record of anything but a kernel.
+    ///
+    /// # Safety
+    /// `record` is one of CUPTI's.
+    unsafe fn read(record: *const Activity, thread: usize) -> Option<Self> {
+        // SAFETY: a record's kind says what it is, and CUPTI keeps a kernel's name for good.
+        let (kernel, name) = unsafe {
+            foreign::read(record).filter(|record| record.kind == kind::CONCURRENT_KERNEL)?;
+            let kernel: KernelActivity = foreign::read(record.cast())?;
+            (kernel, foreign::c_str(kernel.name).unwrap_or_default())
+        };
+        let (place, thread) =
+            if kernel.graph == 0 { (Place::Stream(kernel.stream), thread) } else { (Place::Graph, 0) };
+        let (symbol_hash, grid, block) = (symbol_hash(name.to_bytes()), kernel.grid, kernel.block);
+        let signature = Signature { place, thread, symbol_hash, grid, block };
+        Some(Self { signature, correlation: kernel.correlation, start: kernel.start, end: kernel.end })
+    }
+}
+
+/// The program's own copy comes first: a second one in the process would fight it for the driver.
+fn load() -> Option<Functions> {
+    let loaded = objects::collect(|object| Some(object.path()));
+    let is_named = |path: &Path, start| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+    let in_use = loaded.iter().filter(|path| is_named(path, "libcupti")).cloned();
+
+    let beside =
+        loaded.iter().filter(|path| ["libcudart", "libcublas", "libnvrtc"].iter().any(|start| is_named(path, start)));
+    let beside = beside
+        .filter_map(|path| path.parent())
+        .flat_map(|folder| [".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64"].map(|to| folder.join(to)));
+    let toolkits = ["CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(config::value)
+        .map(PathBuf::from)
+        .chain(["/usr/local/cuda".into()]);
+    let toolkits = toolkits.flat_map(|root| ["extras/CUPTI/lib64", "lib64", "lib"].map(|to| root.join(to)));
+    // The empty folder leaves the search to the loader.
+    let folders = beside.chain([PathBuf::new()]).chain(toolkits);
+    let installed =
+        folders.flat_map(|folder| ["libcupti.so.13", "libcupti.so.12", "libcupti.so"].map(|name| folder.join(name)));
+
+    // SAFETY: it is CUPTI, which the user asked for, and its constructors are harmless.
+    let library = in_use.chain(installed).find_map(|path| unsafe { Library::open(Some(path), libc::RTLD_LAZY) }.ok());
+    let functions = library.map(Library::into_raw).map(|handle| {
+        let find = |symbol: &str| lookup::look_up(handle, &std::ffi::CString::new(symbol).ok()?, None);
+        // SAFETY: the handle is CUPTI's, and is never closed.
+        Functions::find(&unsafe { FunctionFinder::new(find) })
+    });
+    lookup::clear_error();
+    functions
+}

@@ -1,0 +1,73 @@
+//! The recorder as an [`Output`].
+
+use std::io;
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cudatrace_trace::event::{GpuTime, Note, Process};
+use cudatrace_trace::format::{Entry, GraphEntry, NodeEntry, flag};
+
+use super::file::SharedFile;
+use super::lane::Lane;
+use crate::output::interface::{Definition, Output};
+use crate::output::timeline::Timeline;
+use crate::sys;
+
+pub struct Recorder {
+    process: Process,
+    pub(super) file: SharedFile,
+    times: Mutex<Option<Lane>>,
+}
+
+impl Recorder {
+    pub fn create(folder: &Path, process: Process, timeline: &'static Timeline) -> io::Result<Self> {
+        Ok(Self { file: SharedFile::create(folder, &process, timeline)?, process, times: Mutex::default() })
+    }
+}
+
+impl Output for Recorder {
+    fn process(&self) -> &Process {
+        &self.process
+    }
+
+    fn define(&self, definition: Definition<'_>) {
+        self.file.define(&match definition {
+            Definition::Kernel(id, kernel) => Entry::Kernel { id, facts: kernel.facts.clone() },
+            Definition::Graph(id, nodes) => {
+                let nodes = nodes.records().map(|record| NodeEntry::new(record.kernel, &record.node)).collect();
+                Entry::Graph(GraphEntry { id, nodes })
+            }
+            Definition::Stack(stack) => Entry::Stack(stack.clone()),
+        });
+    }
+
+    fn declare(&self, note: Note) {
+        self.file.define(&Entry::Note { note });
+    }
+
+    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = GpuTime>) {
+        let mut lane = sys::lock(&self.times);
+        if lane.is_none() {
+            *lane = Lane::new(&self.file, 0, flag::TIMES);
+        }
+        if let Some(lane) = lane.as_mut() {
+            times.for_each(|time| lane.gpu_time(time.id, time.span));
+        }
+    }
+
+    /// The header holds the count until a loss tells of it, so that no kill or `longjmp` can hide it.
+    fn count_interrupted(&self) {
+        self.file.lost_count.fetch_add(1, Relaxed);
+    }
+
+    fn end(&'static self) {
+        self.file.with_store(|store| store.mark_end());
+    }
+
+    fn end_interrupted(&self) {}
+
+    fn close_inherited(&self) {
+        self.file.descriptor.close();
+    }
+}

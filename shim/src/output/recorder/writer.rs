@@ -1,0 +1,273 @@
+//! Turns one thread's calls into records, however they nest.
+//!
+//! A pending record's outcome can be filled in only while its chunk is unsealed, so a lane that is full and
+//! holds one is parked, and the thread goes on in another. So is a lane that has gone past the place of a call
+//! that is written again.
+
+use cudatrace_trace::event::{Body, Call, Edge, LaunchId, Loss, LossKind, Note};
+use cudatrace_trace::format::record::{self, Outcome, config, kind};
+use cudatrace_trace::format::{Entry, NotePayload};
+
+use super::file::SharedFile;
+use super::lane::{Lane, Order};
+use super::output::Recorder;
+use super::warm::WarmWriter;
+use crate::output::interface::{
+    Annotations, Api, LaunchRecord, Moment, NodeRecord, PendingRecord, RecordPlace, ReplayRecord, StoredChanges,
+    StoredShape, Writer,
+};
+use crate::sys;
+
+/// After a lane could not be had, this many events pass before the next try.
+const RETRY_INTERVAL: u32 = 1024;
+/// A call that was left by `longjmp` is pending for ever, and must not take a lane each time.
+const MOST_PARKED: usize = 8;
+/// Changes up to this size are kept in one chunk with their replay, so that the chunk decodes alone.
+const MOST_IN_ONE_CHUNK: usize = 32 << 10;
+const REPLAY_LEN: usize = size_of::<record::Replay>();
+
+pub struct RecordWriter {
+    lane: Option<Lane>,
+    /// Oldest first.
+    parked: Vec<Lane>,
+    file: &'static SharedFile,
+    tid: u32,
+    until_retry: u32,
+}
+
+impl RecordWriter {
+    pub fn new(recorder: &'static Recorder, tid: u32) -> Self {
+        Self { lane: None, parked: Vec::new(), file: &recorder.file, tid, until_retry: 0 }
+    }
+
+    #[inline(always)]
+    pub fn warm(&mut self) -> Option<WarmWriter<'_>> {
+        let lane = self.lane.as_mut()?;
+        lane.is_mapped().then_some(WarmWriter(lane))
+    }
+
+    /// A lane in which `len` bytes can be written without sealing a pending record. `order` is that of a record
+    /// that began earlier. `None` where the recording has no room for a lane.
+    fn lane_for(&mut self, len: usize, order: Option<Order>) -> Option<&mut Lane> {
+        let fits = |lane: &Lane| {
+            (lane.pending == 0 || lane.encoder.has_room(len)) && order.is_none_or(|order| lane.order <= order)
+        };
+        if !self.lane.as_ref().is_some_and(fits) {
+            self.parked.extend(self.lane.take());
+            let too_many = (self.parked.len() > MOST_PARKED).then_some(0);
+            self.lane = match self.parked.iter().position(fits).or(too_many) {
+                Some(at) => Some(self.parked.remove(at)),
+                None => self.new_lane(),
+            };
+        }
+        self.lane.as_mut()
+    }
+
+    #[cold]
+    fn new_lane(&mut self) -> Option<Lane> {
+        if self.until_retry > 0 {
+            self.until_retry -= 1;
+            return None;
+        }
+        let lane = Lane::new(self.file, self.tid, 0);
+        self.until_retry = if lane.is_some() { 0 } else { RETRY_INTERVAL };
+        lane
+    }
+
+    /// The lane that holds a pending record, unless its chunk has had to be sealed.
+    fn lane_of(&mut self, place: RecordPlace) -> Option<&mut Lane> {
+        self.lane.iter_mut().chain(&mut self.parked).find(|lane| lane.chunk == place.chunk)
+    }
+
+    pub fn finish(&mut self, pending: PendingRecord, status: i32) {
+        let Some(place) = pending.place else { return };
+        match self.lane_of(place) {
+            Some(lane) => lane.finish(place.open, status, pending.began.time),
+            None => self.declare_sealed_early(),
+        }
+    }
+
+    #[cold]
+    fn declare_sealed_early(&self) {
+        let reason = "too many calls were in progress on one thread, so one that returned is shown as if it had not";
+        let loss = Loss { kind: LossKind::Unrecorded, count: None, reason: reason.to_owned() };
+        self.file.define(&Entry::Note { note: self.file.timeline.note(Body::Loss(loss)) });
+    }
+
+    /// Counts launches that had no lane to go to.
+    #[cold]
+    fn lose(&mut self, launches: u64, id: LaunchId) -> PendingRecord {
+        self.file.with_store(|store| store.count_lost(launches));
+        PendingRecord::unstored(Moment { next_id: id, ..self.now() })
+    }
+
+    /// Under `--keep`, sees to it that an allocation or range is known for as long as it is open.
+    fn note_opening(&self, began: Moment, call: Option<(Api, i32)>, body: &Body) {
+        let opens = match body {
+            Body::Alloc(alloc) => alloc.address != 0,
+            Body::Range(range) => range.edge == Edge::Start,
+            _ => false,
+        };
+        if let Some(live_set) = self.file.live_set.as_ref().filter(|_| opens) {
+            sys::lock(live_set).open(self.whole_note(began, call, body.clone()));
+        }
+    }
+
+    /// Call this before writing a free or a range's end, whose opening may have been evicted.
+    fn note_closing(&mut self, body: &Body) {
+        let Some(live_set) = &self.file.live_set else { return };
+        let closed = sys::lock(live_set).close(body);
+        for note in closed {
+            let payload = NotePayload::checkpoint(&note, self.file.timeline.clock.now_ns());
+            if let Some(lane) = self.lane_for(payload.stored_len(), None) {
+                lane.checkpoint(&payload);
+            }
+        }
+    }
+
+    fn whole_note(&self, began: Moment, call: Option<(Api, i32)>, body: Body) -> Note {
+        let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns: None });
+        let time_ns = self.file.timeline.clock.calibrate(began.time).time_ns;
+        Note { body, tid: self.tid, time_ns, next_id: began.next_id, call, stack: None }
+    }
+}
+
+impl Writer for RecordWriter {
+    fn hand_to(&mut self, tid: u32) {
+        self.tid = tid;
+        self.lane.iter_mut().chain(&mut self.parked).for_each(|lane| lane.hand_to(tid));
+    }
+
+    fn now(&mut self) -> Moment {
+        Moment { time: self.file.timeline.clock.ticks(), next_id: self.file.timeline.next_id() }
+    }
+
+    fn begin_launch(
+        &mut self,
+        launch: &LaunchRecord<'_>,
+        stored: &mut StoredShape,
+        id: Option<LaunchId>,
+    ) -> PendingRecord {
+        let (timeline, len) = (self.file.timeline, launch.args.len());
+        let take_id = || id.unwrap_or_else(|| timeline.take_ids(1));
+        self.file.name(launch.shape.api);
+        let Some(lane) = self.lane_for(len, id.map(Order::at)) else {
+            return self.lose(1, take_id());
+        };
+        lane.make_room(len);
+        lane.write_shape(stored);
+        annotate(lane, launch.annotations);
+        let began = Moment { next_id: take_id(), time: lane.clock.ticks() };
+        let stamp = lane.stamp(Order::at(began.next_id), began.time);
+        let (open, room) = lane.encoder.timed(kind::LAUNCH, stored.record.slot, stamp, len);
+        room[..len].copy_from_slice(launch.args);
+        lane.launches += 1;
+        lane.commit();
+        PendingRecord { began, place: Some(lane.hold(open)) }
+    }
+
+    fn end_launch(&mut self, pending: PendingRecord, _: &LaunchRecord<'_>, status: i32) {
+        self.finish(pending, status);
+    }
+
+    fn begin_replay(&mut self, replay: &ReplayRecord<'_>, stored: &mut StoredChanges) -> PendingRecord {
+        let (timeline, api, kernels) = (self.file.timeline, self.file.name(replay.api), replay.launch.kernels.into());
+        let Some(lane) = self.lane_for_replay(replay, stored) else {
+            return self.lose(kernels, timeline.take_ids(1 + kernels));
+        };
+        annotate(lane, replay.annotations);
+        let began = Moment { next_id: timeline.take_ids(1 + kernels), time: lane.clock.ticks() };
+        let payload = NotePayload::replay(&replay.launch, replay.launch.graph, replay.changed_count);
+        let place = lane.note(api, Order::at(began.next_id), began.time, &payload).map(|open| lane.hold(open));
+        lane.launches += kernels;
+        PendingRecord { began, place }
+    }
+
+    fn end_replay(&mut self, pending: PendingRecord, _: &ReplayRecord<'_>, status: i32) {
+        self.finish(pending, status);
+    }
+
+    fn begin_call(&mut self, api: Api, body: &Body) -> PendingRecord {
+        self.note_closing(body);
+        let (api, payload, began) = (self.file.name(api), NotePayload::of(body), self.now());
+        let lane = self.lane_for(payload.stored_len(), None);
+        let order = Order::before(began.next_id);
+        let place = lane.and_then(|lane| lane.note(api, order, began.time, &payload).map(|open| lane.hold(open)));
+        PendingRecord { began, place }
+    }
+
+    fn end_call(&mut self, pending: PendingRecord, api: Api, body: Body, status: i32) {
+        if pending.place.is_some() {
+            self.finish(pending, status);
+        } else {
+            let ended = self.now();
+            self.write(pending.began, ended, Some((api, status)), body);
+        }
+    }
+
+    fn withdraw(&mut self, pending: PendingRecord) {
+        let Some(place) = pending.place else { return };
+        match self.lane_of(place) {
+            Some(lane) => lane.withdraw(place.open),
+            None => self.declare_sealed_early(),
+        }
+    }
+
+    fn write(&mut self, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body) {
+        self.note_opening(began, call, &body);
+        self.note_closing(&body);
+        let (api, outcome) = match call {
+            Some((api, status)) => {
+                (self.file.name(api), Outcome::new(status, Some(ended.time.saturating_sub(began.time))))
+            }
+            None => (0, Outcome::new(0, None)),
+        };
+        let (payload, order) = (NotePayload::of(&body), Order::before(began.next_id));
+        let Some(lane) = self.lane_for(payload.stored_len(), Some(order)) else {
+            return;
+        };
+        match lane.note(api, order, began.time, &payload) {
+            Some(open) => lane.set_outcome(open, outcome),
+            None => self.file.define(&Entry::Note { note: self.whole_note(began, call, body) }),
+        }
+    }
+}
+
+fn annotate(lane: &mut Lane, annotations: &Annotations) {
+    if let Some(stack) = &annotations.stack {
+        lane.encoder.plain(kind::STACK, &stack.id, &[]);
+    }
+}
+
+impl RecordWriter {
+    /// A lane with room for the replay, whose chunk has the nodes that differ from the dictionary's.
+    fn lane_for_replay(&mut self, replay: &ReplayRecord<'_>, stored: &mut StoredChanges) -> Option<&mut Lane> {
+        let patch_len = |record: &NodeRecord| {
+            4 + size_of::<record::Patch>() + record.node.args.as_deref().map_or(0, <[u8]>::len).next_multiple_of(4)
+        };
+        let lane = self.lane_for(REPLAY_LEN, None)?;
+        lane.make_room(REPLAY_LEN);
+        if replay.changed_count == 0 || *stored == (StoredChanges { chunk: lane.chunk, version: replay.version }) {
+            return self.lane.as_mut();
+        }
+        let all_len: usize = replay.nodes.records().filter(|record| record.changed_at > 0).map(patch_len).sum();
+        let lane = self.lane_for(all_len + REPLAY_LEN, None)?;
+        if all_len <= MOST_IN_ONE_CHUNK {
+            lane.make_room(all_len + REPLAY_LEN);
+        }
+        let known_version = if stored.chunk == lane.chunk { stored.version } else { 0 };
+        for (at, record) in (0..).zip(replay.nodes.records()).filter(|(_, record)| record.changed_at > known_version) {
+            let node = &record.node;
+            let config = record::Config::new(record.kernel, &node.shape)
+                .with(config::VALUES, node.args.is_some())
+                .with(config::DISABLED, !node.enabled)
+                .with(config::HIDDEN, node.hidden);
+            lane.make_room(patch_len(record));
+            let patch = record::Patch { graph: replay.launch.graph, node: at, config };
+            lane.encoder.plain(kind::GRAPH_PATCH, &patch, node.args.as_deref().unwrap_or_default());
+        }
+        lane.make_room(REPLAY_LEN);
+        *stored = StoredChanges { chunk: lane.chunk, version: replay.version };
+        Some(lane)
+    }
+}

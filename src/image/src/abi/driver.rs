@@ -1,0 +1,55 @@
+//! The driver functions that cudatrace itself calls. All are optional, and none initialises CUDA.
+
+use std::ffi::c_char;
+
+use super::cuda::{AllocNodeParams, GraphEdgeData, KernelNodeParams, LaunchAttributeValue};
+use super::declare::c_functions;
+
+c_functions! {
+    driver_version = "cuDriverGetVersion"(version: &mut u32);
+    device_count = "cuDeviceGetCount"(count: &mut u32);
+    device_name = "cuDeviceGetName"(name: *mut c_char, len: i32, device: u32);
+    device_pci = "cuDeviceGetPCIBusId"(name: *mut c_char, len: i32, device: u32);
+    device_memory = "cuDeviceTotalMem_v2"(bytes: &mut u64, device: u32);
+    device_attribute = "cuDeviceGetAttribute"(value: &mut u32, attribute: u32, device: u32);
+    primary_state = "cuDevicePrimaryCtxGetState"(device: u32, flags: &mut u32, active: &mut u32);
+    get_context = "cuCtxGetCurrent"(context: &mut usize);
+    context_device = "cuCtxGetDevice"(device: &mut u32);
+    push_context = "cuCtxPushCurrent_v2"(context: usize);
+    pop_context = "cuCtxPopCurrent_v2"(context: &mut usize);
+    stream_context = "cuStreamGetCtx"(stream: usize, context: &mut usize);
+    is_capturing = "cuStreamIsCapturing"(stream: usize, status: &mut u32);
+    exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(mode: &mut u32);
+    function_name = "cuFuncGetName"(name: &mut *const c_char, function: usize);
+    kernel_name = "cuKernelGetName"(name: &mut *const c_char, kernel: usize);
+    function_param = "cuFuncGetParamInfo"(function: usize, index: usize, offset: &mut usize, size: &mut usize);
+    kernel_param = "cuKernelGetParamInfo"(kernel: usize, index: usize, offset: &mut usize, size: &mut usize);
+    function_count = "cuModuleGetFunctionCount"(count: &mut u32, module: usize);
+    kernel_count = "cuLibraryGetKernelCount"(count: &mut u32, library: usize);
+    kernel_function = "cuKernelGetFunction"(function: &mut usize, kernel: usize);
+    function_module = "cuFuncGetModule"(module: &mut usize, function: usize);
+    kernel_library = "cuKernelGetLibrary"(library: &mut usize, kernel: usize);
+    graph_nodes = "cuGraphGetNodes"(graph: usize, nodes: *mut usize, count: &mut usize);
+    node_type = "cuGraphNodeGetType"(node: usize, kind: &mut u32);
+    node_dependencies = "cuGraphNodeGetDependencies"(node: usize, nodes: *mut usize, count: &mut usize);
+    node_edges = "cuGraphNodeGetDependencies_v2"(
+        node: usize, nodes: *mut usize, edges: *mut GraphEdgeData, count: &mut usize
+    );
+    node_kernel = "cuGraphKernelNodeGetParams_v2" | "cuGraphKernelNodeGetParams"(
+        node: usize, params: &mut KernelNodeParams
+    );
+    node_attribute = "cuGraphKernelNodeGetAttribute"(node: usize, attribute: u32, value: &mut LaunchAttributeValue);
+    node_child = "cuGraphChildGraphNodeGetGraph"(node: usize, graph: &mut usize);
+    node_alloc = "cuGraphMemAllocNodeGetParams"(node: usize, params: &mut AllocNodeParams);
+    address_range = "cuMemGetAddressRange_v2"(base: &mut u64, bytes: &mut u64, address: u64);
+    pointer_attributes = "cuPointerGetAttributes"(count: u32, attributes: &u32, values: &*mut u32, address: u64);
+    register_host = "cuMemHostRegister_v2"(address: usize, len: usize, flags: u32);
+    host_device_pointer = "cuMemHostGetDevicePointer_v2"(device_address: &mut u64, address: usize, flags: u32);
+    write_value = "cuStreamWriteValue64_v2" | "cuStreamWriteValue64"(
+        stream: usize, address: u64, value: u64, flags: u32
+    );
+    create_event = "cuEventCreate"(event: &mut usize, flags: u32);
+    record_event = "cuEventRecord"(event: usize, stream: usize);
+    query_event = "cuEventQuery"(event: usize);
+    elapsed_time = "cuEventElapsedTime"(milliseconds: &mut f32, from: usize, to: usize);
+}

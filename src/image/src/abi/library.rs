@@ -1,0 +1,23 @@
+//! The libraries whose calls are traced.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    Runtime,
+    Driver,
+    Cupti,
+    Nvtx,
+}
+
+impl Library {
+    /// The library whose functions are named like this one. It neither locks nor allocates.
+    #[inline]
+    pub const fn of(function: &[u8]) -> Option<Self> {
+        Some(match function {
+            [b'c', b'u', b'd', b'a', ..] | [b'_', b'_', b'c', b'u', b'd', b'a', ..] => Self::Runtime,
+            [b'c', b'u', b'p', b't', b'i', ..] => Self::Cupti,
+            [b'c', b'u', b'A'..=b'Z', ..] => Self::Driver,
+            [b'n', b'v', b't', b'x', ..] | b"InitializeInjectionNvtx2" => Self::Nvtx,
+            _ => return None,
+        })
+    }
+}

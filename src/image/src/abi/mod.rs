@@ -1,0 +1,13 @@
+//! The C interfaces of CUDA, CUPTI and NVTX: their structs, constants and functions, declared as types.
+//!
+//! Each declaration also gives its name in NVIDIA's headers, so that a test can hold it against them.
+
+pub mod cuda;
+pub mod cupti;
+mod declare;
+pub mod driver;
+mod library;
+pub mod nvtx;
+
+pub use declare::{ConstantFacts, FieldFacts, FunctionFacts, FunctionSource, StructFacts, ask};
+pub use library::Library;
