@@ -40,12 +40,26 @@ def compare(rig: Rig, what: str, at_most: float, command: list[Word], floor_comm
     print(f"     between the fastest rounds: {fastest['recorded'] - fastest['untraced']:.1f} ns added")
 
 
+def compare_nested(rig: Rig, plain: list[Word]) -> None:
+    """Libraries that the shim hooks make their launches from inside a hooked call."""
+
+    def cost(command: list[Word], trace: str) -> float:
+        return float(run(*command, LD_PRELOAD=SHIM, CUDATRACE_OUTPUT=rig.fresh(trace))) - float(run(*command))
+
+    rounds = interleave(ROUNDS, plain=lambda: cost(plain, "trace"), nested=lambda: cost([*plain, "nested"], "nested"))
+    recorded = launches_in(rig.folder / "nested")
+    assert recorded == LAUNCHES, f"the recording holds {recorded} launches"
+    nested, warm = ([figures[name] for figures in rounds] for name in ("nested", "plain"))
+    rig.judge_ratio("a launch inside another call against a plain one", nested, warm, "ns added", 1.5)
+
+
 def main(rig: Rig) -> None:
     loop = rig.program("bench/launch_loop.c")
     one: list[Word] = [loop, 1, LAUNCHES]
     two: list[Word] = [loop, 2, LAUNCHES]
     compare(rig, "recorder against the floor, one thread", 3, one, one)
     rig.judge("trace size", [size_of(rig.folder / "trace") / LAUNCHES], "bytes a launch", 48)
+    compare_nested(rig, one)
     compare(rig, "recorder against the floor, two threads", 6, two, two)
     compare(rig, "recorder against the floor, shared runtime", 6, [runtime_loop(rig), LAUNCHES], one)
 

@@ -19,6 +19,7 @@ mod keep;
 mod launches;
 mod life;
 mod modes;
+mod nested;
 mod nothing_lost;
 mod output;
 mod real_function;

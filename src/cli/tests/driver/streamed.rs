@@ -82,6 +82,10 @@ impl Tally {
             status => assert_eq!(status, Some(0)),
         }
         self.returned += 1;
+        // A graph's kernels have the same numbers at every replay.
+        if launch.graph.is_some() {
+            return;
+        }
         let numbers = self.callers.entry(caller).or_insert(Numbers { first: n, last: n - 1 });
         assert!(n > numbers.last, "a repeat: {launch:?}");
         self.skipped += u64::from(n - numbers.last - 1);
