@@ -7,6 +7,8 @@ mod entry;
 mod exports;
 #[cfg(test)]
 mod header_tests;
+#[cfg(test)]
+mod left_out;
 mod nvtx;
 mod proc_address;
 mod route;
