@@ -25,7 +25,12 @@ pub fn handle(call: &Call, step: WaitStep) -> Status {
             let context = if given && call.word(0) != 0 { call.word(0) } else { cuda.driver.current_context() };
             let device = cuda.devices.of(context).map(|device| device.number);
             let covers_device = device.is_some_and(|device| cuda.devices.is_alone(context, device));
-            Wait { stream: None, device, before_id: if covers_device { thread.trace.next_id() } else { 0 }, ..Wait::default() }
+            Wait {
+                stream: None,
+                device,
+                before_id: if covers_device { thread.trace.next_id() } else { 0 },
+                ..Wait::default()
+            }
         }),
         WaitStep::Event => wait(&|thread| thread.cuda.events.get(call.word(0)).unwrap_or_default()),
         WaitStep::RecordEvent => record_event(call),
@@ -52,5 +57,10 @@ fn record_event(call: &Call) -> Status {
 
 fn for_stream(thread: &mut ThreadState, handle: StreamHandle) -> Wait {
     let stream = thread.stream(handle);
-    Wait { stream: Some(stream.number), device: stream.device_number(), before_id: thread.trace.next_id(), ..Wait::default() }
+    Wait {
+        stream: Some(stream.number),
+        device: stream.device_number(),
+        before_id: thread.trace.next_id(),
+        ..Wait::default()
+    }
 }

@@ -192,8 +192,25 @@ fn base_name(name: &str) -> &str {
 /// reject a launch through the driver.
 fn must_be_accounted_for(name: &str) -> bool {
     let driver = [
-        "Launch", "Memcpy", "Cpy", "Memset", "Decompress", "Capture", "Recapture", "Instantiate", "GraphExec", "Alloc",
-        "MemCreate", "ArrayCreate", "3DCreate", "MemMap", "MemUnmap", "MemFree", "MemRelease", "HostRegister", "Import",
+        "Launch",
+        "Memcpy",
+        "Cpy",
+        "Memset",
+        "Decompress",
+        "Capture",
+        "Recapture",
+        "Instantiate",
+        "GraphExec",
+        "Alloc",
+        "MemCreate",
+        "ArrayCreate",
+        "3DCreate",
+        "MemMap",
+        "MemUnmap",
+        "MemFree",
+        "MemRelease",
+        "HostRegister",
+        "Import",
         "AddressReserve",
     ];
     match Library::of(name.as_bytes()) {
@@ -206,10 +223,12 @@ fn must_be_accounted_for(name: &str) -> bool {
 #[test]
 fn every_entry_point_that_matters_is_hooked_or_left_out_for_a_reason() {
     let all: BTreeSet<&str> = KITS.iter().flat_map(|kit| &kit.functions).map(String::as_str).collect();
-    let unhooked = all.into_iter().filter(|name| must_be_accounted_for(name) && HookId::named(name.as_bytes()).is_none());
+    let unhooked =
+        all.into_iter().filter(|name| must_be_accounted_for(name) && HookId::named(name.as_bytes()).is_none());
     let unhooked: BTreeSet<&str> = unhooked.map(|name| name.trim_end_matches("_ptsz")).collect();
     let listed: BTreeSet<&str> = LEFT_OUT.iter().flat_map(|(_reason, names)| names.split_whitespace()).collect();
-    let (unlisted, stale): (Vec<_>, Vec<_>) = (unhooked.difference(&listed).collect(), listed.difference(&unhooked).collect());
+    let (unlisted, stale): (Vec<_>, Vec<_>) =
+        (unhooked.difference(&listed).collect(), listed.difference(&unhooked).collect());
     assert!(unlisted.is_empty(), "neither hooked nor listed in left_out.rs: {unlisted:?}");
     assert!(stale.is_empty(), "listed in left_out.rs, but hooked or in no header: {stale:?}");
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::sys::fork::with_fork_lock;
+use crate::sys::signals;
 
 /// A loaded executable or library. The loader keeps it mapped while it is being visited.
 #[derive(Clone, Copy)]
@@ -76,7 +77,9 @@ pub fn find_map<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> Option<R> 
         !matches!(outcome, Ok(None))
     };
     // SAFETY: the callback gets the pointer that it expects, and does not unwind.
-    with_fork_lock(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) });
+    let iterate = || unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) };
+    // The child of a signal handler that forked meanwhile could never release the loader's lock.
+    signals::held_back(|| with_fork_lock(iterate));
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 

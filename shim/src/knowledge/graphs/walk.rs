@@ -82,7 +82,14 @@ impl GraphReader {
         };
         let args =
             kernel.kernel.facts.layout.as_ref().filter(|_| kernel.has_values && !kernel.is_hidden).and_then(pack);
-        let node = GraphNode { shape: request.shape(&kernel), args, enabled: true, hidden: kernel.is_hidden, device: None, stack: None };
+        let node = GraphNode {
+            shape: request.shape(&kernel),
+            args,
+            enabled: true,
+            hidden: kernel.is_hidden,
+            device: None,
+            stack: None,
+        };
         Node { handle: 0, record: NodeRecord { kernel: kernel.id, node, changed_at: 0 }, kernel }
     }
 }

@@ -253,6 +253,6 @@ fn read(trace: &'static Trace, image: &Image, variant: &Variant) -> KernelFacts 
         max_threads: info.as_ref().and_then(|info| info.max_threads),
         code_hash: info.as_ref().and_then(|info| info.code_hash),
         architectures: image.architectures(),
-        can_assert: None,
+        can_assert: info.as_ref().and_then(|info| info.can_assert),
     }
 }
