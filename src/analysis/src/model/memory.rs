@@ -102,7 +102,7 @@ impl AddressSpace {
             if release.is_none() && is_meant && !is_earlier && allocation.facts.memory != Memory::Graph {
                 let release = Release {
                     after_id: note.next_id.saturating_sub(1),
-                    queued: free.stream.map(|stream| StreamOp::of_note(note, stream, allocation.facts.device)),
+                    queued: free.stream.map(|stream| StreamOp::of_note(note, stream, None)),
                     unregisters: is_call_of(note, "Unregister"),
                 };
                 freed.push((range, Extent { allocation: allocation.clone(), release: Some(release) }));

@@ -16,7 +16,7 @@ pub use calls::{UnsuccessfulCall, is_hardware_fault};
 pub(crate) use calls::{an_ordering_call, not_a_cuda_call};
 pub use gaps::{Gaps, TraceGaps};
 pub use memory::{AddressSpace, Allocation, Release};
-pub use order::{Order, StreamOp, Submission};
+pub use order::{GraphOrder, Order, StreamOp, Submission};
 pub use pointer::{Doubt, Origin, Pointer, Target};
 pub use process::{Options, ProcessModel, State};
 pub use ranges::{Ranges, Span};

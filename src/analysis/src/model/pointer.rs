@@ -8,6 +8,7 @@ use cudatrace_trace::names::ArgClass;
 use cudatrace_trace::text::Escaped;
 
 use super::memory::{Allocation, Release};
+use super::order::StreamOp;
 use super::process::ProcessModel;
 use crate::fmt::counted;
 
@@ -124,7 +125,7 @@ impl ProcessModel {
         };
         let doubt = if self.memory.live_ending_at(address).is_some() {
             Some(Doubt::AlsoAnEnd)
-        } else if release.queued.is_some_and(|free| free.stream != stream && !self.order.has_finished(&free)) {
+        } else if release.queued.is_some_and(|free| !self.runs_first(&free, stream)) {
             Some(Doubt::OtherStream)
         } else if release.unregisters || allocation.facts.memory == Memory::Pinned && self.may_use_host_memory() {
             Some(Doubt::HostMemory)
@@ -132,6 +133,13 @@ impl ProcessModel {
             None
         };
         Target::Freed(allocation, release, doubt)
+    }
+
+    /// Whether a stream-ordered free happens before the work that is now put on `stream`.
+    fn runs_first(&self, free: &StreamOp, stream: u32) -> bool {
+        free.stream == stream
+            || self.order.has_finished(free)
+            || self.order.latest(stream).is_some_and(|work| self.order.is_before(free, work))
     }
 
     /// Whether kernels may be able to use plain host memory: a device says so, or none says.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::calls::{UnsuccessfulCall, an_ordering_call, returned_ns};
 use super::gaps::Gaps;
 use super::memory::AddressSpace;
-use super::order::{Order, Submission};
+use super::order::{Finished, Order, Proof, Submission};
 use super::ranges::Ranges;
 
 /// A thread is in one call at a time, so only a damaged trace has more open than this.
@@ -77,11 +77,11 @@ pub struct ProcessModel {
 /// Under `skip_abort` the driver lets the GPU go on after its dump. Unless the kernel faults again,
 /// the error is then lost: later marks are written and waits succeed. And where the faulting warp had
 /// exited, the next kernel may have begun before the GPU was stopped. Whether either may have happened
-/// shows only at the end, so this is kept beside the whole order until then.
+/// shows only at the end, so this is kept beside the whole of what has finished until then.
 #[derive(Debug)]
 struct BeforeDump {
     dumped_ns: Range<u64>,
-    order: Order,
+    finished: Finished,
 }
 
 impl BeforeDump {
@@ -89,7 +89,10 @@ impl BeforeDump {
         const SECOND_NS: u64 = 1_000_000_000;
         let own_clock = |unix_s: u64| (unix_s * SECOND_NS).saturating_sub(start_unix_ns);
         let second = dump.unix_s.map(u64::from);
-        Self { dumped_ns: second.map_or(0..u64::MAX, |it| own_clock(it)..own_clock(it + 1)), order: Order::default() }
+        Self {
+            dumped_ns: second.map_or(0..u64::MAX, |it| own_clock(it)..own_clock(it + 1)),
+            finished: Finished::default(),
+        }
     }
 }
 
@@ -102,7 +105,8 @@ impl ProcessModel {
     pub(crate) fn begin(&mut self, events: &Events) {
         self.is_alive = events.is_running();
         for note in events.declared() {
-            if matches!(note.body, Body::Marks(_) | Body::Fault(_) | Body::Loss(_)) {
+            // A stream is declared during its first call, whose own note can come first.
+            if matches!(note.body, Body::Marks(_) | Body::Fault(_) | Body::Loss(_) | Body::Stream(_)) {
                 self.add_body(note, true);
             }
         }
@@ -130,7 +134,7 @@ impl ProcessModel {
     fn add_launch(&mut self, launch: &Launch<'_>) {
         self.gaps.add_id(launch.id);
         // A graph's kernels belong to the graph launch before them.
-        if self.options.submissions && !launch.captured && !self.current.0.holds(launch.id) {
+        if self.follows_launches() && !launch.captured && !self.current.0.holds(launch.id) {
             self.submit(Submission::of_launch(launch), launch.status == Some(0));
         }
     }
@@ -147,61 +151,63 @@ impl ProcessModel {
         let succeeded = note.call.as_ref().is_none_or(|call| call.status == Some(0));
         let changes_memory =
             succeeded && self.options.memory && self.options.memory_until_ns.is_none_or(|ns| note.time_ns <= ns);
+        if let Some(proof) = self.order.add_note(note, succeeded) {
+            self.prove(note, &proof);
+        }
         match &note.body {
-            Body::Device(device) => {
-                self.devices.insert(device.device, device.clone());
-                self.order.add_device(device.device);
-                if let Some(before) = &mut self.before_dump {
-                    before.order.add_device(device.device);
-                }
-            }
+            Body::Device(device) => drop(self.devices.insert(device.device, device.clone())),
             Body::Library(library) => {
                 self.libraries.entry(library.name.clone()).or_default().insert(library.version.clone());
             }
             Body::GraphLaunch(graph) => {
                 self.gaps.add_id(graph.id);
-                if self.options.submissions {
+                if self.follows_launches() {
                     self.submit(Submission::of_graph(note, graph), succeeded);
                 }
             }
-            Body::Sync(wait) if succeeded => self.prove(note, |order| order.add_wait(note, wait)),
-            Body::Copy(copy) if succeeded => self.prove(note, |order| order.add_copy(note, copy)),
             Body::Alloc(alloc) if changes_memory => self.memory.allocate(note, alloc),
             Body::Free(free) if changes_memory => self.memory.free(note, free),
             Body::Range(range) if self.options.ranges => self.ranges.add_edge(note, range, selected),
-            Body::Sync(_) | Body::Copy(_) | Body::Alloc(_) | Body::Free(_) | Body::Range(_) => {}
+            Body::Alloc(_) | Body::Free(_) | Body::Range(_) => {}
             Body::Loss(loss) => self.gaps.add_loss(note, loss),
             Body::Marks(marks) => self.marks = Some(marks.clone()),
             Body::Fault(dump) => self.dump = Some((**dump).clone()),
             Body::End => self.ended_ns = Some(note.time_ns),
             // Only the outcome of these calls matters, and that is taken for every note.
             Body::Load(_) | Body::Error(_) => {}
-            Body::Stream(_) | Body::Graph(_) | an_ordering_call!() => {}
+            // These bear only on the order.
+            Body::Sync(_) | Body::Copy(_) | Body::Stream(_) | Body::Graph(_) | an_ordering_call!() => {}
             // The reader folds these into launches, or drops them.
             Body::GpuTime(_) | Body::Stack(_) | Body::Unknown => {}
         }
     }
 
+    /// Whether a stream-ordered free comes before a launch is a question of order too.
+    #[inline(always)]
+    fn follows_launches(&self) -> bool {
+        self.options.submissions || self.options.memory
+    }
+
     #[inline]
     fn submit(&mut self, submission: Submission, is_accepted: bool) {
         self.current = (submission, true);
-        self.order.add_submission(&submission);
+        self.order.add_submission(&submission, is_accepted);
         if is_accepted {
             self.last_accepted = Some(submission);
         }
     }
 
     /// Lets a call that succeeded show how far the GPU had come, where it can be believed.
-    fn prove(&mut self, note: &Note, add: impl Fn(&mut Order)) {
+    fn prove(&mut self, note: &Note, proof: &Proof) {
         // A program can reset the device and go on; what succeeds then proves nothing.
         if self.fault.is_some() {
             return;
         }
-        add(&mut self.order);
+        self.order.finished.add(proof);
         if let Some(before) = &mut self.before_dump
             && returned_ns(note).is_some_and(|ns| ns < before.dumped_ns.start)
         {
-            add(&mut before.order);
+            before.finished.add(proof);
         }
     }
 
@@ -222,7 +228,7 @@ impl ProcessModel {
         let has_stopped = self.dump.as_ref().is_some_and(|dump| dump.blame == Blame::Warp)
             && (self.fault.is_some() || self.was_aborted());
         if let Some(before) = self.before_dump.take().filter(|_| !has_stopped) {
-            (self.order, self.dumped_ns, self.marks) = (before.order, Some(before.dumped_ns), None);
+            (self.order.finished, self.dumped_ns, self.marks) = (before.finished, Some(before.dumped_ns), None);
         }
         // Marks from after the fault were written once the device had been reset.
         if let Some(fault) = &self.fault
@@ -268,9 +274,8 @@ impl ProcessModel {
         self.stream_marks().iter().find(|mark| mark.stream == stream)
     }
 
-    /// Whether anything waited for the last launch, so that a fault in it would have shown.
+    /// Whether anything waited for the last launch of each device, so that a fault in it would have shown.
     pub fn has_awaited_the_last_launch(&self) -> bool {
-        self.last_accepted
-            .is_none_or(|last| self.order.precedes_a_wait(last.last_id) || self.order.has_finished(&last.op))
+        self.order.has_awaited_the_last_launches()
     }
 }
