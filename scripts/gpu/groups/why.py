@@ -113,7 +113,7 @@ def device_fault(program: Program, name: str, mode: str, sure: bool, job: Job) -
     if name == "use-after-free":
         says(text, "512 bytes into a 4 MiB allocation that was freed after launch #31")
     if name == "overrun":
-        says(text, "look valid")
+        require("look valid" not in text, f"the answer claims more than it examined:\n{text[:1500]}")
     if name == "bad-pointer" and program is FAULTS and "--fault-dump" in MODES[mode]:
         says(text, marked_line(TEST_PROGRAMS / "faults/faults.cuh", "faults in scale"), ", block ", ", thread ")
     if name == "repeated" and "--fault-dump" in MODES[mode]:

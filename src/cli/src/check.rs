@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use cudatrace_analysis::findings::Detail;
+
 use crate::question::Question;
 
 /// Find launches that were given freed memory or an unknown address
@@ -18,5 +20,5 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.question.answer(cudatrace_analysis::check::check)
+    args.question.answer(Detail::Usual, cudatrace_analysis::check::check)
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use cudatrace_analysis::findings::Answer;
+use cudatrace_analysis::findings::{Answer, Detail};
 use cudatrace_analysis::pass::Pass;
 use cudatrace_trace::read;
 
@@ -22,14 +22,18 @@ pub struct Question {
 }
 
 impl Question {
-    pub fn answer(&self, analyse: impl FnOnce(Pass<'_>) -> Result<Answer, read::Error>) -> anyhow::Result<ExitCode> {
+    pub fn answer(
+        &self,
+        detail: Detail,
+        analyse: impl FnOnce(Pass<'_>) -> Result<Answer, read::Error>,
+    ) -> anyhow::Result<ExitCode> {
         let selection = self.narrowing.selection();
         let trace = reading::open(&self.trace.paths, &selection)?;
         let progress = Progress::new("reading");
         let answer = analyse(Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) })?;
         drop(progress);
         reading::warn_of_losses(&trace);
-        let text = if self.json { serde_json::to_string(&answer)? + "\n" } else { answer.to_text() };
+        let text = if self.json { serde_json::to_string(&answer)? + "\n" } else { answer.to_text(detail) };
         print_verdict(&text, answer.verdict.exit_code())
     }
 }

@@ -102,7 +102,13 @@ impl<W: Write> Writer<W> {
             Body::GpuTime(time) => return self.gpu_time(time.id, time.span),
             Body::Stack(stack) => return self.stack(stack),
             Body::Unknown => return Ok(()),
-            Body::Device(_) | Body::Library(_) | Body::Loss(_) | Body::Marks(_) | Body::Fault(_) | Body::End => None,
+            Body::Device(_)
+            | Body::Library(_)
+            | Body::Loss(_)
+            | Body::Marks(_)
+            | Body::Fault(_)
+            | Body::End
+            | Body::CommandEnd(_) => None,
             Body::Stream(_) | Body::Graph(_) => None,
             Body::GraphLaunch(launch) => Some((launch.id, true)),
             _ => Some((note.next_id, false)),

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Fault, LaunchId, Process};
+use cudatrace_trace::event::{CommandEnd, Fault, LaunchId, Process};
 use cudatrace_trace::read::Source;
 use serde::{Serialize, Serializer};
 
 use super::suspect::Suspect;
-use crate::model::Gaps;
+use crate::model::{Gaps, State};
+use crate::stacks::Site;
 
 /// A finding lists no more launches than this. A GPU's queue holds about a quarter as many.
 pub(crate) const MAX_LAUNCHES: usize = 4096;
@@ -32,7 +33,7 @@ pub enum Verdict {
     /// At most guesses were found.
     Clean,
     Failed,
-    /// The trace is too empty or lossy to say.
+    /// The trace is too empty or lossy to say, or the job failed for no reason that it shows.
     Inconclusive,
 }
 
@@ -63,9 +64,14 @@ pub enum Kind {
     RejectedLaunch,
     NoCode,
     FailedCall,
-    /// A failed call of a sort that programs try and recover from, with launches after it.
+    OutOfMemory,
+    /// A failed call that its caller survived.
     RecoveredCall,
     Unfinished,
+    /// A live process has gone quiet.
+    Stalled,
+    /// The command failed or was killed, and no failure of CUDA's explains it.
+    JobFailed,
     FreedPointer,
     UnknownPointer,
 }
@@ -89,15 +95,43 @@ pub struct Finding {
     pub summary: String,
     /// Why, as far as is known.
     pub reason: String,
+    /// Lines that bear the reason out, such as who holds the memory.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<String>,
+    /// Of the call that failed or is stuck.
+    #[serde(rename = "call_site", skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
     /// The first few of `launches`, described.
     pub suspects: Vec<Suspect>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandEnd>,
+    /// Where each process of a job that hangs or has failed was last seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_calls: Vec<LastCall>,
     /// Further facts, and what to try next.
     pub notes: Vec<String>,
     /// A healthy run can show it too, so it does not decide the verdict.
     #[serde(skip)]
     pub may_be_harmless: bool,
+    /// The kernel of the collective that it is stuck in. The cause is then likelier in another process.
+    #[serde(skip)]
+    pub collective: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LastCall {
+    #[serde(flatten)]
+    pub owner: Owner,
+    pub state: State,
+    /// `None` if the process made no call.
+    pub api: Option<String>,
+    pub returned: bool,
+    /// When it returned, or else began.
+    pub time_ns: u64,
+    /// Of the last call that was made from the user's code.
+    pub call_site: Option<String>,
 }
 
 impl Finding {
@@ -114,10 +148,15 @@ impl Finding {
             api: None,
             summary,
             reason: String::new(),
+            evidence: Vec::new(),
+            site: None,
             suspects: Vec::new(),
             fault: None,
+            command: None,
+            last_calls: Vec::new(),
             notes: Vec::new(),
             may_be_harmless: false,
+            collective: None,
         }
     }
 

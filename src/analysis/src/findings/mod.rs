@@ -5,6 +5,7 @@ mod suspect;
 mod text;
 
 pub(crate) use answer::MAX_LAUNCHES;
-pub use answer::{Answer, Caveat, Finding, Kind, Owner, Verdict};
+pub use answer::{Answer, Caveat, Finding, Kind, LastCall, Owner, Verdict};
 pub(crate) use suspect::OwnedLaunch;
 pub use suspect::Suspect;
+pub use text::Detail;

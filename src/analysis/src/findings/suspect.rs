@@ -7,7 +7,7 @@ use cudatrace_trace::settings::NameStyle;
 use cudatrace_trace::text;
 use serde::Serialize;
 
-use crate::stacks::Symbolizer;
+use crate::stacks::{Site, Symbolizer};
 
 /// A [`Launch`] that outlives its reader.
 #[derive(Clone, Debug)]
@@ -19,7 +19,9 @@ pub(crate) struct OwnedLaunch {
     pub device: Option<u32>,
     pub args: Option<Box<[u8]>>,
     pub graph: Option<GraphPlace>,
-    stack: Option<Arc<Stack>>,
+    pub stack: Option<Arc<Stack>>,
+    /// Of a graph's kernel whose `stack` is known to be its capture's.
+    pub replay_stack: Option<Arc<Stack>>,
     range: Option<Arc<str>>,
 }
 
@@ -35,10 +37,10 @@ pub struct Suspect {
     /// What is known of its arguments and its state.
     pub remarks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub call_site: Option<String>,
-    /// Its Python frames, or why there are none.
-    #[serde(skip)]
-    pub python: Vec<String>,
+    pub call_site: Option<Site>,
+    /// Where its graph was launched; `call_site` is then where it was captured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay_site: Option<String>,
 }
 
 impl OwnedLaunch {
@@ -52,8 +54,19 @@ impl OwnedLaunch {
             args: launch.args.map(Box::from),
             graph: launch.graph,
             stack: launch.stack.cloned(),
+            replay_stack: None,
             range: launch.range.cloned(),
         }
+    }
+
+    /// `launch #38 of scale at model.py:88 in forward`, given its description if it has one.
+    pub fn title(&self, described: Option<&Suspect>) -> String {
+        let name = self.shape.kernel.short_name();
+        // The launch's own line follows, with the namespaces and template arguments.
+        let bare = name.split(['<', '#']).next().and_then(|qualified| qualified.rsplit("::").next());
+        let name = bare.filter(|bare| !bare.is_empty()).unwrap_or(name);
+        let site = described.and_then(|it| it.call_site.as_ref()).map(|site| format!(" at {}", site.line));
+        format!("launch #{} of {name}{}", self.id, site.unwrap_or_default())
     }
 
     pub fn describe(&self, mut remarks: Vec<String>, symbolizer: &mut Symbolizer) -> Suspect {
@@ -66,8 +79,6 @@ impl OwnedLaunch {
         let mut call = String::new();
         text::write_call(&mut call, &launch, NameStyle::Short, &mut |_, _, _| {});
         remarks.extend(self.range.iter().map(|it| format!("in the range \"{it}\"")));
-        let stack = self.stack.as_deref();
-        let python = stack.map(|stack| Stack { native: Vec::new(), ..stack.clone() });
         Suspect {
             id: self.id,
             stream: self.stream,
@@ -75,8 +86,8 @@ impl OwnedLaunch {
             call,
             graph: self.graph,
             remarks,
-            call_site: stack.and_then(|stack| symbolizer.call_site(stack)),
-            python: python.map_or_else(Vec::new, |stack| symbolizer.lines(&stack)),
+            call_site: self.stack.as_ref().and_then(|stack| symbolizer.site(stack)),
+            replay_site: self.replay_stack.as_ref().and_then(|stack| symbolizer.call_site(stack)),
         }
     }
 }

@@ -21,6 +21,7 @@ macro_rules! not_a_cuda_call {
             | Body::Marks(_)
             | Body::Fault(_)
             | Body::End
+            | Body::CommandEnd(_)
             | Body::Unknown
     };
 }

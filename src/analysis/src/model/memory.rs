@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Alloc, Free, LaunchId, Memory, Note};
+use cudatrace_trace::event::{Alloc, Free, LaunchId, Memory, Note, Stack};
 use cudatrace_trace::text::Bytes;
 use rangemap::RangeMap;
 
@@ -16,6 +16,9 @@ pub struct Allocation {
     /// From 1 in each process, in the order of the trace.
     pub number: u64,
     pub facts: Alloc,
+    /// The last launch before it; 0 if there was none.
+    pub after_id: LaunchId,
+    pub stack: Option<Arc<Stack>>,
     tid: u32,
     returned_ns: u64,
 }
@@ -76,6 +79,8 @@ impl AddressSpace {
         let allocation = Arc::new(Allocation {
             number: self.allocations,
             facts: alloc.clone(),
+            after_id: note.next_id.saturating_sub(1),
+            stack: note.stack.clone(),
             tid: note.tid,
             returned_ns: returned_ns(note).unwrap_or(note.time_ns),
         });
@@ -114,6 +119,12 @@ impl AddressSpace {
     /// Whether no allocation has come by, so that nothing can be said of any address.
     pub fn is_empty(&self) -> bool {
         self.allocations == 0
+    }
+
+    /// What has not been freed of each allocation, in the order of addresses.
+    pub fn live(&self) -> impl Iterator<Item = (Range<u64>, &Allocation)> {
+        let live = self.extents.iter().filter(|(_, extent)| extent.release.is_none());
+        live.map(|(range, extent)| (range.clone(), &*extent.allocation))
     }
 
     /// The number of the allocation that holds `address`, or last did.

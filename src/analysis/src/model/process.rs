@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use cudatrace_trace::event::{Blame, Body, Device, Event, Fault, Launch, Marks, Note, StreamMark};
+use cudatrace_trace::event::{Blame, Body, CommandEnd, Device, Event, Fault, Launch, Marks, Note, StreamMark};
 use cudatrace_trace::read::{Events, Source};
 use serde::Serialize;
 
@@ -51,6 +51,7 @@ pub struct ProcessModel {
     pub memory: AddressSpace,
     pub ranges: Ranges,
     pub gaps: Gaps,
+    pub has_unsuccessful_call: bool,
     /// The calls that never returned, oldest first.
     pub open_calls: Vec<UnsuccessfulCall>,
     /// The first call to return a fault of the GPU. Every later call repeats it.
@@ -65,6 +66,8 @@ pub struct ProcessModel {
     pub last_ns: u64,
     /// When it reached `exit`.
     pub ended_ns: Option<u64>,
+    /// How the command ended, where `record` saw it.
+    pub command_end: Option<CommandEnd>,
     is_alive: bool,
     options: Options,
     /// The last submission, and whether the current event began it.
@@ -119,7 +122,10 @@ impl ProcessModel {
     /// Takes the next event. Every event counts, whether or not the selection keeps it.
     #[inline(always)]
     pub fn apply(&mut self, event: Event<'_>, selected: bool) {
-        self.last_ns = self.last_ns.max(event.time_ns());
+        // The command can outlive the process by any time.
+        if !matches!(event, Event::Note(Note { body: Body::CommandEnd(_), .. })) {
+            self.last_ns = self.last_ns.max(event.time_ns());
+        }
         self.current.1 = false;
         match event {
             Event::Launch(launch) => self.add_launch(launch),
@@ -173,6 +179,7 @@ impl ProcessModel {
             Body::Marks(marks) => self.marks = Some(marks.clone()),
             Body::Fault(dump) => self.dump = Some((**dump).clone()),
             Body::End => self.ended_ns = Some(note.time_ns),
+            Body::CommandEnd(end) => self.command_end = Some(*end),
             // Only the outcome of these calls matters, and that is taken for every note.
             Body::Load(_) | Body::Error(_) => {}
             // These bear only on the order.
@@ -213,6 +220,7 @@ impl ProcessModel {
 
     #[cold]
     fn add_unsuccessful(&mut self, call: UnsuccessfulCall) {
+        self.has_unsuccessful_call = true;
         if call.status.is_none() {
             if self.open_calls.len() < MOST_OPEN_CALLS {
                 self.open_calls.push(call);

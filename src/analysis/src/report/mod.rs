@@ -34,6 +34,7 @@ impl Report {
     pub fn of(pass: Pass<'_>, by: By) -> Result<Self, read::Error> {
         let mut tables = Tables::new(by);
         let (mut processes, mut gaps) = (Vec::new(), TraceGaps::new(pass.trace));
+        let mut has_unsuccessful_call = false;
         for (index, source) in pass.trace.sources.iter().enumerate() {
             let mut profiler = Profiler::new(&source.process);
             tables.begin(&source.process);
@@ -45,6 +46,7 @@ impl Report {
                 Event::Note(note) => profiler.note(model, note, selected),
             })?;
             gaps.add(&model.gaps);
+            has_unsuccessful_call |= model.has_unsuccessful_call;
             processes.push(profiler.finish(&model, &|row| tables.kernel_name(row)));
         }
         let (kernels, groups) = tables.finish();
@@ -55,6 +57,7 @@ impl Report {
             kernels,
             groups,
             processes,
+            has_unsuccessful_call,
         };
         report.verdict = verdict::lines(&report, pass, &gaps);
         Ok(report)

@@ -45,6 +45,9 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Row>>,
     pub processes: Vec<ProcessReport>,
+    /// Some call failed or never returned, so `why` may have something to say.
+    #[serde(skip)]
+    pub has_unsuccessful_call: bool,
 }
 
 impl Report {

@@ -7,4 +7,5 @@ mod binary;
 mod origin;
 mod symbolizer;
 
-pub use symbolizer::Symbolizer;
+pub(crate) use origin::is_cuda_library;
+pub use symbolizer::{Site, Symbolizer};

@@ -46,7 +46,15 @@ pub(super) fn is_installed_python(file: &str) -> bool {
     marks.iter().any(|mark| file.contains(mark)) || file.starts_with("<frozen ") || file.starts_with("<eval_with_key>")
 }
 
-pub(super) fn is_cuda_library(file_name: &str) -> bool {
+/// Whether an installed file is a framework's machinery or Python's own, and not a library's model or kernel.
+pub(super) fn is_plumbing_python(file: &str) -> bool {
+    const FRAMEWORKS: [&str; 6] = ["torch/", "triton/", "jax/", "cupy/", "numba/", "tensorflow/"];
+    let package = file.rsplit_once("-packages/").map(|(_, package)| package);
+    package.is_none_or(|package| FRAMEWORKS.iter().any(|it| package.starts_with(it)))
+}
+
+pub fn is_cuda_library(path: &str) -> bool {
+    let file_name = path.rsplit('/').next().unwrap_or(path);
     CUDA_LIBRARIES.iter().any(|it| file_name.starts_with(it))
 }
 
@@ -82,7 +90,13 @@ impl LaunchPath {
             || kernel.is_some_and(|kernel| is_host_side(function, &kernel))
             || RUNTIME_SYMBOLS.iter().any(|it| function.symbol.starts_with(it))
             || RUNTIME_CALLS.iter().any(|it| function.name.starts_with(it))
+            || call.source.is_none() && is_runtime_entry(&function.symbol)
     }
+}
+
+/// Such as `cudaMalloc`. A C++ function of the user's with such a name has a mangled symbol.
+fn is_runtime_entry(symbol: &str) -> bool {
+    symbol.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_uppercase()))
 }
 
 /// nvcc writes a host function with the kernel's own name and line, which calls the stub. Where that

@@ -5,9 +5,12 @@ use std::fmt;
 use std::rc::Rc;
 
 use cudatrace_trace::event::{NativeFrame, PythonFrame, Stack};
+use serde::Serialize;
 
 use super::binary::{Binary, Call, Unusable};
 use super::origin;
+
+const CALLERS_SHOWN: usize = 3;
 
 /// Names the frames of stacks, reading each binary and each address once.
 #[derive(Default)]
@@ -15,6 +18,15 @@ pub struct Symbolizer {
     /// By path and recorded build id.
     binaries: HashMap<(String, Option<String>), Result<Binary, Unusable>>,
     places: HashMap<NativeFrame, Rc<Place>>,
+}
+
+/// Where a call was made. In JSON it is its line alone.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Site {
+    pub line: String,
+    #[serde(skip)]
+    pub around: Vec<String>,
 }
 
 /// What is known of one native frame.
@@ -34,14 +46,12 @@ impl Symbolizer {
     /// The one line that a user would call the origin of the launch, such as
     /// `model.py:88 in forward`. `None` if the stack holds nothing but CUDA's own frames.
     pub fn call_site(&mut self, stack: &Stack) -> Option<String> {
-        let mut python = stack.python.iter();
-        let own = python.find(|frame| !origin::is_installed_python(&frame.file));
-        if let Some(frame) = own.or(stack.python.first()) {
-            return Some(python_line(frame, short_path(&frame.file)));
+        if let Some(frame) = telling_frames(stack).next().or(stack.python.first()) {
+            return Some(short_python_line(frame));
         }
         let mut launch_path = origin::LaunchPath::default();
         for frame in &stack.native {
-            if origin::is_cuda_library(short_path(&frame.object)) {
+            if origin::is_cuda_library(&frame.object) {
                 continue;
             }
             let place = self.place(frame);
@@ -50,6 +60,18 @@ impl Symbolizer {
             }
         }
         None
+    }
+
+    /// The call site, with the few frames around it that a user would read.
+    pub fn site(&mut self, stack: &Stack) -> Option<Site> {
+        let line = self.call_site(stack)?;
+        let installed = stack.python.iter().take_while(|frame| origin::is_installed_python(&frame.file));
+        let library = installed.filter(|frame| !origin::is_plumbing_python(&frame.file)).map(short_python_line).next();
+        let mut around = Vec::from_iter(library.filter(|it| *it != line).map(|it| format!("by way of {it}")));
+        let callers = telling_frames(stack).skip(1).take(CALLERS_SHOWN);
+        around.extend(callers.map(|frame| format!("called from {}", short_python_line(frame))));
+        around.extend(stack.python_missing.iter().map(|reason| format!("(no Python frames: {reason})")));
+        Some(Site { line, around })
     }
 
     /// Every frame with its whole path, innermost first: Python's, or why there are none, then the
@@ -90,6 +112,17 @@ impl Symbolizer {
         self.places.insert(frame.clone(), Rc::clone(&place));
         place
     }
+}
+
+/// The user's own Python frames; or, where all is installed, as with a server, those outside the frameworks.
+fn telling_frames(stack: &Stack) -> impl Iterator<Item = &PythonFrame> {
+    let has_own = stack.python.iter().any(|frame| !origin::is_installed_python(&frame.file));
+    let is_left_out = if has_own { origin::is_installed_python } else { origin::is_plumbing_python };
+    stack.python.iter().filter(move |frame| !is_left_out(&frame.file))
+}
+
+fn short_python_line(frame: &PythonFrame) -> String {
+    python_line(frame, short_path(&frame.file))
 }
 
 fn python_line(frame: &PythonFrame, file: &str) -> String {
@@ -156,6 +189,18 @@ mod tests {
         assert_eq!(call_site(&python(&installed)).unwrap(), "nn/__init__.py:1 in f");
         let mixed = [&installed[..], &["/srv/model.py", "/srv/train.py"]].concat();
         assert_eq!(call_site(&python(&mixed)).unwrap(), "model.py:4 in f");
+    }
+
+    #[test]
+    fn a_site_leaves_out_the_frameworks_frames() {
+        let [torch, bert] = ["torch/nn/modules/module.py", "transformers/modeling_bert.py"]
+            .map(|it| format!("/venv/site-packages/{it}"));
+        let site = Symbolizer::default()
+            .site(&python(&[&torch, &bert, &torch, "/srv/model.py", &torch, "/srv/train.py"]))
+            .unwrap();
+        assert_eq!(site.line, "model.py:4 in f");
+        assert_eq!(site.around, ["by way of modeling_bert.py:2 in f", "called from train.py:6 in f"]);
+        assert_eq!(call_site(&python(&[&torch, &bert, "<frozen runpy>"])).unwrap(), "modeling_bert.py:2 in f");
     }
 
     #[test]

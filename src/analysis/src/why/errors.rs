@@ -3,30 +3,32 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Event, Image, LaunchId};
-use cudatrace_trace::names::Names;
+use cudatrace_trace::event::{Alloc, Body, Event, Image, LaunchId, Memory, Note, Stack};
+use cudatrace_trace::read::Error;
 use cudatrace_trace::text::Bytes;
 
+use super::memory::{self, Held};
 use super::query::{Query, Selected};
-use super::rejection;
+use super::{meanings, rejection};
 use crate::findings::{Finding, Kind, MAX_LAUNCHES, OwnedLaunch};
 use crate::fmt::counted;
-use crate::model::{ProcessModel, UnsuccessfulCall, an_ordering_call, not_a_cuda_call};
-use crate::stacks::Symbolizer;
+use crate::model::{Options, ProcessModel, UnsuccessfulCall};
+use crate::stacks::{Symbolizer, is_cuda_library};
 
 /// Of different errors in one process.
 const MAX_GROUPS: usize = 1000;
+const OUT_OF_MEMORY: &str = "cudaErrorMemoryAllocation";
 
 /// Answers to questions, and what clean-up gets once the driver has shut down.
 fn is_routine(error: &str) -> bool {
     matches!(error, "cudaErrorNotReady" | "cudaErrorCudartUnloading" | "cudaErrorPeerAccessAlreadyEnabled")
 }
 
-/// What libraries and caching allocators expect, and try something else after.
+/// What libraries and caching allocators expect of any call, and try something else after.
 fn is_recoverable(error: &str) -> bool {
     matches!(
         error,
-        "cudaErrorMemoryAllocation"
+        OUT_OF_MEMORY
             | "cudaErrorSymbolNotFound"
             | "cudaErrorNotSupported"
             | "cudaErrorNotPermitted"
@@ -37,7 +39,8 @@ fn is_recoverable(error: &str) -> bool {
 /// What tells one error from another.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Key {
-    api: Arc<str>,
+    /// `None` for an error that every call repeats.
+    api: Option<Arc<str>>,
     status: Option<i32>,
     /// A kernel's index, or an image's number.
     about: Option<usize>,
@@ -45,18 +48,28 @@ struct Key {
 }
 
 #[derive(Debug)]
-enum Call {
+enum Subject {
     Launch(OwnedLaunch),
     Other(Body),
 }
 
 #[derive(Debug)]
+struct Failure {
+    call: UnsuccessfulCall,
+    subject: Subject,
+    stack: Option<Arc<Stack>>,
+    /// What memory as it then stood says of it.
+    cause: Option<String>,
+}
+
+#[derive(Debug)]
 struct Group {
-    first: UnsuccessfulCall,
-    call: Call,
+    /// The first; but of allocations the last, since the program got past those before it.
+    shown: Failure,
     launches: Vec<LaunchId>,
     count: u64,
     last_next_id: LaunchId,
+    last_ns: u64,
 }
 
 /// Repeats of one error are one finding.
@@ -65,61 +78,100 @@ pub struct Errors {
     places: HashMap<Key, usize>,
     groups: Vec<Group>,
     pub overflowed: bool,
+    /// When the last allocation that succeeded was made, of the GPU's memory and of any.
+    last_gpu_allocation_ns: u64,
+    last_allocation_ns: u64,
+    has_spoiled_capture: bool,
 }
 
 impl Errors {
     /// After a fault of the GPU every call fails, so errors are taken only up to it.
     #[inline]
     pub fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
-        if let Some(call) = UnsuccessfulCall::of(event, selected)
-            && call.status.is_some()
-            && model.fault.is_none()
-        {
-            self.add_error(call, event);
+        match (UnsuccessfulCall::of(event, selected), event) {
+            (Some(call), _) if call.status.is_some() && model.fault.is_none() => self.add_error(model, call, event),
+            (None, Event::Note(Note { body: Body::Alloc(alloc), time_ns, .. })) => {
+                self.last_allocation_ns = *time_ns;
+                if !matches!(alloc.memory, Memory::Pinned | Memory::Global) {
+                    self.last_gpu_allocation_ns = *time_ns;
+                }
+            }
+            _ => {}
         }
     }
 
-    pub fn explain(&self, query: &Query<'_>, symbolizer: &mut Symbolizer) -> Vec<Selected> {
-        self.groups.iter().map(|group| (group.explain(query, symbolizer), group.first.selected)).collect()
-    }
-
-    fn add_error(&mut self, call: UnsuccessfulCall, event: Event<'_>) {
-        if !call.is_launch && is_routine(&call.error()) {
+    fn add_error(&mut self, model: &ProcessModel, call: UnsuccessfulCall, event: Event<'_>) {
+        let error = call.error();
+        let is_echo = self.has_spoiled_capture && error == "cudaErrorStreamCaptureInvalidated";
+        if is_echo || !call.is_launch && is_routine(&error) {
             return;
         }
-        let key = Key {
-            api: call.api.clone(),
-            status: call.status,
-            about: match event {
-                Event::Launch(launch) => Some(launch.kernel().index),
-                Event::Note(note) => image_of(&note.body)
-                    .filter(|_| !is_recoverable(&call.error()))
-                    .and_then(|image| Some(image.module? as usize)),
-            },
-            selected: call.selected,
+        self.has_spoiled_capture |= meanings::is_about_capture(&error);
+        let is_general = meanings::is_failure_to_start(&error);
+        let about = match event {
+            _ if is_general => None,
+            Event::Launch(launch) => Some(launch.kernel().index),
+            Event::Note(_) if is_recoverable(&error) => None,
+            Event::Note(note) => image_of(&note.body).and_then(|image| Some(image.module? as usize)),
         };
+        let api = Some(call.api.clone()).filter(|_| !is_general);
+        let key = Key { api, status: call.status, about, selected: call.selected };
         if self.groups.len() >= MAX_GROUPS && !self.places.contains_key(&key) {
             self.overflowed = true;
             return;
         }
+        let failure = || Failure::of(model, &call, event);
         let at = *self.places.entry(key).or_insert_with(|| {
-            self.groups.push(Group {
-                first: call.clone(),
-                call: match event {
-                    Event::Launch(launch) => Call::Launch(OwnedLaunch::of(launch)),
-                    Event::Note(note) => Call::Other(note.body.clone()),
-                },
-                launches: Vec::new(),
-                count: 0,
-                last_next_id: 0,
-            });
+            self.groups.push(Group { shown: failure(), launches: Vec::new(), count: 0, last_next_id: 0, last_ns: 0 });
             self.groups.len() - 1
         });
         let group = &mut self.groups[at];
+        // A retry follows at once, with no launch between, and is the same failure.
+        if error == OUT_OF_MEMORY && !call.is_launch && call.next_id > group.last_next_id {
+            group.shown = failure();
+        }
         group.count += 1;
-        group.last_next_id = call.next_id;
+        (group.last_next_id, group.last_ns) = (call.next_id, call.time_ns);
         if call.is_launch && group.launches.len() < MAX_LAUNCHES {
             group.launches.push(call.next_id);
+        }
+    }
+
+    pub fn explain(&self, query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Vec<Selected>, Error> {
+        let mut findings = Vec::new();
+        for group in &self.groups {
+            let is_survived = self.is_survived(group, query);
+            // NCCL asks after its kernels for every GPU. That is no news to anyone.
+            if !(is_survived && group.shown.is_from_cuda_library() && !group.shown.call.is_launch) {
+                findings.push((group.explain(query, is_survived, symbolizer)?, group.shown.call.selected));
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Whether the caller only asked, or had another way. A launch or a copy that the program went on without
+    /// is lost work all the same.
+    fn is_survived(&self, group: &Group, query: &Query<'_>) -> bool {
+        let Group { shown, last_ns, .. } = group;
+        let (error, command_end) = (shown.call.error(), query.model.command_end);
+        let went_on = query.model.last_accepted.is_some_and(|it| it.id >= group.last_next_id);
+        let has_failed = command_end.is_some_and(|end| !end.is_success());
+        match &shown.subject {
+            Subject::Launch(_) => went_on && shown.is_from_cuda_library() && !has_failed,
+            _ if shown.call.is_launch || has_failed && meanings::is_about_capture(&error) => false,
+            Subject::Other(Body::Alloc(alloc)) if error == OUT_OF_MEMORY => {
+                let is_pinned = alloc.memory == Memory::Pinned;
+                let got_more = if is_pinned { self.last_allocation_ns } else { self.last_gpu_allocation_ns } > *last_ns;
+                if has_failed { went_on && got_more } else { went_on || got_more }
+            }
+            Subject::Other(Body::Load(_) | Body::Error(_)) if meanings::is_failure_to_start(&error) => {
+                // A helper that asked whether there is a GPU, in a job that did its work in another process.
+                went_on || command_end.is_some() && !has_failed && query.pass.trace.sources.len() > 1
+            }
+            Subject::Other(Body::Load(_) | Body::Error(_)) => {
+                went_on || shown.is_from_cuda_library() && self.last_allocation_ns > *last_ns
+            }
+            Subject::Other(_) => went_on && is_recoverable(&error),
         }
     }
 }
@@ -131,69 +183,117 @@ fn image_of(body: &Body) -> Option<&Image> {
     }
 }
 
-impl Group {
-    fn explain(&self, query: &Query<'_>, symbolizer: &mut Symbolizer) -> Finding {
-        let (model, error, id) = (&query.model, self.first.error(), self.first.next_id);
-        let went_on = (model.last_accepted).is_some_and(|it| it.id >= self.last_next_id);
-        let kind = if rejection::is_missing_code(&error) {
-            Kind::NoCode
-        } else if self.first.is_launch {
-            Kind::RejectedLaunch
-        } else if went_on && is_recoverable(&error) {
-            Kind::RecoveredCall
-        } else {
-            Kind::FailedCall
+impl Failure {
+    fn of(model: &ProcessModel, call: &UnsuccessfulCall, event: Event<'_>) -> Self {
+        let (subject, cause) = match event {
+            Event::Launch(launch) => (Subject::Launch(OwnedLaunch::of(launch)), None),
+            Event::Note(note) => (Subject::Other(note.body.clone()), rejection::of_note(&call.error(), note, model)),
         };
-        let mut finding = query.finding(kind, &self.first);
-        let (what, cause) = match &self.call {
-            Call::Launch(launch) => {
-                finding.suspects = vec![launch.describe(Vec::new(), symbolizer)];
-                let cause = rejection::of_launch(&error, launch, &model.devices);
-                (format!("launch #{id} was rejected"), cause)
+        Self { call: call.clone(), subject, stack: event.stack().cloned(), cause }
+    }
+
+    fn is_from_cuda_library(&self) -> bool {
+        let object = match &self.subject {
+            Subject::Launch(launch) => launch.shape.kernel.facts.object.as_deref(),
+            Subject::Other(body) => image_of(body).and_then(|image| image.object.as_deref()),
+        };
+        object.is_some_and(is_cuda_library)
+    }
+
+    /// What failed, and why where that is known.
+    fn in_words(&self, query: &Query<'_>) -> String {
+        let (error, devices) = (self.call.error(), &query.model.devices);
+        let (what, cause) = match &self.subject {
+            Subject::Launch(launch) => {
+                (format!("launch #{} was rejected", launch.id), rejection::of_launch(&error, launch, devices))
             }
-            Call::Other(body) => {
+            Subject::Other(body) => {
                 let architectures = image_of(body).map_or(&[][..], |it| &it.architectures);
-                let cause = rejection::of_call(&error, architectures, None, &model.devices);
-                (failure_of(body), cause)
+                let cause = self.cause.clone().or_else(|| rejection::of_call(&error, architectures, None, devices));
+                (rejection::failure_of(&self.call.api, body), cause)
             }
         };
-        finding.reason = cause.map_or(what.clone(), |cause| format!("{what}: {cause}"));
-        if self.count > 1 {
-            let repeats = counted(self.count - 1, "more time");
-            finding.notes.push(format!("it was returned {repeats}"));
-        }
-        if kind == Kind::RecoveredCall {
-            let note = "launches succeeded afterwards, so the program probably recovered";
-            finding.notes.push(note.to_owned());
-        }
-        Finding {
-            certain: kind != Kind::RecoveredCall,
-            may_be_harmless: kind == Kind::RecoveredCall,
-            launches: self.launches.clone(),
-            count: self.count,
-            ..finding
+        let inherited = matches!(&*error, "cudaErrorInitializationError" | "cudaErrorDeviceUninitialized");
+        match (query.source.process.cuda_parent.filter(|_| inherited), cause) {
+            (Some(parent), _) => format!(
+                "{what}: this process is a fork of pid {parent}, which had already initialised CUDA; fork before \
+                 the first CUDA call, or start workers with spawn"
+            ),
+            (None, Some(cause)) => format!("{what}: {cause}"),
+            (None, None) => format!("{what}: {error}"),
         }
     }
 }
 
-#[deny(clippy::wildcard_enum_match_arm)]
-fn failure_of(body: &Body) -> String {
-    match body {
-        Body::GraphLaunch(it) => format!("launch #{} of graph {} was rejected", it.id, it.graph),
-        Body::Alloc(alloc) => format!("{} could not be allocated", Bytes(alloc.bytes)),
-        Body::Free(free) => format!("{:#x} could not be freed", free.address),
-        Body::Copy(copy) => format!("{} could not be copied or set", Bytes(copy.bytes)),
-        Body::Load(image) | Body::Error(image) => {
-            let from = image.object.as_ref().map(|it| format!(" from {it}"));
-            let from = from.unwrap_or_default();
-            match (&image.symbol, image.module, body) {
-                (Some(symbol), ..) => {
-                    format!("the kernel or global {}{from} could not be looked up", Names::of(symbol).short)
-                }
-                (None, None, Body::Error(_)) => "the call failed".to_owned(),
-                _ => format!("an image{from} could not be loaded"),
-            }
+impl Group {
+    fn explain(&self, query: &Query<'_>, is_survived: bool, symbolizer: &mut Symbolizer) -> Result<Finding, Error> {
+        let Failure { call, subject, stack, .. } = &self.shown;
+        let (error, alloc) = match subject {
+            Subject::Other(Body::Alloc(alloc)) => (call.error(), Some(alloc)),
+            _ => (call.error(), None),
+        };
+        let kind = match &*error {
+            _ if is_survived => Kind::RecoveredCall,
+            error if meanings::is_missing_code(error) => Kind::NoCode,
+            _ if call.is_launch => Kind::RejectedLaunch,
+            OUT_OF_MEMORY if alloc.is_none_or(|it| memory::wrapped(it.bytes).is_none()) => Kind::OutOfMemory,
+            _ => Kind::FailedCall,
+        };
+        let mut finding = query.opening(kind, call);
+        finding.reason = self.shown.in_words(query);
+        match subject {
+            Subject::Launch(launch) => finding.suspects = vec![launch.describe(Vec::new(), symbolizer)],
+            Subject::Other(_) => finding.site = stack.as_ref().and_then(|stack| symbolizer.site(stack)),
         }
-        Body::Sync(_) | an_ordering_call!() | not_a_cuda_call!() => "the call failed".to_owned(),
+        if self.count > 1 {
+            finding.summary += &format!("; it was returned {}", counted(self.count - 1, "more time"));
+        }
+        if kind == Kind::OutOfMemory {
+            add_holders(query, call, alloc, &mut finding, symbolizer)?;
+        }
+        if !is_survived && !meanings::is_failure_to_start(&error) {
+            finding.notes.extend(query.record_again(None));
+        }
+        Ok(Finding {
+            certain: !is_survived,
+            may_be_harmless: is_survived,
+            launches: self.launches.clone(),
+            count: self.count,
+            ..finding
+        })
     }
+}
+
+/// Reads the process again, for its memory as it stood when `call` was refused.
+fn add_holders(
+    query: &Query<'_>,
+    call: &UnsuccessfulCall,
+    alloc: Option<&Alloc>,
+    finding: &mut Finding,
+    symbolizer: &mut Symbolizer,
+) -> Result<(), Error> {
+    let options =
+        Options { submissions: true, memory: true, memory_until_ns: Some(call.time_ns), ..Options::default() };
+    let then = query.pass.read(query.index, options, |_, _, _| {})?;
+    let held = match alloc {
+        Some(Alloc { memory: Memory::Pinned, .. }) => Held::pinned(&then),
+        _ => Held::on_gpu(&then, alloc.and_then(|it| it.device)),
+    };
+    finding.reason += &format!("; the process held {}", held.in_words());
+    finding.reason.extend(held.growth().map(|growth| format!(", and took {growth}")));
+    finding.evidence = held.holders(symbolizer);
+    match (alloc.map(|it| it.bytes), held.capacity()) {
+        (Some(wanted), Some(capacity)) if wanted > capacity => {
+            finding.notes.push("that one allocation is more than the GPU has".to_owned());
+        }
+        // The context, the loaded code and fragmentation take about a tenth.
+        (wanted, Some(capacity)) if held.bytes().saturating_add(wanted.unwrap_or(0)) < capacity / 10 * 9 => {
+            let rest = Bytes(capacity - held.bytes());
+            let note =
+                format!("the other {rest} is in no allocation of this trace; nvidia-smi lists who else is on the GPU");
+            finding.notes.push(note);
+        }
+        _ => {}
+    }
+    Ok(())
 }

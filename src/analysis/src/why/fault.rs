@@ -3,107 +3,114 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use cudatrace_trace::event::{Blame, Body, Direction, Event, Note, Transfer};
+use cudatrace_trace::event::{Blame, Event};
 use cudatrace_trace::read::Error;
 use cudatrace_trace::text::Elapsed;
 
-use super::candidates::{Progress, Queues, Ranking};
+use super::candidates::{Queues, Ranking};
+use super::copies::Copies;
 use super::dumped::{self, Dump};
 use super::query::{Query, Selected};
-use super::suspicion::{Candidate, Scorer, Suspicion};
+use super::sign::{CHANGED, FITTING, LIKELY, STRONG, Weight};
+use super::suspicion::{Candidate, Scorer};
+use super::symptom::Symptom;
 use crate::findings::{Finding, Kind};
 use crate::fmt::counted;
-use crate::model::{Options, ProcessModel, StreamOp, Target, is_hardware_fault};
+use crate::model::Options;
 use crate::stacks::Symbolizer;
 
 /// How many candidates are described.
-const DESCRIBED: usize = 5;
+const DESCRIBED: usize = 3;
 
 /// The likeliest is the smallest.
-type Rank = (Reverse<(bool, bool, Suspicion)>, u64);
+type Rank = (Reverse<(bool, bool, Weight)>, u64);
 type Pool = Ranking<Rank, Rc<Candidate>>;
 
-/// The launches that may have faulted, and those of them that fit the dump.
+/// The launches that may have faulted, and those of them that fit what else is known.
 #[derive(Default)]
 struct Pools {
     all: Pool,
+    may_assert: Pool,
     same_kernel: Pool,
     alike: Pool,
 }
 
+#[derive(Clone, Copy)]
+enum Grounds {
+    Sure(&'static str),
+    Candidates(&'static str),
+}
+
 pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Selected, Error> {
     let model = &query.model;
-    let error = model.fault.as_ref().map(|call| call.error());
+    let symptom = Symptom::of_fault(model);
     let dump = model.dump.as_ref().map(Dump::new);
-    let fault_ns = model.fault.as_ref().map_or(u64::MAX, |it| it.returned_ns);
-    let mut scorer = Scorer::new(error.as_deref());
-    let (mut pools, mut bad_copy) = (Pools::default(), None);
-    let options = Options { memory: true, memory_until_ns: Some(fault_ns), ..Options::default() };
-    let (queues, at_fault) = Queues::walk(query, options, |then, event, progress, selected| match (event, progress) {
-        (Event::Note(note @ Note { body: Body::Copy(copy), .. }), _)
-            if note.time_ns <= fault_ns
-                && note.failure().is_none()
-                && !model.order.has_finished(&StreamOp::of_note(note, copy.stream, None))
-                && is_unsound(copy, then) =>
-        {
-            bad_copy = Some((note.time_ns, copy.stream));
-        }
-        (Event::Launch(launch), Progress::Finished) => scorer.add_finished(then, launch),
-        (Event::Launch(launch), Progress::Oldest | Progress::Later) => {
-            let candidate = Rc::new(scorer.score(then, launch));
-            let rank = rank(query, &candidate, candidate.suspicion);
-            if let Some(dump) = dump.as_ref().filter(|dump| dump.may_be_kernel(launch)) {
-                pools.same_kernel.add(rank, candidate.clone(), selected);
-                if dump.may_be(launch) {
-                    pools.alike.add(rank, candidate.clone(), selected);
-                }
+    let (mut scorer, mut pools, mut copies) = (Scorer::new(symptom), Pools::default(), Copies::default());
+    let memory_until_ns = model.fault.as_ref().map(|it| it.returned_ns);
+    let options = Options { memory: true, memory_until_ns, ..Options::default() };
+    let (queues, at_fault) = Queues::walk(query, options, |then, event, progress, selected| {
+        copies.add(model, then, event);
+        let (Some(candidate), Event::Launch(launch)) = (scorer.add(then, event, progress), event) else { return };
+        let (rank, candidate) = (rank(query, &candidate, false), Rc::new(candidate));
+        if let Some(dump) = dump.as_ref().filter(|dump| dump.may_be_kernel(launch)) {
+            pools.same_kernel.add(rank, candidate.clone(), selected);
+            if dump.may_be(launch) {
+                pools.alike.add(rank, candidate.clone(), selected);
             }
-            pools.all.add(rank, candidate, selected);
         }
-        _ => {}
+        if symptom == Symptom::Assert && launch.kernel().facts.can_assert != Some(false) {
+            pools.may_assert.add(rank, candidate.clone(), selected);
+        }
+        pools.all.add(rank, candidate, selected);
     })?;
 
-    let by_hardware = error.as_deref().is_some_and(is_hardware_fault);
-    let (pool, grounds) = pools.choose(query, &queues, bad_copy.is_some());
-    let mut ranked: Vec<&Rc<Candidate>> = pool.iter().collect();
-    ranked.sort_by_cached_key(|it| {
-        let early = it.freed_early(&at_fault).map(|_| Suspicion::Some);
-        rank(query, it, it.suspicion.max(early.unwrap_or(Suspicion::None)))
-    });
+    let copy = copies.likeliest(&queues).filter(|_| symptom.may_be_an_address());
+    let (pool, grounds) = pools.choose(query, &queues, copy.is_some());
+    let freed_early = |it: &Candidate| it.freed_early(&at_fault).filter(|_| symptom.may_be_an_address());
+    let mut ranked: Vec<&Candidate> = pool.iter().map(|it| &**it).collect();
+    ranked.sort_by_cached_key(|it| rank(query, it, freed_early(it).is_some()));
+    let weight = ranked.first().map_or(0, |it| if freed_early(it).is_some() { LIKELY } else { it.strongest() });
 
     let mut finding = match &model.fault {
-        Some(call) => query.finding(Kind::DeviceFault, call),
+        Some(call) => query.finding(Kind::DeviceFault, call, symbolizer),
         None => without_an_error(query),
     };
-    finding.certain = matches!(grounds, Grounds::Sure(_)) && !by_hardware;
-    finding.reason = match (grounds, ranked.first()) {
-        (Grounds::Sure(how), Some(it)) if finding.certain => cause(query, it, how),
-        (Grounds::Candidates(which), Some(_)) => {
-            let launches = counted(pool.count, "launch");
-            format!("candidates, likeliest first: {launches} {which}")
-        }
-        (_, Some(_)) => "the only candidate:".to_owned(),
-        (_, None) => "no recorded launch can be the cause".to_owned(),
-    };
+    finding.certain = matches!(grounds, Grounds::Sure(_)) && !matches!(symptom, Symptom::Outside(_));
     finding.count = pool.count;
     finding.launches = ranked.iter().map(|it| it.launch.id).collect();
-    let describe = |it: &&Rc<Candidate>| it.launch.describe(it.remarks(&at_fault), symbolizer);
-    finding.suspects = ranked.iter().take(DESCRIBED).map(describe).collect();
+    let described = ranked.iter().take(query.detail.at_most(DESCRIBED));
+    finding.suspects = described.map(|it| it.describe(freed_early(it), symbolizer)).collect();
     finding.fault = model.dump.clone();
+
+    let copy = copy.filter(|_| !finding.certain).map(|it| (it.is_unsound, it.in_words(symbolizer)));
+    let cause = match copy {
+        Some((is_unsound, copy)) if ranked.is_empty() || is_unsound && weight < STRONG => {
+            format!("likeliest from {copy}; other candidates: {}", counted(pool.count, "launch"))
+        }
+        _ => {
+            finding.notes.extend(copy.map(|(_, copy)| format!("it may instead be {copy}")));
+            blame(&finding, ranked.first().copied(), grounds, weight)
+        }
+    };
+    let exception = model.dump.as_ref().and_then(|it| it.exception.as_deref());
+    finding.reason = format!("{}, {cause}", finding.error.as_deref().or(exception).unwrap_or("a fault"));
+    if finding.certain {
+        finding.summary += &distance(query, finding.launches[0]);
+    }
     if let Some((graph, node)) = common_node(&ranked).filter(|_| pool.count > 1) {
         finding.notes.push(format!("all are node {node} of graph {graph}; only the replay is in doubt"));
     }
     finding.notes.extend(model.dump.as_ref().map(dumped::in_words));
-    finding.notes.extend(bad_copy.map(|(time_ns, stream)| {
-        let time = Elapsed(time_ns);
-        format!("a copy on stream {stream} at {time} reaches outside live memory")
-    }));
     if model.fault.is_none() && model.ended_ns.is_some() {
         let note = "the driver hid the error after writing its dump, so do not trust the run's results";
         finding.notes.push(note.to_owned());
     }
-    let advice = advice(query, finding.certain, by_hardware);
-    finding.notes.extend(advice.map(str::to_owned));
+    if weight < CHANGED || !(symptom.may_be_an_address() || symptom == Symptom::Misaligned) {
+        finding.notes.extend(symptom.causes().map(str::to_owned));
+    }
+    if !matches!(symptom, Symptom::Outside(_)) {
+        finding.notes.extend(advice(query, finding.certain));
+    }
     let selected = pool.any_selected || !query.pass.selection.narrows_events();
     let call_selected = model.fault.as_ref().is_some_and(|call| call.selected);
     Ok((finding, selected || call_selected))
@@ -123,31 +130,25 @@ fn without_an_error(query: &Query<'_>) -> Finding {
     Finding::new(Kind::DeviceFault, &query.source.process, model.last_ns, summary)
 }
 
-/// A bad pointer faults the first time that it is used. With nothing to go by, the newest launch is
-/// the likeliest, since an error surfaces soon. One from before the last wait is on a side stream,
-/// and has most likely finished.
-fn rank(query: &Query<'_>, candidate: &Candidate, suspicion: Suspicion) -> Rank {
-    let launch = &candidate.launch;
-    let is_recent = !query.model.order.precedes_a_wait(launch.id);
+/// A bad argument faults the first time that it is used. Where the data decides, the newest launch is the
+/// likeliest, since an error surfaces soon. One from before the last wait is on a side stream, and has most
+/// likely finished.
+fn rank(query: &Query<'_>, candidate: &Candidate, is_freed_early: bool) -> Rank {
+    let id = candidate.launch.id;
+    let is_recent = !query.model.order.precedes_a_wait(id);
     // The driver's count of grids has equalled our ids where there was no graph, but is not promised to.
     let grid_id = query.model.dump.as_ref().and_then(|dump| dump.grid_id);
-    let order = match suspicion {
-        _ if grid_id == Some(launch.id) => 0,
-        Suspicion::None => u64::MAX - launch.id,
-        _ => launch.id,
+    let order = match is_freed_early || candidate.fails_at_once() {
+        _ if grid_id == Some(id) => 0,
+        true => id,
+        false => u64::MAX - id,
     };
-    let is_strong = suspicion == Suspicion::Strong;
-    (Reverse((is_strong, is_recent, suspicion)), order)
-}
-
-#[derive(Clone, Copy)]
-enum Grounds {
-    Sure(&'static str),
-    Candidates(&'static str),
+    let weight = candidate.weight().max(if is_freed_early { LIKELY } else { 0 });
+    (Reverse((candidate.strongest() >= STRONG, is_recent, weight)), order)
 }
 
 impl Pools {
-    fn choose(&self, query: &Query<'_>, queues: &Queues<'_>, bad_copy: bool) -> (&Pool, Grounds) {
+    fn choose(&self, query: &Query<'_>, queues: &Queues<'_>, may_be_a_copy: bool) -> (&Pool, Grounds) {
         let (model, gaps) = (&query.model, &query.model.gaps);
         if let Some(dump) = model.dump.as_ref().filter(|it| it.blame != Blame::Running) {
             // A twin of the launch could be in a part of the trace that is missing. The kernel
@@ -177,12 +178,20 @@ impl Pools {
             let which = "not known to have finished, none of the fault dump's kernel";
             return (&self.all, Grounds::Candidates(which));
         }
+        // No copy asserts, so here neither a graph nor a second stream leaves any doubt.
+        if (1..self.all.count).contains(&self.may_assert.count) {
+            let grounds = match self.may_assert.count == 1 && queues.are_complete() {
+                true => Grounds::Sure("no other unfinished launch can assert"),
+                false => Grounds::Candidates("that may assert, and are not known to have finished"),
+            };
+            return (&self.may_assert, grounds);
+        }
         // A graph holds copies too, which the trace does not list, and may hold nothing else.
         let is_alone = self.all.count == 1
             && self.all.iter().all(|it| it.launch.graph.is_none())
             && queues.streams.len() == 1
             && (queues.streams.values()).all(|queue| queue.len == 1 || queue.is_pinned_down);
-        let grounds = match (is_alone && queues.are_complete() && !bad_copy, &model.marks) {
+        let grounds = match (is_alone && queues.are_complete() && !may_be_a_copy, &model.marks) {
             (true, Some(_)) => Grounds::Sure("the marks show that the GPU stopped in it"),
             (true, None) => Grounds::Sure("every other launch had finished"),
             (false, Some(_)) => Grounds::Candidates("that the GPU may have stopped in, by the marks"),
@@ -193,54 +202,55 @@ impl Pools {
 }
 
 /// The graph and node that every candidate is a replay of.
-fn common_node(candidates: &[&Rc<Candidate>]) -> Option<(u32, u32)> {
-    let node = |it: &&Rc<Candidate>| it.launch.graph.map(|place| (place.id, place.node));
+fn common_node(candidates: &[&Candidate]) -> Option<(u32, u32)> {
+    let node = |it: &&Candidate| it.launch.graph.map(|place| (place.id, place.node));
     let first = node(candidates.first()?)?;
     candidates.iter().all(|it| node(it) == Some(first)).then_some(first)
 }
 
-fn cause(query: &Query<'_>, culprit: &Candidate, how: &str) -> String {
-    let id = culprit.launch.id;
+/// `weight` is that of the strongest sign against `likeliest`.
+fn blame(finding: &Finding, likeliest: Option<&Candidate>, grounds: Grounds, weight: Weight) -> String {
+    let Some(Candidate { launch, .. }) = likeliest else {
+        return "which no recorded launch can have caused".to_owned();
+    };
+    let named = launch.title(finding.suspects.first());
+    match (grounds, counted(finding.count, "launch")) {
+        (Grounds::Sure(how), _) if finding.certain => format!("caused by {named} (certain: {how})"),
+        (Grounds::Sure(_), _) => format!("while the GPU had only {named} to run"),
+        (Grounds::Candidates(which), all) if finding.count == 1 || weight >= FITTING => {
+            format!("likeliest from {named}; candidates: {all} {which}")
+        }
+        (Grounds::Candidates(which), all) => format!("and no launch stands out; candidates: {all} {which}"),
+    }
+}
+
+/// How far the program had come past the culprit when the fault showed.
+fn distance(query: &Query<'_>, id: u64) -> String {
     let last_id = match &query.model.fault {
         Some(call) => call.next_id.saturating_sub(u64::from(!call.is_launch)),
         None => query.model.last_accepted.map_or(0, |it| it.last_id),
     };
-    let distance = last_id.saturating_sub(id);
-    let earlier = match distance {
+    match last_id.saturating_sub(id) {
         0 => String::new(),
-        _ => format!(", {} earlier", counted(distance, "launch")),
-    };
-    format!("caused by launch #{id}{earlier} (certain: {how})")
-}
-
-/// The host's side of a copy may be plain memory, which the driver reads itself.
-fn is_unsound(copy: &Transfer, model: &ProcessModel) -> bool {
-    let from_host = matches!(copy.direction, Direction::HostToDevice | Direction::HostToHost);
-    let to_host = matches!(copy.direction, Direction::DeviceToHost | Direction::HostToHost);
-    [(copy.from, from_host), (copy.to, to_host)].into_iter().any(|(address, on_host)| {
-        let ends = address.map(|it| [it, it.saturating_add(copy.bytes.saturating_sub(1))]);
-        ends.into_iter().flatten().any(|end| match model.locate(end, copy.stream) {
-            Target::Live(_) => false,
-            Target::Freed(_, release, _) => release.stream() != Some(copy.stream) && !on_host,
-            _ => !on_host && copy.direction != Direction::Unknown,
-        })
-    })
-}
-
-fn advice(query: &Query<'_>, certain: bool, by_hardware: bool) -> Option<&'static str> {
-    let (model, modes) = (&query.model, &query.source.process.modes);
-    if by_hardware {
-        return Some("this error comes from the hardware or a peer GPU; look for Xid lines in dmesg");
+        distance => format!("; launch #{id} was made {} earlier", counted(distance, "launch")),
     }
-    Some(match (&model.dump, modes.fault_dump, modes.marks) {
-        (None, true, _) if query.evidence.problems.is_empty() => {
-            "--fault-dump was on, but no dump of this process was found"
-        }
-        _ if certain => return None,
-        (None, true, _) => "to be surer, record again with --marks",
-        (Some(_), ..) if model.dumped_ns.is_some() => "to be surer, record again with --marks and without --fault-dump",
-        (None, false, _) => "to be sure, record again with --fault-dump",
-        (Some(_), _, false) => "to tell launches that are alike apart, record again with --marks too",
-        (Some(_), _, true) => return None,
-    })
+}
+
+/// `--marks` comes first: it changes nothing that the program sees, and a dump is not always written.
+fn advice(query: &Query<'_>, certain: bool) -> Option<String> {
+    let (model, modes) = (&query.model, &query.source.process.modes);
+    let lacks_dump = model.dump.is_none() && modes.fault_dump && query.evidence.problems.is_empty();
+    let (aim, flag) = match (&model.dump, modes.marks) {
+        _ if certain => ("", None),
+        (Some(_), _) if model.dumped_ns.is_some() => ("to be surer", Some("--marks and without --fault-dump")),
+        (Some(_), false) => ("to tell launches that are alike apart", Some("--marks too")),
+        (None, false) => ("to see where the GPU stopped", Some("--marks")),
+        (None, true) if !modes.fault_dump => ("to see inside a graph or tell streams apart", Some("--fault-dump too")),
+        (_, true) => ("", None),
+    };
+    let again = query.record_again(flag.map(|flag| (aim, flag)));
+    match (lacks_dump.then_some("--fault-dump was on, but no dump of this process was found"), again) {
+        (Some(lack), Some(again)) => Some(format!("{lack}; {again}")),
+        (lack, again) => again.or(lack.map(str::to_owned)),
+    }
 }

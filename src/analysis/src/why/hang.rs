@@ -1,20 +1,25 @@
 //! Which launch a running or killed process is stuck on.
 
-use cudatrace_trace::event::{Event, LaunchId};
+use std::cmp::Reverse;
+
+use cudatrace_trace::event::Event;
 use cudatrace_trace::read::Error;
 use cudatrace_trace::text::{Duration, Elapsed};
 
 use super::candidates::{Progress, Queue, Queues, Ranking};
 use super::query::{Query, Selected};
-use crate::findings::{Finding, Kind, OwnedLaunch};
-use crate::fmt::counted;
+use super::sign::CHANGED;
+use super::suspicion::{Candidate, Scorer, is_collective};
+use super::symptom::Symptom;
+use crate::findings::{Finding, Kind};
+use crate::fmt::{counted, process_name};
 use crate::model::{Options, UnsuccessfulCall};
 use crate::stacks::Symbolizer;
 
 /// A call of a live or exiting process that has been open for less than this is just slow.
 const PATIENCE_NS: u64 = 1_000_000_000;
 /// How many candidates are described, beyond the oldest of each stream.
-const DESCRIBED: usize = 4;
+const DESCRIBED: usize = 2;
 const STREAMS_DESCRIBED: usize = 32;
 
 pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<Selected>, Error> {
@@ -28,12 +33,10 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
         return Ok(None);
     }
 
-    let mut ranking = Ranking::default();
-    let mut last_oldest = None;
-    let (queues, _) = Queues::walk(query, Options::default(), |_, event, progress, selected| {
-        let (Event::Launch(launch), Progress::Oldest | Progress::Later) = (event, progress) else {
-            return;
-        };
+    let (mut scorer, mut ranking, mut last_oldest) = (Scorer::new(Symptom::Hang), Ranking::default(), None);
+    let options = Options { memory: true, ..Options::default() };
+    let (queues, _) = Queues::walk(query, options, |then, event, progress, selected| {
+        let (Some(candidate), Event::Launch(launch)) = (scorer.add(then, event, progress), event) else { return };
         // A live process has launched more since its marks were read.
         let is_news = query.evidence.running_at_unix_ns.is_some()
             && launch.status.is_some()
@@ -45,16 +48,20 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
         let is_first = progress == Progress::Oldest && last_oldest.replace(launch.stream) != Some(launch.stream);
         let is_recent = model.marks.is_some() || !model.order.precedes_a_wait(launch.id);
         let is_awaited = call.is_some_and(|call| call.stream == Some(launch.stream));
-        let rank = (!is_recent, !is_first, !is_awaited, launch.id);
-        ranking.add(rank, (OwnedLaunch::of(launch), is_first), selected);
+        // A launch that merely differs from earlier ones is no likelier than the one that the GPU came to first.
+        let weight = Some(candidate.strongest()).filter(|&weight| weight > CHANGED);
+        let rank = (!is_recent, Reverse(weight), !is_first, !is_awaited, launch.id);
+        ranking.add(rank, (candidate, is_first), selected);
     })?;
     if call.is_none() && ranking.count == 0 {
         return Ok(None);
     }
 
-    let mut finding = opening(query, call, ranking.iter().next().map(|it| &it.0));
+    let likeliest = ranking.iter().next().map(|it| &it.0);
+    let mut finding = opening(query, call, likeliest);
+    finding.site = call.and_then(|call| symbolizer.site(query.activity.stack_of(call)?));
     finding.count = ranking.count;
-    finding.launches = ranking.iter().map(|(launch, _)| launch.id).collect();
+    finding.launches = ranking.iter().map(|(candidate, _)| candidate.launch.id).collect();
     if !query.evidence.moving_streams.is_empty() {
         finding.may_be_harmless = true;
         let note = "other streams are moving, and this work may be waiting for them";
@@ -64,36 +71,47 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
     finding.certain = ranking.count == 1
         && !finding.may_be_harmless
         && queues.are_complete()
-        && ranking.iter().all(|(launch, _)| {
+        && ranking.iter().all(|(Candidate { launch, .. }, _)| {
             let queue = queues.streams.get(&launch.stream);
             launch.graph.is_none() && queue.is_some_and(|queue| queue.is_pinned_down)
         });
-    finding.reason = reason(query, &finding.launches, ranking.count, finding.certain);
     let firsts = ranking.iter().take(STREAMS_DESCRIBED).filter(|it| it.1);
-    for (launch, is_first) in ranking.iter().take(firsts.count() + DESCRIBED) {
-        let queue = queues.streams.get(&launch.stream).filter(|_| *is_first);
-        let remarks = queue.map(|queue| describe_oldest(query, queue));
-        let suspect = launch.describe(Vec::from_iter(remarks), symbolizer);
-        finding.suspects.push(suspect);
+    for (candidate, is_first) in ranking.iter().take(query.detail.at_most(firsts.count() + DESCRIBED)) {
+        let queue = queues.streams.get(&candidate.launch.stream).filter(|_| *is_first);
+        finding.suspects.push(candidate.describe(queue.map(|queue| describe_oldest(query, queue)), symbolizer));
     }
-    if !query.source.process.modes.marks && ranking.count > 0 {
-        let advice = "to see how far the GPU has come, record again with --marks";
-        finding.notes.push(advice.to_owned());
+    finding.reason = reason(query, &finding, likeliest);
+    let kernel = likeliest.map(|it| &it.launch.shape.kernel);
+    finding.collective = kernel.filter(|it| is_collective(it)).map(|it| it.short_name().to_owned());
+    if finding.collective.is_some() {
+        finding.notes.push("`cudatrace diff --ranks` shows where the ranks' launches part".to_owned());
     }
+    let lacks_marks = !query.source.process.modes.marks && ranking.count > 0;
+    finding.notes.extend(query.record_again(lacks_marks.then_some(("to see how far the GPU has come", "--marks"))));
     let selected = ranking.any_selected || !query.pass.selection.narrows_events();
     let call_selected = call.is_some_and(|call| call.selected);
     Ok(Some((finding, selected || call_selected)))
 }
 
-/// On the process's own clock.
-fn since_start(query: &Query<'_>, unix_ns: u64) -> u64 {
-    unix_ns.saturating_sub(query.source.process.start_unix_ns)
+/// Says so in the first finding where two processes are stuck in collectives that cannot meet.
+pub fn compare_collectives(findings: &mut [Finding]) {
+    // A send meets a receive, whatever else the ranks do.
+    let collective = |it: &Finding| it.collective.clone().filter(|name| it.certain && !name.contains("SendRecv"));
+    let Some(own) = findings.first().and_then(collective) else { return };
+    if let Some((other, name)) =
+        findings.iter().find_map(|it| Some((&it.owner.0, collective(it).filter(|name| *name != own)?)))
+    {
+        let other = process_name(other.rank, other.pid);
+        findings[0]
+            .evidence
+            .push(format!("{other} is stuck in another collective, {name}; in one group, the two cannot meet"));
+    }
 }
 
 /// The oldest call that has not returned, unless it may yet.
 fn stuck_call<'a>(query: &'a Query<'_>) -> Option<&'a UnsuccessfulCall> {
     let (model, evidence) = (&query.model, query.evidence);
-    let now_ns = (evidence.running_at_unix_ns.map(|it| since_start(query, it))).or(model.ended_ns);
+    let now_ns = (evidence.running_at_unix_ns.map(|it| query.since_start(it))).or(model.ended_ns);
     model.open_calls.iter().find(|call| {
         let is_fed = match call.stream {
             Some(stream) => evidence.moving_streams.contains(&stream),
@@ -103,11 +121,11 @@ fn stuck_call<'a>(query: &'a Query<'_>) -> Option<&'a UnsuccessfulCall> {
     })
 }
 
-fn opening(query: &Query<'_>, call: Option<&UnsuccessfulCall>, oldest: Option<&OwnedLaunch>) -> Finding {
+fn opening(query: &Query<'_>, call: Option<&UnsuccessfulCall>, likeliest: Option<&Candidate>) -> Finding {
     let running_at = query.evidence.running_at_unix_ns;
-    let summary = match (call, running_at) {
+    let mut summary = match (call, running_at) {
         (Some(call), Some(now)) => {
-            let age = Duration(since_start(query, now).saturating_sub(call.time_ns));
+            let age = Duration(query.since_start(now).saturating_sub(call.time_ns));
             let (api, time) = (&call.api, Elapsed(call.time_ns));
             format!("still running, and in {api} for {age}, since {time}")
         }
@@ -118,23 +136,39 @@ fn opening(query: &Query<'_>, call: Option<&UnsuccessfulCall>, oldest: Option<&O
         (None, Some(_)) => "still running, with work on the GPU that is not moving".to_owned(),
         (None, None) => "the process was killed or crashed with work on the GPU".to_owned(),
     };
-    let times = [call.map(|it| it.time_ns), oldest.map(|it| it.time_ns)];
+    let command = query.model.command_end.filter(|end| !end.is_success());
+    if let Some(end) = command {
+        let since_ns = call.map_or(query.activity.last_ns, |call| call.time_ns);
+        let later_ns = query.since_start(end.unix_ns).saturating_sub(since_ns);
+        let call = if call.is_some() { "that call began" } else { "the last CUDA call" };
+        summary += &format!("; the command {end} {} after {call}", Duration(later_ns));
+        if later_ns < PATIENCE_NS {
+            summary += ", so this need not be a hang";
+        }
+    }
+    let times = [call.map(|it| it.time_ns), likeliest.map(|it| it.launch.time_ns)];
     let time_ns = times.into_iter().flatten().min().unwrap_or(0);
     Finding {
         api: call.map(|call| call.api.to_string()),
+        command,
         ..Finding::new(Kind::Unfinished, &query.source.process, time_ns, summary)
     }
 }
 
-fn reason(query: &Query<'_>, ids: &[LaunchId], count: u64, certain: bool) -> String {
-    let launches = counted(count, "launch");
-    match (ids, &query.model.marks) {
-        ([], _) => "no recorded launch is unfinished, so it waits for something else".to_owned(),
-        ([id], _) if certain => {
-            format!("the GPU has not come past launch #{id} (certain: the marks show it)")
-        }
-        (_, Some(_)) => format!("candidates: {launches} that the GPU may be in, by the marks"),
-        (_, None) => format!("candidates, oldest first: {launches} not known to have finished"),
+fn reason(query: &Query<'_>, finding: &Finding, likeliest: Option<&Candidate>) -> String {
+    let Some(likeliest) = likeliest else {
+        let api = finding.api.as_deref().unwrap_or("a call");
+        return format!("{api} has not returned, and no recorded launch is unfinished, so it waits for something else");
+    };
+    let (named, launches) = (likeliest.launch.title(finding.suspects.first()), counted(finding.count, "launch"));
+    let which = match query.model.marks {
+        _ if finding.certain => return format!("the GPU has not come past {named} (certain: the marks show it)"),
+        Some(_) => "that the GPU may be in, by the marks",
+        None => "not known to have finished",
+    };
+    match likeliest.strongest() > CHANGED || finding.count == 1 {
+        true => format!("the GPU is likeliest stuck in {named}; candidates: {launches} {which}"),
+        false => format!("the GPU has work that it has not finished; candidates, oldest first: {launches} {which}"),
     }
 }
 
@@ -148,7 +182,7 @@ fn describe_oldest(query: &Query<'_>, queue: &Queue) -> String {
         format!("{what} on stream {stream} that is not known to have finished")
     };
     text += &format!(", made at {}", Elapsed(oldest.op.time_ns));
-    let age = |unix_ns| Duration(since_start(query, unix_ns).saturating_sub(oldest.op.time_ns));
+    let age = |unix_ns| Duration(query.since_start(unix_ns).saturating_sub(oldest.op.time_ns));
     match (query.evidence.running_at_unix_ns, &query.model.marks) {
         (Some(now), _) => text += &format!(", {} ago", age(now)),
         (None, Some(marks)) => {

@@ -1,113 +1,189 @@
-//! Names the launch that faulted, was rejected or is stuck.
+//! Says what went wrong with a job: the launch that faulted, was rejected or is stuck, or else how it ended.
 //!
 //! A first pass over a process gives its errors, and its model says what has finished. Only after a
 //! fault or a hang does a second gather the launches that could be the cause.
 
+mod activity;
+mod addresses;
 mod candidates;
+mod copies;
 mod dumped;
+mod ending;
 mod errors;
 mod fault;
 mod hang;
+mod meanings;
+mod memory;
+mod novelty;
+mod occupancy;
 mod query;
 mod rejection;
+mod sign;
+mod sites;
 mod suspicion;
+mod symptom;
+
+use std::collections::BTreeSet;
 
 use cudatrace_trace::event::Event;
-use cudatrace_trace::read::Error;
+use cudatrace_trace::read::{Error, Source};
 
-use crate::findings::{Answer, Caveat, Kind, Verdict};
+use crate::findings::{Answer, Caveat, Detail, Finding, Kind, Verdict};
 use crate::fmt::counted;
-use crate::model::Options;
+use crate::model::{Options, State};
 use crate::pass::Pass;
 use crate::stacks::Symbolizer;
+use activity::Activity;
+use ending::Standing;
 use errors::Errors;
 pub use query::Evidence;
 use query::Query;
 
 /// `evidence` has one entry for each of the trace's sources.
-pub fn why(pass: Pass<'_>, evidence: &[Evidence]) -> Result<Answer, Error> {
+pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answer, Error> {
     let trace = pass.trace;
-    let (mut findings, mut caveats, mut launches) = (Vec::new(), Vec::new(), 0);
+    let (mut findings, mut caveats, mut standings, mut launches) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let mut symbolizer = Symbolizer::default();
     for (index, (source, evidence)) in trace.sources.iter().zip(evidence).enumerate() {
         let (marks, dump) = (evidence.marks.clone(), evidence.fault.clone());
-        let options = Options { submissions: true, marks, dump, ..Options::default() };
-        let mut errors = Errors::default();
+        let options = Options { submissions: true, memory: true, marks, dump, ..Options::default() };
+        let (mut errors, mut activity) = (Errors::default(), Activity::default());
         let model = pass.read(index, options, |model, event, selected| {
             launches += u64::from(selected && matches!(event, Event::Launch(launch) if !launch.captured));
             errors.add(model, event, selected);
+            activity.add(model, event);
         })?;
-        let query = Query { source, pass, index, evidence, model };
-        let on_gpu = if query.model.has_faulted() {
-            Some(fault::explain(&query, &mut symbolizer)?)
-        } else {
-            hang::explain(&query, &mut symbolizer)?
-        };
-        caveats.extend(caveats_of(&query, &errors, on_gpu.is_some()));
-        let mut own = errors.explain(&query, &mut symbolizer);
-        own.extend(on_gpu);
-        if own.iter().any(|(_, selected)| !selected) {
-            let reason = "the flags that narrow the trace leave out a finding";
-            caveats.push(Caveat::new(source, reason, false));
-        }
+        let query = Query { source, pass, index, evidence, detail, model, activity };
+        let mut own = errors.explain(&query, &mut symbolizer)?;
+        own.extend(match query.model.has_faulted() {
+            true => Some(fault::explain(&query, &mut symbolizer)?),
+            false => hang::explain(&query, &mut symbolizer)?,
+        });
+        standings.push(Standing::of(&query, own.iter().any(|it| !it.0.may_be_harmless), &mut symbolizer));
+        caveats.extend(caveats_of(&query, &errors, &own));
         findings.extend(own.into_iter().filter(|it| it.1).map(|it| it.0));
     }
-    // A rank that waits for one that failed may have begun to wait first.
+    findings.extend(ending::stalled(&standings));
+    if findings.iter().all(|it| it.may_be_harmless) && !standings.iter().any(|it| it.is_explained) {
+        findings.extend(ending::failed(&standings));
+    }
+    sort(&mut findings);
+    hang::compare_collectives(&mut findings);
+
+    let first = findings.first().filter(|it| !it.may_be_harmless).map(|it| it.kind);
+    let is_open = matches!(first, None | Some(Kind::JobFailed | Kind::Stalled));
+    if is_open {
+        let sources = trace.sources.iter().zip(&standings);
+        caveats.extend(sources.filter_map(|(source, standing)| caveat_on_its_end(source, standing, first)));
+    }
+    if is_open || first == Some(Kind::Unfinished) {
+        caveats.extend(missing_ranks(pass));
+    }
+    if matches!(first, Some(Kind::JobFailed | Kind::Stalled)) || first == Some(Kind::Unfinished) && standings.len() > 1
+    {
+        findings[0].last_calls = ending::last_calls(&standings);
+    }
+    let verdict = match first {
+        Some(Kind::JobFailed) => Verdict::Inconclusive,
+        _ => Verdict::of(first.is_some(), launches == 0 || !trace.unreadable.is_empty(), &caveats),
+    };
+    let conclusion = first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats));
+    Ok(Answer { conclusion, verdict, findings, caveats, processes: trace.sources.len() })
+}
+
+/// The first failure first. A rank that waits for another may have begun to wait before that one failed, and
+/// one that is in a collective waits for whichever is not.
+fn sort(findings: &mut [Finding]) {
     findings.sort_by_key(|it| {
-        let class = (it.may_be_harmless, it.kind == Kind::Unfinished);
-        (class, it.unix_ns(), it.launches.first().copied())
+        let class = match it.kind {
+            Kind::Unfinished if it.collective.is_some() => 3,
+            Kind::Stalled => 2,
+            Kind::Unfinished => 1,
+            _ => 0,
+        };
+        (it.may_be_harmless, class, it.unix_ns(), it.launches.first().copied())
     });
-    let failed = findings.iter().any(|it| !it.may_be_harmless);
-    let empty = launches == 0 || !trace.unreadable.is_empty();
-    let verdict = Verdict::of(failed, empty, &caveats);
-    let running = evidence.iter().any(|it| it.running_at_unix_ns.is_some());
-    Ok(Answer {
-        conclusion: conclusion(verdict, launches, running, trace.sources.len()),
-        verdict,
-        findings,
-        caveats,
-        processes: trace.sources.len(),
-    })
 }
 
-fn conclusion(verdict: Verdict, launches: u64, running: bool, processes: usize) -> Option<String> {
-    let mut scope = counted(launches, "launch");
-    if processes > 1 {
-        scope += &format!(" of {}", counted(processes as u64, "process"));
+/// The answer where nothing was found.
+fn conclusion(verdict: Verdict, launches: u64, standings: &[Standing], caveats: &[Caveat]) -> String {
+    let mut scope = format!("no CUDA failure or hang in {}", counted(launches, "launch"));
+    if standings.len() > 1 {
+        scope += &format!(" of {}", counted(standings.len() as u64, "process"));
     }
-    Some(match verdict {
-        Verdict::Failed => return None,
-        Verdict::Inconclusive if launches == 0 => "cannot tell: there is no launch".to_owned(),
+    let ending = match verdict {
+        _ if launches == 0 => return "cannot tell: there is no launch".to_owned(),
         Verdict::Inconclusive => {
-            format!("cannot tell: no failure in {scope}, but the trace leaves room for one")
+            let doubt = caveats.iter().find(|it| it.hides_failures).filter(|_| standings.len() == 1);
+            return format!(
+                "cannot tell: {scope}, but {}",
+                doubt.map_or("the trace leaves room for one", |it| &it.reason)
+            );
         }
-        Verdict::Clean if running => format!("healthy so far: no failure or hang in {scope}"),
-        Verdict::Clean => format!("healthy: no failure or hang in {scope}"),
-    })
+        _ if standings.iter().any(|it| it.state == State::Running) => " so far",
+        _ if standings.iter().all(|it| it.command_end.is_some_and(|end| end.is_success())) => {
+            ", and the command exited with 0"
+        }
+        _ => {
+            return format!(
+                "{scope}; the exit code and the results were not examined (`cudatrace check` looks at pointers)"
+            );
+        }
+    };
+    format!("{scope}{ending}; the results were not examined (`cudatrace check` looks at pointers)")
 }
 
-/// `explained` says that a fault or a hang was found.
-fn caveats_of(query: &Query<'_>, errors: &Errors, explained: bool) -> Vec<Caveat> {
+/// What a process's trace lacks, unless its findings stand whatever that is.
+fn caveats_of(query: &Query<'_>, errors: &Errors, own: &[(Finding, bool)]) -> Vec<Caveat> {
     let Query { source, model, evidence, .. } = query;
-    let mut caveats = Caveat::of_gaps(source, &model.gaps);
+    let is_settled = own.iter().any(|(finding, selected)| finding.certain && *selected);
+    let mut caveats = if is_settled { Vec::new() } else { Caveat::of_gaps(source, &model.gaps) };
     caveats.extend(evidence.problems.iter().map(|problem| Caveat::new(source, problem, true)));
-    let running = evidence.running_at_unix_ns.is_some();
-    let mut add = |reason: &str, hides| caveats.push(Caveat::new(source, reason, hides));
     if errors.overflowed {
-        add("there are more errors than are listed", false);
+        caveats.push(Caveat::new(source, "there are more errors than are listed", false));
     }
-    if explained || model.has_awaited_the_last_launch() {
-        return caveats;
-    } else if running && model.marks.is_none() {
-        let reason = "without --marks, a hang shows only once the program blocks in a CUDA call";
-        add(reason, false);
-    } else if !running && model.ended_ns.is_none() && source.is_recording() {
-        let reason = "the process was killed or crashed before its last launches were known \
-                      to have finished; --marks would say whether they did";
-        add(reason, true);
-    } else if !running {
-        let reason = "nothing waited for the last launches, so a fault in them would not show";
-        add(reason, false);
+    if own.iter().any(|(_, selected)| !selected) {
+        caveats.push(Caveat::new(source, "the flags that narrow the trace leave out a finding", false));
     }
     caveats
+}
+
+/// What the end of a process's trace leaves open. `first` is the kind of the job's first finding.
+fn caveat_on_its_end(source: &Source, standing: &Standing, first: Option<Kind>) -> Option<Caveat> {
+    let has_marks = source.process.modes.marks;
+    let (reason, hides_failures) = match (standing.state, standing.long_pause(), &standing.growth) {
+        _ if standing.is_explained => return None,
+        (State::Running, Some(quiet), _) if first.is_none() => {
+            (format!("there has been no CUDA call for {quiet}"), false)
+        }
+        (State::Unfinished, ..) if !standing.left_work && first.is_none() && standing.command_end.is_none() => {
+            ("the trace does not show that the process reached exit".to_owned(), false)
+        }
+        _ if !standing.left_work => return None,
+        (State::Running, ..) if has_marks => return None,
+        (State::Running, ..) => {
+            ("without --marks, a hang on the GPU shows only once the program blocks in a CUDA call".to_owned(), false)
+        }
+        (State::Unfinished, ..)
+            if source.is_recording() && standing.command_end.is_none_or(|end| !end.is_success()) =>
+        {
+            let reason = "its last launches are not known to have finished; --marks would say whether they did";
+            (reason.to_owned(), true)
+        }
+        // That is how a framework's own out-of-memory error looks, and nothing says that the job ended well.
+        (_, _, Some((growth, _))) if standing.command_end.is_none() && first.is_none() => {
+            let reason = format!("it may have run out of memory: it left in mid-step while {growth}");
+            (reason + "; its exit code is not in the trace", true)
+        }
+        _ => ("nothing waited for the last launches, so a fault in them would not show".to_owned(), false),
+    };
+    Some(Caveat::new(source, reason, hides_failures))
+}
+
+fn missing_ranks(pass: Pass<'_>) -> Option<Caveat> {
+    let sources = &pass.trace.sources;
+    let (source, size) = sources.iter().find_map(|source| Some((source, source.process.world_size?)))?;
+    let present: BTreeSet<_> = sources.iter().filter_map(|source| source.process.rank).collect();
+    let reason = format!("only {} of the job's {size} ranks were examined", present.len());
+    (1..size as usize).contains(&present.len()).then(|| Caveat::new(source, reason, false))
 }

@@ -2,26 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cudatrace_trace::event::{Device, Dim3, Shape};
+use cudatrace_trace::event::{Body, Device, Dim3, Direction, Free, Note, Shape, Transfer};
+use cudatrace_trace::names::Names;
 use cudatrace_trace::text::{Bytes, Dims};
 
+use super::occupancy::{Excess, block_registers, block_shared_bytes, volume};
+use super::{meanings, memory};
 use crate::findings::OwnedLaunch;
-use crate::fmt::number;
+use crate::fmt::{counted, number};
+use crate::model::{ProcessModel, Target};
 
 // What every GPU since compute capability 3.0 allows, for a trace that does not say.
 const MAX_THREADS: u32 = 1024;
 const MAX_BLOCK: Dim3 = [1024, 1024, 64];
 const MAX_GRID: Dim3 = [i32::MAX as u32, 65_535, 65_535];
 const MAX_SHARED_BYTES: u32 = 48 << 10;
-/// From compute capability 9.0 on, a kernel's static shared memory includes this much of the
-/// driver's, which does not count against the limit.
-const RESERVED_SHARED_BYTES: u32 = 1024;
 
 type Devices = BTreeMap<u32, Device>;
-
-pub fn is_missing_code(error: &str) -> bool {
-    error == "cudaErrorNoKernelImageForDevice"
-}
 
 pub fn of_launch(error: &str, launch: &OwnedLaunch, devices: &Devices) -> Option<String> {
     let unknown = Device::default();
@@ -35,13 +32,14 @@ pub fn of_launch(error: &str, launch: &OwnedLaunch, devices: &Devices) -> Option
             | "cudaErrorInvalidClusterSize"
     );
     let limits = device.unwrap_or(&unknown);
+    if error == "cudaErrorCooperativeLaunchTooLarge"
+        && let Some(excess) = Excess::of(shape, limits)
+    {
+        return Some(format!("a cooperative launch of {excess}"));
+    }
     let broken = || dimensions(shape, limits).or_else(|| resources(shape, limits));
     let architectures = &shape.kernel.facts.architectures;
     (may_be_its_shape.then(broken).flatten()).or_else(|| of_call(error, architectures, device, devices))
-}
-
-fn volume(dims: Dim3) -> u64 {
-    (dims.iter()).fold(1, |volume, &it| volume.saturating_mul(it.into()))
 }
 
 fn dimensions(shape: &Shape, device: &Device) -> Option<String> {
@@ -51,6 +49,13 @@ fn dimensions(shape: &Shape, device: &Device) -> Option<String> {
         let axis = ["x", "y", "z"][axis];
         Some(format!("a {what} of {length} {unit} in {axis} where the limit is {limit}"))
     };
+    for (what, dims) in [("grid", shape.grid), ("block", shape.block)] {
+        if let Some(side) = dims.into_iter().map(u32::cast_signed).find(|&side| side < 0) {
+            return Some(format!(
+                "a {what} with a side of {side} as a signed number, which can only have wrapped or gone negative"
+            ));
+        }
+    }
     let threads = volume(shape.block);
     let limit = device.max_threads.unwrap_or(MAX_THREADS).into();
     if volume(shape.grid) == 0 {
@@ -79,17 +84,19 @@ fn resources(shape: &Shape, device: &Device) -> Option<String> {
         let bound = number(bound.into());
         return Some(format!("a block of {threads} threads where the kernel's launch bounds allow {bound}"));
     }
-    if let Some((each, limit)) = facts.registers.zip(device.max_registers) {
-        // Registers are given out to whole warps, eight a thread at a time.
-        let needed = (u64::from(each).next_multiple_of(8)).saturating_mul(count.next_multiple_of(32));
-        if needed > limit.into() {
-            let (needed, limit) = (number(needed), number(limit.into()));
-            return Some(format!("{threads} threads of {each} registers take {needed} where a block has {limit}"));
-        }
+    if let (Some(each), Some(needed), Some(limit)) = (facts.registers, block_registers(shape), device.max_registers)
+        && needed > limit.into()
+    {
+        let (needed, limit) = (number(needed), number(limit.into()));
+        return Some(format!("{threads} threads of {each} registers take {needed} where a block has {limit}"));
     }
-    let fixed = facts.static_shared_bytes.unwrap_or(0);
-    let fixed = fixed.saturating_sub(RESERVED_SHARED_BYTES);
-    let shared = Bytes(shape.shared_bytes.saturating_add(fixed.into()));
+    // The driver's launch calls take this size in 32 bits.
+    if let signed @ ..0 = (shape.shared_bytes as u32).cast_signed() {
+        return Some(format!(
+            "shared memory of {signed} bytes as a signed number, which can only have wrapped or gone negative"
+        ));
+    }
+    let shared = Bytes(block_shared_bytes(shape, device));
     let usual = Bytes(device.max_shared_bytes.unwrap_or(MAX_SHARED_BYTES).into());
     match device.max_shared_bytes_opt_in.map(|it| Bytes(it.into())) {
         Some(most) if shared.0 > most.0 => Some(format!("{shared} of shared memory where the limit is {most}")),
@@ -108,7 +115,7 @@ pub fn of_call(error: &str, architectures: &[String], device: Option<&Device>, d
         let facts: BTreeSet<_> = used.into_iter().filter_map(|it| fact(it).clone()).collect();
         (!facts.is_empty()).then(|| Vec::from_iter(facts).join(" or "))
     };
-    if is_missing_code(error) {
+    if meanings::is_missing_code(error) {
         let mut text = "no code for this GPU".to_owned();
         if let Some(capability) = of_devices(|device| &device.compute_capability) {
             text += &format!(", of compute capability {capability}");
@@ -118,31 +125,80 @@ pub fn of_call(error: &str, architectures: &[String], device: Option<&Device>, d
         }
         return Some(text);
     }
-    let cause = match error {
-        "cudaErrorUnsupportedPtxVersion" => {
-            let cuda = of_devices(|device| &device.cuda).map(|it| format!(" (CUDA {it})"));
-            let cuda = cuda.unwrap_or_default();
-            return Some(format!("its PTX is newer than the driver{cuda}"));
+    if error == "cudaErrorUnsupportedPtxVersion" {
+        let cuda = of_devices(|device| &device.cuda).map(|it| format!(" (CUDA {it})"));
+        return Some(format!("its PTX is newer than the driver{}", cuda.unwrap_or_default()));
+    }
+    meanings::of(error).map(str::to_owned)
+}
+
+/// What a call that is not a kernel launch could not do.
+pub fn failure_of(api: &str, body: &Body) -> String {
+    let size = |bytes| if memory::wrapped(bytes).is_some() { "memory".to_owned() } else { Bytes(bytes).to_string() };
+    match body {
+        Body::GraphLaunch(it) => format!("launch #{} of graph {} was rejected", it.id, it.graph),
+        Body::Alloc(alloc) => format!("{} could not be allocated", size(alloc.bytes)),
+        Body::Free(free) => format!("{:#x} could not be freed", free.address),
+        Body::Copy(copy) if copy.direction == Direction::Memset => format!("{} could not be set", size(copy.bytes)),
+        Body::Copy(copy) => format!("{} could not be copied", size(copy.bytes)),
+        Body::Load(image) | Body::Error(image) => {
+            let file = image.object.as_deref().and_then(|path| path.rsplit('/').next());
+            let from = file.map(|file| format!(" from {file}")).unwrap_or_default();
+            match (&image.symbol, image.module, body) {
+                (Some(symbol), ..) => {
+                    format!("the kernel or global {}{from} could not be looked up", Names::of(symbol).short)
+                }
+                (None, None, Body::Error(_)) => format!("{api} failed"),
+                _ => format!("an image{from} could not be loaded"),
+            }
         }
-        "cudaErrorInsufficientDriver" => "there is no CUDA driver, or it is older than the program's runtime",
-        "cudaErrorStubLibrary" => "the libcuda that was loaded is the toolkit's stub",
-        "cudaErrorNoDevice" => "no GPU is visible to the process",
-        "cudaErrorMemoryAllocation" => "out of memory",
-        "cudaErrorInvalidPtx" => "the driver could not compile its PTX",
-        "cudaErrorInvalidKernelImage" => "the image is not valid",
-        "cudaErrorSymbolNotFound" => "the image has no such name",
-        "cudaErrorInvalidDeviceFunction" => "the function is not a kernel that this GPU can run",
-        "cudaErrorInvalidResourceHandle" => "a handle is not valid: it was destroyed, or belongs to another device",
-        "cudaErrorDeviceUninitialized" => "the thread has no current context",
-        "cudaErrorContextIsDestroyed" => "the context has been destroyed",
-        "cudaErrorCudartUnloading" => "the process was exiting, and CUDA had shut down",
-        "cudaErrorCooperativeLaunchTooLarge" => "a cooperative launch has more blocks than the GPU can run at once",
-        "cudaErrorLaunchOutOfResources" => "a block needs more than the GPU can give it",
-        "cudaErrorInvalidClusterSize" => "the kernel or the GPU does not allow that cluster size",
-        "cudaErrorStreamCaptureUnsupported" => "that is not allowed while a stream is captured",
-        "cudaErrorStreamCaptureInvalidated" => "an earlier error spoiled the stream's capture",
-        "cudaErrorStreamCaptureImplicit" => "the default stream cannot be used while a blocking stream is captured",
-        _ => return None,
-    };
-    Some(cause.to_owned())
+        _ => format!("{api} failed"),
+    }
+}
+
+/// What a refused call's own operands say, held against memory as it stands at the call.
+pub fn of_note(error: &str, note: &Note, model: &ProcessModel) -> Option<String> {
+    let is_about_operands = matches!(error, "cudaErrorInvalidValue" | "cudaErrorInvalidDevicePointer");
+    let can_tell = is_about_operands && !model.memory.is_empty() && !model.gaps.may_lack_anything();
+    match &note.body {
+        Body::Alloc(alloc) => memory::wrapped(alloc.bytes),
+        Body::Copy(copy) => memory::wrapped(copy.bytes).or_else(|| can_tell.then(|| of_copy(copy, model))?),
+        Body::Free(free) if can_tell => of_free(free, model),
+        _ => None,
+    }
+}
+
+fn of_free(free: &Free, model: &ProcessModel) -> Option<String> {
+    Some(match model.locate(free.address, free.stream.unwrap_or(0)) {
+        Target::Live(it) if it.facts.address == free.address => format!("it is {it}, which this call does not free"),
+        Target::Live(it) => {
+            format!("it is {} into {it}, not its start", counted(free.address - it.facts.address, "byte"))
+        }
+        Target::Freed(it, release, _) => format!("it is in {it} that was already {release}"),
+        Target::End(_) | Target::Unknown => "it is in no recorded allocation".to_owned(),
+        Target::Null => return None,
+    })
+}
+
+fn of_copy(copy: &Transfer, model: &ProcessModel) -> Option<String> {
+    use Direction::{DeviceToDevice, DeviceToHost, HostToDevice, Memset};
+    let source = ("source", copy.from, copy.from_span, matches!(copy.direction, DeviceToHost | DeviceToDevice));
+    let destination =
+        ("destination", copy.to, copy.to_span, matches!(copy.direction, HostToDevice | DeviceToDevice | Memset));
+    [source, destination].into_iter().find_map(|(side, address, span, is_on_gpu)| {
+        let address = address?;
+        Some(match model.locate(address, copy.stream) {
+            Target::Null => format!("its {side} is null"),
+            Target::Live(it) => {
+                let room = it.facts.address.saturating_add(it.facts.bytes) - address;
+                let excess = span.unwrap_or(copy.bytes).checked_sub(room).filter(|&excess| excess > 0)?;
+                format!("it runs {} past the end of its {side}, {it}", counted(excess, "byte"))
+            }
+            Target::Freed(it, release, _) if is_on_gpu => format!("its {side} is in {it} that was {release}"),
+            Target::End(_) | Target::Unknown if is_on_gpu => {
+                format!("its {side}, {address:#x}, should be GPU memory and is in no recorded allocation")
+            }
+            _ => return None,
+        })
+    })
 }

@@ -1,124 +1,201 @@
-//! How likely a launch is to have faulted, going by its arguments.
+//! Weighs the evidence against each launch that is not known to have finished.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
 
-use cudatrace_trace::event::{Launch, Memory};
-use cudatrace_trace::names::{ArgClass, ArgType};
+use cudatrace_trace::event::{Body, Event, Kernel, Launch, Memory};
+use foldhash::HashMap;
 
-use crate::findings::OwnedLaunch;
-use crate::model::{Origin, Pointer, ProcessModel, Target};
+use super::addresses::Addresses;
+use super::candidates::Progress;
+use super::novelty::History;
+use super::occupancy::Excess;
+use super::sign::{CHANGED, FITTING, LIKELY, SLIGHT, Sign, Weight};
+use super::sites::{FreeSite, Sites};
+use super::symptom::Symptom;
+use crate::findings::{OwnedLaunch, Suspect};
+use crate::model::{Pointer, ProcessModel, Target};
+use crate::stacks::Symbolizer;
 
-const MAX_FAMILIAR: usize = 1 << 16;
-/// Of one launch's bad pointers, this many are spelled out.
-const MAX_REMARKS: usize = 4;
-/// Parts of the names of kernels that assert that an index is in range.
-const INDEXING: [&str; 6] = ["index", "gather", "scatter", "embedding", "nll_loss", "assert"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Suspicion {
-    None,
-    /// A null pointer, or a name that fits the error.
-    Slight,
-    /// A bad address in what may not be a pointer.
-    Some,
-    /// A typed pointer that looks bad.
-    Strong,
-}
+/// Of one launch's signs, this many are spelled out.
+const MAX_REMARKS: usize = 3;
 
 #[derive(Debug)]
 pub struct Candidate {
     pub launch: OwnedLaunch,
-    pub suspicion: Suspicion,
+    /// The strongest first.
+    signs: Vec<Sign>,
     pointers: Vec<Pointer>,
-    remarks: Vec<String>,
+    freed: Option<FreeSite>,
 }
 
-/// Scores launches in their turn, against one error.
-#[derive(Debug, Default)]
+/// Takes a process's events in turn, and scores launches against one symptom.
+#[derive(Debug)]
 pub struct Scorer {
-    is_assert: bool,
-    is_misalignment: bool,
-    /// By kernel, the bad-looking addresses that it has been given and has survived.
-    familiar: HashSet<(usize, u64)>,
+    symptom: Symptom,
+    history: History,
+    addresses: Addresses,
+    sites: Sites,
+    /// By kernel, the most that its launches have shown of grids that are too large to be resident.
+    excesses: HashMap<usize, Residence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Residence {
+    Fitted,
+    Exceeded,
+    /// So its blocks do not wait for one another.
+    ExceededAndFinished,
 }
 
 impl Scorer {
-    pub fn new(error: Option<&str>) -> Self {
-        Self {
-            is_assert: error == Some("cudaErrorAssert"),
-            is_misalignment: error == Some("cudaErrorMisalignedAddress"),
-            ..Self::default()
-        }
+    pub fn new(symptom: Symptom) -> Self {
+        let (history, addresses, sites, excesses) = Default::default();
+        Self { symptom, history, addresses, sites, excesses }
     }
 
-    pub fn add_finished(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
-        model.for_each_pointer(launch, |pointer| {
-            let looks_bad = pointer.is_bad() || pointer.target == Target::Null;
-            if looks_bad && self.familiar.len() < MAX_FAMILIAR {
-                (self.familiar).insert(likeness(launch, &pointer));
+    /// Returns the event as a candidate, if it is a launch that the GPU may be in.
+    pub fn add(&mut self, model: &ProcessModel, event: Event<'_>, progress: Progress) -> Option<Candidate> {
+        self.sites.add(event);
+        let launch = match (event, progress) {
+            (Event::Launch(launch), Progress::Finished | Progress::Oldest | Progress::Later) => launch,
+            (Event::Note(note), _) => {
+                if let Body::Copy(copy) = &note.body {
+                    self.addresses.add_copy(copy);
+                }
+                return None;
             }
-        });
+            (Event::Launch(_), Progress::Waiting | Progress::Absent) => return None,
+        };
+        let has_finished = progress == Progress::Finished;
+        let candidate = (!has_finished).then(|| self.score(model, launch));
+        self.history.add(model, launch, has_finished);
+        if self.symptom == Symptom::Hang {
+            let own = match (excess(model, launch), has_finished) {
+                (None, _) => Residence::Fitted,
+                (Some(_), false) => Residence::Exceeded,
+                (Some(_), true) => Residence::ExceededAndFinished,
+            };
+            let known = self.excesses.entry(launch.kernel().index).or_insert(own);
+            *known = own.max(*known);
+        } else {
+            model.for_each_pointer(launch, |pointer| self.addresses.add(launch, &pointer, has_finished));
+        }
+        candidate
     }
 
-    pub fn score(&self, model: &ProcessModel, launch: &Launch<'_>) -> Candidate {
-        let kernel = launch.kernel();
-        let (mut pointers, mut signs) = (Vec::new(), Vec::new());
+    fn score(&self, model: &ProcessModel, launch: &Launch<'_>) -> Candidate {
+        let mut signs = self.history.signs(model, launch, self.symptom);
+        let (mut pointers, mut freed) = (Vec::new(), None);
         model.for_each_pointer(launch, |pointer| {
-            let is_familiar = self.familiar.contains(&likeness(launch, &pointer));
-            let suspicion = match (&pointer.target, pointer.origin) {
-                _ if pointer.is_surely_bad() => Some(Suspicion::Strong),
-                (Target::Live(_) | Target::End(_), _) => None,
-                (Target::Unknown, _) if model.memory.is_empty() => None,
-                _ if is_familiar || self.is_assert => Some(Suspicion::None),
-                (Target::Null, _) => Some(Suspicion::Slight),
-                (_, Origin::Typed) => Some(Suspicion::Strong),
-                _ => Some(Suspicion::Some),
-            };
-            signs.extend(suspicion.map(|it| (it, pointer.to_string())));
-            let ty = kernel.types()[pointer.argument].as_ref();
-            if let Some(size) = ty.filter(|_| self.is_misalignment).and_then(pointee_size)
-                && !pointer.address.is_multiple_of(size)
-            {
-                let remark = format!("argument {} is not a multiple of {size}", pointer.argument);
-                signs.push((Suspicion::Strong, remark));
+            if let Some(sign) = self.addresses.sign(model, launch, &pointer, self.symptom) {
+                signs.push(sign);
+                freed = freed.take().or_else(|| self.sites.free_of(&pointer));
             }
             pointers.push(pointer);
         });
-        let name = kernel.names().filter(|_| self.is_assert);
-        if name.is_some_and(|it| INDEXING.iter().any(|part| it.full.to_lowercase().contains(part))) {
-            let remark = "by its name, it may assert that indices are in range";
-            signs.push((Suspicion::Slight, remark.to_owned()));
+        match self.symptom {
+            Symptom::Assert => signs.extend(may_assert(launch.kernel())),
+            Symptom::BadJump => signs.extend(takes_a_function(launch.kernel())),
+            Symptom::Hang if is_collective(launch.kernel()) => {
+                let text = "it is a collective, which ends only once every rank has come to the same one";
+                signs = vec![Sign::new(LIKELY, text)];
+            }
+            Symptom::Hang => signs.extend(self.may_not_be_resident(model, launch)),
+            Symptom::Outside(_) => signs.clear(),
+            _ => {}
         }
-        signs.sort_by_key(|sign| std::cmp::Reverse(sign.0));
-        Candidate {
-            launch: OwnedLaunch::of(launch),
-            suspicion: signs.first().map_or(Suspicion::None, |sign| sign.0),
-            pointers,
-            remarks: (signs.into_iter().take(MAX_REMARKS).map(|sign| sign.1)).collect(),
+        signs.sort_by_key(|sign| Reverse(sign.weight));
+        let mut kept: Vec<Sign> = Vec::new();
+        for sign in signs {
+            if kept.len() < MAX_REMARKS && (sign.place.is_none() || kept.iter().all(|it| it.place != sign.place)) {
+                kept.push(sign);
+            }
         }
+        Candidate { launch: self.sites.hold(launch), signs: kept, pointers, freed }
+    }
+
+    fn may_not_be_resident(&self, model: &ProcessModel, launch: &Launch<'_>) -> Option<Sign> {
+        let weight = match self.excesses.get(&launch.kernel().index) {
+            Some(Residence::ExceededAndFinished) => return None,
+            Some(Residence::Fitted) => LIKELY,
+            Some(Residence::Exceeded) | None => SLIGHT,
+        };
+        let excess = excess(model, launch)?;
+        Some(Sign::new(weight, format!("it has {excess}, so if they wait for one another, they wait for ever")))
     }
 }
 
-/// These take the model with its memory as it stood at the fault.
+fn excess(model: &ProcessModel, launch: &Launch<'_>) -> Option<Excess> {
+    Excess::of(launch.shape, model.devices.get(&launch.device?)?)
+}
+
+pub fn is_collective(kernel: &Kernel) -> bool {
+    kernel.short_name().starts_with("nccl")
+}
+
+/// Much of PyTorch can assert, if only that a type is known. What fails in practice is a range check.
+fn may_assert(kernel: &Kernel) -> Option<Sign> {
+    const CHECKS_ITS_INPUT: [&str; 10] = [
+        "index",
+        "gather",
+        "scatter",
+        "embedding",
+        "nll_loss",
+        "cross_entropy",
+        "multinomial",
+        "take",
+        "put_",
+        "assert",
+    ];
+    // `arange` is given an index, and takes none from its input.
+    let name = kernel.short_name().to_lowercase().replace("with_index", "");
+    // A backward kernel gets the indices that its forward kernel has passed already.
+    let is_checker = CHECKS_ITS_INPUT.iter().any(|part| name.contains(part)) && !name.contains("backward");
+    let (weight, text) = match (kernel.facts.can_assert, is_checker) {
+        (Some(true), true) => (CHANGED + 5, "its code can assert, and by its name it checks the range of its input"),
+        (Some(true), false) => (FITTING - 10, "its code can assert"),
+        (None, true) => (CHANGED, "by its name, it may assert that its input is in range"),
+        (None, false) | (Some(false), _) => return None,
+    };
+    Some(Sign::new(weight, text).given_bad_data())
+}
+
+fn takes_a_function(kernel: &Kernel) -> Option<Sign> {
+    let index = kernel.types().iter().position(|ty| ty.as_ref().is_some_and(|ty| ty.name.contains("(*)(")))?;
+    Some(Sign::new(LIKELY, format!("argument {index} points at a function, which must be the GPU's own")))
+}
+
 impl Candidate {
-    /// What can be said of its arguments.
-    pub fn remarks(&self, model: &ProcessModel) -> Vec<String> {
-        let mut remarks = self.remarks.clone();
-        remarks.extend(self.freed_early(model));
-        let launch = &self.launch;
-        let has_params = !launch.shape.kernel.params().is_empty();
-        if launch.shape.kernel.facts.layout.is_none() || has_params && launch.args.is_none() {
-            remarks.push("its arguments were not recorded".to_owned());
-        } else if remarks.is_empty() && has_params && !model.memory.is_empty() {
-            remarks.push(match self.pointers.len() {
-                0 => "its arguments look valid: no pointer was found in them".to_owned(),
-                _ => "its arguments look valid: each pointer is in a live allocation".to_owned(),
-            });
-        }
-        remarks
+    /// Its strongest sign, and a little for the next.
+    pub fn weight(&self) -> Weight {
+        let weight = |at: usize| self.signs.get(at).map_or(0, |sign| sign.weight);
+        weight(0) + weight(1) / 4
     }
 
-    /// Memory that was sound at the launch, and then went by a call that does not wait for it.
+    /// Its strongest sign alone.
+    pub fn strongest(&self) -> Weight {
+        self.signs.first().map_or(0, |sign| sign.weight)
+    }
+
+    /// Whether what speaks against it would have stopped the GPU the first time that it came.
+    pub fn fails_at_once(&self) -> bool {
+        self.signs.first().is_some_and(|sign| !sign.needs_bad_data)
+    }
+
+    /// `further` are remarks to put after its signs.
+    pub fn describe(&self, further: Option<String>, symbolizer: &mut Symbolizer) -> Suspect {
+        let mut remarks: Vec<_> = self.signs.iter().map(|sign| sign.text.clone()).collect();
+        remarks.extend(self.freed.as_ref().and_then(|site| site.in_words(symbolizer)));
+        remarks.extend(further);
+        let kernel = &self.launch.shape.kernel;
+        if kernel.facts.layout.is_none() || !kernel.params().is_empty() && self.launch.args.is_none() {
+            remarks.push("its arguments were not recorded".to_owned());
+        }
+        self.launch.describe(remarks, symbolizer)
+    }
+
+    /// Memory that was sound at the launch, and then went by a call that does not wait for it. It takes the
+    /// model with its memory as it stood at the fault.
     pub fn freed_early(&self, model: &ProcessModel) -> Option<String> {
         let stream = self.launch.stream;
         self.pointers.iter().find_map(|pointer| {
@@ -132,27 +209,5 @@ impl Candidate {
             (then.number == now.number && is_unordered)
                 .then(|| format!("{pointer}, which was then {release}, perhaps before this launch ran"))
         })
-    }
-}
-
-/// cuBLAS passes its kernels the addresses of scalars on the host's stack, which they leave alone,
-/// so unknown addresses that lie close together count as one.
-fn likeness(launch: &Launch<'_>, pointer: &Pointer) -> (usize, u64) {
-    const NEAR: u64 = 1 << 20;
-    let address = match pointer.target {
-        Target::Unknown => pointer.address | (NEAR - 1),
-        _ => pointer.address,
-    };
-    (launch.kernel().index, address)
-}
-
-/// The alignment that a pointer's type asks for, where the type is one of CUDA's own.
-fn pointee_size(ty: &ArgType) -> Option<u64> {
-    let pointee = ty.name.strip_suffix('*')?;
-    let is_scalar = |&size: &u32| ArgType::parse(pointee, size).is_some_and(|it| it.class != ArgClass::Opaque);
-    match pointee.trim_end_matches(" const") {
-        "float4" | "int4" | "uint4" | "double2" => Some(16),
-        "float2" | "int2" | "uint2" => Some(8),
-        _ => [2, 4, 8].into_iter().find(is_scalar).map(u64::from),
     }
 }

@@ -18,6 +18,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{env, io};
 
+use cudatrace_trace::event::CommandEnd;
 use cudatrace_trace::settings::{Format, var};
 
 use self::diagnosis::Diagnosis;
@@ -31,6 +32,7 @@ use self::signals::Signals;
 use self::untraced::Watch;
 use crate::exit::{CANNOT_START, NOT_FOUND, OWN_FAILURE};
 use crate::shim::Preload;
+use crate::system::now_unix_ns;
 
 pub fn trace(flags: &Flags, default: DefaultOutput) -> ExitCode {
     ExitCode::from(try_trace(flags, default).unwrap_or_else(|error| {
@@ -63,6 +65,7 @@ fn try_trace(flags: &Flags, default: DefaultOutput) -> anyhow::Result<u8> {
     };
     let mut watch = Watch::new();
     let status = wait::until_exit(child, &signals, || watch.look());
+    let end = CommandEnd { exit_code: status.code(), signal: status.signal(), unix_ns: now_unix_ns() };
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     let code = code.map_or(OWN_FAILURE, |code| code as u8);
 
@@ -72,7 +75,7 @@ fn try_trace(flags: &Flags, default: DefaultOutput) -> anyhow::Result<u8> {
     let recording = pattern.map(|pattern| Recording::find(pattern, &job, pids.as_ref()));
     let recording = recording.filter(|recording| !recording.is_empty());
     if let Some(recording) = &recording {
-        recording.finish(&job, code, &signals);
+        recording.finish(&job, end, code, &signals);
     } else if let (DefaultOutput::Recording, Format::Text | Format::Jsonl, Some(path)) =
         (default, output.format, &output.named)
     {

@@ -8,9 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use cudatrace_analysis::findings::{Detail, Kind};
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::report::{self, By, Report};
+use cudatrace_analysis::why::why;
 use cudatrace_trace::amend;
+use cudatrace_trace::event::{Body, CommandEnd, LossKind, Note};
 use cudatrace_trace::format::EXTENSION;
 use cudatrace_trace::read::{Selection, Source, Trace};
 use cudatrace_trace::settings::expand_path;
@@ -51,8 +54,9 @@ impl Recording {
     }
 
     /// Compacts and sums up. The recording is whole without either, so a signal cuts them short.
-    pub fn finish(&self, job: &Job, exit_code: u8, signals: &Signals) {
+    pub fn finish(&self, job: &Job, end: CommandEnd, exit_code: u8, signals: &Signals) {
         postmortem::save(&self.0);
+        self.save_end(end);
         let faulted = self.0.sources.iter().find(|source| postmortem::has_dumped(source));
         let has_time = self.compact(signals);
         signals.exit_when_told(exit_code);
@@ -65,6 +69,18 @@ impl Recording {
                 "cudatrace: WARNING: the GPU FAULTED in pid {}, though the program exited with 0; do not trust its results",
                 source.process.pid
             );
+        }
+    }
+
+    /// A file that is still being written, is damaged or cannot be amended goes without; compacting it says so.
+    fn save_end(&self, end: CommandEnd) {
+        let is_whole = |source: &Source| {
+            let is_damage = |note: &Note| matches!(&note.body, Body::Loss(loss) if loss.kind == LossKind::Damaged);
+            source.events(&Selection::default()).is_ok_and(|events| !events.declared().iter().any(is_damage))
+        };
+        for source in self.0.sources.iter().filter(|source| !source.is_running() && is_whole(source)) {
+            let time_ns = end.unix_ns.saturating_sub(source.process.start_unix_ns);
+            let _ = amend::append_note(&source.path, &Note { time_ns, ..Note::bare(Body::CommandEnd(end)) });
         }
     }
 
@@ -90,6 +106,9 @@ impl Recording {
         let (trace, progress) = (&self.0, Progress::new("summing up"));
         let pass = Pass { trace, selection: &Selection::default(), progress: &|done| progress.set(done) };
         let report = Report::of(pass, By::Kernel);
+        let is_suspect = has_failed || report.as_ref().is_ok_and(|report| report.has_unsuccessful_call);
+        let answer = is_suspect.then(|| why(pass, &postmortem::gather(trace), Detail::Opening).ok()).flatten();
+        let answer = answer.filter(|answer| answer.findings.first().is_some_and(|first| !first.may_be_harmless));
         drop(progress);
         let report = match report {
             Ok(report) => report,
@@ -101,25 +120,31 @@ impl Recording {
         let (totals, place) = (report.totals, self.place());
         let size = |source: &Source| source.path.metadata().map_or(0, |found| found.len());
         let losses = trace.sources.iter().map(|source| source.losses().len() as u64);
+        // A launch that faults later is not a failed one, so a zero would read as an all-clear.
+        let is_misleading = totals.failed == 0 && (has_failed || answer.is_some());
+        let failed = if is_misleading { String::new() } else { format!("{} failed, ", totals.failed) };
         eprintln!(
-            "cudatrace: recorded {} ({} failed, {}) of {} in {place} ({})",
+            "cudatrace: recorded {} ({failed}{}) of {} in {place} ({})",
             counted(totals.launches, "launch", "launches"),
-            totals.failed,
             counted(losses.sum(), "loss", "losses"),
             counted(trace.sources.len() as u64, "process", "processes"),
             Bytes(trace.sources.iter().map(size).sum()),
         );
         reading::warn_of_losses(trace);
-        // One rank says the rest for all.
-        if totals.launches > 0 && !(job.is_shared && job.rank.is_some_and(|rank| rank > 0)) {
-            let mut summary = Vec::new();
-            let _ = report::write_summary(&mut summary, &report, width_of(io::stderr()));
-            let verb = if has_failed || totals.failed > 0 { "why" } else { "report" };
-            eprintln!(
-                "{}cudatrace: next, `cudatrace {verb} {place}` or `cudatrace show {place} --last 20`",
-                String::from_utf8_lossy(&summary)
-            );
-        }
+        // One rank says the rest for all, but for what only another's own trace shows.
+        let is_spokesman = !(job.is_shared && job.rank.is_some_and(|rank| rank > 0));
+        let (lines, verb) = match answer {
+            Some(answer) if is_spokesman || answer.findings[0].kind != Kind::JobFailed => {
+                (answer.to_text(Detail::Opening), "why")
+            }
+            None if is_spokesman && totals.launches > 0 => {
+                let mut summary = Vec::new();
+                let _ = report::write_summary(&mut summary, &report, width_of(io::stderr()));
+                (String::from_utf8_lossy(&summary).into_owned(), if has_failed { "why" } else { "report" })
+            }
+            _ => return true,
+        };
+        eprintln!("{lines}cudatrace: next, `cudatrace {verb} {place}` or `cudatrace show {place} --last 20`");
         true
     }
 

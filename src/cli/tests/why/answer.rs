@@ -69,6 +69,12 @@ impl Answer {
     }
 
     #[track_caller]
+    pub fn lacks(&self, words: &str) -> &Self {
+        assert!(!self.text.contains(words), "{words:?} in:\n{}", self.text);
+        self
+    }
+
+    #[track_caller]
     fn begins_with(&self, kind: &str, certain: bool, launches: &[u64]) -> &Self {
         let first = &self.json["findings"][0];
         let found = (first["kind"].as_str(), first["certain"].as_bool());

@@ -16,7 +16,7 @@ fn a_rejected_launch_gets_its_reason_in_words() {
         (9, |it, _| it.block = [1, 1, 65], "a block of 65 threads in z where the limit is 64"),
         (1, |it, _| it.grid = [1, 70_000, 1], "70,000 blocks in y where the limit is 65,535"),
         (1, |it, _| it.grid = [0, 1, 1], "an empty grid"),
-        (1, |it, _| it.block = [u32::MAX; 3], "where the limit is 1,024"),
+        (1, |it, _| it.block = [u32::MAX; 3], "a side of -1 as a signed number"),
         (1, |_, facts| facts.max_threads = Some(128), "launch bounds allow 128"),
         (701, |it, facts| (it.block, facts.registers) = ([1024, 1, 1], Some(65)), "65 registers take 73,728"),
         (1, |it, _| it.shared_bytes = 300 << 10, "300 KiB of shared memory where the limit is 227 KiB"),
@@ -51,11 +51,11 @@ fn a_failed_look_up_names_the_architectures() {
 fn running_out_of_memory_fails_the_run_only_if_it_went_no_further() {
     let mut story = Story::new();
     story.returning(2).alloc(0, Memory::Device).scale(X).wait().exit();
-    story.ask("why").suspects("recovered_call", &[]).exits(0).says("healthy");
+    story.ask("why").suspects("recovered_call", &[]).exits(0).says("went on after 1 failed call");
 
     let mut story = Story::new();
     story.scale(X).wait().returning(2).alloc(0, Memory::Device).exit();
-    story.ask("why").is_sure_of("failed_call", &[]).says("4 MiB could not be allocated: out of memory");
+    story.ask("why").is_sure_of("out_of_memory", &[]).says("4 MiB could not be allocated: out of memory");
 }
 
 #[test]
@@ -69,12 +69,12 @@ fn errors_come_in_order_with_the_harmless_last() {
 }
 
 #[test]
-fn a_healthy_run_says_so() {
+fn a_clean_run_gets_one_line() {
     let mut story = Story::new();
     // Not ready, and a free after the driver has shut down.
     story.until(3).returning(600).wait().wait().returning(4).free(X).exit();
     let answer = story.ask("why");
-    assert_eq!(answer.exits(0).text, "healthy: no failure or hang in 3 launches\n");
+    assert_eq!(answer.exits(0).says("no CUDA failure or hang in 3 launches").text.lines().count(), 1);
     assert_eq!(answer.finds_nothing().json["verdict"], "clean");
 }
 

@@ -11,7 +11,7 @@ const FAULT: &str = "device_fault";
 
 #[test]
 fn the_whole_answer_for_a_use_after_free() {
-    let mut story = Story::new();
+    let mut story = Story::of(|process, _| process.modes.stacks = true);
     story.alloc(Y, Memory::Device).until(31).free(Y).until(37);
     let frame = |file: &str, line, function: &str| PythonFrame { file: file.into(), line, function: function.into() };
     story.stack = Some(Arc::new(Stack {
@@ -19,17 +19,18 @@ fn the_whole_answer_for_a_use_after_free() {
         python: vec![frame("/srv/model.py", 88, "forward"), frame("/srv/train.py", 7, "step")],
         ..Stack::default()
     }));
-    story.scale(Y + 512).until(100).fault().dump(Y + 512, Blame::Warp);
+    story.scale(Y + 512).stack = None;
+    story.until(100).fault().dump(Y + 512, Blame::Warp);
     let answer = story.ask("why");
     assert_eq!(
         answer.is_sure_of(FAULT, &[38]).text,
-        "cudaErrorIllegalAddress, first returned by cuStreamSynchronize at +0.000104s
-caused by launch #38, 62 launches earlier (certain: the driver's fault dump names it)
+        "cudaErrorIllegalAddress, caused by launch #38 of scale at model.py:88 in forward \
+(certain: the driver's fault dump names it)
   scale<<<4096, 256>>>(float*:8=0x7f3c6e000200, int:4=1048576)
   argument 0 points 512 bytes into a 4 MiB allocation that was freed after launch #31
   launched from model.py:88 in forward
-    /srv/model.py:88 in forward
-    /srv/train.py:7 in step
+    called from train.py:7 in step
+cudaErrorIllegalAddress, first returned by cuStreamSynchronize at +0.000104s; launch #38 was made 62 launches earlier
 the fault dump says: an exception in scale
 "
     );
@@ -42,7 +43,7 @@ fn a_plain_recording_gives_candidates_with_the_suspicious_first() {
     story.until(3).wait().until(4).scale(WILD).until(7).fault().fault();
     let answer = story.ask("why");
     answer.suspects(FAULT, &[5, 7, 6, 4]).exits(1).says("candidates");
-    answer.says("argument 0 points into no known allocation").says("look valid");
+    answer.says("argument 0 points into no known allocation");
     assert_eq!(answer.findings().len(), 1);
 }
 
@@ -71,7 +72,7 @@ fn memory_freed_on_another_stream_under_a_launch_is_pointed_out() {
 fn the_only_unfinished_launch_is_the_cause() {
     let mut story = Story::new();
     story.until(3).wait().scale(X).fault();
-    story.ask("why").is_sure_of(FAULT, &[4]).says("look valid");
+    story.ask("why").is_sure_of(FAULT, &[4]).says("was not examined");
 }
 
 #[test]

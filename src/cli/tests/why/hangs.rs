@@ -51,8 +51,9 @@ fn leaving_with_work_queued_is_no_hang() {
 }
 
 #[test]
-fn a_killed_process_is_clean_only_if_its_launches_finished() {
-    Story::new().until(3).ask("why").exits(3).says("killed or crashed");
-    Story::new().until(3).wait().ask("why").exits(0);
-    Story::new().until(3).marks(&[(1, 3, 3)]).ask("why").exits(0);
+fn a_killed_process_is_never_clean() {
+    let doubt = "its last launches are not known to have finished";
+    Story::new().until(3).ask("why").suspects("job_failed", &[]).exits(3).says("killed or crashed").says(doubt);
+    Story::new().until(3).wait().ask("why").suspects("job_failed", &[]).exits(3).lacks(doubt);
+    Story::new().until(3).marks(&[(1, 3, 3)]).ask("why").suspects("job_failed", &[]).exits(3).lacks(doubt);
 }

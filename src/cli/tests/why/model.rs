@@ -1,5 +1,6 @@
 //! "Never sure and wrong", held against a model of streams in which the cause is known.
 
+use cudatrace_analysis::findings::Detail;
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::why::{Evidence, why};
 use cudatrace_trace::event::{Blame, LaunchId};
@@ -139,9 +140,9 @@ proptest! {
 
         let selection = &Selection::default();
         let trace = &Trace::open(story.close(), selection).unwrap();
-        let answer = why(Pass { trace, selection, progress: &|_| {} }, &[Evidence::default()]).unwrap();
+        let answer = why(Pass { trace, selection, progress: &|_| {} }, &[Evidence::default()], Detail::Usual).unwrap();
         let finding = &answer.findings[0];
-        prop_assert!(finding.launches.contains(&id), "it is #{}:\n{}", id, answer.to_text());
-        prop_assert!(!finding.certain || finding.launches == [id], "{}", answer.to_text());
+        prop_assert!(finding.launches.contains(&id), "it is #{}:\n{}", id, answer.to_text(Detail::Usual));
+        prop_assert!(!finding.certain || finding.launches == [id], "{}", answer.to_text(Detail::Usual));
     }
 }

@@ -150,14 +150,14 @@ fn a_trace_cannot_have_another_file_removed() {
     let (page, key) = page();
     let elsewhere = tempfile::NamedTempFile::new().unwrap();
     fs::copy(&page, &elsewhere).unwrap();
-    killed(elsewhere.path(), &key).ask("why").finds_nothing();
-    killed(&page, "another-process").ask("why").finds_nothing();
+    killed(elsewhere.path(), &key).ask("why").suspects("job_failed", &[]);
+    killed(&page, "another-process").ask("why").suspects("job_failed", &[]);
     assert!(page.exists());
 
     fs::write(&page, "not marks").unwrap();
-    killed(&page, &key).ask("why").finds_nothing();
+    killed(&page, &key).ask("why").suspects("job_failed", &[]);
     fs::remove_file(&page).unwrap();
     std::os::unix::fs::symlink(elsewhere.path(), &page).unwrap();
-    killed(&page, &key).ask("why").finds_nothing();
+    killed(&page, &key).ask("why").suspects("job_failed", &[]);
     assert!(page.is_symlink() && elsewhere.path().exists());
 }

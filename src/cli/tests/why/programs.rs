@@ -54,7 +54,7 @@ fn a_healthy_program_is_called_healthy() {
     for format in Format::STRUCTURED {
         for marks in ["0", "1"] {
             let run = Traced::new(program()).format(format).arg("sound").env("CUDATRACE_MARKS", marks).run().success();
-            assert_eq!(ask("why", &run.trace).exits(0).text, "healthy: no failure or hang in 100 launches\n");
+            ask("why", &run.trace).exits(0).finds_nothing().says("no CUDA failure or hang in 100 launches");
             assert_eq!(ask("check", &run.trace).exits(0).text, "no bad pointer in 100 launches\n");
         }
     }
@@ -140,7 +140,7 @@ fn a_kernel_that_never_ends_is_named_live_and_after_a_kill() {
 fn a_live_job_that_is_moving_is_healthy() {
     let folder = tempfile::tempdir().unwrap();
     let live = Live::with_marks("endless", "0", folder.path());
-    ask("why", folder.path()).exits(0).says("healthy so far");
+    ask("why", folder.path()).exits(0).says("launches so far");
     drop(live);
     // Removes its page.
     command("why", folder.path());

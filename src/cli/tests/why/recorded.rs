@@ -24,7 +24,7 @@ fn why_names_the_launch_that_each_program_meant_to_go_wrong() {
         let answer = ask("why", &path);
         let context = format!("{}:\n{}", path.display(), answer.text);
         let Some(culprit) = expected["culprit"].as_u64() else {
-            answer.exits(0).says("healthy");
+            answer.exits(0).says("no CUDA failure or hang");
             ask("check", &path).exits(0);
             continue;
         };

@@ -169,7 +169,7 @@ impl Story {
             time_ns: self.now_ns,
             next_id: self.next_id,
             call: Some(Call { api: api.into(), status: self.status, host_ns: self.status.map(|_| self.host_ns) }),
-            stack: None,
+            stack: self.stack.clone(),
         };
         self.writer.as_mut().unwrap().note(&note).unwrap();
         self.returning(0)

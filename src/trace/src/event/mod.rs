@@ -12,7 +12,7 @@ pub use kernel::{ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_B
 pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
 pub use note::*;
 pub use order::*;
-pub use process::{Modes, Process};
+pub use process::{CommandEnd, Modes, Process};
 pub use stack::{NativeFrame, PythonFrame, Stack};
 
 /// One thing that happened in a process. It borrows from its reader, so reading allocates nothing.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContextEnd, Dim3, Edge, EventUse, GpuSpan, Graph, LaunchId, Stack, Stream, StreamCapture, Wait};
+use super::{
+    CommandEnd, ContextEnd, Dim3, Edge, EventUse, GpuSpan, Graph, LaunchId, Stack, Stream, StreamCapture, Wait,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
@@ -77,6 +79,8 @@ pub enum Body {
     Fault(Box<Fault>),
     /// The process reached `exit`.
     End,
+    /// Added by `record` once its command has ended.
+    CommandEnd(CommandEnd),
     /// A type from a later version. Readers drop it.
     #[serde(other)]
     Unknown,

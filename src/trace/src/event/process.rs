@@ -1,4 +1,6 @@
-//! The traced process, and how it was traced.
+//! The traced process, how it was traced, and how its command ended.
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -46,4 +48,37 @@ pub struct Modes {
     pub marks: bool,
     pub fault_dump: bool,
     pub stacks: bool,
+}
+
+/// How the command that `record` started came to its end. It need not be the process itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CommandEnd {
+    /// `None` if a signal killed it.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub unix_ns: u64,
+}
+
+impl CommandEnd {
+    pub fn is_success(self) -> bool {
+        self.exit_code == Some(0)
+    }
+}
+
+/// What the command did: `exited with 1`, `was killed by SIGSEGV`.
+impl fmt::Display for CommandEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Linux's numbers, from 1.
+        const SIGNALS: [&str; 15] = [
+            "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
+            "TERM",
+        ];
+        match (self.exit_code, self.signal) {
+            (Some(code), _) => write!(f, "exited with {code}"),
+            (None, Some(signal @ 1..=15)) => write!(f, "was killed by SIG{}", SIGNALS[signal as usize - 1]),
+            (None, Some(signal)) => write!(f, "was killed by signal {signal}"),
+            (None, None) => f.write_str("ended in a way that is not recorded"),
+        }
+    }
 }

@@ -47,7 +47,7 @@ impl Declared {
     pub fn update(&mut self, index: &Index) {
         let loss = |kind, count, reason| Note::bare(Body::Loss(Loss { kind, count, reason }));
         for note in &index.dictionary.notes[self.notes_seen..] {
-            let is_last = matches!(note.body, Body::Marks(_) | Body::Fault(_) | Body::End);
+            let is_last = matches!(note.body, Body::Marks(_) | Body::Fault(_) | Body::End | Body::CommandEnd(_));
             self.add(if is_last { LAST } else { note.next_id }, note.clone());
         }
         for damage in &index.damage[self.damage_seen..] {

@@ -179,8 +179,11 @@ impl ProcessLog {
                 Body::GraphLaunch(launch) => (launch.id, true, note.time_ns),
                 _ => {
                     // A line that does not say where it fell, fell where it stands.
-                    note.next_id =
-                        if note.next_id == 0 && note.body != Body::End { self.next_id } else { note.next_id };
+                    note.next_id = if note.next_id == 0 && !matches!(note.body, Body::End | Body::CommandEnd(_)) {
+                        self.next_id
+                    } else {
+                        note.next_id
+                    };
                     (note.next_id, false, note.time_ns)
                 }
             },

@@ -55,7 +55,13 @@ impl Selection {
     /// What describes the process as a whole, or what the trace lacks, is always kept.
     pub(super) fn keeps_note(&self, note: &Note, in_range: bool) -> bool {
         let stream = match &note.body {
-            Body::Device(_) | Body::Library(_) | Body::Loss(_) | Body::Marks(_) | Body::Fault(_) | Body::End => {
+            Body::Device(_)
+            | Body::Library(_)
+            | Body::Loss(_)
+            | Body::Marks(_)
+            | Body::Fault(_)
+            | Body::End
+            | Body::CommandEnd(_) => {
                 return true;
             }
             Body::Graph(_) => return true,

@@ -113,6 +113,7 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         }
         Body::Fault(fault) => write!(out, "fault dump: {} in {}", known(&fault.exception), known(&fault.symbol)),
         Body::End => write!(out, "exit"),
+        Body::CommandEnd(end) => write!(out, "the command {end}"),
         Body::Unknown => Ok(()),
     }
 }

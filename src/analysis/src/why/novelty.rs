@@ -1,0 +1,294 @@
+//! What sets a launch apart from every earlier launch of its kernel.
+//!
+//! The earlier launches that are not known to have finished count too. Had one of them been given the
+//! same bad value, it would have been the first to fail, and the sign is then its own.
+
+use cudatrace_trace::event::{Argument, Launch, Value};
+use cudatrace_trace::names::ArgClass;
+use foldhash::HashMap;
+
+use super::sign::{CHANGED, FITTING, LIKELY, Place, SLIGHT, STRONG, Sign, Weight};
+use super::symptom::Symptom;
+use crate::fmt::{counted, number};
+use crate::model::ProcessModel;
+
+/// Over all kernels, which comes to 32 MiB. A kernel that finds no room has no history.
+const MAX_SLOTS: usize = 1 << 20;
+/// The widest load takes 16 bytes, so more alignment than that makes no difference.
+const FULL_ALIGNMENT: i64 = 16;
+/// The alignment that stands for a null pointer.
+const NULL: i64 = 0;
+/// A value this many times any before it is a jump.
+const JUMP: u64 = 16;
+/// After this many finished launches, a job is past its start, and a new kernel is news.
+const SETTLED: u64 = 50;
+
+/// One number that can be read from each launch of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Feature {
+    Grid(usize),
+    Block(usize),
+    SharedBytes,
+    Number(Place),
+    Alignment(Place),
+}
+
+/// The values that one feature has had.
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    least: i64,
+    most: i64,
+    count: u64,
+    /// How often a value lay outside all before it, as a counter's always does.
+    surprises: u32,
+    /// There has been a value other than `least` and `most`.
+    has_others: bool,
+}
+
+#[derive(Debug, Default)]
+struct KernelHistory {
+    launches: u64,
+    finished: u64,
+    slots: Vec<Slot>,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    kernels: HashMap<usize, KernelHistory>,
+    slots: usize,
+    finished: u64,
+}
+
+impl History {
+    pub fn add(&mut self, model: &ProcessModel, launch: &Launch<'_>, has_finished: bool) {
+        let kernel = self.kernels.entry(launch.kernel().index).or_insert_with(|| {
+            let mut wanted = 0;
+            for_each_feature(model, launch, |_, _| wanted += 1);
+            let granted = if self.slots + wanted <= MAX_SLOTS { wanted } else { 0 };
+            self.slots += granted;
+            KernelHistory { slots: vec![Slot::default(); granted], ..KernelHistory::default() }
+        });
+        kernel.launches += 1;
+        kernel.finished += u64::from(has_finished);
+        self.finished += u64::from(has_finished);
+        let mut slots = kernel.slots.iter_mut();
+        for_each_feature(model, launch, |_, value| {
+            if let (Some(slot), Some(value)) = (slots.next(), value) {
+                slot.add(value);
+            }
+        });
+    }
+
+    /// Ask before the launch is added.
+    pub fn signs(&self, model: &ProcessModel, launch: &Launch<'_>, symptom: Symptom) -> Vec<Sign> {
+        let Some(kernel) = self.kernels.get(&launch.kernel().index) else {
+            let finished = counted(self.finished, "launch");
+            let text = format!("this kernel is new: it is in none of the {finished} known to have finished");
+            return match self.finished {
+                0 => Vec::new(),
+                1..SETTLED => vec![Sign::new(SLIGHT, text)],
+                SETTLED.. => vec![Sign::new(FITTING - 5, text)],
+            };
+        };
+        let (mut slots, mut signs) = (kernel.slots.iter(), Vec::new());
+        for_each_feature(model, launch, |feature, value| {
+            if let (Some(slot), Some(value)) = (slots.next(), value)
+                && slot.count == kernel.launches
+                && slot.is_new(value)
+            {
+                signs.extend(kernel.sign(feature, slot, value, symptom));
+            }
+        });
+        keep_one_word_a_struct(signs)
+    }
+}
+
+impl Slot {
+    fn add(&mut self, value: i64) {
+        if self.count == 0 {
+            (self.least, self.most) = (value, value);
+        } else if value != self.least && value != self.most {
+            self.has_others |= self.least != self.most;
+            self.surprises = self.surprises.saturating_add(self.is_outside(value).into());
+            (self.least, self.most) = (self.least.min(value), self.most.max(value));
+        }
+        self.count += 1;
+    }
+
+    fn is_outside(&self, value: i64) -> bool {
+        value < self.least || value > self.most
+    }
+
+    fn is_new(&self, value: i64) -> bool {
+        self.is_outside(value) || !self.has_others && value != self.least && value != self.most
+    }
+
+    fn is_jump(&self, value: i64) -> bool {
+        let largest = self.least.unsigned_abs().max(self.most.unsigned_abs());
+        value < 0 && self.least >= 0 || value.unsigned_abs() / JUMP >= largest.max(JUMP)
+    }
+
+    /// How much a new number counts; `None` where new ones come all the time.
+    fn weight_of(&self, value: i64) -> Option<Weight> {
+        let is_restless = u64::from(self.surprises) * 4 > self.count;
+        let usual = match self.count {
+            1 => CHANGED - 30,
+            _ if self.least == self.most => CHANGED,
+            _ if is_restless => return self.is_jump(value).then_some(CHANGED - 10),
+            _ => CHANGED - 10,
+        };
+        // Too much reaches out of bounds more often than too little does.
+        Some(match self.is_jump(value) {
+            true => usual + 20,
+            false if value > self.most => usual,
+            false => usual - 10,
+        })
+    }
+
+    /// Whether these words and `value` all read as everyday floats, which steer no address.
+    fn holds_floats(&self, value: i64) -> bool {
+        let is_float = |bits: i64| i32::try_from(bits).is_ok_and(|it| (0x30..0x50).contains(&(it >> 24 & 0x7f)));
+        [self.least, self.most].into_iter().all(is_float) && (value == 0 || is_float(value))
+    }
+
+    fn in_words(&self) -> String {
+        let (least, most) = (signed(self.least), signed(self.most));
+        match self.has_others {
+            _ if self.least == self.most => least,
+            false => format!("{least} or {most}"),
+            true => format!("{least} to {most}"),
+        }
+    }
+}
+
+impl KernelHistory {
+    fn sign(&self, feature: Feature, slot: &Slot, value: i64, symptom: Symptom) -> Option<Sign> {
+        let differs = |what: &dyn std::fmt::Display, weight| {
+            let (value, earlier, had) = (signed(value), self.earlier(), slot.in_words());
+            Sign::new(weight, format!("{what} differs: it is {value} where {earlier} had {had}"))
+        };
+        let axis = |at: usize| ["x", "y", "z"][at];
+        Some(match feature {
+            Feature::Grid(at) => differs(&format_args!("its grid's {}", axis(at)), slot.weight_of(value)?),
+            Feature::Block(at) => differs(&format_args!("its block's {}", axis(at)), slot.weight_of(value)?),
+            Feature::SharedBytes if value < slot.least => differs(&"its shared memory", slot.weight_of(value)? + 20),
+            Feature::SharedBytes => differs(&"its shared memory", SLIGHT),
+            Feature::Number(_) if slot.holds_floats(value) => return None,
+            Feature::Number(place @ Place { offset: None, .. }) => differs(&place, slot.weight_of(value)?).at(place),
+            // Padding holds whatever was on the stack, so a word counts only once it has been seen to hold still.
+            Feature::Number(_) if slot.count < 2 || slot.has_others && !slot.is_jump(value) => return None,
+            Feature::Number(place) => differs(&place, slot.weight_of(value)? - 10).at(place),
+            Feature::Alignment(_) if value >= slot.least => return None,
+            Feature::Alignment(place) if value == NULL => {
+                let weight = match (place.offset, slot.count) {
+                    _ if !symptom.may_be_an_address() => return None,
+                    (None, 2..) => STRONG,
+                    (None, _) => CHANGED,
+                    (Some(_), _) => FITTING - 10,
+                };
+                Sign::new(weight, format!("{place} is null, where {} had a pointer", self.earlier())).at(place)
+            }
+            Feature::Alignment(place) => {
+                let weight = match (symptom, place.offset) {
+                    (Symptom::Misaligned, None) => STRONG,
+                    (Symptom::Misaligned, Some(_)) => LIKELY,
+                    // A tensor copy that is given such an address fails in these ways.
+                    (Symptom::IllegalInstruction | Symptom::Unspecified, None) => FITTING,
+                    _ => return None,
+                };
+                let (own, earlier, least) = (counted(value.unsigned_abs(), "byte"), self.earlier(), slot.least);
+                let text = format!("{place} is aligned to only {own}, where {earlier} had {least} or more");
+                Sign::new(weight, text).at(place)
+            }
+        })
+    }
+
+    fn earlier(&self) -> String {
+        match (self.launches, self.finished == self.launches) {
+            (1, true) => "the one earlier launch of this kernel, which finished,".to_owned(),
+            (1, false) => "the one earlier launch of this kernel".to_owned(),
+            (count, true) => format!("the {} earlier launches of this kernel, which all finished,", number(count)),
+            (count, false) => format!("the {} earlier launches of this kernel", number(count)),
+        }
+    }
+}
+
+/// A struct in which many words change at once is more likely laid over other stack contents than wrong.
+fn keep_one_word_a_struct(mut signs: Vec<Sign>) -> Vec<Sign> {
+    const MANY: usize = 4;
+    let struct_of = |sign: &Sign| sign.place.filter(|place| place.offset.is_some()).map(|place| place.argument);
+    signs.sort_by_key(|sign| (struct_of(sign), std::cmp::Reverse(sign.weight)));
+    let groups = signs.chunk_by(|a, b| struct_of(a).is_some() && struct_of(a) == struct_of(b));
+    let strongest = |group: &[Sign]| {
+        let mut sign = group[0].clone();
+        if group.len() > 1 {
+            sign.text += &format!("; {} of it changed too", counted(group.len() as u64 - 1, "other word"));
+        }
+        if group.len() > MANY {
+            sign.weight = sign.weight * 2 / 3;
+        }
+        sign
+    };
+    groups.map(strongest).collect()
+}
+
+fn signed(value: i64) -> String {
+    format!("{}{}", if value < 0 { "-" } else { "" }, number(value.unsigned_abs()))
+}
+
+/// Visits the same features, in the same order, for every launch of one kernel.
+fn for_each_feature(model: &ProcessModel, launch: &Launch<'_>, mut visit: impl FnMut(Feature, Option<i64>)) {
+    for axis in 0..3 {
+        visit(Feature::Grid(axis), Some(launch.shape.grid[axis].into()));
+        visit(Feature::Block(axis), Some(launch.shape.block[axis].into()));
+    }
+    visit(Feature::SharedBytes, Some(launch.shape.shared_bytes.cast_signed()));
+    for (index, argument) in launch.arguments().enumerate() {
+        visit_argument(model, index, &argument, &mut visit);
+    }
+}
+
+fn visit_argument(
+    model: &ProcessModel,
+    index: usize,
+    argument: &Argument<'_>,
+    visit: &mut impl FnMut(Feature, Option<i64>),
+) {
+    let (whole, size) = (Place { argument: index, offset: None }, argument.param.size);
+    let long_at = |at: u32| Some(u64::from_le_bytes(*argument.bytes?.get(at as usize..)?.first_chunk()?));
+    let int_at = |at: u32| Some(i64::from(i32::from_le_bytes(*argument.bytes?.get(at as usize..)?.first_chunk()?)));
+    // An address is on the host's heap or stack, which is where most of the GPU's are too, or in an allocation.
+    let is_address = |word: u64| (0x50..0x80).contains(&(word >> 40)) || model.memory.number_at(word).is_some();
+    let as_pointer = |word: u64| (word == 0 || is_address(word)).then(|| alignment(word));
+    match (argument.ty.map(|ty| ty.class), size) {
+        (Some(ArgClass::Pointer), _) => visit(Feature::Alignment(whole), long_at(0).map(alignment)),
+        (Some(ArgClass::Float | ArgClass::Half | ArgClass::BFloat16), _) => {}
+        (Some(ArgClass::Signed | ArgClass::Unsigned | ArgClass::Bool), _) => {
+            let value = match argument.value() {
+                Some(Value::Signed(value)) => Some(value),
+                Some(Value::Unsigned(value)) => Some(value.cast_signed()),
+                Some(Value::Bool(value)) => Some(value.into()),
+                _ => None,
+            };
+            visit(Feature::Number(whole), value);
+        }
+        (None, 4) => visit(Feature::Number(whole), int_at(0)),
+        (None, 8) => {
+            visit(Feature::Alignment(whole), long_at(0).and_then(as_pointer));
+            visit(Feature::Number(whole), long_at(0).filter(|&word| !is_address(word)).map(u64::cast_signed));
+        }
+        (None | Some(ArgClass::Opaque), _) => {
+            for at in (0..size / 4).map(|word| 4 * word) {
+                let (place, pair) = (Place { argument: index, offset: Some(at) }, long_at(at & !7));
+                if at.is_multiple_of(8) {
+                    visit(Feature::Alignment(place), pair.and_then(as_pointer));
+                }
+                visit(Feature::Number(place), int_at(at).filter(|_| !pair.is_some_and(is_address)));
+            }
+        }
+    }
+}
+
+fn alignment(address: u64) -> i64 {
+    if address == 0 { NULL } else { 1 << address.trailing_zeros().min(FULL_ALIGNMENT.ilog2()) }
+}
