@@ -14,18 +14,19 @@ pub fn describe(config: &Config, timeline: &Timeline) -> Process {
     let unique = [timeline.clock.start_unix_ns, std::ptr::from_ref(timeline) as u64].map(u64::to_le_bytes).concat();
     let plain_host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
     let key = format!("{plain_host}-{pid}-{:08x}", twox_hash::XxHash3_64::oneshot(&unique) as u32);
-    Process {
+    let mut process = Process {
         key,
         pid,
         host,
         argv: command_line(),
-        run: config.run.clone().or_else(|| launcher::launcher_run(config::text)),
-        rank: launcher::rank(config::text),
+        run: config.run.clone(),
         start_unix_ns: timeline.clock.start_unix_ns,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         modes,
         ..Process::default()
-    }
+    };
+    launcher::identify(&mut process, config::text);
+    process
 }
 
 /// From the kernel, since a hook can run before the constructor that Rust's own list needs.

@@ -39,6 +39,7 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
         let place = (it.unix_ns(), it.launches[0], it.suspects[0].remarks.clone());
         (!it.certain, it.kind == Kind::UnknownPointer, place)
     });
+    caveats.extend(Caveat::of_missing_ranks(trace));
     let certain = findings.iter().filter(|it| it.certain).count();
     let verdict = Verdict::of(certain > 0, checked == 0 || !trace.unreadable.is_empty(), &caveats);
     Ok(Answer {

@@ -40,9 +40,9 @@ const CRATES: [(&str, Rules); 5] = [
         "src/trace/src/lib.rs",
         Rules {
             layers: &[
-                &["digits", "launcher", "settings", "status"],
+                &["digits", "settings", "status"],
                 &["event"],
-                &["format", "json", "text"],
+                &["format", "json", "launcher", "text"],
                 &["write"],
                 &["read"],
                 &["amend"],

@@ -1,6 +1,6 @@
 //! Changes to the file of a process that is gone.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 use crate::event::Note;
 use crate::format::{BlockHeader, Entry, FileHeader, block, flag};
 use crate::read::index::{Chunk, Index};
+use crate::read::writers::has_writer;
 
 /// Chunks are joined up to this size before they are compressed, so that one step of a training
 /// loop can be matched against the step before. A reader holds one such chunk a lane.
@@ -57,11 +58,15 @@ pub fn compact(path: &Path) -> io::Result<()> {
 fn claim(path: &Path) -> io::Result<(Arc<File>, Index)> {
     let file = Arc::new(OpenOptions::new().read(true).write(true).open(path)?);
     // A reader holds the lock for a moment, to ask whether the process lives.
-    let locked = (0..20).any(|attempt| {
+    let is_free = (0..20).find_map(|attempt| {
         std::thread::sleep(std::time::Duration::from_millis(attempt));
-        file.try_lock().is_ok()
+        match file.try_lock() {
+            Ok(()) => Some(true),
+            Err(TryLockError::WouldBlock) => None,
+            Err(TryLockError::Error(_)) => Some(!has_writer(path)),
+        }
     });
-    if !locked || file.metadata()?.ino() != path.metadata()?.ino() {
+    if is_free != Some(true) || file.metadata()?.ino() != path.metadata()?.ino() {
         return Err(io::Error::new(io::ErrorKind::ResourceBusy, "its process may still be running"));
     }
     let index = Index::of_file(file.clone(), false).map_err(io::Error::other)?;

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use cudatrace_trace::event::{CommandEnd, Fault, LaunchId, Process};
-use cudatrace_trace::read::Source;
+use cudatrace_trace::read::{Source, Trace};
 use serde::{Serialize, Serializer};
 
 use super::suspect::Suspect;
-use crate::model::{Gaps, State};
+use crate::model::{Gaps, State, TraceGaps};
 use crate::stacks::Site;
 
 /// A finding lists no more launches than this. A GPU's queue holds about a quarter as many.
@@ -196,6 +196,11 @@ pub struct Caveat {
 impl Caveat {
     pub(crate) fn new(source: &Source, reason: impl Into<String>, hides_failures: bool) -> Self {
         Self { owner: Owner(source.process.clone()), reason: reason.into(), hides_failures }
+    }
+
+    /// That a job's trace lacks some ranks, any of which may be the one that failed.
+    pub(crate) fn of_missing_ranks(trace: &Trace) -> Option<Self> {
+        Some(Self::new(trace.sources.first()?, TraceGaps::new(trace).missing_ranks_text()?, true))
     }
 
     /// One for each thing that a process's trace lacks.

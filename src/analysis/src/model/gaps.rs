@@ -5,6 +5,10 @@ use std::collections::BTreeSet;
 use cudatrace_trace::event::{LaunchId, Loss, LossKind, Note};
 use cudatrace_trace::read::{Source, Trace};
 
+use crate::fmt::{clipped, rank_list};
+
+const LONGEST_RANK_LIST: usize = 80;
+
 /// What one process's trace lacks. Before the pass has ended only `evicted` is known.
 #[derive(Clone, Debug, Default)]
 pub struct Gaps {
@@ -75,12 +79,25 @@ impl Gaps {
 #[derive(Clone, Debug)]
 pub struct TraceGaps {
     pub unreadable_files: usize,
+    /// The ranks of the job that left no trace.
+    pub missing_ranks: Vec<u32>,
     processes: Vec<Gaps>,
 }
 
 impl TraceGaps {
     pub fn new(trace: &Trace) -> Self {
-        Self { unreadable_files: trace.unreadable.len(), processes: Vec::new() }
+        let missing_ranks = trace.missing_ranks.clone();
+        Self { unreadable_files: trace.unreadable.len(), missing_ranks, processes: Vec::new() }
+    }
+
+    /// Every verb says this alike.
+    pub fn missing_ranks_text(&self) -> Option<String> {
+        let ranks = Some(&self.missing_ranks).filter(|ranks| !ranks.is_empty())?;
+        let (it, its) = if ranks.len() == 1 { ("it", "its") } else { ("they", "their") };
+        Some(format!(
+            "there is no recording of {}: {it} never used CUDA, or {its} files are not here",
+            clipped(&rank_list(ranks), LONGEST_RANK_LIST)
+        ))
     }
 
     pub fn add(&mut self, process: &Gaps) {

@@ -77,7 +77,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         caveats.extend(sources.filter_map(|(source, standing)| caveat_on_its_end(source, standing, first)));
     }
     if is_open || first == Some(Kind::Unfinished) {
-        caveats.extend(missing_ranks(pass));
+        caveats.extend(Caveat::of_missing_ranks(trace).or_else(|| ranks_left_out(pass)));
     }
     if matches!(first, Some(Kind::JobFailed | Kind::Stalled)) || first == Some(Kind::Unfinished) && standings.len() > 1
     {
@@ -180,7 +180,8 @@ fn caveat_on_its_end(source: &Source, standing: &Standing, first: Option<Kind>) 
     Some(Caveat::new(source, reason, hides_failures))
 }
 
-fn missing_ranks(pass: Pass<'_>) -> Option<Caveat> {
+/// The user chose some of the ranks, by a flag or by naming one file.
+fn ranks_left_out(pass: Pass<'_>) -> Option<Caveat> {
     let sources = &pass.trace.sources;
     let (source, size) = sources.iter().find_map(|source| Some((source, source.process.world_size?)))?;
     let present: BTreeSet<_> = sources.iter().filter_map(|source| source.process.rank).collect();

@@ -7,9 +7,9 @@ use std::path::Path;
 use cudatrace_trace::settings::Milestone;
 use cudatrace_trace::text::Escaped;
 
-use super::executable::Obstacle;
+use super::executable::{Obstacle, calls_dlmopen};
 use super::milestones::Milestones;
-use super::untraced::UntracedProcess;
+use super::untraced::{Cause, UntracedProcess};
 
 const NAMES_SHOWN: usize = 4;
 
@@ -42,11 +42,19 @@ impl Diagnosis<'_> {
     pub fn explain(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let furthest = self.milestones.furthest();
-        let missed: Vec<_> = self.untraced.iter().filter(|process| process.uses_cuda).collect();
+        let missed = self.untraced.iter().filter(|process| process.uses_cuda && process.cause != Cause::Namespace);
+        let (missed, apart) = (Vec::from_iter(missed), self.with_namespace());
         if furthest != Some(Milestone::Launch) {
-            lines.push(format!("no kernel launch was traced: {}", self.finding(furthest)));
-            if missed.is_empty() {
-                lines.extend(self.cause(furthest));
+            match &apart {
+                Some(program) if furthest < Some(Milestone::Filtered) => {
+                    lines.push(format!("no kernel launch was traced: none reached the shim in {program}"));
+                }
+                _ => {
+                    lines.push(format!("no kernel launch was traced: {}", self.finding(furthest)));
+                    if missed.is_empty() {
+                        lines.extend(self.cause(furthest));
+                    }
+                }
             }
         } else if self.lacks_recording {
             lines.push(format!(
@@ -54,6 +62,12 @@ impl Diagnosis<'_> {
                 self.programs(Milestone::Launch)
             ));
         }
+        lines.extend(apart.map(|program| {
+            format!(
+                "warning: {program} uses dlmopen, and a preload does not reach a new linker namespace, so any \
+                 launches made from one are missing; load the CUDA code with dlopen to trace it"
+            )
+        }));
         lines.extend(missed.iter().take(NAMES_SHOWN).map(|process| {
             format!(
                 "warning: {} loaded CUDA without the shim, so any launches of its own are missing; {}",
@@ -65,6 +79,17 @@ impl Diagnosis<'_> {
             lines.push(format!("warning: so did {} more processes", missed.len() - NAMES_SHOWN));
         }
         lines
+    }
+
+    /// The name of a program that had the shim, and that may have used CUDA in another linker namespace.
+    fn with_namespace(&self) -> Option<String> {
+        let preloaded = self.milestones.at(Milestone::Preloaded).map(|reached| Path::new(&reached.program));
+        let caller = BTreeSet::from_iter(preloaded).into_iter().find(|program| calls_dlmopen(program));
+        // An audit library has a namespace too, so one that was only seen counts only if nothing was traced.
+        let has_launched = |pid| self.milestones.at(Milestone::Launch).any(|reached| reached.pid == pid);
+        let seen = self.untraced.iter().find(|it| it.cause == Cause::Namespace && !has_launched(it.pid));
+        let program = caller.or(seen.map(|process| &*process.program))?;
+        Some(Escaped(&program.file_name()?.to_string_lossy()).to_string())
     }
 
     fn finding(&self, furthest: Option<Milestone>) -> String {
@@ -154,7 +179,7 @@ fn name(process: &UntracedProcess) -> String {
 }
 
 fn remedy(process: &UntracedProcess) -> &'static str {
-    if process.has_variable {
+    if process.cause == Cause::Refused {
         "it had LD_PRELOAD, so likely it is setuid or cannot see the shim's file (see `cudatrace lib --to`)"
     } else {
         "likely whatever started it dropped the preload: pass LD_PRELOAD and CUDATRACE_* on to it"

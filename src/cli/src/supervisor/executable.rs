@@ -11,7 +11,7 @@ use std::{env, fmt};
 use cudatrace_trace::text::Escaped;
 use object::elf::FileHeader64;
 use object::read::ReadCache;
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::{Endianness, FileKind, elf};
 use rustix::fs::Mode;
 use rustix::process::{getgid, getuid};
@@ -97,6 +97,20 @@ fn privilege(path: &Path) -> Option<&'static str> {
 fn has_capabilities(path: &Path) -> bool {
     // An empty buffer asks only for the value's size.
     rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]).is_ok_and(|size| size > 0)
+}
+
+/// Whether a program calls `dlmopen`. What that loads into a new namespace gets no preload.
+pub fn calls_dlmopen(path: &Path) -> bool {
+    let find = || {
+        let bytes = ReadCache::new(File::open(path).ok()?);
+        let header = FileHeader64::<Endianness>::parse(&bytes).ok()?;
+        let endian = header.endian().ok()?;
+        let symbols = header.sections(endian, &bytes).ok()?.symbols(endian, &bytes, elf::SHT_DYNSYM).ok()?;
+        let mut imports = symbols.iter().filter(|symbol| symbol.is_undefined(endian));
+        Some(imports.any(|symbol| symbols.symbol_name(endian, symbol) == Ok(b"dlmopen")))
+    };
+    // Opening anything else could block.
+    path.is_file() && find().unwrap_or(false)
 }
 
 fn linkage(path: &Path) -> Option<&'static str> {

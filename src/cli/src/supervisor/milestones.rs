@@ -2,24 +2,32 @@
 
 use std::collections::BTreeSet;
 use std::fs::Permissions;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, fs};
 
 use cudatrace_trace::settings::Milestone;
+use rustix::fs::FallocateFlags;
 use tempfile::NamedTempFile;
+
+/// Set aside at the start, so that some hundreds of lines fit even if the program fills the disk.
+const RESERVED_BYTES: u64 = 64 << 10;
+/// No line is longer than a path and a few words.
+const LONGEST_LINE: usize = 4200;
 
 pub struct MilestoneFile(NamedTempFile);
 
 impl MilestoneFile {
-    /// `None` where no folder is writable, which costs only the explanation of an empty trace.
+    /// `None` where no folder has room, which costs only the explanation of an empty trace.
     pub fn create(last_resort: Option<&Path>) -> Option<Self> {
         let usual = env::temp_dir();
         let mut folders = [&usual, Path::new("/tmp"), Path::new("/dev/shm")].into_iter().chain(last_resort);
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".cudatrace-milestones-");
-        let file = folders.find_map(|folder| builder.tempfile_in(folder).ok())?;
+        builder.prefix(".cudatrace-milestones-").append(true);
+        let file = folders.find_map(|folder| builder.tempfile_in(folder).ok().filter(has_room))?;
+        // Not every file system can, and `read` finds out whether it mattered.
+        let _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, RESERVED_BYTES);
         // A container's entry point often drops from root to another user, who must be heard too.
         // The lines only ever choose among our own files, and word a message.
         if crate::system::user() == 0 {
@@ -32,13 +40,21 @@ impl MilestoneFile {
         self.0.path()
     }
 
-    /// `None` if the program removed it, as one that empties `/tmp` does.
+    /// `None` if the program removed it, as one that empties `/tmp` does, or if lines may not have fitted.
     pub fn read(self) -> Option<Milestones> {
+        if !has_room(&self.0) {
+            return None;
+        }
         let lines = BufReader::new(fs::File::open(self.path()).ok()?).split(b'\n');
         let lines = lines.map_while(Result::ok);
         let reached = lines.filter_map(|line| parse(&String::from_utf8_lossy(&line)));
         Some(Milestones(reached.collect()))
     }
+}
+
+/// An empty file can be made on a full disk, so only a write tells. Blank lines mean nothing to `parse`.
+fn has_room(file: &NamedTempFile) -> bool {
+    file.as_file().write_all(&[b'\n'; LONGEST_LINE]).is_ok()
 }
 
 pub struct Milestones(Vec<Reached>);

@@ -85,7 +85,10 @@ fn fresh_name(job: &Job, format: Format) -> PathBuf {
         Format::Binary => "",
     };
     let first = PathBuf::from(format!("{}{extension}", job.output_name));
-    if first.exists() && !job.is_shared { format!("{}{extension}", job.run).into() } else { first }
+    match &job.spare_name {
+        Some(spare) if first.exists() => format!("{spare}{extension}").into(),
+        _ => first,
+    }
 }
 
 /// Makes the path absolute, and finds out now what the shim would find out hours into a job.

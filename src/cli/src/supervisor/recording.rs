@@ -31,8 +31,7 @@ pub struct Recording(Trace);
 impl Recording {
     /// Without `pids`, every process of the run on this host counts.
     pub fn find(pattern: &Path, job: &Job, pids: Option<&BTreeSet<u32>>) -> Self {
-        let mut trace =
-            Trace { sources: Vec::new(), run: Some(job.run.clone()), other_runs: Vec::new(), unreadable: Vec::new() };
+        let mut trace = Trace { run: Some(job.run.clone()), ..Trace::default() };
         let is_ours = |pid| pids.is_none_or(|pids| pids.contains(&pid));
         let files = folders(pattern).into_iter().flat_map(|folder| entries(&folder));
         for path in files.filter(|path| pid_in_name(path).is_some_and(is_ours)) {

@@ -1,4 +1,4 @@
-//! Looks in `/proc` for descendants of the program that run without the shim.
+//! Looks in `/proc` for descendants of the program that run without the shim, or beyond its reach.
 //!
 //! It samples, so a process that lives for only a moment can go unseen.
 
@@ -12,8 +12,17 @@ pub struct UntracedProcess {
     pub pid: u32,
     pub program: PathBuf,
     pub uses_cuda: bool,
-    /// Its environment still names the shim, so it was the loader that left it out.
-    pub has_variable: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// Its environment no longer names the shim.
+    Dropped,
+    /// It does, so it was the loader that left the shim out.
+    Refused,
+    /// It has the shim, but also a second linker namespace, which has not.
+    Namespace,
 }
 
 pub struct Watch {
@@ -21,8 +30,8 @@ pub struct Watch {
     own: Option<u32>,
     /// Every process at the last look, and whether it descends from us.
     known: HashMap<u32, bool>,
-    /// The programs that were seen to have the shim. Reading a process's maps stalls its `mmap`
-    /// calls, so it is done again only after an `exec`.
+    /// The programs that were seen to have the shim and CUDA. Reading a process's maps stalls its
+    /// `mmap` calls, so it is done again only after an `exec`.
     traced: HashMap<u32, PathBuf>,
     untraced: BTreeMap<u32, UntracedProcess>,
 }
@@ -77,19 +86,23 @@ impl Watch {
         let read = |name| fs::read(format!("/proc/{pid}/{name}")).ok();
         let maps = read("maps")?;
         let (maps, variables) = (String::from_utf8_lossy(&maps), read("environ")?);
+        let uses_cuda = maps.contains("/libcuda.so") || maps.contains("/libcudart");
+        let is_libc = |line: &&str| line.contains(" r-xp ") && (line.contains("/libc.so") || line.contains("/libc-"));
+        let libcs = maps.lines().filter(is_libc).count();
         if maps.contains(COPY_NAME) || maps.contains(BUILT_NAME) {
             self.untraced.remove(&pid);
-            self.traced.insert(pid, program);
+            // Each namespace has a libc of its own.
+            if uses_cuda && libcs > 1 {
+                self.untraced.insert(pid, UntracedProcess { pid, program, uses_cuda, cause: Cause::Namespace });
+            } else if uses_cuda {
+                self.traced.insert(pid, program);
+            }
         // The loader maps preloads before libc; without libc, it may not have got that far.
-        } else if maps.contains("/libc.so") || maps.contains("/libc-") {
+        } else if libcs > 0 {
             let mut variables = variables.split(|&byte| byte == 0).map(String::from_utf8_lossy);
-            let process = UntracedProcess {
-                pid,
-                program,
-                uses_cuda: maps.contains("/libcuda.so") || maps.contains("/libcudart"),
-                has_variable: variables.any(|v| v.starts_with("LD_PRELOAD=") && v.contains(COPY_NAME)),
-            };
-            self.untraced.insert(pid, process);
+            let has_variable = variables.any(|v| v.starts_with("LD_PRELOAD=") && v.contains(COPY_NAME));
+            let cause = if has_variable { Cause::Refused } else { Cause::Dropped };
+            self.untraced.insert(pid, UntracedProcess { pid, program, uses_cuda, cause });
         }
         Some(())
     }

@@ -21,6 +21,12 @@ pub struct Process {
     pub world_size: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub local_rank: Option<u32>,
+    /// Its node's number, where `rank` is worked out from that and `local_rank`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_rank: Option<u32>,
+    /// How often its node's torchrun had restarted the workers for a failure of their own, if ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart_count: Option<u32>,
     /// The pid of the process that this one was forked from, if that had already initialised CUDA.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cuda_parent: Option<u32>,

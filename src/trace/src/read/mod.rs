@@ -23,6 +23,7 @@ mod error;
 mod events;
 mod files;
 pub(crate) mod index;
+mod job;
 mod jsonl;
 mod losses;
 mod open;
@@ -32,6 +33,7 @@ mod slots;
 mod source;
 mod spool;
 mod times;
+pub(crate) mod writers;
 
 pub use error::{Cause, Error};
 pub use events::Events;

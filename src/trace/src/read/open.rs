@@ -5,12 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::Found;
-use super::{Cause, Error, RunChoice, Selection, Source};
+use super::{Cause, Error, RunChoice, Selection, Source, job};
 
 /// The name of the run made of processes that belong to none.
 const UNNAMED: &str = "unnamed";
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Trace {
     /// The selected processes, by rank and then by start. Empty only for a log without lines.
     pub sources: Vec<Source>,
@@ -20,6 +20,8 @@ pub struct Trace {
     pub other_runs: Vec<String>,
     /// Files that could not be read, so the trace is not whole. Tell the user.
     pub unreadable: Vec<Error>,
+    /// The selected ranks of the job that left no trace, in rising order, so that it is not whole.
+    pub missing_ranks: Vec<u32>,
 }
 
 impl Trace {
@@ -48,11 +50,34 @@ impl Trace {
         if let Some(at) = unreadable.iter().position(is_fatal) {
             return Err(unreadable.swap_remove(at));
         }
-        let mut trace = Self { sources, run: None, other_runs: Vec::new(), unreadable };
+        let mut trace = Self { sources, unreadable, ..Self::default() };
         trace.drop_copies();
+        job::settle(trace.sources.iter_mut().map(|source| &mut source.process));
         trace.choose_run(&selection.run).map_err(|cause| cause.at(path))?;
+        // Whoever names one process's file, or its pid, is not asking about the others.
+        let is_one_file = matches!(&trace.sources[..], [only] if only.path == path && only.is_recording());
+        if !is_one_file && selection.pids.is_empty() {
+            trace.missing_ranks = trace.find_missing_ranks(selection);
+        }
         trace.choose_processes(selection).map_err(|cause| cause.at(path))?;
         Ok(trace)
+    }
+
+    /// For each source, which start of its job's workers it belongs to, from 0. One `record` around a
+    /// torchrun that restarts them makes one run of several.
+    pub fn attempts(&self) -> Vec<usize> {
+        match self.run {
+            Some(_) => job::attempts(&Vec::from_iter(self.sources.iter().map(|source| &*source.process))),
+            None => vec![0; self.sources.len()],
+        }
+    }
+
+    fn find_missing_ranks(&self, selection: &Selection) -> Vec<u32> {
+        let attempts = self.attempts();
+        let last = attempts.iter().max();
+        let sources = self.sources.iter().zip(&attempts).filter(|&(_, attempt)| Some(attempt) == last);
+        let processes = Vec::from_iter(sources.map(|(source, _)| &*source.process));
+        job::missing_ranks(&processes, |rank| selection.keeps_rank(rank))
     }
 
     /// Folders copied together may hold one process twice. The longer copy of a recording is the

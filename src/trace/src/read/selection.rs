@@ -39,7 +39,11 @@ impl Selection {
     }
 
     pub(super) fn keeps_process(&self, process: &Process) -> bool {
-        listed(&self.pids, process.pid) && listed(&self.ranks, process.rank.unwrap_or(0))
+        listed(&self.pids, process.pid) && self.keeps_rank(process.rank.unwrap_or(0))
+    }
+
+    pub(super) fn keeps_rank(&self, rank: u32) -> bool {
+        listed(&self.ranks, rank)
     }
 
     pub(super) fn keeps_kernel(&self, kernel: &Kernel) -> bool {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::index::{self, Index};
 use super::losses::Losses;
+use super::writers::is_written_by;
 use super::{Cause, Error, Events, Selection, spool};
 use crate::event::{Loss, Process};
 
@@ -72,11 +73,12 @@ impl Source {
         self.stored_len
     }
 
-    /// Whether the process is alive now, which it shows by a lock on its file. False for a log, and
-    /// on a file system without locks.
+    /// Whether the process is alive now, which it shows by a lock on its file. Where that gives no
+    /// answer, only a process on this host is found. False for a log.
     pub fn is_running(&self) -> bool {
+        let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         self.is_in_place()
-            && File::open(&self.path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+            && (File::open(&self.path).is_ok_and(is_locked) || is_written_by(&self.path, self.process.pid))
     }
 
     /// Its events from the start, as they stand now.
