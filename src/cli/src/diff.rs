@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use cudatrace_analysis::diff::{self, Condition, Verdict};
+use cudatrace_analysis::diff::{self, Condition, Question, Verdict};
 use cudatrace_analysis::pass::Pass;
 
 use crate::console::print_verdict;
@@ -29,10 +29,13 @@ pub struct Args {
     /// Compare the ranks of one job with each other
     #[arg(long)]
     ranks: bool,
-    /// Exit 1 only for these: any, process, status, replaced, removed, added, moved, grid, block, shared,
-    /// attributes, scalar, layout, registers, code, environment, launches[=N|N%], time[=N%] [default: any]
+    /// Exit 1 only for these: any, process, status, replaced, removed, added, moved, reordered, grid, block,
+    /// shared, attributes, scalar, struct, layout, registers, code, environment, launches[=N|N%], time[=N%] [default: any]
     #[arg(long, value_name = "WHAT", value_delimiter = ',', conflicts_with = "ranks")]
     fail_on: Vec<Condition>,
+    /// Also compare the numbers inside structs, and arguments of no known type, such as Triton's
+    #[arg(long, conflicts_with = "ranks")]
+    structs: bool,
     /// List every change or group, not only what fits a screen
     #[arg(long)]
     all: bool,
@@ -55,7 +58,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let progress = Progress::new("comparing");
     let on_progress = &|done| progress.set(done);
     let (verdict, answer) = if let Some(b) = &b {
-        let diff = diff::compare([&a, b], &selection, &args.fail_on, on_progress)?;
+        let question = Question { selection: &selection, conditions: &args.fail_on, structs: args.structs };
+        let diff = diff::compare([&a, b], question, on_progress)?;
         (diff.verdict, args.render(&diff, |all| diff.text(all))?)
     } else {
         let diff = diff::compare_ranks(Pass { trace: &a, selection: &selection, progress: on_progress })?;

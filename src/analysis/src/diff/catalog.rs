@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::digest::digest;
 use super::kernel_names;
+use super::structs::{LARGEST_STRUCT, Opaque};
 
 pub type NameId = u32;
 pub type BuildId = u32;
@@ -30,6 +31,9 @@ pub struct Build {
     pub name: NameId,
     pub kernel: Arc<Kernel>,
     pub scalars: Vec<Scalar>,
+    pub opaques: Vec<Opaque>,
+    /// It has a struct that is too large to be among the `opaques`.
+    pub has_large_struct: bool,
 }
 
 /// A parameter whose value is compared.
@@ -128,7 +132,7 @@ impl Catalog {
             ..KernelFacts::default()
         };
         *self.build_ids.entry((name, compared)).or_insert_with(|| {
-            self.builds.push(Build { name, kernel: kernel.clone(), scalars: scalars(kernel) });
+            self.builds.push(Build::new(name, kernel));
             self.builds.len() as BuildId - 1
         })
     }
@@ -150,6 +154,24 @@ impl Catalog {
 }
 
 impl Build {
+    fn new(name: NameId, kernel: &Arc<Kernel>) -> Self {
+        let (mut scalars, mut opaques, mut has_large_struct, mut at) = (Vec::new(), Vec::new(), false, 0);
+        for (index, argument) in kernel.arguments(None).enumerate() {
+            let size = argument.param.size as usize;
+            match argument.ty.map(|ty| ty.class) {
+                Some(ArgClass::Pointer) => {}
+                // An empty struct, such as a functor, takes one byte.
+                Some(ArgClass::Opaque) if size == 1 => {}
+                Some(ArgClass::Opaque) | None if size > LARGEST_STRUCT => has_large_struct = true,
+                Some(ArgClass::Opaque) => opaques.push(Opaque { index, at, size, is_bare: false }),
+                None => opaques.push(Opaque { index, at, size, is_bare: size <= 8 }),
+                Some(_) => scalars.push(Scalar { index, at, size }),
+            }
+            at += size;
+        }
+        Self { name, kernel: kernel.clone(), scalars, opaques, has_large_struct }
+    }
+
     /// What `bits` mean as this scalar.
     pub fn value(&self, scalar: Scalar, bits: u64) -> Option<Value> {
         let argument = Argument {
@@ -159,17 +181,4 @@ impl Build {
         };
         argument.value()
     }
-}
-
-fn scalars(kernel: &Kernel) -> Vec<Scalar> {
-    let (mut found, mut at) = (Vec::new(), 0);
-    for (index, argument) in kernel.arguments(None).enumerate() {
-        let size = argument.param.size as usize;
-        let class = argument.ty.map(|ty| ty.class);
-        if class.is_some_and(|class| !matches!(class, ArgClass::Pointer | ArgClass::Opaque)) {
-            found.push(Scalar { index, at, size });
-        }
-        at += size;
-    }
-    found
 }

@@ -24,29 +24,33 @@ pub enum Kind {
     Removed,
     Added,
     Moved,
+    Reordered,
     Grid,
     Block,
     Shared,
     Attributes,
     Scalar,
+    Struct,
     Layout,
     Registers,
     Code,
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::Process,
         Self::Status,
         Self::Replaced,
         Self::Removed,
         Self::Added,
         Self::Moved,
+        Self::Reordered,
         Self::Grid,
         Self::Block,
         Self::Shared,
         Self::Attributes,
         Self::Scalar,
+        Self::Struct,
         Self::Layout,
         Self::Registers,
         Self::Code,
@@ -61,11 +65,13 @@ impl Kind {
             Self::Removed => "removed",
             Self::Added => "added",
             Self::Moved => "moved",
+            Self::Reordered => "reordered",
             Self::Grid => "grid",
             Self::Block => "block",
             Self::Shared => "shared",
             Self::Attributes => "attributes",
             Self::Scalar => "scalar",
+            Self::Struct => "struct",
             Self::Layout => "layout",
             Self::Registers => "registers",
             Self::Code => "code",
@@ -158,6 +164,7 @@ pub struct Summary {
     pub changed: u64,
     pub replaced: u64,
     pub moved: u64,
+    pub reordered: u64,
     pub removed: u64,
     pub added: u64,
 }
@@ -207,7 +214,7 @@ impl Tally {
         if self.last_counted.replace((key.kind, location)) != Some((key.kind, location)) {
             *self.launches.entry(key.kind).or_default() += 1;
         }
-        if self.is_first(location) {
+        if self.is_first(key, location) {
             self.first = Some((key, location, None));
         }
     }
@@ -223,7 +230,7 @@ impl Tally {
     ) {
         let digest = digest((&a, &b));
         let spelled = || Values { a: spell(&a), b: spell(&b), count: 1, digest };
-        if self.is_first(location) {
+        if self.is_first(key, location) {
             self.first = Some((key, location, Some(spelled())));
         }
         self.add(key, location);
@@ -302,7 +309,9 @@ impl Tally {
         (changes, first)
     }
 
-    fn is_first(&self, location: Location) -> bool {
-        self.first.as_ref().is_none_or(|(_, first, _)| location.order() < first.order())
+    /// A launch that only changed places is first only where nothing else changed.
+    fn is_first(&self, key: ChangeKey, location: Location) -> bool {
+        let order = |key: &ChangeKey, location: &Location| (key.kind == Kind::Reordered, location.order());
+        self.first.as_ref().is_none_or(|(first_key, first, _)| order(&key, &location) < order(first_key, first))
     }
 }

@@ -11,40 +11,35 @@ use super::changes::{ChangeKey, Kind, Location, Tally};
 use super::pair::Pair;
 use super::pairing::{Pairing, Sketch};
 use super::process::ProcessLaunches;
-use super::sequence::{Entry, Sequence};
+use super::reorder::{Mismatch, take_reordered};
+use super::sequence::{LaunchRef, Sequence};
 
 /// Counts of launches that qualify the answer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Coverage {
     /// Paired with the same kernel or one of its family.
     pub related: u64,
+    /// Those of the related ones that are out of order.
+    pub reordered: u64,
     /// Paired, but a side lacks their scalars' values; their machine code; their names.
     pub without_values: u64,
     pub without_code: u64,
     pub without_name: u64,
+    /// The same for the bytes of their structs.
+    pub without_opaques: u64,
     /// The same on both sides but for which thread made them, and so not held to an order.
     pub pooled: u64,
 }
 
-/// A launch, by its sequence.
-#[derive(Clone, Copy)]
-struct LaunchRef<'a> {
-    sequence: &'a Sequence,
-    at: usize,
-}
-
-impl<'a> LaunchRef<'a> {
-    fn entry(self) -> &'a Entry {
-        &self.sequence.entries[self.at]
-    }
-
-    fn scalars(self) -> &'a [u64] {
-        self.sequence.scalars(self.at)
-    }
-}
-
 /// A launch without a partner, and the number of its pair of sequences.
 type Unpaired<'a> = (LaunchRef<'a>, usize);
+
+/// How two launches compare.
+enum Outcome {
+    Same,
+    Changed,
+    Replaced,
+}
 
 pub struct Classifier<'a> {
     pub catalog: &'a Catalog,
@@ -74,24 +69,60 @@ impl Classifier<'_> {
                 continue;
             };
 
-            let (a_is_short, b_is_short) = (a.is_cut || a_from > 0, b.is_cut || b_from > 0);
-            let (mut next, mut is_at_start) = (b_from, true);
-            let unpaired = |sequence, at| (LaunchRef { sequence, at }, number);
-            for (x, &y) in (a_from..).zip(&partners) {
-                if y == ALONE {
-                    removed.extend((!(is_at_start && b_is_short)).then(|| unpaired(a_sequence, x)));
-                    continue;
-                }
-                let y = b_from + y as usize;
-                if !(std::mem::take(&mut is_at_start) && a_is_short) {
-                    added.extend((next..y).map(|y| unpaired(b_sequence, y)));
-                }
-                next = y + 1;
-                self.pair(LaunchRef { sequence: a_sequence, at: x }, LaunchRef { sequence: b_sequence, at: y });
+            let sequences = [a_sequence, b_sequence];
+            let is_short = [a.is_cut || a_from > 0, b.is_cut || b_from > 0];
+            let mut mismatches = self.pair_same_kernels(sequences, [a_from, b_from], is_short, &partners);
+            let launch = |side: usize, at| LaunchRef { sequence: sequences[side], at };
+            for [x, y] in take_reordered(self.catalog, sequences, &mut mismatches) {
+                let (a, b) = (launch(0, x), launch(1, y));
+                self.tally.summary.reordered += 1;
+                self.coverage.reordered += 1;
+                self.whole_launch(Kind::Reordered, a, self.location(Some(a), Some(b)));
+                self.compare(a, b);
             }
-            added.extend((next..b_len).map(|y| unpaired(b_sequence, y)));
+            for mismatch in mismatches {
+                match mismatch.sides {
+                    [Some(x), Some(y)] => self.pair(launch(0, x), launch(1, y)),
+                    [Some(x), None] => removed.push((launch(0, x), number)),
+                    [None, Some(y)] => added.push((launch(1, y), number)),
+                    [None, None] => {}
+                }
+            }
         }
         self.moved_or_unpaired(&removed, &added);
+    }
+
+    /// Counts the partners that have one kernel, and returns the other places of the alignment, which
+    /// began at `from`. A side that `is_short` lacks its start, so what the other has there is left out.
+    fn pair_same_kernels(
+        &mut self,
+        [a, b]: [&Sequence; 2],
+        from: [usize; 2],
+        is_short: [bool; 2],
+        partners: &[u32],
+    ) -> Vec<Mismatch> {
+        let (mut mismatches, mut next, mut is_at_start) = (Vec::new(), from[1], true);
+        for (x, &y) in (from[0]..).zip(partners) {
+            if y == ALONE {
+                if !(is_at_start && is_short[1]) {
+                    mismatches.push(Mismatch { sides: [Some(x), None], place: x });
+                }
+                continue;
+            }
+            let y = from[1] + y as usize;
+            if !(std::mem::take(&mut is_at_start) && is_short[0]) {
+                mismatches.extend((next..y).map(|y| Mismatch { sides: [None, Some(y)], place: x }));
+            }
+            next = y + 1;
+            if self.catalog.config(a.entries[x].config).name == self.catalog.config(b.entries[y].config).name {
+                self.pair(LaunchRef { sequence: a, at: x }, LaunchRef { sequence: b, at: y });
+            } else {
+                mismatches.push(Mismatch { sides: [Some(x), Some(y)], place: x });
+            }
+        }
+        let place = a.entries.len();
+        mismatches.extend((next..b.entries.len()).map(|y| Mismatch { sides: [None, Some(y)], place }));
+        mismatches
     }
 
     /// Its launches count as removed or added too, so that a gate on either sees them.
@@ -185,8 +216,18 @@ impl Classifier<'_> {
         Location { rank: self.rank, a, b }
     }
 
+    /// Counts two launches that stand in the same place.
     #[inline]
     fn pair(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>) {
+        match self.compare(a, b) {
+            Outcome::Same => self.tally.summary.same += 1,
+            Outcome::Changed => self.tally.summary.changed += 1,
+            Outcome::Replaced => self.tally.summary.replaced += 1,
+        }
+    }
+
+    #[inline]
+    fn compare(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>) -> Outcome {
         let (old, new) = (self.catalog.config(a.entry().config), self.catalog.config(b.entry().config));
         if old.name == new.name {
             let builds = [old, new].map(|config| self.catalog.build(config.build));
@@ -194,18 +235,20 @@ impl Classifier<'_> {
             let lacks_code = builds.iter().any(|build| build.kernel.facts.code_hash.is_none());
             self.coverage.related += 1;
             self.coverage.without_values += u64::from(lacks_values);
+            self.coverage.without_opaques +=
+                u64::from(!(old.has_values && new.has_values || builds[0].opaques.is_empty()));
             self.coverage.without_code += u64::from(lacks_code);
             self.coverage.without_name += u64::from(builds[0].kernel.facts.symbol.is_none());
         }
-        if a.entry().config == b.entry().config && a.scalars().iter().eq(b.scalars()) {
-            self.tally.summary.same += 1;
+        if a.entry().config == b.entry().config && a.scalars().iter().eq(b.scalars()) && a.opaques() == b.opaques() {
+            Outcome::Same
         } else {
-            self.unequal_pair(a, b, old, new);
+            self.unequal_pair(a, b, old, new)
         }
     }
 
     #[inline(never)]
-    fn unequal_pair(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>, old: &Config, new: &Config) {
+    fn unequal_pair(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>, old: &Config, new: &Config) -> Outcome {
         let (old_name, new_name) = (self.catalog.name(old.name), self.catalog.name(new.name));
         let mut pair = Pair {
             location: self.location(Some(a), Some(b)),
@@ -234,19 +277,18 @@ impl Classifier<'_> {
                 Some([Some(a), Some(b)]) if a != b => pair.compare(Kind::Layout, a, b, String::clone),
                 _ => {
                     pair.tally.add(pair.key, pair.location);
-                    pair.tally.summary.replaced += 1;
-                    return;
+                    return Outcome::Replaced;
                 }
             };
         }
         pair.dimensions(&old.dimensions, &new.dimensions);
         if old.name == new.name {
             pair.scalars(builds, a.scalars(), b.scalars());
+            pair.opaques(builds, a.opaques(), b.opaques());
         }
         if old.build != new.build {
             pair.builds(&builds[0].kernel, &builds[1].kernel);
         }
-        let summary = &mut pair.tally.summary;
-        *(if pair.has_changed { &mut summary.changed } else { &mut summary.same }) += 1;
+        if pair.has_changed { Outcome::Changed } else { Outcome::Same }
     }
 }

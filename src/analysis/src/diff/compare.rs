@@ -20,7 +20,7 @@ use super::schema::{Diff, Side};
 use super::time::{KernelTime, TimeChange};
 use super::trust;
 use super::verdict::{Caveat, Verdict};
-use crate::fmt::process_name;
+use crate::fmt::{narrowing, process_name};
 use crate::pass::Pass;
 
 /// Runs are unrelated if less than this share of the shorter has kernels of a family that the other
@@ -29,15 +29,22 @@ const LEAST_IN_COMMON: f64 = 0.1;
 /// With no more kernels than this, even a run that shares none is briefly told.
 const FEW_KERNELS: usize = 3;
 
-/// With no conditions, any change fails. `progress` is told the share of both traces that has been read.
-pub fn compare(
-    traces: [&Trace; 2],
-    selection: &Selection,
-    conditions: &[Condition],
-    progress: &dyn Fn(f64),
-) -> Result<Diff, Error> {
+/// What a comparison is asked.
+#[derive(Clone, Copy, Debug)]
+pub struct Question<'a> {
+    pub selection: &'a Selection,
+    /// With none, any change fails.
+    pub conditions: &'a [Condition],
+    /// Whether to compare structs and arguments of no known type.
+    pub structs: bool,
+}
+
+/// `progress` is told the share of both traces that has been read.
+pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn Fn(f64)) -> Result<Diff, Error> {
+    question.structs |= question.conditions.contains(&Condition::Kind(Kind::Struct));
+    let Question { selection, structs, .. } = question;
     let mut inputs = traces.map(Totals::new);
-    let (mut catalog, mut tally, mut coverage) = Default::default();
+    let (mut catalog, mut tally, mut coverage): (Catalog, Tally, Coverage) = Default::default();
     let bytes = traces.map(|trace| trace.sources.iter().map(Source::stored_len).sum::<u64>() as f64);
     let bytes_read = [Cell::new(0.0), Cell::new(0.0)];
     let mut aligned = true;
@@ -52,7 +59,7 @@ pub fn compare(
             };
             let pass = Pass { trace: traces[side], selection, progress };
             for &index in &indices[side] {
-                processes[side].extend(ProcessLaunches::read(pass, index, &mut catalog, &mut inputs[side])?);
+                processes[side].extend(ProcessLaunches::read(pass, index, structs, &mut catalog, &mut inputs[side])?);
             }
         }
         let totals = inputs.each_ref();
@@ -67,13 +74,14 @@ pub fn compare(
         }
     }
     let totals = inputs.each_ref();
-    aligned &= !is_unrelated(totals, LEAST_IN_ORDER, coverage.related);
+    aligned &= !is_unrelated(totals, LEAST_IN_ORDER, coverage.related - coverage.reordered);
     if !aligned {
         coverage = Coverage::default();
         count_by_kernel(&catalog, totals, &mut tally);
     }
     let mut diff = describe(&catalog, &inputs, tally, aligned);
-    judge(&mut diff, &inputs, coverage, conditions);
+    diff.narrowing = narrowing(selection);
+    judge(&mut diff, &inputs, coverage, question);
     Ok(diff)
 }
 
@@ -132,7 +140,7 @@ fn in_common(catalog: &Catalog, totals: [&Totals; 2]) -> u64 {
 
 fn is_unrelated([a, b]: [&Totals; 2], least_share: f64, related: u64) -> bool {
     let shorter = a.launches().min(b.launches());
-    a.kernels().max(b.kernels()) > FEW_KERNELS && (related as f64) < least_share * shorter as f64
+    a.names().max(b.names()) > FEW_KERNELS && (related as f64) < least_share * shorter as f64
 }
 
 /// What can be said without an alignment.
@@ -155,6 +163,7 @@ fn describe(catalog: &Catalog, [a, b]: &[Totals; 2], tally: Tally, aligned: bool
         processes: own.processes,
         launches: own.launches(),
         kernels: own.kernels(),
+        names: own.names(),
         own_words: own_words(catalog, own, other),
     };
     let (summary, factors, launches_by_kind) = (tally.summary, tally.common_factors(), tally.launches.clone());
@@ -175,6 +184,8 @@ fn describe(catalog: &Catalog, [a, b]: &[Totals; 2], tally: Tally, aligned: bool
         factors,
         knows_environment: a.environment.is_known() && b.environment.is_known(),
         is_gated: false,
+        narrowing: None,
+        compared: Vec::new(),
     }
 }
 
@@ -208,7 +219,8 @@ fn time_change(catalog: &Catalog, a: &Totals, b: &Totals) -> Option<TimeChange> 
     })
 }
 
-fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, conditions: &[Condition]) {
+fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, question: Question<'_>) {
+    let conditions = question.conditions;
     let trust = trust::weigh(inputs, coverage, &mut diff.caveats);
     diff.is_gated = !conditions.is_empty();
     if inputs.iter().all(|input| input.processes > 0) {
@@ -221,5 +233,21 @@ fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, conditions: 
     }
     let mut seen = BTreeSet::new();
     diff.failed.retain(|&word| seen.insert(word));
+    let asks_of_arguments =
+        conditions.iter().any(|it| matches!(it, Condition::Any | Condition::Kind(Kind::Scalar | Kind::Struct)));
+    if diff.failed.is_empty() && (asks_of_arguments || !diff.is_gated) {
+        diff.caveats.extend(trust::unexamined(inputs, coverage, question.structs));
+    }
+    if diff.launches_by_kind.contains_key(&Kind::Struct) {
+        let text = "struct changes are guesses, since padding and unused fields hold stale bytes";
+        diff.caveats.push(Caveat::note(text.to_owned()));
+    }
+    diff.compared = vec!["kernels", "dimensions"];
+    if coverage.without_values < coverage.related {
+        diff.compared.push("scalar arguments");
+    }
+    if question.structs && coverage.without_opaques + coverage.pooled == 0 {
+        diff.compared.push("numbers inside structs");
+    }
     diff.verdict = Verdict::of(!diff.failed.is_empty(), &diff.caveats);
 }

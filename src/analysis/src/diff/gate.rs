@@ -87,6 +87,9 @@ impl Condition {
             Self::Kind(Kind::Scalar) if trust.coverage.without_values > 0 => {
                 unknown("scalar", "arguments' values were not recorded")
             }
+            Self::Kind(Kind::Struct) if trust.coverage.without_opaques > 0 => {
+                unknown("struct", "arguments' values were not recorded")
+            }
             Self::Kind(kind @ (Kind::Code | Kind::Registers)) if trust.coverage.without_code > 0 => {
                 unknown(kind.word(), "the machine code of some kernels is unknown")
             }

@@ -3,6 +3,7 @@
 //! A sequence is the launches of one thread on one stream: the largest unit whose order does not depend
 //! on scheduling. Processes are paired, then their sequences, then the launches of each pair of those.
 
+mod address;
 mod align;
 mod catalog;
 mod changes;
@@ -17,15 +18,17 @@ mod pair;
 mod pairing;
 mod process;
 mod ranks;
+mod reorder;
 mod schema;
 mod sequence;
+mod structs;
 mod text;
 mod time;
 mod trust;
 mod verdict;
 
 pub use changes::Kind;
-pub use compare::compare;
+pub use compare::{Question, compare};
 pub use gate::Condition;
 pub use ranks::{RankDiff, compare_ranks};
 pub use schema::Diff;

@@ -3,9 +3,10 @@
 use cudatrace_trace::event::{ArgsFrom, Dim3, Kernel, Value};
 use cudatrace_trace::text::Dims;
 
+use super::address::ADDRESS;
 use super::catalog::{Build, Dimensions, Scalar};
 use super::changes::{ChangeKey, Kind, Location, Tally};
-use super::sequence::ADDRESS;
+use super::structs::Field;
 use crate::fmt::exact_bytes;
 
 /// Two launches that are being compared.
@@ -72,6 +73,21 @@ impl Pair<'_> {
             if self.compare(Kind::Scalar, a, b, |&bits| spell_scalar(old, scalar, bits)) {
                 let [a, b] = [a, b].map(|bits| magnitude(old.value(scalar, bits)));
                 self.tally.add_ratio(Kind::Scalar, a, b);
+            }
+        }
+        self.key.argument = None;
+    }
+
+    /// `a` and `b` are each launch's opaque arguments, end to end.
+    pub fn opaques(&mut self, [old, new]: [&Build; 2], mut a: &[u8], mut b: &[u8]) {
+        if a.len() != b.len() || old.kernel.params() != new.kernel.params() {
+            return;
+        }
+        for opaque in &old.opaques {
+            let Some((own, other)) = a.split_off(..opaque.size).zip(b.split_off(..opaque.size)) else { break };
+            if let Some([own, other]) = opaque.difference(own, other) {
+                self.key.argument = Some(opaque.index);
+                self.compare(Kind::Struct, own, other, Field::to_string);
             }
         }
         self.key.argument = None;

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Event, Launch, Process};
 use cudatrace_trace::read::{Error, Trace};
+use foldhash::HashSet;
 
+use super::address::comparable_bits;
 use super::catalog::{BuildId, Catalog, Config, Dimensions, NameId};
 use super::environment::Environment;
-use super::sequence::{ADDRESS, PerSequence, Sequence, USER_MAPPINGS};
+use super::sequence::{PerSequence, Sequence};
 use super::time::{ProcessTimes, TimeSplit};
-use crate::model::{AddressSpace, Options, State, TraceGaps};
+use super::verdict::Trouble;
+use crate::model::{AddressSpace, KernelIdentities, KernelIdentity, Options, State, TraceGaps};
 use crate::pass::Pass;
 
 /// How often one kernel was launched, and how long it ran.
@@ -27,6 +30,14 @@ pub struct Totals {
     pub argv: Vec<String>,
     pub gaps: TraceGaps,
     pub is_running: bool,
+    /// The first process's that had any.
+    pub trouble: Option<Trouble>,
+    /// Launches with an argument that only `--structs` compares; with one that not even that does;
+    /// and with arguments whose values the trace lacks.
+    pub with_opaques: u64,
+    pub with_large_structs: u64,
+    pub without_values: u64,
+    identities: HashSet<KernelIdentity>,
     /// By name. It stops at the last name that this trace has.
     usage: Vec<Usage>,
     pub environment: Environment,
@@ -40,6 +51,11 @@ impl Totals {
             argv: Vec::new(),
             gaps: TraceGaps::new(trace),
             is_running: false,
+            trouble: None,
+            with_opaques: 0,
+            with_large_structs: 0,
+            without_values: 0,
+            identities: HashSet::default(),
             usage: Vec::new(),
             environment: Environment::default(),
             time: TimeSplit::default(),
@@ -51,6 +67,10 @@ impl Totals {
     }
 
     pub fn kernels(&self) -> usize {
+        self.identities.len()
+    }
+
+    pub fn names(&self) -> usize {
         self.usage.iter().filter(|usage| usage.launches > 0).count()
     }
 
@@ -73,12 +93,15 @@ impl ProcessLaunches {
     pub fn read(
         pass: Pass<'_>,
         index: usize,
+        keeps_opaques: bool,
         catalog: &mut Catalog,
         totals: &mut Totals,
     ) -> Result<Option<Self>, Error> {
         let mut reader = Reader {
             catalog,
             totals,
+            keeps_opaques,
+            identities: KernelIdentities::default(),
             builds: Vec::new(),
             sequences: PerSequence::default(),
             times: ProcessTimes::default(),
@@ -93,6 +116,7 @@ impl ProcessLaunches {
         totals.environment.add(&model);
         totals.gaps.add(&model.gaps);
         totals.is_running |= model.state() == State::Running;
+        totals.trouble = totals.trouble.take().or_else(|| Trouble::of(&model));
         let sequences: Vec<Sequence> = sequences.into_vec().into_iter().map(|(_, sequence)| sequence).collect();
         if sequences.is_empty() {
             return Ok(None);
@@ -115,6 +139,8 @@ impl ProcessLaunches {
 struct Reader<'a> {
     catalog: &'a mut Catalog,
     totals: &'a mut Totals,
+    keeps_opaques: bool,
+    identities: KernelIdentities,
     /// By kernel index.
     builds: Vec<Option<BuildId>>,
     sequences: PerSequence<Sequence>,
@@ -138,13 +164,27 @@ impl Reader<'_> {
         });
 
         let args = launch.args.unwrap_or_default();
-        let scalars = if launch.args.is_some() { &self.catalog.build(build).scalars[..] } else { &[] };
-        let values = scalars.iter().map(|scalar| {
-            let bytes = args.get(scalar.at..scalar.at + scalar.size).unwrap_or_default();
-            let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            if is_address(bits, memory) { ADDRESS } else { bits }
-        });
-        self.sequences.of(launch).push(launch, config, self.catalog.config_digest(config), values);
+        let build = self.catalog.build(build);
+        let scalars = if launch.args.is_some() { &build.scalars[..] } else { &[] };
+        let values =
+            scalars.iter().map(|it| comparable_bits(args.get(it.at..it.at + it.size).unwrap_or_default(), memory));
+        let sequence = self.sequences.of(launch);
+        sequence.push(launch, config, self.catalog.config_digest(config), values);
+        if self.keeps_opaques {
+            sequence.push_opaques(|out| {
+                for opaque in &build.opaques {
+                    opaque.copy(args, memory, out);
+                }
+            });
+        }
+        let has_opaques = build.has_large_struct || !build.opaques.is_empty();
+        if launch.args.is_some() {
+            self.totals.with_opaques += u64::from(has_opaques);
+            self.totals.with_large_structs += u64::from(build.has_large_struct);
+        } else {
+            self.totals.without_values +=
+                u64::from(has_opaques || !build.scalars.is_empty() || build.kernel.facts.layout.is_none());
+        }
 
         let usage = &mut self.totals.usage[name as usize];
         usage.launches += 1;
@@ -157,12 +197,8 @@ impl Reader<'_> {
         let (index, build) = (launch.kernel().index, self.catalog.add_kernel(launch.kernel()));
         self.builds.resize(self.builds.len().max(index + 1), None);
         self.builds[index] = Some(build);
+        self.totals.identities.insert(self.identities.of(launch.kernel()));
         self.totals.usage.resize(self.catalog.names.len(), Usage::default());
         build
     }
-}
-
-#[inline]
-fn is_address(bits: u64, memory: &AddressSpace) -> bool {
-    bits > u64::from(u32::MAX) && (USER_MAPPINGS.contains(&bits) || memory.number_at(bits).is_some())
 }

@@ -31,6 +31,12 @@ pub struct Diff {
     pub(super) knows_environment: bool,
     #[serde(skip)]
     pub(super) is_gated: bool,
+    /// The flags that narrowed both traces.
+    #[serde(skip)]
+    pub(super) narrowing: Option<String>,
+    /// What "no change" is said of.
+    #[serde(skip)]
+    pub(super) compared: Vec<&'static str>,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,6 +46,9 @@ pub struct Side {
     pub processes: usize,
     pub launches: u64,
     pub kernels: usize,
+    /// Fewer than `kernels` where one name has several compilations.
+    #[serde(skip)]
+    pub names: usize,
     /// The words that only this side's kernel names have, the most launched first.
     #[serde(skip)]
     pub own_words: Vec<(String, u64)>,

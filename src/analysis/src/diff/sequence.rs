@@ -1,17 +1,10 @@
 //! The launches of one thread on one stream, as much of each as is compared.
 
-use std::ops::Range;
-
 use cudatrace_trace::event::{Launch, LaunchId};
 use foldhash::HashMap;
 
 use super::catalog::ConfigId;
 use super::digest::digest;
-
-/// Stands for any address that was passed as an integer.
-pub const ADDRESS: u64 = USER_MAPPINGS.start;
-/// Where Linux puts heaps, maps and stacks, and so the driver its handles and most device memory.
-pub const USER_MAPPINGS: Range<u64> = 0x5500_0000_0000..0x8000_0000_0000;
 
 /// One launch.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +22,9 @@ pub struct Sequence {
     pub stream: u32,
     pub entries: Vec<Entry>,
     scalars: Vec<u64>,
+    /// Under `--structs`: each launch's opaque arguments, end to end, and where each launch's end.
+    opaque_bytes: Vec<u8>,
+    opaque_ends: Vec<usize>,
     /// Of its launches in order, and of the same in any order.
     pub order_digest: u64,
     pub content_digest: u64,
@@ -49,9 +45,35 @@ impl Sequence {
         self.content_digest = self.content_digest.wrapping_add(digest((key, config)));
     }
 
-    pub fn scalars(&self, at: usize) -> &[u64] {
-        let end = self.entries.get(at + 1).map_or(self.scalars.len(), |next| next.scalars);
-        &self.scalars[self.entries[at].scalars..end]
+    /// Has `copy` append the opaque arguments of the last launch. Call it for every launch or for none.
+    pub fn push_opaques(&mut self, copy: impl FnOnce(&mut Vec<u8>)) {
+        copy(&mut self.opaque_bytes);
+        self.opaque_ends.push(self.opaque_bytes.len());
+    }
+}
+
+/// A launch, by its sequence.
+#[derive(Clone, Copy)]
+pub struct LaunchRef<'a> {
+    pub sequence: &'a Sequence,
+    pub at: usize,
+}
+
+impl<'a> LaunchRef<'a> {
+    pub fn entry(self) -> &'a Entry {
+        &self.sequence.entries[self.at]
+    }
+
+    pub fn scalars(self) -> &'a [u64] {
+        let Sequence { entries, scalars, .. } = self.sequence;
+        &scalars[self.entry().scalars..entries.get(self.at + 1).map_or(scalars.len(), |next| next.scalars)]
+    }
+
+    /// Empty unless they were kept.
+    pub fn opaques(self) -> &'a [u8] {
+        let Sequence { opaque_bytes, opaque_ends, .. } = self.sequence;
+        let Some(&end) = opaque_ends.get(self.at) else { return &[] };
+        &opaque_bytes[self.at.checked_sub(1).map_or(0, |before| opaque_ends[before])..end]
     }
 }
 

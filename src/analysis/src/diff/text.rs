@@ -7,8 +7,8 @@ use cudatrace_trace::text::{Duration, Escaped};
 use super::changes::{Change, FirstDivergence, Kind};
 use super::schema::{Diff, Side};
 use super::time::TimeChange;
-use super::verdict::{Verdict, write_caveats};
-use crate::fmt::{clipped, counted, growth, number, renamed, signed_time};
+use super::verdict::{Verdict, write_answer, write_caveats};
+use crate::fmt::{clipped, counted, growth, kernel_count, listed, number, renamed, signed_time};
 
 /// Lines for the changes and their headings. Each kind gets its heading and one change regardless.
 const CHANGE_LINES: usize = 14;
@@ -39,11 +39,25 @@ struct Page<'a> {
 impl Page<'_> {
     fn write(&mut self) -> fmt::Result {
         let diff = self.diff;
+        let has_both = diff.a.launches > 0 && diff.b.launches > 0;
+        let summary = if has_both { self.summary() } else { String::new() };
+        let gate = match diff.verdict {
+            Verdict::Fail if diff.is_gated || !has_both => Some(format!("Failed on: {}", diff.failed.join(", "))),
+            Verdict::Pass if diff.is_gated => Some("Passed: nothing that --fail-on names was seen to change".into()),
+            _ => None,
+        };
+        write_answer(&mut self.out, gate.as_ref().unwrap_or(&summary), diff.verdict, &diff.caveats)?;
         self.side("A", &diff.a)?;
         self.side("B", &diff.b)?;
-        if diff.a.launches > 0 && diff.b.launches > 0 {
+        if has_both {
             self.environment()?;
-            self.summary()?;
+            if gate.is_some() {
+                writeln!(self.out, "{summary}.")?;
+            }
+            if diff.aligned {
+                self.own_words()?;
+                diff.first_divergence.iter().try_for_each(|first| self.first_divergence(first))?;
+            }
             if diff.aligned || self.in_full {
                 self.changes()?;
             }
@@ -51,17 +65,7 @@ impl Page<'_> {
                 self.time(time)?;
             }
         }
-        write_caveats(&mut self.out, &diff.caveats)?;
-        match diff.verdict {
-            Verdict::Inconclusive => {
-                writeln!(self.out, "Inconclusive: too much is missing to pass.")
-            }
-            Verdict::Fail if diff.is_gated => {
-                writeln!(self.out, "Failed on: {}.", diff.failed.join(", "))
-            }
-            Verdict::Pass if diff.is_gated => writeln!(self.out, "Passed: nothing that --fail-on names has changed."),
-            Verdict::Fail | Verdict::Pass => Ok(()),
-        }
+        write_caveats(&mut self.out, diff.verdict, &diff.caveats)
     }
 
     fn most(&self, limit: usize) -> usize {
@@ -73,7 +77,7 @@ impl Page<'_> {
             self.out,
             "{label}: {} of {}",
             counted(side.launches, "launch"),
-            counted(side.kernels as u64, "kernel")
+            kernel_count(side.kernels, side.names)
         )?;
         if side.processes > 1 {
             write!(self.out, " in {} processes", side.processes)?;
@@ -93,7 +97,11 @@ impl Page<'_> {
     fn environment(&mut self) -> fmt::Result {
         let differences = &self.diff.environment;
         if differences.is_empty() {
-            let state = if self.diff.knows_environment { "the same" } else { "not recorded" };
+            let state = if self.diff.knows_environment {
+                "no change in the GPU, driver and CUDA libraries that were recorded"
+            } else {
+                "not recorded"
+            };
             return writeln!(self.out, "Environment: {state}");
         }
         let shown = self.most(ENVIRONMENT_LINES);
@@ -108,33 +116,34 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn summary(&mut self) -> fmt::Result {
+    /// What became of the launches, as a sentence without its full stop.
+    fn summary(&self) -> String {
         let (diff, summary) = (self.diff, self.diff.summary);
+        let under = diff.narrowing.as_ref().map(|flags| format!(" under {flags}")).unwrap_or_default();
         if !diff.aligned {
-            return writeln!(
-                self.out,
-                "Summary: too little in common to align. By kernel, {} more in A and {} more in B; --all lists them.",
+            return format!(
+                "The runs have too little in common to align{under}. By kernel, {} more in A and {} more in B; \
+                 --all lists them",
                 counted(summary.removed, "launch"),
                 number(summary.added)
             );
         }
+        let same = counted(summary.same, "launch");
         if diff.changes.is_empty() {
-            return writeln!(self.out, "Summary: no change in {}", counted(summary.same, "launch"));
+            return format!("No change in the {} of {same}{under}", listed(&diff.compared));
         }
-        write!(self.out, "Summary: {} the same", counted(summary.same, "launch"))?;
         let others = [
             (summary.changed, "changed"),
             (summary.replaced, "replaced"),
             (summary.moved, "moved"),
+            (summary.reordered, "reordered"),
             (summary.removed, "removed"),
             (summary.added, "added"),
         ];
-        for (count, word) in others.into_iter().filter(|&(count, _)| count > 0) {
-            write!(self.out, ", {} {word}", number(count))?;
-        }
-        writeln!(self.out)?;
-        self.own_words()?;
-        diff.first_divergence.iter().try_for_each(|first| self.first_divergence(first))
+        let others = others.into_iter().filter(|&(count, _)| count > 0);
+        let others: Vec<String> = others.map(|(count, word)| format!("{} {word}", number(count))).collect();
+        let rest = if summary.same > 0 { format!("; no change seen in {same}") } else { String::new() };
+        format!("The launches differ{under}: {}{rest}", others.join(", "))
     }
 
     /// A new precision or library renames many kernels in one way.
@@ -149,7 +158,7 @@ impl Page<'_> {
             let words: Vec<String> =
                 common.map(|(word, count)| format!("{} ({})", clipped(word, 24), number(*count))).collect();
             if !words.is_empty() {
-                writeln!(self.out, "         only in {label}'s kernel names: {}", words.join(", "))?;
+                writeln!(self.out, "Only in {label}'s kernel names: {}", words.join(", "))?;
             }
         }
         Ok(())

@@ -3,7 +3,8 @@
 use super::changes::Kind;
 use super::classify::Coverage;
 use super::process::Totals;
-use super::verdict::Caveat;
+use super::structs::LARGEST_STRUCT;
+use super::verdict::{Caveat, Trouble};
 use crate::fmt::counted;
 
 /// How far the two traces can be trusted.
@@ -72,13 +73,60 @@ pub fn weigh(inputs: &[Totals; 2], coverage: Coverage, found: &mut Vec<Caveat>) 
         trust.is_fully_timed = false;
         found.push(Caveat::note("one side was timed with events, which read a few microseconds long".to_owned()));
     }
+    found.extend(missing_ranks(inputs));
+    found.extend(endings(inputs));
     let unchecked = [
-        (coverage.without_values, "scalars not compared, for lack of their values"),
-        (coverage.without_code, "machine code not compared, for lack of a readable cubin"),
         (coverage.without_name, "kernels not told apart, for lack of their names"),
         (coverage.pooled, "order not compared, since threads shared the same work differently"),
     ];
-    let unchecked = unchecked.into_iter().filter(|&(count, _)| count > 0);
-    found.extend(unchecked.map(|(count, what)| Caveat::note(format!("{}: {what}", counted(count, "launch")))));
+    found.extend(notes(unchecked));
     trust
+}
+
+/// What could yet differ where nothing that was compared has failed.
+pub fn unexamined(inputs: &[Totals; 2], coverage: Coverage, has_structs: bool) -> Vec<Caveat> {
+    let in_both = |count: fn(&Totals) -> u64| count(&inputs[0]).min(count(&inputs[1]));
+    let without_values = inputs[0].without_values.max(inputs[1].without_values);
+    let mut found = Vec::from_iter(notes([
+        (without_values, "arguments not compared, for lack of their values"),
+        (coverage.without_code, "machine code not compared, for lack of a readable cubin"),
+    ]));
+    let (launches, what, remedy) = if has_structs {
+        let what = format!("structs of over {LARGEST_STRUCT} bytes");
+        (in_both(|it| it.with_large_structs), what, "`cudatrace show --json` gives their bytes")
+    } else {
+        (in_both(|it| it.with_opaques), "structs and untyped arguments".to_owned(), "--structs compares them")
+    };
+    if launches > 0 {
+        found.push(Caveat::scope(format!("the {what} of {} were not compared: {remedy}", counted(launches, "launch"))));
+    }
+    found
+}
+
+fn notes(counts: [(u64, &str); 2]) -> impl Iterator<Item = Caveat> {
+    let counts = counts.into_iter().filter(|&(count, _)| count > 0);
+    counts.map(|(count, what)| Caveat::note(format!("{}: {what}", counted(count, "launch"))))
+}
+
+/// A rank that only one side lacks is a change, and one that both lack is what the user chose to compare.
+fn missing_ranks([a, b]: &[Totals; 2]) -> Vec<Caveat> {
+    match [a, b].map(|input| input.gaps.missing_ranks_text()) {
+        [Some(a), Some(b)] if a == b => vec![Caveat::note(format!("in both, {a}"))],
+        texts => {
+            let sides = ["A", "B"].into_iter().zip(texts);
+            sides.filter_map(|(label, text)| Some(Caveat::note(format!("in {label}, {}", text?)))).collect()
+        }
+    }
+}
+
+/// Equal launches do not make a run that broke the same as one that did not.
+fn endings([a, b]: &[Totals; 2]) -> Vec<Caveat> {
+    let text = |who: &str, trouble: &Trouble| format!("{who} {trouble}, which `cudatrace why` looks into");
+    match (&a.trouble, &b.trouble) {
+        (Some(a), Some(b)) if a == b => vec![Caveat::note(text("each run", a))],
+        (a, b) => {
+            let sides = [("A", a), ("B", b)].into_iter();
+            sides.filter_map(|(label, trouble)| Some(Caveat::blocking(text(label, trouble.as_ref()?)))).collect()
+        }
+    }
 }

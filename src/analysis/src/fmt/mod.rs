@@ -2,9 +2,14 @@
 //! log needs too are in [`cudatrace_trace::text`].
 
 mod events;
+mod flags;
 mod quantities;
 mod width;
 
 pub use events::{call_parts, note_line, process_name, process_on_host, process_title, program, shape};
-pub use quantities::{counted, exact_bytes, growth, index3, mean_time, number, percent, rank_list, signed_time, time};
+pub use flags::narrowing;
+pub use quantities::{
+    counted, exact_bytes, growth, index3, kernel_count, listed, mean_time, number, percent, rank_list, signed_time,
+    time,
+};
 pub use width::{clipped, elided, head, renamed, width, wrapped};

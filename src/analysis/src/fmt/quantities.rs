@@ -22,6 +22,20 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {plural}", number(count))
 }
 
+/// `7 kernels`, or `22 kernels with 7 names` where some were compiled more than once.
+pub fn kernel_count(kernels: usize, names: usize) -> String {
+    let count = counted(kernels as u64, "kernel");
+    if names < kernels { format!("{count} with {}", counted(names as u64, "name")) } else { count }
+}
+
+/// `a, b and c`
+pub fn listed(items: &[impl AsRef<str>]) -> String {
+    match &Vec::from_iter(items.iter().map(AsRef::as_ref))[..] {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        few => few.concat(),
+    }
+}
+
 /// Never rounds something to nothing, or a part to the whole.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {

@@ -6,6 +6,7 @@
 
 mod calls;
 mod gaps;
+mod kernels;
 mod memory;
 mod order;
 mod pointer;
@@ -15,6 +16,7 @@ mod ranges;
 pub use calls::{UnsuccessfulCall, is_hardware_fault};
 pub(crate) use calls::{an_ordering_call, not_a_cuda_call};
 pub use gaps::{Gaps, TraceGaps};
+pub use kernels::{KernelIdentities, KernelIdentity, is_collective};
 pub use memory::{AddressSpace, Allocation, Release};
 pub use order::{GraphOrder, Order, StreamOp, Submission};
 pub use pointer::{Doubt, Origin, Pointer, Target};

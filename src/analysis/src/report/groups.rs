@@ -9,6 +9,7 @@ use super::durations::Durations;
 use super::sample::KernelRow;
 use super::schema::{By, Dimensions, Label, Row};
 use crate::fmt::process_name;
+use crate::model::{KernelIdentities, KernelIdentity};
 use crate::stacks::Symbolizer;
 
 /// Durations that one table holds for exact medians, at four bytes each.
@@ -83,14 +84,6 @@ impl Table {
     }
 }
 
-/// What tells apart kernels with one symbol, in a way that holds across processes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Variant {
-    Code(u64),
-    /// Which of its process's images with that symbol it came from.
-    Nth(usize),
-}
-
 #[derive(Debug)]
 struct ShapeCount {
     kernel: KernelRow,
@@ -111,7 +104,7 @@ enum Key {
 pub(super) struct Tables {
     by: By,
     kernels: Table,
-    kernel_rows: HashMap<(Option<String>, Variant), KernelRow>,
+    kernel_rows: HashMap<KernelIdentity, KernelRow>,
     shapes: Vec<ShapeCount>,
     shape_places: HashMap<(KernelRow, Option<Dimensions>), u32>,
     /// By kernel row, the shape of its last launch.
@@ -128,7 +121,7 @@ struct Current {
     name: String,
     /// By `Kernel::index`.
     rows: Vec<Option<KernelRow>>,
-    modules: HashMap<Option<String>, Vec<Option<u32>>>,
+    identities: KernelIdentities,
     groups: HashMap<Key, u32>,
     /// Holding the name keeps its address from being reused.
     last_range: Option<(Arc<str>, u32)>,
@@ -164,14 +157,6 @@ impl Tables {
     #[cold]
     fn meet_kernel(&mut self, kernel: &Kernel) -> KernelRow {
         let facts = &kernel.facts;
-        let variant = facts.code_hash.map(Variant::Code).unwrap_or_else(|| {
-            let modules = self.current.modules.entry(facts.symbol.clone()).or_default();
-            let known = modules.iter().position(|&module| module == facts.module);
-            Variant::Nth(known.unwrap_or_else(|| {
-                modules.push(facts.module);
-                modules.len() - 1
-            }))
-        });
         let new_row = || {
             self.last_shapes.push(u32::MAX);
             self.kernels.push(Row {
@@ -185,7 +170,7 @@ impl Tables {
                 ..Row::default()
             })
         };
-        let identity = (facts.symbol.clone(), variant);
+        let identity = self.current.identities.of(kernel);
         let row = *self.kernel_rows.entry(identity).or_insert_with(new_row);
         let rows = &mut self.current.rows;
         rows.resize(rows.len().max(kernel.index + 1), None);

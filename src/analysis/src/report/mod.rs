@@ -3,6 +3,7 @@
 //! Each launch goes into the tables of [`groups`], and as a small sample into a window of its
 //! process. A full window is searched for the repeating step and swept for GPU idle gaps.
 
+mod bound;
 mod csv;
 mod durations;
 mod groups;
@@ -25,6 +26,7 @@ pub use html::write_html;
 pub use schema::*;
 pub use table::{Screen, write_summary, write_text};
 
+use crate::fmt::narrowing;
 use crate::model::{Options, TraceGaps};
 use crate::pass::Pass;
 use groups::Tables;
@@ -54,6 +56,8 @@ impl Report {
             verdict: Vec::new(),
             totals: processes.iter().map(|process| process.totals).sum(),
             by,
+            narrowing: narrowing(pass.selection),
+            missing_ranks: gaps.missing_ranks.clone(),
             kernels,
             groups,
             processes,

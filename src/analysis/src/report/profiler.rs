@@ -1,7 +1,8 @@
 //! Profiles one process: counts its events, and passes its launches on a window at a time.
 
-use cudatrace_trace::event::{Body, Launch, LaunchId, Note, Process, TimeSource};
+use cudatrace_trace::event::{Body, Launch, LaunchId, Modes, Note, Process, TimeSource};
 
+use super::bound::cost_of_a_call_ns;
 use super::host::HostLog;
 use super::sample::{KernelRow, Phase, Sample};
 use super::schema::{Calls, Copies, ProcessReport, Totals};
@@ -22,6 +23,7 @@ pub(super) struct Profiler {
     steps: Steps,
     utilization: Utilization,
     host: HostLog,
+    modes: Modes,
     threads: Vec<u32>,
     last_thread: Option<(u32, u8)>,
     first_ns: Option<u64>,
@@ -52,6 +54,7 @@ impl Profiler {
                 span_ns: 0,
                 launch_calls: Calls::default(),
                 stuck_in: None,
+                has_faulted: false,
             },
             window: Vec::new(),
             window_len: WINDOW,
@@ -59,6 +62,7 @@ impl Profiler {
             steps: Steps::default(),
             utilization: Utilization::default(),
             host: HostLog::default(),
+            modes: process.modes.clone(),
             threads: Vec::new(),
             last_thread: None,
             first_ns: None,
@@ -112,6 +116,7 @@ impl Profiler {
             phase: Phase::OUTSIDE,
             timed: launch.gpu.is_some(),
             is_call: call_ns.is_some(),
+            in_graph: launch.graph.is_some(),
             after_unseen: std::mem::take(&mut self.unseen),
         };
         self.window.push(sample);
@@ -126,12 +131,13 @@ impl Profiler {
         if let (Body::Range(_), Some(span)) = (&note.body, model.ranges.just_ended()) {
             self.host.range(span);
         }
-        if !selected {
-            return;
-        }
+        // A gap between two selected launches may hold calls that are not selected.
         let host_ns = note.call.as_ref().and_then(|call| call.host_ns).unwrap_or(0);
         if let Some(call) = &note.call {
             self.host.call(&call.api, note.time_ns, host_ns);
+        }
+        if !selected {
+            return;
         }
         let report = &mut self.report;
         match &note.body {
@@ -205,11 +211,19 @@ impl Profiler {
         self.pass_window_on(model, true);
         let (phase, step) = self.steps.finish(kernel_name).unzip();
         let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;
-        let mut gpus = self.utilization.finish(phase, by_events, kernel_name);
+        let mut gpus = self.utilization.finish(phase, cost_of_a_call_ns(&self.modes, by_events), kernel_name);
         for gpu in &mut gpus {
             gpu.model = model.devices.get(&gpu.device).and_then(|device| device.model.clone());
         }
         let stuck_in = model.open_calls.last().map(|call| call.api.to_string());
-        ProcessReport { step, gpus, state: model.state(), stuck_in, losses: model.gaps.losses.clone(), ..self.report }
+        ProcessReport {
+            step,
+            gpus,
+            state: model.state(),
+            stuck_in,
+            has_faulted: model.has_faulted(),
+            losses: model.gaps.losses.clone(),
+            ..self.report
+        }
     }
 }

@@ -26,6 +26,7 @@ pub(super) struct Sample {
     pub phase: Phase,
     pub timed: bool,
     pub is_call: bool,
+    pub in_graph: bool,
     /// Launches that the trace or the selection lacks came just before it.
     pub after_unseen: bool,
 }

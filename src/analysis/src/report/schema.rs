@@ -39,6 +39,11 @@ pub struct Report {
     #[serde(flatten)]
     pub totals: Totals,
     pub by: By,
+    /// The flags that narrowed the trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub narrowing: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_ranks: Vec<u32>,
     /// Most GPU time first; without times, most launches first.
     pub kernels: Vec<Row>,
     /// The rows of any other grouping that was asked for.
@@ -227,6 +232,8 @@ pub struct ProcessReport {
     /// The last call that had not returned when the trace ended.
     #[serde(skip)]
     pub stuck_in: Option<String>,
+    #[serde(skip)]
+    pub has_faulted: bool,
 }
 
 impl ProcessReport {
@@ -308,16 +315,56 @@ pub struct GpuUse {
     pub unknown_ns: u64,
     pub longest_gap: Option<Gap>,
     pub bound: Bound,
-    /// What timing would have added to these launch calls at its typical cost.
+    /// The kinds of idle time that are large enough to act on, the largest first.
+    pub causes: Vec<Bound>,
+    /// What tracing may have added: its typical cost for each launch call, and all of `in_graphs`.
     pub typical_timing_cost_ns: u64,
+    /// The parts of the three kinds of idle time that timing a graph's kernels may have caused.
+    #[serde(skip)]
+    pub in_graphs: IdleTime,
+    /// The launch calls for one kernel, and those for a graph.
     #[serde(skip)]
     pub calls: Calls,
+    #[serde(skip)]
+    pub graph_calls: Calls,
     /// So many launches are untimed or left out that shares of the rest would mislead.
     #[serde(skip)]
     pub is_patchy: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IdleTime {
+    pub queued_ns: u64,
+    pub launching_ns: u64,
+    pub paused_ns: u64,
+}
+
+impl IdleTime {
+    pub fn total_ns(&self) -> u64 {
+        self.queued_ns + self.launching_ns + self.paused_ns
+    }
+}
+
 impl GpuUse {
+    /// The idle time that is the program's own, if timing caused all that it may have in graphs.
+    pub fn own_idle(&self) -> IdleTime {
+        IdleTime {
+            queued_ns: self.idle_queued_ns - self.in_graphs.queued_ns,
+            launching_ns: self.idle_launching_ns - self.in_graphs.launching_ns,
+            paused_ns: self.idle_paused_ns - self.in_graphs.paused_ns,
+        }
+    }
+
+    /// A share of the time that is left without [`in_graphs`](Self::in_graphs).
+    pub fn own_share(&self, ns: u64) -> f64 {
+        ns as f64 / (self.known_ns() - self.in_graphs.total_ns()).max(1) as f64
+    }
+
+    /// What tracing typically adds to the launch calls that are not for a graph, in all.
+    pub fn cost_in_calls_ns(&self) -> u64 {
+        self.typical_timing_cost_ns - self.in_graphs.total_ns()
+    }
+
     pub fn idle_ns(&self) -> u64 {
         self.idle_queued_ns + self.idle_launching_ns + self.idle_paused_ns
     }
@@ -336,14 +383,16 @@ impl GpuUse {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Bound {
+    /// Kernels fill the time, or would without what timing adds to graphs.
     Gpu,
     Launch,
-    /// It looks launch-bound, by no more than timing could have caused.
+    /// It looks launch-bound, by no more than tracing could have caused.
     LaunchOrTiming,
     /// Long pauses on the host.
     Host,
     /// Gaps with the next launch already queued.
     Queue,
+    /// Several causes weigh alike, or none stands out.
     Mixed,
     /// Too few launches, or too many unseen.
     #[default]

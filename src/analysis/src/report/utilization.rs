@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use super::bound::{GRAPH_KERNEL_COST_NS, judge};
 use super::host::HostLog;
 use super::sample::{KernelRow, Phase, Sample};
-use super::schema::{Bound, Gap, GpuUse};
+use super::schema::{Gap, GpuUse};
 use crate::model::Ranges;
 
 /// A launch takes some microseconds to reach an idle GPU. One that started sooner than this after
@@ -18,12 +19,6 @@ const CLOCK_SLACK_NS: u64 = 1_000_000;
 const MOST_HELD: usize = 1 << 18;
 const MOST_RUNS: usize = 8;
 
-/// What timing added to a launch call on an H100 with CUDA 13; see docs/performance.md.
-const TYPICAL_CUPTI_COST_NS: u64 = 1_490;
-const TYPICAL_EVENTS_COST_NS: u64 = 8_900;
-/// The share of the time from which a kind of idleness is what holds the job back.
-const LIMITING_SHARE: f64 = 0.25;
-const GPU_BOUND_SHARE: f64 = 0.8;
 const FEWEST_KERNELS: u64 = 20;
 
 #[derive(Clone, Debug, Default)]
@@ -47,11 +42,20 @@ impl Tally {
         }
         let returned_ns = next.time_ns.saturating_add(next.host_ns.into());
         let queued = !next.is_call || returned_ns <= from_ns && next.start_ns - returned_ns >= LAUNCH_LATENCY_NS;
-        *match length_ns {
-            _ if queued => &mut self.usage.idle_queued_ns,
-            ..PAUSE_NS => &mut self.usage.idle_launching_ns,
-            _ => &mut self.usage.idle_paused_ns,
-        } += length_ns;
+        // Timed, a replay's call takes microseconds for each kernel, and the GPU often waits for all of it.
+        let ours_ns = match (next.in_graph, next.is_call) {
+            (true, true) => returned_ns.min(next.start_ns).saturating_sub(next.time_ns.max(from_ns)),
+            (true, false) => length_ns.min(GRAPH_KERNEL_COST_NS),
+            (false, _) => 0,
+        };
+        let usage = &mut self.usage;
+        let (idle_ns, in_graphs_ns) = match length_ns - ours_ns {
+            _ if queued => (&mut usage.idle_queued_ns, &mut usage.in_graphs.queued_ns),
+            ..PAUSE_NS => (&mut usage.idle_launching_ns, &mut usage.in_graphs.launching_ns),
+            _ => (&mut usage.idle_paused_ns, &mut usage.in_graphs.paused_ns),
+        };
+        *idle_ns += length_ns;
+        *in_graphs_ns += ours_ns;
         if length_ns > self.longest_ns {
             (self.longest_ns, self.next_kernel, self.unexplained) = (length_ns, next.kernel, true);
             self.usage.longest_gap =
@@ -66,8 +70,13 @@ impl Tally {
         sum.idle_launching_ns += part.idle_launching_ns;
         sum.idle_paused_ns += part.idle_paused_ns;
         sum.unknown_ns += part.unknown_ns;
-        sum.calls.count += part.calls.count;
-        sum.calls.host_ns += part.calls.host_ns;
+        sum.in_graphs.queued_ns += part.in_graphs.queued_ns;
+        sum.in_graphs.launching_ns += part.in_graphs.launching_ns;
+        sum.in_graphs.paused_ns += part.in_graphs.paused_ns;
+        for (sum, part) in [(&mut sum.calls, part.calls), (&mut sum.graph_calls, part.graph_calls)] {
+            sum.count += part.count;
+            sum.host_ns += part.host_ns;
+        }
         self.kernels += other.kernels;
         self.after_unseen += other.after_unseen;
         if other.longest_ns > self.longest_ns {
@@ -75,29 +84,6 @@ impl Tally {
             (self.longest_ns, self.next_kernel) = (other.longest_ns, other.next_kernel);
         }
         self
-    }
-
-    fn bound(&self) -> Bound {
-        let usage = &self.usage;
-        let launching_ns = usage.idle_launching_ns;
-        let largest = launching_ns.max(usage.idle_paused_ns).max(usage.idle_queued_ns);
-        let without_timing = launching_ns.saturating_sub(usage.typical_timing_cost_ns);
-        let untimed_ns = usage.known_ns() - (launching_ns - without_timing);
-        if self.kernels < FEWEST_KERNELS || usage.is_patchy {
-            Bound::Unknown
-        } else if usage.share(usage.busy_ns) >= GPU_BOUND_SHARE {
-            Bound::Gpu
-        } else if usage.share(largest) < LIMITING_SHARE {
-            Bound::Mixed
-        } else if largest == usage.idle_paused_ns {
-            Bound::Host
-        } else if largest == usage.idle_queued_ns {
-            Bound::Queue
-        } else if without_timing as f64 >= LIMITING_SHARE * untimed_ns as f64 {
-            Bound::Launch
-        } else {
-            Bound::LaunchOrTiming
-        }
     }
 }
 
@@ -177,8 +163,9 @@ impl Device {
             let tally = &mut self.tallies[phase];
             tally.kernels += 1;
             tally.after_unseen += u64::from(sample.after_unseen);
-            tally.usage.calls.count += u64::from(sample.is_call);
-            tally.usage.calls.host_ns += u64::from(sample.host_ns);
+            let calls = if sample.in_graph { &mut tally.usage.graph_calls } else { &mut tally.usage.calls };
+            calls.count += u64::from(sample.is_call);
+            calls.host_ns += u64::from(sample.host_ns);
             tally.usage.busy_ns += sample.end_ns.saturating_sub(busy_until.max(sample.start_ns));
             self.busy_until = Some(busy_until.max(sample.end_ns));
         });
@@ -231,10 +218,9 @@ impl Utilization {
     pub fn finish(
         self,
         phase: Option<Phase>,
-        by_events: bool,
+        call_cost_ns: u64,
         kernel_name: &dyn Fn(KernelRow) -> String,
     ) -> Vec<GpuUse> {
-        let cost_ns = if by_events { TYPICAL_EVENTS_COST_NS } else { TYPICAL_CUPTI_COST_NS };
         let usage = |(number, device): (u32, Device)| {
             let tally = match phase {
                 Some(phase) => device.tallies.into_iter().nth(phase.index()),
@@ -242,9 +228,12 @@ impl Utilization {
             };
             let mut tally = tally.filter(|tally| tally.kernels > 0)?;
             tally.usage.device = number;
-            tally.usage.typical_timing_cost_ns = tally.usage.calls.count * cost_ns;
+            tally.usage.typical_timing_cost_ns =
+                tally.usage.calls.count * call_cost_ns + tally.usage.in_graphs.total_ns();
             tally.usage.is_patchy = tally.after_unseen.saturating_sub(1) * 10 > tally.kernels;
-            tally.usage.bound = tally.bound();
+            if tally.kernels >= FEWEST_KERNELS && !tally.usage.is_patchy {
+                (tally.usage.bound, tally.usage.causes) = judge(&tally.usage);
+            }
             if let Some(gap) = &mut tally.usage.longest_gap {
                 gap.next_kernel = kernel_name(tally.next_kernel);
             }

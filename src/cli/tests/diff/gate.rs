@@ -36,7 +36,7 @@ fn growth_fails_past_its_limit() {
 #[test]
 fn what_was_not_recorded_cannot_pass_a_gate_on_it() {
     let bare = [Op { has_values: false, code_hash: None, ..op("k") }];
-    diff_ops(&ops("k"), &bare).exits(0).says("scalars not compared").says("machine code not compared");
+    diff_ops(&ops("k"), &bare).exits(0).says("arguments not compared").says("machine code not compared");
     for condition in ["scalar", "code", "registers", "time", "environment"] {
         gate(&ops("k"), &bare, condition).exits(3).says("cannot be judged");
     }

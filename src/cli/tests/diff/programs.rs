@@ -65,7 +65,9 @@ fn racing_threads_and_a_json_log_are_no_change() {
     let (a, _) = record(&app, &["0"]);
     let log = a.path().join("other.jsonl");
     succeed(traced(&app, &log).arg("1"));
-    diff(&[a.path(), &log], &[]).exits(0).says("no change in 3,000 launches");
+    diff(&[a.path(), &log], &[])
+        .exits(0)
+        .says("No change in the kernels, dimensions and scalar arguments of 3,000 launches");
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn pointers_structs_captures_and_sequence_numbers_are_no_change() {
     let captured = vec![Op { captured: true, ..op("warm") }];
     let a = [sequence("a b c", 1, 1), sequence("x y", 2, 2), captured].concat();
     let b = [sequence("x", 8, 1), sequence("a b", 9, 2), sequence("y", 8, 1), sequence("c", 9, 2)].concat();
-    diff_ops(&a, &b).exits(0).changes(&[]).says("no change in 5 launches");
+    diff_ops(&a, &b).exits(0).changes(&[]).says("of 5 launches were not compared: --structs compares them");
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_thread_pool_is_no_change_but_another_order_or_stream_is() {
     let work = ops("a b c d e f");
     let dealt = |threads: usize| each(&work, |at, op| op.tid = (at % threads) as u32);
     diff_ops(&dealt(2), &dealt(3)).exits(0).says("order not compared");
-    diff_ops(&work, &ops("b c d e f a")).exits(1).changes(&["removed a 1", "added a 1"]);
+    diff_ops(&work, &ops("b c d e f a")).exits(1).changes(&["reordered a 1"]);
     let overlapped = each(&work, |at, op| op.stream = if at == 2 { 2 } else { 1 });
     diff_ops(&work, &overlapped).exits(1).changes(&["moved c 1"]);
 }
@@ -92,7 +92,7 @@ fn another_precision_pairs_each_kernel_with_its_own_kind() {
         names.split(' ').map(|name| Op { symbol: symbol(name), ..op("") }).collect::<Vec<_>>()
     };
     let (a, b) = (typed("conv norm relu pool", "f"), typed("cast conv norm cast relu pool", "6__half"));
-    let answer = diff_ops(&steps(&a, 10), &steps(&b, 10)).says("only in B's kernel names: half (60)");
+    let answer = diff_ops(&steps(&a, 10), &steps(&b, 10)).says("Only in B's kernel names: half (60)");
     answer.says("10x relu<float> -> relu<__half>").says("20x cast<__half>");
 
     // The fills that keep their type must not drag the rest out of place.

@@ -79,7 +79,7 @@ fn gaps_behind_a_queue_are_not_blamed_on_the_host() {
         job.block_stream(100_000);
     });
     assert_eq!(split(&gpu(&recording, &[])), json!(["queue", 2_500_000, 0, 0, 4_900_000]));
-    assert_has(&recording.report(&[]), &["Copies and memsets do not count", "does not show why"]);
+    assert_has(&recording.report(&[]), &["Not held up by launching", "does not show why; copies"]);
 }
 
 #[test]

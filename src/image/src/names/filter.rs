@@ -1,5 +1,7 @@
 //! Selects kernels by name, as `--kernel` and `CUDATRACE_KERNEL` do.
 
+use std::fmt;
+
 use super::Names;
 
 /// Shorter text, such as `add`, would match tags by chance; `#add` still does.
@@ -31,6 +33,12 @@ impl Filter {
             let short = if may_hold_tag { &tagged } else { &untagged };
             [&symbol, &full, short].iter().any(|s| s.contains(text))
         })
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.alternatives.join("|"))
     }
 }
 

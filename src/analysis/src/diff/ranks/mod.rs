@@ -5,6 +5,8 @@
 
 mod divergence;
 mod profile;
+mod reference;
+mod roster;
 mod schema;
 mod text;
 
@@ -16,24 +18,24 @@ use cudatrace_trace::read::{Error, Selection};
 
 use self::divergence::{Divergence, find_divergence};
 use self::profile::{Activity, Level, Profile};
+use self::reference::choose_reference;
+use self::roster::Roster;
 pub use self::schema::RankDiff;
 use self::schema::{DivergenceKind, Group, GroupDivergence, RankState};
-use super::verdict::{Caveat, Verdict};
-use crate::fmt::rank_list;
+use super::verdict::{Caveat, Trouble, Verdict};
+use crate::fmt::{narrowing, rank_list};
 use crate::model::TraceGaps;
 use crate::pass::Pass;
 
 /// Where `--keep` has made digests an unsure guide, each group is tried against this many larger ones.
 const MOST_MERGE_TRIES: usize = 3;
-/// A stray rank number in the millions is no reason to list all below it.
-const MOST_MISSING: usize = 4096;
 
 /// Ranks that launched the same, the lowest first.
 type Members<'a> = Vec<&'a Profile<'a>>;
 
 pub fn compare_ranks(pass: Pass<'_>) -> Result<RankDiff, Error> {
-    let (selection, mut found, mut gaps) = (pass.selection, Vec::new(), TraceGaps::new(pass.trace));
-    let mut profiles = read_ranks(pass, &mut gaps, &mut found)?;
+    let (selection, mut gaps) = (pass.selection, TraceGaps::new(pass.trace));
+    let Roster { mut profiles, caveats: mut found } = Roster::read(pass, &mut gaps)?;
     let is_cut = profiles.iter().any(|profile| profile.cut > 0);
     if is_cut {
         cut_alike(&mut profiles, pass)?;
@@ -42,24 +44,36 @@ pub fn compare_ranks(pass: Pass<'_>) -> Result<RankDiff, Error> {
     let (by_kernels, by_dimensions) = (grouped(Level::Kernels)?, grouped(Level::Dimensions)?);
     // Where the data sets each rank's dimensions, they would hide the one rank that matters.
     let largest = |groups: &[Members<'_>]| groups.first().map_or(0, Vec::len);
-    let (level, members) = if 2 * largest(&by_dimensions) > largest(&by_kernels) || profiles.len() <= 2 {
+    let (level, mut members) = if 2 * largest(&by_dimensions) > largest(&by_kernels) || profiles.len() <= 2 {
         (Level::Dimensions, by_dimensions)
     } else {
         found.push(Caveat::note("most ranks have dimensions of their own, so only the kernels are compared".into()));
         (Level::Kernels, by_kernels)
     };
+    let reference_by = choose_reference(&mut members, level, selection)?;
     let groups = describe(&members, level, selection)?;
 
     found.extend(Caveat::of_gaps("the trace", &gaps));
-    found.extend(doubts(&profiles, selection));
     let filters = gaps.filters();
     if filters.len() > 1 {
         found.push(Caveat::blocking("the ranks were recorded with different --kernel filters".into()));
+    } else if let Some(Some(filter)) = filters.first() {
+        found.push(Caveat::note(format!("only kernels that match --kernel '{filter}' were recorded")));
+    }
+    let faulted = profiles.iter().filter(|profile| profile.has_faulted);
+    if let ranks @ [_, ..] = &Vec::from_iter(faulted.map(|profile| profile.rank))[..] {
+        let text = format!("{} {}, which `cudatrace why` looks into", rank_list(ranks), Trouble::Faulted);
+        found.push(Caveat::blocking(text));
     }
     let is_blocked = |profile: &Profile<'_>| matches!(profile.activity, Activity::Blocked(_));
     let some_wait_for_others = profiles.iter().any(is_blocked) && !profiles.iter().all(is_blocked);
     let differs = groups.len() > 1 && !gaps.has_holes() && filters.len() == 1;
+    if groups.len() == 1 && profiles.len() > 1 && !some_wait_for_others {
+        found.push(unexamined(&profiles));
+    }
     Ok(RankDiff {
+        reference_by,
+        narrowing: narrowing(selection),
         verdict: Verdict::of(differs || some_wait_for_others, &found),
         caveats: found,
         compared: level,
@@ -68,30 +82,14 @@ pub fn compare_ranks(pass: Pass<'_>) -> Result<RankDiff, Error> {
     })
 }
 
-/// One profile a rank: that of its busiest process.
-fn read_ranks<'a>(pass: Pass<'a>, gaps: &mut TraceGaps, found: &mut Vec<Caveat>) -> Result<Vec<Profile<'a>>, Error> {
-    let (mut profiles, mut crowded) = (Vec::<Profile<'a>>::new(), Vec::new());
-    for (index, _) in pass.trace.sources.iter().enumerate().filter(|(_, source)| source.process.rank.is_some()) {
-        let (profile, model) = Profile::read(pass, index, 0)?;
-        gaps.add(&model.gaps);
-        match profiles.last_mut().filter(|last| last.rank == profile.rank) {
-            Some(last) => {
-                crowded.extend((last.launches.min(profile.launches) > 0).then_some(last.rank));
-                if profile.last_id > last.last_id {
-                    *last = profile;
-                }
-            }
-            None => profiles.push(profile),
-        }
-    }
-    crowded.dedup();
-    if !crowded.is_empty() {
-        let ranks = rank_list(&crowded);
-        found.push(Caveat::note(format!(
-            "several processes launched as {ranks}; the busiest is compared, and --pid chooses others"
-        )));
-    }
-    Ok(profiles)
+/// What ranks that launched the same may still disagree about.
+fn unexamined(profiles: &[Profile<'_>]) -> Caveat {
+    Caveat::scope(if profiles.iter().any(|profile| profile.has_collectives) {
+        "collectives' counts, types and roots were not compared: NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL logs them"
+            .into()
+    } else {
+        "arguments were not compared: `cudatrace diff` on two ranks' files compares them".into()
+    })
 }
 
 /// Reads ranks that came equally far again from one id, so that their digests can agree.
@@ -186,6 +184,7 @@ fn describe(members: &[Members<'_>], level: Level, selection: &Selection) -> Res
             states: states(members),
             last_id: first.last_id,
             cut: first.cut,
+            is_running: members.iter().any(|profile| profile.is_running),
         });
     }
     Ok(groups)
@@ -206,25 +205,4 @@ fn states(members: &Members<'_>) -> Vec<RankState> {
         RankState { ranks, state, call, what: what.clone() }
     });
     each.collect()
-}
-
-/// Why these ranks may not be enough to call the job consistent.
-fn doubts(profiles: &[Profile<'_>], selection: &Selection) -> Option<Caveat> {
-    let are_all_wanted = selection.ranks.is_empty() && selection.pids.is_empty();
-    let highest = profiles.last().filter(|_| are_all_wanted).map_or(0, |profile| profile.rank);
-    let is_missing = |rank: &u32| profiles.binary_search_by_key(rank, |profile| profile.rank).is_err();
-    let missing: Vec<u32> = (0..highest).filter(is_missing).take(MOST_MISSING).collect();
-    let text = match profiles {
-        [] => "no process has a rank: none had RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID".to_owned(),
-        _ if !missing.is_empty() => {
-            format!(
-                "there is no recording of {}: it never used CUDA, or its host's files are not here",
-                rank_list(&missing)
-            )
-        }
-        [_] => "there is only one rank".to_owned(),
-        _ if profiles.iter().all(|profile| profile.launches == 0) => "no rank has a launch to compare".to_owned(),
-        _ => return None,
-    };
-    Some(Caveat::blocking(text))
 }

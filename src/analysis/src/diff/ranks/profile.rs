@@ -14,8 +14,9 @@ use crate::diff::changes::KernelName;
 use crate::diff::digest::digest;
 use crate::diff::pairing::Sketch;
 use crate::diff::sequence::{PerSequence, SequenceKey};
-use crate::model::{Options, ProcessModel, State};
+use crate::model::{Options, ProcessModel, State, is_collective};
 use crate::pass::Pass;
+use crate::stacks::Symbolizer;
 
 const LAST_LAUNCHES: usize = 3;
 
@@ -40,19 +41,24 @@ impl LaunchHash {
     }
 }
 
-/// The hash of each kernel's name, by its index in one reader.
 #[derive(Debug, Default)]
-pub struct LaunchHasher(Vec<Option<u64>>);
+pub struct LaunchHasher {
+    /// The hash of each kernel's name, by its index in one reader.
+    names: Vec<Option<u64>>,
+    has_met_nccl: bool,
+}
 
 impl LaunchHasher {
     #[inline]
     pub fn of(&mut self, launch: &Launch<'_>) -> LaunchHash {
         let kernel = launch.kernel();
-        if self.0.len() <= kernel.index {
-            self.0.resize(kernel.index + 1, None);
+        if self.names.len() <= kernel.index {
+            self.names.resize(kernel.index + 1, None);
         }
-        let name =
-            self.0[kernel.index].get_or_insert_with(|| digest(kernel.facts.symbol.as_deref().map(stable_symbol)));
+        let name = self.names[kernel.index].get_or_insert_with(|| {
+            self.has_met_nccl |= is_collective(kernel.short_name());
+            digest(kernel.facts.symbol.as_deref().map(stable_symbol))
+        });
         // A launch that was refused is not the launch that the others made.
         let name = name.wrapping_add(launch.failed().into());
         LaunchHash { id: launch.id, hashes: [name, digest((name, Dimensions::of(launch)))] }
@@ -112,6 +118,11 @@ pub struct Profile<'a> {
     pub launches: u64,
     pub sequences: Vec<(SequenceKey, SequenceProfile)>,
     pub activity: Activity,
+    pub is_running: bool,
+    pub has_faulted: bool,
+    /// The hash of the name of its first kernel.
+    pub first_kernel: Option<u64>,
+    pub has_collectives: bool,
 }
 
 impl<'a> Profile<'a> {
@@ -119,14 +130,16 @@ impl<'a> Profile<'a> {
     pub fn read(pass: Pass<'a>, index: usize, cut: LaunchId) -> Result<(Self, ProcessModel), Error> {
         let cut_in = |model: &ProcessModel| cut.max(model.gaps.evicted.unwrap_or(0));
         let (mut hasher, mut sequences) = (LaunchHasher::default(), PerSequence::<SequenceProfile>::default());
-        let (mut last_id, mut launches) = (None, 0);
+        let (mut last_id, mut launches, mut first_kernel) = (None, 0, None);
         let model = pass.read(index, Options::default(), |model, event, selected| {
             if let Event::Launch(launch) = event
                 && selected
                 && !launch.captured
                 && launch.id > cut_in(model)
             {
-                sequences.of(launch).add(hasher.of(launch));
+                let hash = hasher.of(launch);
+                sequences.of(launch).add(hash);
+                first_kernel.get_or_insert(hash.at(Level::Kernels));
                 (last_id, launches) = (Some(launch.id), launches + 1);
             }
         })?;
@@ -140,6 +153,10 @@ impl<'a> Profile<'a> {
             launches,
             sequences: sequences.into_vec(),
             activity: Activity::of(&model),
+            is_running: model.state() == State::Running,
+            has_faulted: model.has_faulted(),
+            first_kernel,
+            has_collectives: hasher.has_met_nccl,
         };
         Ok((profile, model))
     }
@@ -164,7 +181,8 @@ impl<'a> Profile<'a> {
                     last.push(ShownLaunch::of(launch));
                 }
                 if wanted.binary_search(&launch.id).is_ok() {
-                    found.push(ShownLaunch::of(launch));
+                    let call_site = launch.stack.and_then(|stack| Symbolizer::default().call_site(stack));
+                    found.push(ShownLaunch { call_site, ..ShownLaunch::of(launch) });
                 }
             }
             _ => {}
@@ -184,6 +202,9 @@ pub struct ShownLaunch {
     pub block: [u32; 3],
     pub stream: u32,
     pub status: Option<i32>,
+    /// Only where ranks diverge, in a trace with stacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_site: Option<String>,
     /// Escaped already.
     #[serde(skip)]
     pub call: String,
@@ -208,6 +229,7 @@ impl ShownLaunch {
             block,
             stream: launch.stream,
             status: launch.status,
+            call_site: None,
             call,
         }
     }

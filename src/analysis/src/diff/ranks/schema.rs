@@ -11,9 +11,23 @@ pub struct RankDiff {
     pub verdict: Verdict,
     pub(super) caveats: Vec<Caveat>,
     pub(super) compared: Level,
-    /// The largest first: the one that the others are held against.
+    /// Why the first group is taken to be right. `None` where nothing shows that any group is.
+    pub(super) reference_by: Option<Reference>,
+    /// The one that the others are held against comes first.
     pub(super) groups: Vec<Group>,
     pub(super) changes: Vec<RankChange>,
+    /// The flags that narrowed the trace.
+    #[serde(skip)]
+    pub(super) narrowing: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Reference {
+    /// No other group is as large.
+    Majority,
+    /// One other is, and where they part this one did what it had done before, and the other did not.
+    Precedent,
 }
 
 #[derive(Debug, Serialize)]
@@ -29,6 +43,9 @@ pub(super) struct Group {
     pub(super) last_id: LaunchId,
     #[serde(skip)]
     pub(super) cut: LaunchId,
+    /// Some of its ranks are alive.
+    #[serde(skip)]
+    pub(super) is_running: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

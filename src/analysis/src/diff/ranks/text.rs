@@ -4,9 +4,9 @@ use std::fmt::{self, Write};
 
 use cudatrace_trace::text::Escaped;
 
-use super::profile::{Activity, ShownLaunch};
-use super::schema::{DivergenceKind, Group, GroupDivergence, RankDiff};
-use crate::diff::verdict::{Verdict, write_caveats};
+use super::profile::{Activity, Level, ShownLaunch};
+use super::schema::{DivergenceKind, Group, GroupDivergence, RankDiff, Reference};
+use crate::diff::verdict::{write_answer, write_caveats};
 use crate::fmt::{clipped, counted, rank_list};
 
 const GROUPS: usize = 4;
@@ -23,35 +23,93 @@ impl RankDiff {
     fn write(&self, out: &mut String, in_full: bool) -> fmt::Result {
         let (shown, width) = if in_full { (usize::MAX, usize::MAX) } else { (GROUPS, LIST_WIDTH) };
         let list = |ranks: &[u32]| clipped(&rank_list(ranks), width);
-        if let [reference, odd @ ..] = &self.groups[..] {
-            let mut odd: Vec<u32> = odd.iter().flat_map(|group| group.ranks.clone()).collect();
-            odd.sort_unstable();
-            let all = counted((reference.ranks.len() + odd.len()) as u64, "rank");
-            match odd[..] {
-                [] => writeln!(out, "{all}, one sequence of launches")?,
-                _ => writeln!(
-                    out,
-                    "{all}, {} sequences of launches: {} left {}",
-                    self.groups.len(),
-                    list(&odd),
-                    list(&reference.ranks)
-                )?,
-            }
-            for group in self.groups.iter().take(shown) {
-                write_group(out, group, reference, &list)?;
-            }
-            if self.groups.len() > shown {
-                writeln!(out, "\nand {}; --all shows them", counted((self.groups.len() - shown) as u64, "more group"))?;
-            }
-            if !self.caveats.is_empty() {
-                writeln!(out)?;
-            }
+        let mut answer = self.finding(&list);
+        if let Some(flags) = self.narrowing.as_ref().filter(|_| !answer.is_empty()) {
+            answer = format!("Under {flags}, {answer}");
         }
-        write_caveats(out, &self.caveats)?;
-        if self.verdict == Verdict::Inconclusive {
-            writeln!(out, "Inconclusive: too much is missing to be sure.")?;
+        write_answer(out, &answer, self.verdict, &self.caveats)?;
+        for group in self.groups.iter().take(shown) {
+            write_group(out, group, &self.groups[0], &list)?;
+        }
+        if self.groups.len() > shown {
+            writeln!(out, "\nand {}; --all shows them", counted((self.groups.len() - shown) as u64, "more group"))?;
+        }
+        let mut caveats = String::new();
+        write_caveats(&mut caveats, self.verdict, &self.caveats)?;
+        if !caveats.is_empty() {
+            write!(out, "\n{caveats}")?;
         }
         Ok(())
+    }
+
+    /// What the groups show, in one sentence; empty where there were not two ranks' launches to compare.
+    fn finding(&self, list: &dyn Fn(&[u32]) -> String) -> String {
+        let (reference, odd) = match &self.groups[..] {
+            [] => return String::new(),
+            [all] if all.ranks.len() == 1 || all.launches == 0 => return String::new(),
+            [all] => return self.agreement(all, list),
+            [reference, odd @ ..] => (reference, odd),
+        };
+        let mut odd_ranks: Vec<u32> = odd.iter().flat_map(|group| group.ranks.clone()).collect();
+        odd_ranks.sort_unstable();
+        let (others, first) = (list(&odd_ranks), list(&reference.ranks));
+        let lags = |group: &Group| group.divergence.as_ref().is_some_and(|it| it.kind != DivergenceKind::Differs);
+        if odd.iter().all(lags) && self.groups.iter().all(|group| group.is_running) {
+            return format!(
+                "{others} and {first} have come to different points of a job that still runs; if a second look \
+                 shows the same, it is stuck there"
+            );
+        }
+        let divergence = match odd {
+            [only] => only.divergence.as_ref(),
+            _ => None,
+        };
+        let own = divergence.and_then(|it| it.launch.as_ref());
+        let place = own.map(|launch| format!(" at launch #{}", launch.id)).unwrap_or_default();
+        match (self.reference_by, divergence.map(|it| it.kind)) {
+            (Some(Reference::Majority), _) => format!("{others} left {first}{place}"),
+            (Some(Reference::Precedent), _) => {
+                format!("{others} left {first}{place}: there {first} kept to the earlier pattern, and {others} did not")
+            }
+            (None, Some(DivergenceKind::Stops)) => {
+                format!("{first} made launches that {others} did not; nothing shows which is right")
+            }
+            (None, Some(DivergenceKind::Continues)) => {
+                format!("{others} made launches that {first} did not; nothing shows which is right")
+            }
+            (None, Some(DivergenceKind::Differs)) => {
+                format!("{first} and {others} part{place}; nothing shows which strayed")
+            }
+            (None, None) => format!(
+                "{} launched in {} different ways, with no majority to show which strayed",
+                counted((reference.ranks.len() + odd_ranks.len()) as u64, "rank"),
+                self.groups.len()
+            ),
+        }
+    }
+
+    fn agreement(&self, all: &Group, list: &dyn Fn(&[u32]) -> String) -> String {
+        let what = match self.compared {
+            Level::Kernels => "kernels",
+            Level::Dimensions => "kernels and dimensions",
+        };
+        let same = format!("{} launched the same {what} in the same order", counted(all.ranks.len() as u64, "rank"));
+        let blocked = all.states.iter().filter(|state| matches!(state.what, Activity::Blocked(_)));
+        let mut blocked: Vec<u32> = blocked.flat_map(|state| state.ranks.clone()).collect();
+        blocked.sort_unstable();
+        let mut free = all.ranks.clone();
+        free.retain(|rank| blocked.binary_search(rank).is_err());
+        if free.is_empty() {
+            format!("{same}, and all were last seen blocked in a CUDA call, which `cudatrace why` looks into")
+        } else if !blocked.is_empty() {
+            format!("{same}, but a CUDA call blocks {} and not {}", list(&blocked), list(&free))
+        } else if all.states.iter().any(|state| state.what == Activity::Unknown) {
+            format!("{same}, though not all were seen to exit")
+        } else if all.is_running {
+            format!("{same} so far")
+        } else {
+            same
+        }
     }
 }
 
@@ -114,5 +172,9 @@ fn write_divergence(out: &mut String, divergence: &GroupDivergence, group: &Grou
 }
 
 fn write_launch(out: &mut String, label: &str, launch: &ShownLaunch) -> fmt::Result {
-    writeln!(out, "  {label:9} #{} {}", launch.id, launch.call)
+    writeln!(out, "  {label:9} #{} {}", launch.id, launch.call)?;
+    match &launch.call_site {
+        Some(site) => writeln!(out, "  {:9} from {}", "", Escaped(site)),
+        None => Ok(()),
+    }
 }

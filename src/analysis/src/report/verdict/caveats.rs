@@ -1,18 +1,28 @@
 //! What the figures leave out, or must not be taken for.
 
+use std::collections::BTreeMap;
+
 use cudatrace_trace::event::LossKind;
+use cudatrace_trace::names::stable_symbol;
 use cudatrace_trace::text::Escaped;
 
-use crate::fmt::{counted, number};
-use crate::model::{State, TraceGaps};
+use crate::fmt::{counted, number, percent};
+use crate::model::{State, TraceGaps, is_collective};
 use crate::report::groups::{NO_RANGE, NO_STACK};
-use crate::report::schema::{By, ProcessReport, Report, Topic};
+use crate::report::schema::{By, ProcessReport, Report, Row, Topic};
+
+/// A few kernels of one name are usual: one for each alignment, or each source file.
+const MANY_COMPILATIONS: usize = 5;
+const NOTABLE_COLLECTIVES: f64 = 0.2;
 
 pub(super) fn say_all(report: &Report, gaps: &TraceGaps, say: &mut impl FnMut(Topic, String)) {
     let notes = [
+        faulted(report),
+        gaps.missing_ranks_text().map(|text| format!("The job is not whole, since {text}.")),
         untimed(report, gaps),
         from_events(report),
-        captures(report),
+        collectives(report),
+        recompiled(report),
         in_state(report, State::Running, "Still running, so this is only the trace so far"),
         in_state(report, State::Unfinished, "No clean exit is recorded (killed, crashed or left by _exit or exec)"),
         losses(gaps),
@@ -53,14 +63,40 @@ fn from_events(report: &Report) -> Option<String> {
     ))
 }
 
-fn captures(report: &Report) -> Option<String> {
-    let captures = report.totals.captures;
-    (captures > 0).then(|| {
+/// By name, the rows of the kernels that have it. `diff` counts names alike.
+pub(super) fn compilations(report: &Report) -> BTreeMap<Option<String>, Vec<&Row>> {
+    let mut rows = BTreeMap::<_, Vec<&Row>>::new();
+    for row in &report.kernels {
+        rows.entry(row.symbol.as_deref().map(stable_symbol)).or_default().push(row);
+    }
+    rows
+}
+
+fn recompiled(report: &Report) -> Option<String> {
+    let named = compilations(report).into_iter().filter(|(symbol, _)| symbol.is_some());
+    let rows = named.map(|(_, rows)| rows).max_by_key(Vec::len).filter(|rows| rows.len() >= MANY_COMPILATIONS)?;
+    Some(format!(
+        "{} kernels have the name {}, each with a row. A just-in-time compiler makes one for each value of a \
+         constant, and for each configuration that it tries.",
+        number(rows.len() as u64),
+        Escaped(&rows[0].label.text),
+    ))
+}
+
+fn collectives(report: &Report) -> Option<String> {
+    let rows = report.kernels.iter().filter(|row| is_collective(&row.label.text));
+    let share: f64 = rows.filter_map(|row| row.share).sum();
+    (share >= NOTABLE_COLLECTIVES).then(|| {
         format!(
-            "Not counted as launches: {} into graphs. A captured kernel counts each time that its graph is replayed.",
-            counted(captures, "capture")
+            "NCCL's kernels take {} of the GPU time, and count as busy while they wait for other ranks.",
+            percent(share)
         )
     })
+}
+
+fn faulted(report: &Report) -> Option<String> {
+    let process = report.processes.iter().find(|process| process.has_faulted)?;
+    Some(format!("The GPU faulted in {}; `cudatrace why` looks into it.", process.name()))
 }
 
 fn in_state(report: &Report, state: State, what: &str) -> Option<String> {

@@ -1,14 +1,11 @@
-//! The verdict on how the GPU's time was used, and on what holds the job back.
+//! The verdict on how the GPU's time was used.
 
-use cudatrace_trace::settings::Timing;
 use cudatrace_trace::text::{Duration, Elapsed, Escaped};
 
-use crate::fmt::{counted, mean_time, percent};
-use crate::pass::Pass;
+use crate::fmt::{counted, percent};
 use crate::report::schema::{Bound, Gap, GpuUse, ProcessReport, Topic};
 
 const CALLS_NAMED: usize = 2;
-const STEPS_TO_TRUST: u64 = 5;
 
 /// The device that the detailed lines are about.
 pub fn main_gpu(process: &ProcessReport) -> Option<&GpuUse> {
@@ -35,10 +32,13 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
         );
     }
     let mut text = format!(
-        "{device} ran kernels {} of the time {when} ({busy} of {}). Copies and memsets do not count as busy.",
+        "{device} ran kernels {} of the time {when} ({busy} of {}).",
         part(gpu.busy_ns),
         Duration(gpu.known_ns()),
     );
+    if gpu.bound != Bound::Gpu && !process.copies.is_empty() {
+        text += " Copies and memsets do not count as busy.";
+    }
     if gpu.unknown_ns > 0 {
         let unknown = Duration(gpu.unknown_ns);
         text += &format!(" Not counted: {unknown} around launches that are untimed or left out.");
@@ -107,73 +107,4 @@ fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
         text += &format!(", in range \"{}\"", Escaped(range));
     }
     text + "."
-}
-
-pub(super) fn say_bound(process: &ProcessReport, pass: Pass<'_>, say: &mut impl FnMut(Topic, String)) {
-    let Some(gpu) = main_gpu(process) else {
-        let source = pass.trace.sources.iter().find(|it| it.process.key == process.process);
-        let was_on = source.is_some_and(|source| source.process.modes.timing != Timing::Off);
-        let text = if was_on || process.totals.timed > 0 {
-            "Unknown: timing was on, but these launches have no GPU time."
-        } else {
-            "Unknown without GPU times. For kernel times, busy share and idle gaps, run \
-             `cudatrace record --timing -- CMD`."
-        };
-        return say(Topic::Bound, text.into());
-    };
-    let part = |ns| percent(gpu.share(ns));
-    let launching = part(gpu.idle_launching_ns);
-    let finding = match gpu.bound {
-        Bound::Unknown => {
-            let text = "Unknown: too few launches, or too many of them untimed or left out.";
-            return say(Topic::Bound, text.into());
-        }
-        Bound::Gpu => format!("Not launch-bound: kernels fill {} of the time.", part(gpu.busy_ns)),
-        Bound::Launch => format!(
-            "Launch-bound: for {launching} of the time the GPU waits, in short gaps, for the host's next launch."
-        ),
-        Bound::LaunchOrTiming => format!(
-            "Perhaps launch-bound: for {launching} of the time the GPU waits, in short gaps, for the \
-             host's next launch, but timing could have caused enough of that to tip it."
-        ),
-        Bound::Host => format!(
-            "PendingKernels up by the host more than by launching: pauses of 1 ms or more take {}, short gaps {launching}.",
-            part(gpu.idle_paused_ns)
-        ),
-        Bound::Queue => format!(
-            "Not held up by the host: most idle time has the next launch queued ({}). The trace does not \
-             show why; copies, waits for other streams, other processes and the GPU's own gap between \
-             kernels all look like this.",
-            part(gpu.idle_queued_ns)
-        ),
-        Bound::Mixed => format!(
-            "No one limit stands out: kernels fill {}, and short gaps before launches {launching}.",
-            part(gpu.busy_ns)
-        ),
-    };
-    let caution = match &process.step {
-        Some(step) if step.repeats < STEPS_TO_TRUST => " So few steps may still be warming up.",
-        _ => "",
-    };
-    say(Topic::Bound, finding + caution + &timing_cost(gpu, process));
-}
-
-fn timing_cost(gpu: &GpuUse, process: &ProcessReport) -> String {
-    let mut text = String::new();
-    if gpu.calls.count > 0 {
-        text = format!(
-            " Timing itself typically adds {} a launch call (an H100 figure, not measured here), \
-             which would be {} of this time",
-            mean_time(gpu.typical_timing_cost_ns, gpu.calls.count),
-            percent(gpu.share(gpu.typical_timing_cost_ns).min(1.0)),
-        );
-        if gpu.calls.host_ns > 0 {
-            text += &format!("; calls here took {} on average", mean_time(gpu.calls.host_ns, gpu.calls.count));
-        }
-        text += ".";
-    }
-    if process.totals.graph_launches > 0 {
-        text += " What it adds inside a graph replay is not included.";
-    }
-    text
 }

@@ -1,5 +1,6 @@
 //! The lines above the table. Each says only what the trace shows, and how it is known.
 
+mod answer;
 mod caveats;
 mod gpu;
 
@@ -7,7 +8,7 @@ use cudatrace_trace::event::Direction;
 use cudatrace_trace::text::{Bytes, Duration, Elapsed, Escaped};
 
 use super::schema::{Clock, Line, ProcessReport, Report, Step, Topic};
-use crate::fmt::{self, counted, mean_time, number, percent, time};
+use crate::fmt::{self, counted, kernel_count, mean_time, number, percent, time};
 use crate::model::TraceGaps;
 use crate::pass::Pass;
 pub(super) use gpu::main_gpu;
@@ -23,14 +24,20 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps) -> Vec<Li
         caveats::say_all(report, gaps, &mut say);
         return lines;
     };
+    let whose = if active.len() > 1 { format!(" ({})", main.name()) } else { String::new() };
+    say(Topic::Bound, answer::bound(main, pass).replacen(':', &format!("{whose}:"), 1));
     say(Topic::Trace, overview(report, main, active.len()));
     if active.len() > 1 {
         say(Topic::Ranks, comparison(&active, main));
     }
-    say(Topic::Step, main.step.as_ref().map_or_else(no_step, |found| step(found, main)));
+    let selection = pass.selection;
+    let has_start = selection.since_ns.is_none() && selection.range.is_none() && !gaps.has_evicted();
+    say(Topic::Step, main.step.as_ref().map_or_else(|| no_step(has_start), |found| step(found, main, has_start)));
     gpu::say_use(main, &mut say);
-    say(Topic::Host, host(main));
-    gpu::say_bound(main, pass, &mut say);
+    say(Topic::Host, host(main, selection.narrows_events()));
+    if let Some(cost) = answer::own_cost(main) {
+        say(Topic::Note, cost);
+    }
     caveats::say_all(report, gaps, &mut say);
     lines
 }
@@ -43,8 +50,8 @@ pub(super) fn main_process(report: &Report) -> Option<(usize, &ProcessReport)> {
 }
 
 fn nothing(report: &Report, pass: Pass<'_>) -> String {
-    if pass.selection.narrows_events() {
-        "No launch matches the selection.".into()
+    if let Some(flags) = report.narrowing.as_ref().filter(|_| pass.selection.narrows_events()) {
+        format!("No launch matches {flags}.")
     } else if report.processes.is_empty() {
         "The trace is empty.".into()
     } else {
@@ -54,11 +61,13 @@ fn nothing(report: &Report, pass: Pass<'_>) -> String {
 
 fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     let totals = report.totals;
-    let mut text =
-        format!("{} of {}", counted(totals.launches, "launch"), counted(report.kernels.len() as u64, "kernel"));
+    let kernels = kernel_count(report.kernels.len(), caveats::compilations(report).len());
+    let under = report.narrowing.as_ref().map(|flags| format!("Under {flags}: ")).unwrap_or_default();
+    let mut text = format!("{under}{} of {kernels}", counted(totals.launches, "launch"));
     let extras = [
         (totals.failed, format!("{} failed", number(totals.failed))),
         (totals.graph_launches, counted(totals.graph_launches, "graph replay")),
+        (totals.captures, format!("not counting {} into graphs", counted(totals.captures, "capture"))),
     ];
     let extras: Vec<&str> = extras.iter().filter(|it| it.0 > 0).map(|it| it.1.as_str()).collect();
     if !extras.is_empty() {
@@ -111,17 +120,19 @@ fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
     let parts = [("Launches", launches), ("median step", step), ("GPU busy", busy)];
     let parts = parts.into_iter().filter_map(|(what, range)| Some(format!("{what} {}", range?)));
     format!(
-        "{}. The lines below are of {} alone (--rank or --pid picks another); the table sums all.",
+        "{}. The other lines are of {} alone (--rank or --pid picks another); the table sums all.",
         parts.collect::<Vec<_>>().join("; "),
         main.name()
     )
 }
 
-fn no_step() -> String {
-    "None found, so what follows includes start-up; --since or --range leaves that out.".into()
+/// `has_start` says that nothing has left out the beginning of the run.
+fn no_step(has_start: bool) -> String {
+    let caution = if has_start { ", so the figures include start-up; --since or --range leaves that out" } else { "" };
+    format!("None found{caution}.")
 }
 
-fn step(step: &Step, process: &ProcessReport) -> String {
+fn step(step: &Step, process: &ProcessReport, has_start: bool) -> String {
     let clock = match step.clock {
         Clock::Gpu => "",
         Clock::Host => " on the host, which may run ahead of the GPU",
@@ -144,7 +155,8 @@ fn step(step: &Step, process: &ProcessReport) -> String {
     }
     if step.startup_launches > 0 {
         let launches = counted(step.startup_launches, "launch");
-        text += &format!(" Start-up: {launches}, until {}.", Elapsed(step.start_ns));
+        let what = if has_start { "Start-up" } else { "Before the first" };
+        text += &format!(" {what}: {launches}, until {}.", Elapsed(step.start_ns));
     }
     let ran = process.totals.launches - process.totals.failed;
     let others = ran - step.startup_launches - step.covered;
@@ -154,7 +166,7 @@ fn step(step: &Step, process: &ProcessReport) -> String {
     text
 }
 
-fn host(process: &ProcessReport) -> String {
+fn host(process: &ProcessReport, is_narrowed: bool) -> String {
     let mut text = String::new();
     if let Some(step) = &process.step {
         let per_step = |count: u64, noun: &str| match count as f64 / step.repeats as f64 {
@@ -190,5 +202,5 @@ fn host(process: &ProcessReport) -> String {
     if parts.is_empty() {
         return text + "The trace has no call's duration.";
     }
-    text + &format!("Whole trace: {}.", parts.join(", "))
+    text + &format!("{}: {}.", if is_narrowed { "All that is selected" } else { "Whole trace" }, parts.join(", "))
 }

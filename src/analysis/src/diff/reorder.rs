@@ -1,0 +1,101 @@
+//! Finds the launches that both sequences have, but in different places.
+//!
+//! An alignment keeps order, so it leaves such a launch alone on each side, or takes it for the
+//! replacement of whatever stands there.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::catalog::Catalog;
+use super::sequence::{LaunchRef, Sequence};
+
+/// Within this many launches, one that went and one that came are taken for the same.
+const NEAR: usize = 64;
+
+/// A place in an alignment that holds a launch on one side only, or two of different kernels.
+#[derive(Clone, Copy, Debug)]
+pub struct Mismatch {
+    /// Indices into the first sequence and the second.
+    pub sides: [Option<usize>; 2],
+    /// How far into the first sequence the alignment had come.
+    pub place: usize,
+}
+
+/// Takes the reordered launches out of `mismatches`, and returns their indices on both sides.
+pub fn take_reordered(catalog: &Catalog, sequences: [&Sequence; 2], mismatches: &mut [Mismatch]) -> Vec<[usize; 2]> {
+    let mut search = Search { catalog, sequences, mismatches, found: Vec::new() };
+    search.by_key(|launch| (launch.entry().config, launch.scalars()), true);
+    // A seed or a counter changes with the order.
+    search.by_key(|launch| launch.entry().config, false);
+    search.found.sort_unstable();
+    search.found
+}
+
+struct Search<'a, 'm> {
+    catalog: &'a Catalog,
+    sequences: [&'a Sequence; 2],
+    mismatches: &'m mut [Mismatch],
+    found: Vec<[usize; 2]>,
+}
+
+impl<'a> Search<'a, '_> {
+    /// Pairs launches with equal keys that are near each other. With `is_exact` the key is the whole
+    /// launch, and if both sides have equally many of it, those that stand alone are paired at any distance.
+    fn by_key<K: Eq + Hash>(&mut self, key: impl Fn(LaunchRef<'a>) -> K, is_exact: bool) {
+        let mut alike = HashMap::<K, [Vec<usize>; 2]>::default();
+        for side in 0..2 {
+            for (number, mismatch) in self.mismatches.iter().enumerate() {
+                let Some(at) = mismatch.sides[side] else { continue };
+                let key = key(LaunchRef { sequence: self.sequences[side], at });
+                if side == 0 {
+                    alike.entry(key).or_default()[0].push(number);
+                } else if let Some(numbers) = alike.get_mut(&key) {
+                    numbers[1].push(number);
+                }
+            }
+        }
+        // Every pair is chosen before any is taken, so that the order of the map decides nothing.
+        let mut pairs = Vec::new();
+        for [went, came] in alike.into_values() {
+            if is_exact && went.len() == came.len() {
+                let is_fit = |&(a, b): &(usize, usize)| {
+                    let (a, b) = (self.mismatches[a], self.mismatches[b]);
+                    a.place.abs_diff(b.place) <= NEAR || a.sides[1].is_none() && b.sides[0].is_none()
+                };
+                pairs.extend(went.into_iter().zip(came).filter(is_fit));
+            } else {
+                pairs.extend(self.near_pairs(&went, &came));
+            }
+        }
+        for (went, came) in pairs {
+            let indices = self.mismatches[went].sides[0].take().zip(self.mismatches[came].sides[1].take());
+            self.found.extend(indices.map(<[usize; 2]>::from));
+        }
+    }
+
+    fn near_pairs(&self, went: &[usize], came: &[usize]) -> Vec<(usize, usize)> {
+        let is_free = |number: &&usize| !self.is_new_precision(&self.mismatches[**number]);
+        let [mut went, mut came] = [went, came].map(|numbers| numbers.iter().filter(is_free).copied().peekable());
+        let mut pairs = Vec::new();
+        while let (Some(&a), Some(&b)) = (went.peek(), came.peek()) {
+            let (from, to) = (self.mismatches[a].place, self.mismatches[b].place);
+            let is_near = from.abs_diff(to) <= NEAR;
+            if is_near {
+                pairs.push((a, b));
+            }
+            went.next_if(|_| is_near || from < to);
+            came.next_if(|_| is_near || to < from);
+        }
+        pairs
+    }
+
+    /// A kernel that gave way to one of its own family was replaced, even if it also runs nearby.
+    fn is_new_precision(&self, mismatch: &Mismatch) -> bool {
+        let [Some(a), Some(b)] = mismatch.sides else { return false };
+        let family = |side: usize, at: usize| {
+            self.catalog.name(self.catalog.config(self.sequences[side].entries[at].config).name).family
+        };
+        family(0, a) == family(1, b)
+    }
+}
