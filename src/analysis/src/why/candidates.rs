@@ -17,7 +17,7 @@ pub enum Progress {
     Oldest,
     /// A later one, which may have begun or even finished.
     Later,
-    /// The marks show that an earlier one on its stream has not finished.
+    /// The marks show that one that it must wait for has not finished.
     Waiting,
     /// It never reached the GPU, or came after the fault.
     Absent,
@@ -30,12 +30,17 @@ pub struct Queue {
     pub len: u64,
     /// The marks single out the oldest.
     pub is_pinned_down: bool,
+    /// It waits, by an event or the default stream, for another stream's oldest that the marks single out.
+    pub is_blocked: bool,
+    has_blocked: bool,
 }
 
 /// Follows a process's events, and gives each launch its [`Progress`].
 pub struct Queues<'a> {
     query: &'a Query<'a>,
     pub streams: HashMap<u32, Queue>,
+    /// A stream was taken to be blocked by a launch that the marks turned out not to single out.
+    is_in_doubt: bool,
 }
 
 impl<'a> Queues<'a> {
@@ -46,11 +51,11 @@ impl<'a> Queues<'a> {
         options: Options,
         mut visit: impl FnMut(&ProcessModel, Event<'_>, Progress, bool),
     ) -> Result<(Self, ProcessModel), Error> {
-        let (mut queues, mut current) = (Self { query, streams: HashMap::new() }, Progress::Absent);
+        let (mut queues, mut current) = (Self { query, streams: HashMap::new(), is_in_doubt: false }, Progress::Absent);
         let model =
             query.pass.read(query.index, Options { submissions: true, ..options }, |then, event, selected| {
                 if let Some(work) = then.submission() {
-                    current = queues.submit(work, event);
+                    current = queues.submit(then, work, event);
                 }
                 let is_launch = matches!(event, Event::Launch(Launch { captured: false, .. }));
                 visit(then, event, if is_launch { current } else { Progress::Absent }, selected);
@@ -58,7 +63,7 @@ impl<'a> Queues<'a> {
         Ok((queues, model))
     }
 
-    fn submit(&mut self, work: &Submission, event: Event<'_>) -> Progress {
+    fn submit(&mut self, then: &ProcessModel, work: &Submission, event: Event<'_>) -> Progress {
         let (model, op) = (&self.query.model, &work.op);
         let failed = match event {
             Event::Launch(launch) => launch.failed(),
@@ -83,14 +88,22 @@ impl<'a> Queues<'a> {
                 (mark.finished_id.saturating_add(1)..=mark.marked_id).contains(&work.last_id)
                     && (mark.finished_id == 0 || model.order.marked_thread(op.stream) == Some(op.tid))
             });
-            self.streams.insert(op.stream, Queue { oldest: *work, len: 1, is_pinned_down });
-            return Progress::Oldest;
+            let mut stuck = self.streams.values_mut().filter(|queue| queue.is_pinned_down);
+            let blocker = stuck.find(|queue| then.order.is_before(&queue.oldest.op, op));
+            let is_blocked = blocker.is_some();
+            if let Some(blocker) = blocker {
+                blocker.has_blocked = true;
+            }
+            self.streams
+                .insert(op.stream, Queue { oldest: *work, len: 1, is_pinned_down, is_blocked, has_blocked: false });
+            return if is_blocked { Progress::Waiting } else { Progress::Oldest };
         };
         queue.len += 1;
         if queue.len == 2 && op.tid != queue.oldest.op.tid {
             queue.is_pinned_down = false;
+            self.is_in_doubt |= queue.has_blocked;
         }
-        if queue.is_pinned_down { Progress::Waiting } else { Progress::Later }
+        if queue.is_pinned_down || queue.is_blocked { Progress::Waiting } else { Progress::Later }
     }
 
     /// Whether the trace holds every launch that may not have finished.
@@ -102,7 +115,7 @@ impl<'a> Queues<'a> {
             }
             None => !devices.is_empty() && devices.keys().all(|&device| order.device_is_past(device, id)),
         };
-        !(gaps.may_lack_anything() || gaps.unseen || gaps.filter.is_some())
+        !(self.is_in_doubt || gaps.may_lack_anything() || gaps.unseen || gaps.filter.is_some())
             && gaps.evicted.is_none_or(evicted_have_finished)
     }
 }

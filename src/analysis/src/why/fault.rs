@@ -186,11 +186,12 @@ impl Pools {
             };
             return (&self.may_assert, grounds);
         }
+        let running = || queues.streams.values().filter(|queue| !queue.is_blocked);
         // A graph holds copies too, which the trace does not list, and may hold nothing else.
         let is_alone = self.all.count == 1
             && self.all.iter().all(|it| it.launch.graph.is_none())
-            && queues.streams.len() == 1
-            && (queues.streams.values()).all(|queue| queue.len == 1 || queue.is_pinned_down);
+            && running().count() == 1
+            && running().all(|queue| queue.len == 1 || queue.is_pinned_down);
         let grounds = match (is_alone && queues.are_complete() && !may_be_a_copy, &model.marks) {
             (true, Some(_)) => Grounds::Sure("the marks show that the GPU stopped in it"),
             (true, None) => Grounds::Sure("every other launch had finished"),

@@ -12,7 +12,7 @@ use super::symptom::Symptom;
 use crate::fmt::{counted, number};
 use crate::model::ProcessModel;
 
-/// Over all kernels, which comes to 32 MiB. A kernel that finds no room has no history.
+/// Over all kernels, which comes to 64 MiB. A kernel that finds no room has no history.
 const MAX_SLOTS: usize = 1 << 20;
 /// The widest load takes 16 bytes, so more alignment than that makes no difference.
 const FULL_ALIGNMENT: i64 = 16;
@@ -39,10 +39,11 @@ struct Slot {
     least: i64,
     most: i64,
     count: u64,
-    /// How often a value lay outside all before it, as a counter's always does.
-    surprises: u32,
-    /// There has been a value other than `least` and `most`.
-    has_others: bool,
+    /// A Bloom filter of them. It can take a new value for an old one, and never the reverse.
+    filter: u128,
+    /// How many were new, and the place among them of the last that was.
+    distinct: u64,
+    last_new: u64,
 }
 
 #[derive(Debug, Default)]
@@ -107,20 +108,23 @@ impl Slot {
     fn add(&mut self, value: i64) {
         if self.count == 0 {
             (self.least, self.most) = (value, value);
-        } else if value != self.least && value != self.most {
-            self.has_others |= self.least != self.most;
-            self.surprises = self.surprises.saturating_add(self.is_outside(value).into());
-            (self.least, self.most) = (self.least.min(value), self.most.max(value));
         }
         self.count += 1;
+        if self.is_new(value) {
+            (self.distinct, self.last_new) = (self.distinct + 1, self.count);
+            (self.least, self.most) = (self.least.min(value), self.most.max(value));
+            self.filter |= Self::bits_of(value);
+        }
     }
 
-    fn is_outside(&self, value: i64) -> bool {
-        value < self.least || value > self.most
+    fn bits_of(value: i64) -> u128 {
+        // The multiplier is 2^64 over the golden ratio, which spreads neighbouring numbers over the top bits.
+        let hash = value.cast_unsigned().wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        1 << (hash >> 57) | 1 << (hash >> 50 & 127)
     }
 
     fn is_new(&self, value: i64) -> bool {
-        self.is_outside(value) || !self.has_others && value != self.least && value != self.most
+        !(self.least..=self.most).contains(&value) || !self.filter & Self::bits_of(value) != 0
     }
 
     fn is_jump(&self, value: i64) -> bool {
@@ -130,12 +134,14 @@ impl Slot {
 
     /// How much a new number counts; `None` where new ones come all the time.
     fn weight_of(&self, value: i64) -> Option<Weight> {
-        let is_restless = u64::from(self.surprises) * 4 > self.count;
         let usual = match self.count {
             1 => CHANGED - 30,
             _ if self.least == self.most => CHANGED,
-            _ if is_restless => return self.is_jump(value).then_some(CHANGED - 10),
-            _ => CHANGED - 10,
+            _ if self.last_new * 2 <= self.count => CHANGED - 5,
+            _ if self.is_jump(value) => return Some(CHANGED - 10),
+            // A counter or a seed.
+            _ if self.distinct * 2 > self.count => return None,
+            _ => CHANGED - 25,
         };
         // Too much reaches out of bounds more often than too little does.
         Some(match self.is_jump(value) {
@@ -151,12 +157,12 @@ impl Slot {
         [self.least, self.most].into_iter().all(is_float) && (value == 0 || is_float(value))
     }
 
-    fn in_words(&self) -> String {
+    fn in_words(&self, value: i64) -> String {
         let (least, most) = (signed(self.least), signed(self.most));
-        match self.has_others {
+        match self.least < value && value < self.most {
             _ if self.least == self.most => least,
-            false => format!("{least} or {most}"),
-            true => format!("{least} to {most}"),
+            true => format!("other values, from {least} to {most}"),
+            false => format!("from {least} to {most}"),
         }
     }
 }
@@ -164,7 +170,7 @@ impl Slot {
 impl KernelHistory {
     fn sign(&self, feature: Feature, slot: &Slot, value: i64, symptom: Symptom) -> Option<Sign> {
         let differs = |what: &dyn std::fmt::Display, weight| {
-            let (value, earlier, had) = (signed(value), self.earlier(), slot.in_words());
+            let (value, earlier, had) = (signed(value), self.earlier(), slot.in_words(value));
             Sign::new(weight, format!("{what} differs: it is {value} where {earlier} had {had}"))
         };
         let axis = |at: usize| ["x", "y", "z"][at];
@@ -176,7 +182,7 @@ impl KernelHistory {
             Feature::Number(_) if slot.holds_floats(value) => return None,
             Feature::Number(place @ Place { offset: None, .. }) => differs(&place, slot.weight_of(value)?).at(place),
             // Padding holds whatever was on the stack, so a word counts only once it has been seen to hold still.
-            Feature::Number(_) if slot.count < 2 || slot.has_others && !slot.is_jump(value) => return None,
+            Feature::Number(_) if slot.count < 2 || slot.distinct > 2 && !slot.is_jump(value) => return None,
             Feature::Number(place) => differs(&place, slot.weight_of(value)? - 10).at(place),
             Feature::Alignment(_) if value >= slot.least => return None,
             Feature::Alignment(place) if value == NULL => {

@@ -4,13 +4,16 @@
 mod support;
 
 mod answer;
+mod causes;
 mod core_file;
 mod dumps;
+mod endings;
 mod errors;
 mod faults;
 mod hangs;
 mod matching;
 mod model;
+mod novelty;
 mod pointers;
 mod postmortem;
 mod programs;

@@ -137,6 +137,30 @@ fn a_kernel_that_never_ends_is_named_live_and_after_a_kill() {
 }
 
 #[test]
+fn record_keeps_how_its_command_ended_and_opens_with_why_s_answer() {
+    let record = |script: &str, fault_at: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut record = cudatrace();
+        record.args(["record", "-o"]).arg(folder.path()).env("STAND_IN_FAULT_AT", fault_at);
+        let done = finish(record.args(["--", "sh", "-c", script]).arg(program()), Duration::from_secs(60));
+        let answer = ask("why", folder.path());
+        let opens_with_it = done.stderr.contains(answer.text.lines().next().unwrap());
+        assert_eq!(opens_with_it, answer.code != 0, "{}", done.stderr);
+        assert_eq!(done.stderr.contains("0 failed"), answer.code == 0, "{}", done.stderr);
+        (done.status.code(), answer)
+    };
+    let (code, answer) = record("$0 sound", "0");
+    assert_eq!((code, answer.says("the command exited with 0").code), (Some(0), 0));
+    let (code, answer) = record("$0 sound; exit 7", "0");
+    assert_eq!((code, answer.suspects("job_failed", &[]).says("exited with 7").code), (Some(7), 3));
+    let (code, answer) = record("$0 sound; kill -9 $$", "0");
+    assert_eq!((code, answer.suspects("job_failed", &[]).says("killed by SIGKILL").code), (Some(137), 3));
+    // The program ignores the error.
+    let (code, answer) = record("$0 freed", "38");
+    assert_eq!((code, answer.says("launch #38").code), (Some(0), 1));
+}
+
+#[test]
 fn a_live_job_that_is_moving_is_healthy() {
     let folder = tempfile::tempdir().unwrap();
     let live = Live::with_marks("endless", "0", folder.path());

@@ -46,6 +46,14 @@ pub fn shape(symbol: &str, sizes: &[u32]) -> Shape {
     }
 }
 
+/// A shape whose kernel has had its facts edited.
+pub fn shape_with(symbol: &str, sizes: &[u32], edit: impl FnOnce(&mut KernelFacts)) -> Shape {
+    let shape = shape(symbol, sizes);
+    let mut facts = shape.kernel.facts.clone();
+    edit(&mut facts);
+    Shape { kernel: Arc::new(Kernel::new(0, facts)), ..shape }
+}
+
 pub fn scale_args(pointer: u64) -> Vec<u8> {
     [&pointer.to_le_bytes()[..], &(1u32 << 20).to_le_bytes()].concat()
 }
@@ -102,6 +110,8 @@ impl Story {
         };
         story.declare(Body::Device(Device {
             compute_capability: Some("9.0".into()),
+            memory_bytes: Some(80 << 30),
+            multiprocessors: Some(132),
             max_registers: Some(65_536),
             max_shared_bytes_opt_in: Some(227 << 10),
             ..Device::default()
@@ -111,6 +121,13 @@ impl Story {
 
     pub fn on(&mut self, stream: u32) -> &mut Self {
         self.stream = stream;
+        self
+    }
+
+    /// The Python line that the calls which follow are made from.
+    pub fn at(&mut self, line: u32) -> &mut Self {
+        let frame = PythonFrame { file: "/srv/job.py".into(), line, function: "main".into() };
+        self.stack = Some(Arc::new(Stack { id: line, python: vec![frame], ..Stack::default() }));
         self
     }
 
@@ -177,7 +194,11 @@ impl Story {
 
     /// Of 4 MiB.
     pub fn alloc(&mut self, address: u64, memory: Memory) -> &mut Self {
-        let alloc = Alloc { address, bytes: 4 * MIB, memory, device: Some(self.device), ..Alloc::default() };
+        self.alloc_of(address, 4 * MIB, memory)
+    }
+
+    pub fn alloc_of(&mut self, address: u64, bytes: u64, memory: Memory) -> &mut Self {
+        let alloc = Alloc { address, bytes, memory, device: Some(self.device), ..Alloc::default() };
         self.call("cuMemAlloc", Body::Alloc(alloc))
     }
 
@@ -235,6 +256,12 @@ impl Story {
 
     pub fn exit(&mut self) -> &mut Self {
         self.declare(Body::End)
+    }
+
+    /// `record` saw its command end, this long after the last call.
+    pub fn ended(&mut self, exit_code: Option<i32>, signal: Option<i32>, after_s: u64) -> &mut Self {
+        let unix_ns = self.now_ns + after_s * 1_000_000_000;
+        self.declare(Body::CommandEnd(CommandEnd { exit_code, signal, unix_ns }))
     }
 
     pub fn declare(&mut self, body: Body) -> &mut Self {
