@@ -45,7 +45,7 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Selecte
     let model = &query.model;
     let symptom = Symptom::of_fault(model);
     let dump = model.dump.as_ref().map(Dump::new);
-    let (mut scorer, mut pools, mut copies) = (Scorer::new(symptom), Pools::default(), Copies::default());
+    let (mut scorer, mut pools, mut copies) = (Scorer::new(symptom, model), Pools::default(), Copies::default());
     let memory_until_ns = model.fault.as_ref().map(|it| it.returned_ns);
     let options = Options { memory: true, memory_until_ns, ..Options::default() };
     let (queues, at_fault) = Queues::walk(query, options, |then, event, progress, selected| {

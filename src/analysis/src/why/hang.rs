@@ -33,7 +33,7 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
         return Ok(None);
     }
 
-    let (mut scorer, mut ranking, mut last_oldest) = (Scorer::new(Symptom::Hang), Ranking::default(), None);
+    let (mut scorer, mut ranking, mut last_oldest) = (Scorer::new(Symptom::Hang, model), Ranking::default(), None);
     let options = Options { memory: true, ..Options::default() };
     let (queues, _) = Queues::walk(query, options, |then, event, progress, selected| {
         let (Some(candidate), Event::Launch(launch)) = (scorer.add(then, event, progress), event) else { return };

@@ -73,8 +73,10 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
     let first = findings.first().filter(|it| !it.may_be_harmless).map(|it| it.kind);
     let is_open = matches!(first, None | Some(Kind::JobFailed | Kind::Stalled));
     if is_open {
+        let has_survivor = standings.iter().any(|it| it.state != State::Unfinished);
         let sources = trace.sources.iter().zip(&standings);
-        caveats.extend(sources.filter_map(|(source, standing)| caveat_on_its_end(source, standing, first)));
+        caveats
+            .extend(sources.filter_map(|(source, standing)| caveat_on_its_end(source, standing, first, has_survivor)));
     }
     if is_open || first == Some(Kind::Unfinished) {
         caveats.extend(Caveat::of_missing_ranks(trace).or_else(|| ranks_left_out(pass)));
@@ -148,17 +150,20 @@ fn caveats_of(query: &Query<'_>, errors: &Errors, own: &[(Finding, bool)]) -> Ve
     caveats
 }
 
-/// What the end of a process's trace leaves open. `first` is the kind of the job's first finding.
-fn caveat_on_its_end(source: &Source, standing: &Standing, first: Option<Kind>) -> Option<Caveat> {
+/// What the end of a process's trace leaves open. `first` is the kind of the job's first finding, and
+/// `has_survivor` says that some process is alive or reached `exit`.
+fn caveat_on_its_end(source: &Source, standing: &Standing, first: Option<Kind>, has_survivor: bool) -> Option<Caveat> {
     let has_marks = source.process.modes.marks;
     let (reason, hides_failures) = match (standing.state, standing.long_pause(), &standing.growth) {
         _ if standing.is_explained => return None,
         (State::Running, Some(quiet), _) if first.is_none() => {
             (format!("there has been no CUDA call for {quiet}"), false)
         }
-        (State::Unfinished, ..) if !standing.left_work && first.is_none() && standing.command_end.is_none() => {
-            ("the trace does not show that the process reached exit".to_owned(), false)
-        }
+        // A forked helper leaves by `_exit`, which says nothing against a job that otherwise ends well.
+        (State::Unfinished, ..) if first.is_none() && standing.command_end.is_none() => (
+            "the trace does not show that the process reached exit, so it may be stuck or have been killed".to_owned(),
+            !has_survivor || standing.left_work && source.is_recording(),
+        ),
         _ if !standing.left_work => return None,
         (State::Running, ..) if has_marks => return None,
         (State::Running, ..) => {

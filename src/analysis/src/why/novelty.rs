@@ -58,6 +58,8 @@ pub struct History {
     kernels: HashMap<usize, KernelHistory>,
     slots: usize,
     finished: u64,
+    /// It has been given only the latest launches of a long trace.
+    pub is_partial: bool,
 }
 
 impl History {
@@ -84,7 +86,8 @@ impl History {
     pub fn signs(&self, model: &ProcessModel, launch: &Launch<'_>, symptom: Symptom) -> Vec<Sign> {
         let Some(kernel) = self.kernels.get(&launch.kernel().index) else {
             let finished = counted(self.finished, "launch");
-            let text = format!("this kernel is new: it is in none of the {finished} known to have finished");
+            let (how, which) = if self.is_partial { ("rare", "last ") } else { ("new", "") };
+            let text = format!("this kernel is {how}: it is in none of the {which}{finished} known to have finished");
             return match self.finished {
                 0 => Vec::new(),
                 1..SETTLED => vec![Sign::new(SLIGHT, text)],
@@ -97,7 +100,7 @@ impl History {
                 && slot.count == kernel.launches
                 && slot.is_new(value)
             {
-                signs.extend(kernel.sign(feature, slot, value, symptom));
+                signs.extend(slot.sign(feature, value, &kernel.in_words(self.is_partial), symptom));
             }
         });
         keep_one_word_a_struct(signs)
@@ -165,34 +168,33 @@ impl Slot {
             false => format!("from {least} to {most}"),
         }
     }
-}
 
-impl KernelHistory {
-    fn sign(&self, feature: Feature, slot: &Slot, value: i64, symptom: Symptom) -> Option<Sign> {
+    /// `earlier` names the launches whose values these are.
+    fn sign(&self, feature: Feature, value: i64, earlier: &str, symptom: Symptom) -> Option<Sign> {
         let differs = |what: &dyn std::fmt::Display, weight| {
-            let (value, earlier, had) = (signed(value), self.earlier(), slot.in_words(value));
+            let (value, had) = (signed(value), self.in_words(value));
             Sign::new(weight, format!("{what} differs: it is {value} where {earlier} had {had}"))
         };
         let axis = |at: usize| ["x", "y", "z"][at];
         Some(match feature {
-            Feature::Grid(at) => differs(&format_args!("its grid's {}", axis(at)), slot.weight_of(value)?),
-            Feature::Block(at) => differs(&format_args!("its block's {}", axis(at)), slot.weight_of(value)?),
-            Feature::SharedBytes if value < slot.least => differs(&"its shared memory", slot.weight_of(value)? + 20),
+            Feature::Grid(at) => differs(&format_args!("its grid's {}", axis(at)), self.weight_of(value)?),
+            Feature::Block(at) => differs(&format_args!("its block's {}", axis(at)), self.weight_of(value)?),
+            Feature::SharedBytes if value < self.least => differs(&"its shared memory", self.weight_of(value)? + 20),
             Feature::SharedBytes => differs(&"its shared memory", SLIGHT),
-            Feature::Number(_) if slot.holds_floats(value) => return None,
-            Feature::Number(place @ Place { offset: None, .. }) => differs(&place, slot.weight_of(value)?).at(place),
+            Feature::Number(_) if self.holds_floats(value) => return None,
+            Feature::Number(place @ Place { offset: None, .. }) => differs(&place, self.weight_of(value)?).at(place),
             // Padding holds whatever was on the stack, so a word counts only once it has been seen to hold still.
-            Feature::Number(_) if slot.count < 2 || slot.distinct > 2 && !slot.is_jump(value) => return None,
-            Feature::Number(place) => differs(&place, slot.weight_of(value)? - 10).at(place),
-            Feature::Alignment(_) if value >= slot.least => return None,
+            Feature::Number(_) if self.count < 2 || self.distinct > 2 && !self.is_jump(value) => return None,
+            Feature::Number(place) => differs(&place, self.weight_of(value)? - 10).at(place),
+            Feature::Alignment(_) if value >= self.least => return None,
             Feature::Alignment(place) if value == NULL => {
-                let weight = match (place.offset, slot.count) {
+                let weight = match (place.offset, self.count) {
                     _ if !symptom.may_be_an_address() => return None,
                     (None, 2..) => STRONG,
                     (None, _) => CHANGED,
                     (Some(_), _) => FITTING - 10,
                 };
-                Sign::new(weight, format!("{place} is null, where {} had a pointer", self.earlier())).at(place)
+                Sign::new(weight, format!("{place} is null, where {earlier} had a pointer")).at(place)
             }
             Feature::Alignment(place) => {
                 let weight = match (symptom, place.offset) {
@@ -202,19 +204,22 @@ impl KernelHistory {
                     (Symptom::IllegalInstruction | Symptom::Unspecified, None) => FITTING,
                     _ => return None,
                 };
-                let (own, earlier, least) = (counted(value.unsigned_abs(), "byte"), self.earlier(), slot.least);
+                let (own, least) = (counted(value.unsigned_abs(), "byte"), self.least);
                 let text = format!("{place} is aligned to only {own}, where {earlier} had {least} or more");
                 Sign::new(weight, text).at(place)
             }
         })
     }
+}
 
-    fn earlier(&self) -> String {
+impl KernelHistory {
+    fn in_words(&self, is_partial: bool) -> String {
+        let which = if is_partial { "recent" } else { "earlier" };
         match (self.launches, self.finished == self.launches) {
-            (1, true) => "the one earlier launch of this kernel, which finished,".to_owned(),
-            (1, false) => "the one earlier launch of this kernel".to_owned(),
-            (count, true) => format!("the {} earlier launches of this kernel, which all finished,", number(count)),
-            (count, false) => format!("the {} earlier launches of this kernel", number(count)),
+            (1, true) => format!("the one {which} launch of this kernel, which finished,"),
+            (1, false) => format!("the one {which} launch of this kernel"),
+            (count, true) => format!("the {} {which} launches of this kernel, which all finished,", number(count)),
+            (count, false) => format!("the {} {which} launches of this kernel", number(count)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cudatrace_trace::event::{Body, Event, Kernel, Launch, Memory};
+use cudatrace_trace::event::{Body, Event, Kernel, Launch, LaunchId, Memory};
 use foldhash::HashMap;
 
 use super::addresses::Addresses;
@@ -18,6 +18,8 @@ use crate::stacks::Symbolizer;
 
 /// Of one launch's signs, this many are spelled out.
 const MAX_REMARKS: usize = 3;
+/// Reading every word of a launch is slow, so of a long trace's finished launches only the last are read.
+const LAUNCHES_COMPARED: u64 = 2_000_000;
 
 #[derive(Debug)]
 pub struct Candidate {
@@ -32,6 +34,7 @@ pub struct Candidate {
 #[derive(Debug)]
 pub struct Scorer {
     symptom: Symptom,
+    first_compared: LaunchId,
     history: History,
     addresses: Addresses,
     sites: Sites,
@@ -48,9 +51,12 @@ enum Residence {
 }
 
 impl Scorer {
-    pub fn new(symptom: Symptom) -> Self {
+    /// `whole` is the model after the last event.
+    pub fn new(symptom: Symptom, whole: &ProcessModel) -> Self {
+        let last_id = whole.fault.as_ref().map(|call| call.next_id).or(whole.last_accepted.map(|it| it.last_id));
+        let first_compared = last_id.unwrap_or(0).saturating_sub(LAUNCHES_COMPARED);
         let (history, addresses, sites, excesses) = Default::default();
-        Self { symptom, history, addresses, sites, excesses }
+        Self { symptom, first_compared, history, addresses, sites, excesses }
     }
 
     /// Returns the event as a candidate, if it is a launch that the GPU may be in.
@@ -67,6 +73,10 @@ impl Scorer {
             (Event::Launch(_), Progress::Waiting | Progress::Absent) => return None,
         };
         let has_finished = progress == Progress::Finished;
+        if has_finished && launch.id < self.first_compared {
+            self.history.is_partial = true;
+            return None;
+        }
         let candidate = (!has_finished).then(|| self.score(model, launch));
         self.history.add(model, launch, has_finished);
         if self.symptom == Symptom::Hang {

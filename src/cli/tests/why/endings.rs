@@ -200,3 +200,11 @@ fn a_forked_child_is_told_that_its_parent_had_initialised_cuda() {
     answer.is_sure_of("failed_call", &[]).says("a fork of pid 41, which had already initialised CUDA");
     assert_eq!(answer.findings().len(), 1);
 }
+
+#[test]
+fn a_log_that_stops_short_of_exit_is_not_called_clean() {
+    let mut story = Story::new();
+    let log = story.folder.path().join("log.jsonl");
+    std::fs::write(&log, command("show --json", story.until(3).wait().close()).stdout).unwrap();
+    ask("why", &log).exits(3).finds_nothing().says("may be stuck or have been killed");
+}
