@@ -1,4 +1,4 @@
-// refuse WHAT COMMAND...: runs COMMAND as if on a file system that lacks `fallocate`, or `mmap`.
+// refuse WHAT COMMAND...: runs COMMAND as if on a file system that lacks `fallocate`, `flock` or `mmap`.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <linux/filter.h>
@@ -22,6 +22,12 @@ int main(int argc, char **argv) {
         RETURN(SECCOMP_RET_ERRNO | EOPNOTSUPP),
         RETURN(SECCOMP_RET_ALLOW),
     };
+    struct sock_filter no_flock[] = {
+        LOAD(nr),
+        UNLESS(SYS_flock, 1),
+        RETURN(SECCOMP_RET_ERRNO | ENOSYS),
+        RETURN(SECCOMP_RET_ALLOW),
+    };
     // Only shared maps of files, since the loader needs private ones.
     struct sock_filter no_mmap[] = {
         LOAD(nr),
@@ -33,6 +39,7 @@ int main(int argc, char **argv) {
         RETURN(SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {sizeof no_fallocate / sizeof *no_fallocate, no_fallocate};
+    if (!strcmp(argv[1], "flock")) filter = (struct sock_fprog){sizeof no_flock / sizeof *no_flock, no_flock};
     if (!strcmp(argv[1], "mmap")) filter = (struct sock_fprog){sizeof no_mmap / sizeof *no_mmap, no_mmap};
     if (!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
         execvp(argv[2], argv + 2);

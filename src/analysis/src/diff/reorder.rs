@@ -5,9 +5,9 @@
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, NameId};
 use super::sequence::{LaunchRef, Sequence};
 
 /// Within this many launches, one that went and one that came are taken for the same.
@@ -24,7 +24,12 @@ pub struct Mismatch {
 
 /// Takes the reordered launches out of `mismatches`, and returns their indices on both sides.
 pub fn take_reordered(catalog: &Catalog, sequences: [&Sequence; 2], mismatches: &mut [Mismatch]) -> Vec<[usize; 2]> {
-    let mut search = Search { catalog, sequences, mismatches, found: Vec::new() };
+    let names = |side: usize| {
+        let entries = mismatches.iter().filter_map(|it| it.sides[side]).map(|at| sequences[side].entries[at]);
+        HashSet::from_iter(entries.map(|entry| catalog.config(entry.config).name))
+    };
+    let on_both = &names(0) & &names(1);
+    let mut search = Search { on_both, catalog, sequences, mismatches, found: Vec::new() };
     search.by_key(|launch| (launch.entry().config, launch.scalars()), true);
     // A seed or a counter changes with the order.
     search.by_key(|launch| launch.entry().config, false);
@@ -36,32 +41,37 @@ struct Search<'a, 'm> {
     catalog: &'a Catalog,
     sequences: [&'a Sequence; 2],
     mismatches: &'m mut [Mismatch],
+    /// The kernels that have a mismatch on each side.
+    on_both: HashSet<NameId>,
     found: Vec<[usize; 2]>,
 }
 
 impl<'a> Search<'a, '_> {
     /// Pairs launches with equal keys that are near each other. With `is_exact` the key is the whole
-    /// launch, and if both sides have equally many of it, those that stand alone are paired at any distance.
+    /// launch, and if both sides have equally many of it, distance matters only where pairing them
+    /// would undo a replacement and leave their kernel changed all the same.
     fn by_key<K: Eq + Hash>(&mut self, key: impl Fn(LaunchRef<'a>) -> K, is_exact: bool) {
         let mut alike = HashMap::<K, [Vec<usize>; 2]>::default();
         for side in 0..2 {
             for (number, mismatch) in self.mismatches.iter().enumerate() {
-                let Some(at) = mismatch.sides[side] else { continue };
-                let key = key(LaunchRef { sequence: self.sequences[side], at });
-                if side == 0 {
-                    alike.entry(key).or_default()[0].push(number);
-                } else if let Some(numbers) = alike.get_mut(&key) {
-                    numbers[1].push(number);
-                }
+                let Some(at) = mismatch.sides[side].filter(|&at| self.on_both.contains(&self.name(side, at))) else {
+                    continue;
+                };
+                alike.entry(key(LaunchRef { sequence: self.sequences[side], at })).or_default()[side].push(number);
             }
         }
+        let name = |side: usize, number: usize| self.mismatches[number].sides[side].map(|at| self.name(side, at));
+        let uneven = alike.values().filter(|[went, came]| went.len() != came.len());
+        let changed: HashSet<_> =
+            uneven.map(|[went, came]| went.first().map_or_else(|| name(1, came[0]), |&a| name(0, a))).collect();
         // Every pair is chosen before any is taken, so that the order of the map decides nothing.
         let mut pairs = Vec::new();
         for [went, came] in alike.into_values() {
             if is_exact && went.len() == came.len() {
+                let is_unchanged = !changed.contains(&name(0, went[0]));
                 let is_fit = |&(a, b): &(usize, usize)| {
                     let (a, b) = (self.mismatches[a], self.mismatches[b]);
-                    a.place.abs_diff(b.place) <= NEAR || a.sides[1].is_none() && b.sides[0].is_none()
+                    is_unchanged || a.place.abs_diff(b.place) <= NEAR || a.sides[1].is_none() && b.sides[0].is_none()
                 };
                 pairs.extend(went.into_iter().zip(came).filter(is_fit));
             } else {
@@ -93,9 +103,10 @@ impl<'a> Search<'a, '_> {
     /// A kernel that gave way to one of its own family was replaced, even if it also runs nearby.
     fn is_new_precision(&self, mismatch: &Mismatch) -> bool {
         let [Some(a), Some(b)] = mismatch.sides else { return false };
-        let family = |side: usize, at: usize| {
-            self.catalog.name(self.catalog.config(self.sequences[side].entries[at].config).name).family
-        };
-        family(0, a) == family(1, b)
+        self.catalog.name(self.name(0, a)).family == self.catalog.name(self.name(1, b)).family
+    }
+
+    fn name(&self, side: usize, at: usize) -> NameId {
+        self.catalog.config(self.sequences[side].entries[at].config).name
     }
 }

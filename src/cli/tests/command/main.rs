@@ -7,12 +7,14 @@ mod brought;
 mod conventions;
 mod empty;
 mod follow;
+mod launchers;
 mod preload;
 mod record;
 mod run;
 mod running;
 mod show;
 mod signals;
+mod surroundings;
 
 use std::ffi::OsStr;
 use std::io::Write;

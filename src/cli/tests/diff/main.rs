@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod claims;
 mod gate;
 mod programs;
 mod ranks;
@@ -44,6 +45,13 @@ impl Answer {
     #[track_caller]
     fn says(self, words: &str) -> Self {
         assert!(self.text.contains(words), "no {words:?} in:\n{}", self.text);
+        self
+    }
+
+    /// Its first line holds `words`.
+    #[track_caller]
+    fn opens(self, words: &str) -> Self {
+        assert!(self.text.lines().next().unwrap().contains(words), "no {words:?} at the top of:\n{}", self.text);
         self
     }
 

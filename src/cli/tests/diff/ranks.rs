@@ -136,3 +136,50 @@ fn many_ranks_fit_a_screen() {
     let answer = answer.says("rank 200 left ranks 0-199,201-255");
     assert!(answer.text.lines().count() <= 24, "{}", answer.text);
 }
+
+#[test]
+fn of_two_ranks_the_one_that_broke_the_pattern_strayed() {
+    for stray in [0, 1] {
+        let end = |rank| ops(if rank == stray { "embed spin attend attend" } else { "embed attend attend" });
+        let answer = job(2, |rank| process(&[training(3), end(rank)].concat())).exits(1);
+        let answer = answer.opens(&format!("rank {stray} left rank {} at launch #26", 1 - stray));
+        assert_eq!(answer.groups(json!([[1 - stray], [stray]])).json["reference_by"], "precedent");
+    }
+}
+
+#[test]
+fn with_no_majority_and_no_pattern_no_side_is_taken() {
+    let ends =
+        |ends: &[&str]| job(ends.len() as u32, |rank| process(&[training(3), ops(ends[rank as usize])].concat()));
+    for (answer, words) in [
+        (ends(&["save", "evaluate"]), "rank 0 and rank 1 part at launch #25; nothing shows which strayed"),
+        (ends(&["", "embed"]), "rank 1 made launches that rank 0 did not"),
+        (ends(&["save", "evaluate", "embed"]), "3 ranks launched in 3 different ways, with no majority"),
+    ] {
+        let answer = answer.exits(1).opens(words);
+        assert!(!answer.text.contains(" left ") && answer.json["reference_by"].is_null(), "{}", answer.text);
+    }
+    assert_eq!(ends(&["save", "embed", "save"]).opens("rank 1 left ranks 0,2").json["reference_by"], "majority");
+}
+
+#[test]
+fn agreement_says_what_it_does_not_cover() {
+    let exited = |_| process(&training(2)).note(Note::bare(Body::End));
+    job(2, exited).exits(0).opens("the same kernels and dimensions in the same order; arguments were not compared");
+    job(2, |_| blocked(process(&training(2)))).exits(0).opens("all were last seen blocked in a CUDA call");
+    job(2, |_| process(&training(2))).exits(0).opens("not all were seen to exit");
+}
+
+#[test]
+fn a_rank_that_a_restart_lacks_is_not_filled_in_from_before_it() {
+    let worker = |rank: u32, restarts, steps| {
+        let mut worker = process(&training(steps)).rank(rank);
+        worker.process.run = Some(if restarts { "job-restart1" } else { "job" }.to_owned());
+        worker.process.world_size = Some(3);
+        worker
+    };
+    // They start in this order, and the second node's count stays at 0.
+    let first = [worker(2, false, 5), worker(0, false, 5), worker(1, false, 5)];
+    let job = recording(&[&first[..], &[worker(1, false, 2), worker(0, true, 2)]].concat());
+    diff(&[job.path()], &["--ranks"]).exits(3).opens("no recording of rank 2").groups(json!([[0, 1]]));
+}

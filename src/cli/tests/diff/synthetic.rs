@@ -19,6 +19,8 @@ pub struct Op {
     pub grid: u32,
     pub cluster: Option<Dim3>,
     pub value: i32,
+    /// In place of a pointer and a struct that never repeat: a null pointer, and these in the struct.
+    pub fields: Option<[u32; 2]>,
     pub has_values: bool,
     pub tid: u32,
     pub stream: u32,
@@ -34,6 +36,7 @@ pub fn op(name: &str) -> Op {
         grid: 8,
         cluster: None,
         value: 1,
+        fields: None,
         has_values: true,
         tid: 1,
         stream: 1,
@@ -123,7 +126,11 @@ impl Traced {
                 cooperative: false,
             };
             let garbage = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), id).to_le_bytes();
-            let args = [&op.value.to_le_bytes()[..], &garbage, &garbage].concat();
+            let rest = match op.fields {
+                Some([first, second]) => [0, 0, first, second].map(u32::to_le_bytes).concat(),
+                None => [garbage, garbage].concat(),
+            };
+            let args = [&op.value.to_le_bytes()[..], &rest].concat();
             let launch = Launch {
                 tid: op.tid,
                 stream: op.stream,

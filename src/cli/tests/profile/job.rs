@@ -31,6 +31,8 @@ pub struct Job {
     pub capturing: bool,
     pub stack: Option<Arc<Stack>>,
     pub exits: bool,
+    /// How long a graph launch takes, in which the GPU starts none of its kernels.
+    pub graph_call_ns: u64,
     writer: Writer<BufWriter<File>>,
     next_id: LaunchId,
     replays: u64,
@@ -67,6 +69,7 @@ impl Job {
             capturing: false,
             stack: None,
             exits: true,
+            graph_call_ns: CALL_NS,
             writer: Writer::new(BufWriter::new(file), &process).unwrap(),
             next_id: 1,
             replays: 0,
@@ -96,13 +99,15 @@ impl Job {
             stream: self.stream,
             device: Some(self.device),
         };
-        self.note(Body::GraphLaunch(launch), Some(("cuGraphLaunch", CALL_NS)));
+        self.note(Body::GraphLaunch(launch), Some(("cuGraphLaunch", self.graph_call_ns)));
+        let free_ns = self.free_ns.entry(self.stream).or_default();
+        *free_ns = (self.now_ns + self.graph_call_ns).max(*free_ns);
         self.next_id += 1;
         for (node, symbol) in (1..).zip(symbols.split(' ')) {
             let (id, replay) = (launch.graph, launch.replay);
             self.kernel(symbol, gpu_ns, Some(GraphPlace { id, node, replay }));
         }
-        self.now_ns += CALL_NS;
+        self.now_ns += self.graph_call_ns;
     }
 
     /// Keeps the stream from running anything for a while, as a copy does.

@@ -190,3 +190,87 @@ fn ranks_are_compared_and_summed() {
     assert_eq!(column(&report["groups"], "name"), json!(["rank 2", "rank 0", "rank 1"]));
     assert_has(&recording.report(&[]), &["in 3 processes", "to 160 us (rank 2)", "of rank 0 alone"]);
 }
+
+/// Replays of 100 kernels of 10 us, whose call takes `call_ns`, each after `pause_ns` on the host.
+fn replays(call_ns: u64, pause_ns: u64) -> Recording {
+    steps(|job| {
+        job.now_ns += pause_ns;
+        job.graph_call_ns = call_ns;
+        job.replay(&["a"; 100].join(" "), 10_000);
+        job.synchronize();
+    })
+}
+
+#[test]
+fn what_timing_adds_to_a_replay_is_not_blamed_on_the_program() {
+    // The longer call would pass for a pause of the host's.
+    for call_ns in [700_000, 3_000_000] {
+        let recording = replays(call_ns, 20_000);
+        let gpu = gpu(&recording, &[]);
+        assert_eq!(json!([gpu["bound"], gpu["typical_timing_cost_ns"]]), json!(["gpu", 49 * call_ns]));
+        assert_has(&recording.report(&[]), &["Bound  Likely GPU-bound", "Timing slows graph replays"]);
+    }
+}
+
+#[test]
+fn the_programs_own_pause_before_a_replay_still_counts() {
+    assert_eq!(gpu(&replays(700_000, 900_000), &[])["bound"], "launch");
+    assert_eq!(gpu(&replays(700_000, 5_000_000), &[])["bound"], "host");
+}
+
+#[test]
+fn every_large_cause_is_named() {
+    let with_pause = |pause_ns| {
+        steps(|job| {
+            job.now_ns += pause_ns;
+            for _ in 0..100 {
+                job.launch("a", 10_000);
+                job.now_ns += 47_000;
+            }
+        })
+    };
+    for (pause_ns, bound, causes) in [
+        (0, "launch", json!(["launch"])),
+        (1_200_000, "launch", json!(["launch", "host"])),
+        (5_000_000, "mixed", json!(["host", "launch"])),
+        (50_000_000, "host", json!(["host"])),
+    ] {
+        let recording = with_pause(pause_ns);
+        let gpu = gpu(&recording, &[]);
+        assert_eq!((&gpu["bound"], &gpu["causes"]), (&json!(bound), &causes));
+        let report = recording.report(&[]);
+        let answer = report.lines().next().unwrap();
+        assert_eq!(answer.contains("pauses of 1 ms"), pause_ns > 0, "{answer}");
+        assert_eq!(answer.contains("short waits"), bound != "host", "{answer}");
+        assert_eq!(answer.contains("Held up by the host"), bound == "host", "{answer}");
+    }
+}
+
+#[test]
+fn a_part_of_a_trace_is_not_called_the_whole() {
+    let recording = steps(|job| job.range("serve", |job| job.launch_all("a b", 50_000)));
+    assert_has(&recording.report(&[]), &["Whole trace"]);
+    let report = recording.report(&["--since", "1.1ms", "--range", "serve"]);
+    assert_has(&report, &["Under --since 0.0011s --range 'serve': "]);
+    assert!(!report.contains("Whole trace") && !report.contains("Start-up"), "{report}");
+    assert_eq!(recording.json(&["--stream", "1-2"])["narrowing"], "--stream 1-2");
+}
+
+#[test]
+fn a_gap_between_selected_ranges_names_the_call_outside_them() {
+    let recording = steps(|job| {
+        job.range("step", |job| job.launch_all("a b", 50_000));
+        job.call("cuModuleLoadData", Body::Load(Image::default()), 6_000_000);
+    });
+    assert_has(&recording.report(&["--range", "step"]), &["in cuModuleLoadData"]);
+}
+
+#[test]
+fn a_fault_and_waiting_collectives_qualify_the_figures() {
+    let recording = Recording::of(|job| {
+        (0..30).for_each(|_| job.launch_all("a ncclDevKernel_AllReduce", 50_000));
+        job.status = Some(700);
+        job.synchronize();
+    });
+    assert_has(&recording.report(&[]), &["The GPU faulted in pid 100", "NCCL's kernels take 50%"]);
+}
