@@ -7,6 +7,7 @@ mod claims;
 mod gate;
 mod programs;
 mod ranks;
+mod recorded;
 mod runs;
 mod synthetic;
 

@@ -6,6 +6,7 @@ mod support;
 mod exports;
 mod job;
 mod page;
+mod recorded;
 mod steps;
 mod table;
 mod verdict;

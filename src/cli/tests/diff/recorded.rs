@@ -1,0 +1,35 @@
+//! Recordings of PyTorch jobs on a GPU, each with one known answer.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::diff;
+use crate::support::repo;
+
+fn recorded(name: &str) -> PathBuf {
+    repo().join("src/cli/tests/recordings").join(name)
+}
+
+#[test]
+fn an_unseeded_factor_inside_a_functor_is_found_with_structs() {
+    // Each of eight steps multiplies by a random factor and by its complement.
+    let runs = [recorded("mixup-a"), recorded("mixup-b")];
+    let runs = runs.each_ref().map(PathBuf::as_path);
+    diff(&runs, &[]).exits(0).opens("were not compared: --structs compares them");
+    let answer = diff(&runs, &["--structs"]).exits(1).says("First divergence: launch #3 of A and #3 of B");
+    let largest = &answer.json["changes"][0];
+    assert!(largest["name"].as_str().unwrap().contains("MulFunctor"), "{largest}");
+    assert_eq!(json!([largest["kind"], largest["count"]]), json!(["struct", 16]));
+}
+
+#[test]
+fn the_rank_that_spun_is_the_one_that_left() {
+    let answer = diff(&[&recorded("one-rank-spins")], &["--ranks"]).exits(1).opens("rank 1 left rank 0");
+    answer.says("spin_kernel").says("from hang.py:9");
+}
+
+#[test]
+fn ranks_that_reduce_different_sizes_are_not_said_to_agree_on_them() {
+    diff(&[&recorded("nccl-half-size")], &["--ranks"]).exits(0).opens("counts, types and roots were not compared");
+}
