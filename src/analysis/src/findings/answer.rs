@@ -191,16 +191,22 @@ pub struct Caveat {
     /// The run cannot be called clean.
     #[serde(skip)]
     pub hides_failures: bool,
+    /// It is about the whole job, and its owner is only the first process.
+    #[serde(skip)]
+    pub is_of_job: bool,
 }
 
 impl Caveat {
     pub(crate) fn new(source: &Source, reason: impl Into<String>, hides_failures: bool) -> Self {
-        Self { owner: Owner(source.process.clone()), reason: reason.into(), hides_failures }
+        Self { owner: Owner(source.process.clone()), reason: reason.into(), hides_failures, is_of_job: false }
     }
 
     /// That a job's trace lacks some ranks, any of which may be the one that failed.
     pub(crate) fn of_missing_ranks(trace: &Trace) -> Option<Self> {
-        Some(Self::new(trace.sources.first()?, TraceGaps::new(trace).missing_ranks_text()?, true))
+        Some(Self {
+            is_of_job: true,
+            ..Self::new(trace.sources.first()?, TraceGaps::new(trace).missing_ranks_text()?, true)
+        })
     }
 
     /// One for each thing that a process's trace lacks.

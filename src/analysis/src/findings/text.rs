@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use cudatrace_trace::text::{Elapsed, Escaped};
 
-use super::answer::{Answer, Caveat, Finding, Kind, LastCall, Owner};
+use super::answer::{Answer, Caveat, Finding, Kind, LastCall};
 use super::suspect::Suspect;
 use crate::fmt::{counted, number, process_name, process_on_host, rank_list};
 use crate::model::State;
@@ -84,19 +84,20 @@ impl Answer {
 
     /// One line a reason, however many ranks share it.
     fn write_caveats(&self, out: &mut String) -> fmt::Result {
-        let mut reasons: Vec<(&str, &Owner, u64)> = Vec::new();
+        let mut reasons: Vec<(&Caveat, u64)> = Vec::new();
+        let names_owner = |caveat: &Caveat| self.processes > 1 && !caveat.is_of_job;
         let is_said = |caveat: &&Caveat| self.conclusion.as_ref().is_some_and(|it| it.contains(&caveat.reason));
-        for caveat in self.caveats.iter().filter(|caveat| self.processes > 1 || !is_said(caveat)) {
-            match reasons.iter_mut().find(|known| known.0 == caveat.reason) {
+        for caveat in self.caveats.iter().filter(|caveat| names_owner(caveat) || !is_said(caveat)) {
+            match reasons.iter_mut().find(|known| known.0.reason == caveat.reason) {
                 Some((.., others)) => *others += 1,
-                None => reasons.push((&caveat.reason, &caveat.owner, 0)),
+                None => reasons.push((caveat, 0)),
             }
         }
-        for (reason, owner, others) in reasons {
-            let owner = process_on_host(&owner.0);
-            write!(out, "note: {}", Escaped(reason))?;
+        for (caveat, others) in reasons {
+            let owner = process_on_host(&caveat.owner.0);
+            write!(out, "note: {}", Escaped(&caveat.reason))?;
             match others {
-                0 if self.processes == 1 => writeln!(out)?,
+                0 if !names_owner(caveat) => writeln!(out)?,
                 0 => writeln!(out, " ({owner})")?,
                 _ => writeln!(out, " ({owner} and {})", counted(others, "other"))?,
             }

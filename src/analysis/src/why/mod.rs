@@ -116,7 +116,7 @@ fn conclusion(verdict: Verdict, launches: u64, standings: &[Standing], caveats: 
     let ending = match verdict {
         _ if launches == 0 => return "cannot tell: there is no launch".to_owned(),
         Verdict::Inconclusive => {
-            let doubt = caveats.iter().find(|it| it.hides_failures).filter(|_| standings.len() == 1);
+            let doubt = caveats.iter().find(|it| it.hides_failures).filter(|it| it.is_of_job || standings.len() == 1);
             return format!(
                 "cannot tell: {scope}, but {}",
                 doubt.map_or("the trace leaves room for one", |it| &it.reason)
@@ -191,5 +191,7 @@ fn ranks_left_out(pass: Pass<'_>) -> Option<Caveat> {
     let (source, size) = sources.iter().find_map(|source| Some((source, source.process.world_size?)))?;
     let present: BTreeSet<_> = sources.iter().filter_map(|source| source.process.rank).collect();
     let reason = format!("only {} of the job's {size} ranks were examined", present.len());
-    (1..size as usize).contains(&present.len()).then(|| Caveat::new(source, reason, false))
+    (1..size as usize)
+        .contains(&present.len())
+        .then(|| Caveat { is_of_job: true, ..Caveat::new(source, reason, false) })
 }
