@@ -16,6 +16,13 @@ pub fn is_runtime(api: &str) -> bool {
     api.starts_with("cuda") || api.starts_with("__cuda")
 }
 
+/// Whether an error, by the runtime's name for it, comes from work already on the GPU and not from the
+/// call itself. Every later call then repeats it.
+pub fn is_fatal(error: &str) -> bool {
+    const FATAL: [i32; 15] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+    FATAL.into_iter().any(|code| runtime_name(code) == Some(error))
+}
+
 /// The legacy launch calls ended with CUDA 10.0, and 10.1 renumbered the codes.
 fn legacy_name(status: i32) -> Option<&'static str> {
     match status {
@@ -44,6 +51,7 @@ pub fn runtime_name(status: i32) -> Option<&'static str> {
         7 => "cudaErrorProfilerAlreadyStarted",
         8 => "cudaErrorProfilerAlreadyStopped",
         9 => "cudaErrorInvalidConfiguration",
+        10 => "cudaErrorVersionTranslation",
         12 => "cudaErrorInvalidPitchValue",
         13 => "cudaErrorInvalidSymbol",
         16 => "cudaErrorInvalidHostPointer",
@@ -107,6 +115,7 @@ pub fn runtime_name(status: i32) -> Option<&'static str> {
         224 => "cudaErrorUnsupportedExecAffinity",
         225 => "cudaErrorUnsupportedDevSideSync",
         226 => "cudaErrorContained",
+        227 => "cudaErrorInsufficientLoaderVersion",
         300 => "cudaErrorInvalidSource",
         301 => "cudaErrorFileNotFound",
         302 => "cudaErrorSharedObjectSymbolNotFound",
@@ -166,6 +175,9 @@ pub fn runtime_name(status: i32) -> Option<&'static str> {
         913 => "cudaErrorFunctionNotLoaded",
         914 => "cudaErrorInvalidResourceType",
         915 => "cudaErrorInvalidResourceConfiguration",
+        917 => "cudaErrorStreamDetached",
+        918 => "cudaErrorGraphRecaptureFailure",
+        919 => "cudaErrorFabricNotReady",
         999 => "cudaErrorUnknown",
         _ => return None,
     })
@@ -185,6 +197,7 @@ pub fn driver_name(status: i32) -> Option<&'static str> {
         34 => "CUDA_ERROR_STUB_LIBRARY",
         36 => "CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER",
         46 => "CUDA_ERROR_DEVICE_UNAVAILABLE",
+        47 => "CUDA_ERROR_MULTICAST_RESOURCE_FULL",
         100 => "CUDA_ERROR_NO_DEVICE",
         101 => "CUDA_ERROR_INVALID_DEVICE",
         102 => "CUDA_ERROR_DEVICE_NOT_LICENSED",
@@ -213,6 +226,7 @@ pub fn driver_name(status: i32) -> Option<&'static str> {
         224 => "CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY",
         225 => "CUDA_ERROR_UNSUPPORTED_DEVSIDE_SYNC",
         226 => "CUDA_ERROR_CONTAINED",
+        227 => "CUDA_ERROR_INSUFFICIENT_LOADER_VERSION",
         300 => "CUDA_ERROR_INVALID_SOURCE",
         301 => "CUDA_ERROR_FILE_NOT_FOUND",
         302 => "CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND",
@@ -273,6 +287,9 @@ pub fn driver_name(status: i32) -> Option<&'static str> {
         914 => "CUDA_ERROR_INVALID_RESOURCE_TYPE",
         915 => "CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION",
         916 => "CUDA_ERROR_KEY_ROTATION",
+        917 => "CUDA_ERROR_STREAM_DETACHED",
+        918 => "CUDA_ERROR_GRAPH_RECAPTURE_FAILURE",
+        919 => "CUDA_ERROR_FABRIC_NOT_READY",
         999 => "CUDA_ERROR_UNKNOWN",
         _ => return None,
     })

@@ -8,6 +8,7 @@ use cudatrace_trace::event::{Body, Launch, Note, Process};
 use serde::Serialize;
 use serde_json::json;
 
+use super::call_sites::CallSites;
 use super::launches::{Exported, error_name, full_name, source_name};
 use super::timeline_writer::TimelineWriter;
 use crate::fmt::{call_parts, note_line, process_title};
@@ -41,6 +42,7 @@ pub(super) fn write(
         timeline::origin_unix_ns(pass.trace)
     )?;
     let mut file = File { out: &mut *out, separator: "\n", correlation: FIRST_CORRELATION };
+    let mut sites = CallSites::default();
     for &index in indices {
         let process = &pass.trace.sources[index].process;
         file.name("process_name", (process.pid.into(), 0), &process_title(process))?;
@@ -52,7 +54,7 @@ pub(super) fn write(
             streams: HashSet::new(),
             replay: None,
         };
-        writer.write_process(pass, index, done)?;
+        writer.write_process(pass, index, &mut sites, done)?;
     }
     Ok(writeln!(out, "\n]}}")?)
 }
@@ -105,6 +107,8 @@ struct CallArgs<'a> {
     kernel: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call_site: Option<&'a str>,
 }
 
 /// PyTorch's names, where it has one.
@@ -122,6 +126,8 @@ struct KernelArgs<'a> {
     id: u64,
     gpu_time_from: &'static str,
     arguments: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call_site: Option<&'a str>,
 }
 
 struct ProcessWriter<'a, W> {
@@ -170,7 +176,7 @@ impl<W: Write> ProcessWriter<'_, W> {
     }
 
     /// Writes a launch's call, and returns its correlation.
-    fn call(&mut self, launch: &Launch<'_>) -> io::Result<u64> {
+    fn call(&mut self, launch: &Launch<'_>, call_site: Option<&str>) -> io::Result<u64> {
         let error = error_name(launch);
         let args = CallArgs {
             correlation: self.next_correlation(),
@@ -178,6 +184,7 @@ impl<W: Write> ProcessWriter<'_, W> {
             id: launch.id,
             kernel: launch.kernel().short_name(),
             error: error.as_deref(),
+            call_site,
         };
         let name = match launch {
             Launch { captured: true, .. } => "capture into a graph",
@@ -191,11 +198,11 @@ impl<W: Write> ProcessWriter<'_, W> {
 }
 
 impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
-    fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
+    fn launch(&mut self, launch: &Launch<'_>, call_site: Option<&str>) -> io::Result<()> {
         let thread = self.thread(launch.tid);
         let correlation = match self.replay.filter(|_| launch.graph.is_some()) {
             Some(replay) => replay,
-            None => self.call(launch)?,
+            None => self.call(launch, call_site)?,
         };
         let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
             return Ok(());
@@ -220,6 +227,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
             id: launch.id,
             gpu_time_from: source_name(span.source),
             arguments: call_parts(&mut call, launch).1,
+            call_site,
         };
         self.slice(("kernel", full_name(launch)), stream, (span.start_ns, span.duration_ns()), &args)?;
         // An arrow has one end, so each kernel of a graph needs its own.
@@ -231,7 +239,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         self.arrow('f', arrow, stream, span.start_ns)
     }
 
-    fn note(&mut self, note: &Note) -> io::Result<()> {
+    fn note(&mut self, note: &Note, call_site: Option<&str>) -> io::Result<()> {
         let (thread, what) = (self.thread(note.tid), note_line(note));
         match (&note.body, &note.call) {
             (body, Some(call)) => {
@@ -239,7 +247,10 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
                 let is_replay = matches!(body, Body::GraphLaunch(_));
                 self.replay = is_replay.then_some(correlation);
                 let name = if is_replay { GRAPH_LAUNCH } else { &call.api };
-                let args = json!({ "correlation": correlation, "what": what });
+                let mut args = json!({ "correlation": correlation, "what": what });
+                if let Some(site) = call_site {
+                    args["call_site"] = site.into();
+                }
                 self.slice(("cuda_runtime", name), thread, (note.time_ns, call.host_ns.unwrap_or(0)), &args)
             }
             (Body::Loss(_), None) => {

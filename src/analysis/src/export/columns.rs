@@ -3,6 +3,7 @@
 use cudatrace_trace::event::{Event, Launch, Process};
 use cudatrace_trace::json::Renderer;
 
+use super::call_sites::CallSites;
 use super::launches::{Exported, error_name, source_name};
 use crate::model::Options;
 use crate::output::Error;
@@ -14,6 +15,7 @@ pub(super) struct Row<'a> {
     launch: &'a Launch<'a>,
     error: Option<&'a str>,
     args: Option<&'a str>,
+    call_site: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +68,7 @@ pub(super) const COLUMNS: &[(&str, Cell)] = &[
     ("gpu_time_from", Text(|row| Some(source_name(row.launch.gpu?.source)))),
     ("range", Text(|row| Some(row.launch.range?))),
     ("args", Json(|row| row.args)),
+    ("call_site", Text(|row| row.call_site)),
 ];
 
 /// Hands `visit` a row for each launch of the processes at `indices`. Captures are not launches.
@@ -75,8 +78,9 @@ pub(super) fn read_rows(
     done: &mut Exported,
     mut visit: impl FnMut(Row<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut args = String::new();
+    let (mut args, mut sites) = (String::new(), CallSites::default());
     for index in indices {
+        sites.begin_process();
         pass.try_read(index, Options::default(), |_, event, selected| match event {
             Event::Launch(launch) if selected && !launch.captured => {
                 done.count(launch);
@@ -87,6 +91,7 @@ pub(super) fn read_rows(
                     launch,
                     error: error_name(launch).as_deref(),
                     args: launch.kernel().facts.layout.is_some().then_some(&args),
+                    call_site: sites.of(event),
                 })
             }
             Event::Launch(_) | Event::Note(_) => Ok(()),

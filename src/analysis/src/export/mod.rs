@@ -1,5 +1,6 @@
 //! A trace in the formats of other tools. Each is written as it is read.
 
+mod call_sites;
 mod chrome;
 mod columns;
 mod csv;

@@ -110,21 +110,7 @@ impl UnsuccessfulCall {
 
     /// Whether its error comes from work already on the GPU, and not from the call itself.
     pub fn is_device_fault(&self) -> bool {
-        let error = self.error();
-        is_hardware_fault(&error)
-            || matches!(
-                &*error,
-                "cudaErrorIllegalAddress"
-                    | "cudaErrorAssert"
-                    | "cudaErrorHardwareStackError"
-                    | "cudaErrorIllegalInstruction"
-                    | "cudaErrorMisalignedAddress"
-                    | "cudaErrorInvalidAddressSpace"
-                    | "cudaErrorInvalidPc"
-                    | "cudaErrorLaunchFailure"
-                    | "cudaErrorLaunchTimeout"
-                    | "cudaErrorTensorMemoryLeak"
-            )
+        status::is_fatal(&self.error())
     }
 }
 

@@ -38,8 +38,16 @@ pub struct Release {
     pub after_id: LaunchId,
     /// A stream-ordered free happens only when its stream comes to it.
     pub queued: Option<StreamOp>,
-    /// The memory was only unregistered, and is still the host's.
-    pub unregisters: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Free,
+    /// The memory is still the host's.
+    Unregister,
+    /// A device reset is one.
+    ContextEnd,
 }
 
 impl Release {
@@ -84,8 +92,7 @@ impl AddressSpace {
             tid: note.tid,
             returned_ns: returned_ns(note).unwrap_or(note.time_ns),
         });
-        // What it overlaps is gone, even if unfreed: unloading a module or destroying a context
-        // frees memory without a word.
+        // What it overlaps is gone, even if unfreed: unloading a module frees memory without a word.
         self.extents.insert(start..end, Extent { allocation, release: None });
     }
 
@@ -108,11 +115,21 @@ impl AddressSpace {
                 let release = Release {
                     after_id: note.next_id.saturating_sub(1),
                     queued: free.stream.map(|stream| StreamOp::of_note(note, stream, None)),
-                    unregisters: is_call_of(note, "Unregister"),
+                    cause: if is_call_of(note, "Unregister") { Cause::Unregister } else { Cause::Free },
                 };
                 freed.push((range, Extent { allocation: allocation.clone(), release: Some(release) }));
             }
         }
+        self.extents.extend(freed);
+    }
+
+    /// Frees all that a context owned.
+    pub(super) fn end_context(&mut self, note: &Note, context: u32) {
+        let after_id = note.next_id.saturating_sub(1);
+        let release = Some(Release { after_id, queued: None, cause: Cause::ContextEnd });
+        let is_owned = |it: &Extent| it.release.is_none() && it.allocation.facts.context == Some(context);
+        let owned = self.extents.iter().filter(|(_, extent)| is_owned(extent));
+        let freed = Vec::from_iter(owned.map(|(range, extent)| (range.clone(), Extent { release, ..extent.clone() })));
         self.extents.extend(freed);
     }
 
@@ -176,9 +193,14 @@ impl Display for Allocation {
 
 impl Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.cause == Cause::ContextEnd {
+            "freed by a device reset or its context's end"
+        } else {
+            "freed"
+        })?;
         match self.after_id {
-            0 => f.write_str("freed before the first launch")?,
-            id => write!(f, "freed after launch #{id}")?,
+            0 => f.write_str(" before the first launch")?,
+            id => write!(f, " after launch #{id}")?,
         }
         self.stream().map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
     }

@@ -17,7 +17,7 @@ pub use calls::{UnsuccessfulCall, is_hardware_fault};
 pub(crate) use calls::{an_ordering_call, not_a_cuda_call};
 pub use gaps::{Gaps, TraceGaps};
 pub use kernels::{KernelIdentities, KernelIdentity, is_collective};
-pub use memory::{AddressSpace, Allocation, Release};
+pub use memory::{AddressSpace, Allocation, Cause, Release};
 pub use order::{GraphOrder, Order, StreamOp, Submission};
 pub use pointer::{Doubt, Origin, Pointer, Target};
 pub use process::{Options, ProcessModel, State};

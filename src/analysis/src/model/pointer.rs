@@ -7,7 +7,7 @@ use cudatrace_trace::event::{Argument, Launch, Memory};
 use cudatrace_trace::names::ArgClass;
 use cudatrace_trace::text::Escaped;
 
-use super::memory::{Allocation, Release};
+use super::memory::{Allocation, Cause, Release};
 use super::order::StreamOp;
 use super::process::ProcessModel;
 use crate::fmt::counted;
@@ -127,7 +127,10 @@ impl ProcessModel {
             Some(Doubt::AlsoAnEnd)
         } else if release.queued.is_some_and(|free| !self.runs_first(&free, stream)) {
             Some(Doubt::OtherStream)
-        } else if release.unregisters || allocation.facts.memory == Memory::Pinned && self.may_use_host_memory() {
+        } else if release.cause == Cause::Unregister
+ // Pinned memory that went with its context may have been only registered.
+ || allocation.facts.memory == Memory::Pinned && (release.cause == Cause::ContextEnd || self.may_use_host_memory())
+        {
             Some(Doubt::HostMemory)
         } else {
             None

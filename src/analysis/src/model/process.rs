@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use cudatrace_trace::event::{Blame, Body, CommandEnd, Device, Event, Fault, Launch, Marks, Note, StreamMark};
+use cudatrace_trace::event::{Blame, Body, CommandEnd, ContextEnd, Device, Event, Fault, Launch, Marks, Note, StreamMark};
 use cudatrace_trace::read::{Events, Source};
 use serde::Serialize;
 
@@ -173,6 +173,9 @@ impl ProcessModel {
             }
             Body::Alloc(alloc) if changes_memory => self.memory.allocate(note, alloc),
             Body::Free(free) if changes_memory => self.memory.free(note, free),
+            Body::ContextEnd(ContextEnd { context: Some(context), .. }) if changes_memory => {
+                self.memory.end_context(note, *context)
+            }
             Body::Range(range) if self.options.ranges => self.ranges.add_edge(note, range, selected),
             Body::Alloc(_) | Body::Free(_) | Body::Range(_) => {}
             Body::Loss(loss) => self.gaps.add_loss(note, loss),

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cudatrace_analysis::dump;
-use cudatrace_trace::event::{Fault, Process};
-use cudatrace_trace::read::{Source, Trace};
+use cudatrace_trace::event::{Body, Event, Fault, Note, Process};
+use cudatrace_trace::read::{Selection, Source, Trace};
 use cudatrace_trace::settings::ArgMode;
 
 /// File times are coarser than a process's start, and may come from a file server's clock.
@@ -34,7 +34,25 @@ pub fn of(source: &Source, trace: &Trace) -> Option<Result<Fault, String>> {
     }
     let file = File::open(&path).map_err(|error| problem(&error));
     let fault = file.and_then(|file| dump::read(file).map_err(|error| problem(&error)));
+    let fault = fault.map(|fault| if fault.unix_s.is_some() { fault } else { dated(fault, written, source) });
     Some(fault.map(|fault| Fault { params: fault.params.filter(|_| process.modes.args == ArgMode::Values), ..fault }))
+}
+
+/// A driver before 565 says neither when it wrote a dump nor whether it then aborts. The file's own time
+/// gives the first, and a process that made no call after it and never reached `exit` was aborted.
+fn dated(fault: Fault, written: SystemTime, source: &Source) -> Fault {
+    let Ok(written) = written.duration_since(SystemTime::UNIX_EPOCH) else { return fault };
+    let Ok(mut events) = source.events(&Selection::default()) else { return fault };
+    let latest = (written + CLOCK_SLACK).saturating_sub(Duration::from_nanos(source.process.start_unix_ns));
+    let mut went_on = events.is_running() || events.declared().iter().any(|note| note.body == Body::End);
+    while !went_on && let Some((is_call, time_ns)) = events.next(|event| (is_call(event), event.time_ns())) {
+        went_on = is_call && Duration::from_nanos(time_ns) > latest;
+    }
+    Fault { unix_s: written.as_secs().try_into().ok(), aborts: !went_on, ..fault }
+}
+
+fn is_call(event: Event<'_>) -> bool {
+    !matches!(event, Event::Note(Note { call: None, .. }))
 }
 
 fn names_its_process(pattern: &str, process: &Process) -> bool {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cudatrace_analysis::model::{Options, ProcessModel};
 use cudatrace_analysis::stacks::Symbolizer;
-use cudatrace_trace::event::{Body, Event, Launch, Process, Stack};
+use cudatrace_trace::event::{Body, Event, Launch, Note, Process, Stack};
 use cudatrace_trace::settings::NameStyle;
 use cudatrace_trace::text::{self, Escaped};
 
@@ -20,7 +20,7 @@ pub struct Style {
     pub all_notes: bool,
     /// The kernels of every replay, not only of a graph's first.
     pub all_replays: bool,
-    /// Every frame of a launch's stack, not only its call site.
+    /// Every frame of a stack, not only its call site.
     pub whole_stacks: bool,
 }
 
@@ -33,8 +33,8 @@ pub struct Text {
     symbolizer: Rc<RefCell<Symbolizer>>,
     /// By stack, its lines.
     stacks: HashMap<u32, String>,
-    /// The graph and replay of the last launch printed. Its kernels share one stack.
-    last_replay: Option<(u32, u64)>,
+    /// The stack of the last graph launch, which its kernels have too unless they have their capture's.
+    replay_stack: Option<u32>,
 }
 
 impl Text {
@@ -46,7 +46,7 @@ impl Text {
             model: ProcessModel::new(Options { memory: true, ..Options::default() }),
             symbolizer,
             stacks: HashMap::new(),
-            last_replay: None,
+            replay_stack: None,
         }
     }
 
@@ -59,12 +59,36 @@ impl Text {
         text::write_annotated_launch(out, &self.process, launch, self.style.names, &mut |out, _, argument| {
             self.model.annotate(out, launch.stream, argument);
         });
-        let replay = launch.graph.map(|place| (place.id, place.replay));
-        let is_same_replay = std::mem::replace(&mut self.last_replay, replay) == replay && replay.is_some();
-        if let Some(stack) = launch.stack.filter(|_| !is_same_replay) {
-            let lines = || stack_lines(stack, self.style, &mut self.symbolizer.borrow_mut());
-            out.push_str(self.stacks.entry(stack.id).or_insert_with(lines));
+        match (launch.stack, launch.graph) {
+            (Some(stack), None) => self.print_stack(out, stack),
+            (Some(stack), Some(_)) if self.replay_stack != Some(stack.id) => {
+                self.print_stack(out, stack);
+                // A log may give the replay's stack on each kernel, and not on the graph launch.
+                self.replay_stack.get_or_insert(stack.id);
+            }
+            _ => {}
         }
+    }
+
+    fn print_note(&mut self, out: &mut String, note: &Note) {
+        text::write_note(out, &self.process, note);
+        if let Body::Alloc(alloc) = &note.body
+            && let Some(number) = self.model.memory.number_at(alloc.address)
+        {
+            out.pop();
+            let _ = writeln!(out, " [alloc {number}]");
+        }
+        if let Some(stack) = &note.stack {
+            self.print_stack(out, stack);
+        }
+        if matches!(note.body, Body::GraphLaunch(_)) {
+            self.replay_stack = note.stack.as_ref().map(|stack| stack.id);
+        }
+    }
+
+    fn print_stack(&mut self, out: &mut String, stack: &Stack) {
+        let lines = || stack_lines(stack, self.style, &mut self.symbolizer.borrow_mut());
+        out.push_str(self.stacks.entry(stack.id).or_insert_with(lines));
     }
 }
 
@@ -80,15 +104,7 @@ impl Printer for Text {
     fn print(&mut self, out: &mut String, event: Event<'_>) {
         match event {
             Event::Launch(launch) if !self.is_repeat(launch) => self.print_launch(out, launch),
-            Event::Note(note) if self.style.all_notes || text::is_listed(note) => {
-                text::write_note(out, &self.process, note);
-                if let Body::Alloc(alloc) = &note.body
-                    && let Some(number) = self.model.memory.number_at(alloc.address)
-                {
-                    out.pop();
-                    let _ = writeln!(out, " [alloc {number}]");
-                }
-            }
+            Event::Note(note) if self.style.all_notes || text::is_listed(note) => self.print_note(out, note),
             _ => {}
         }
     }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
+use cudatrace_trace::event::{Body, EventUse, PythonFrame, Stack};
 use serde_json::{Value, json};
 
 use crate::job::{CALL_NS, LATENCY_NS, SAXPY};
@@ -129,6 +131,30 @@ fn an_untimed_trace_exports_its_calls_and_warns() {
     assert_eq!(json!([events[1]["name"], events[1]["args"]["kernel"]]), json!(["cudaLaunchKernel", "saxpy"]));
     let slices = &read_back("perfetto_slices.py", &recording.export("perfetto", "out"), &[])["slices"];
     assert_eq!(json!([slices[0]["name"], slices[0]["args"]["arg 0 (int)"]]), json!(["launch saxpy", 1024]));
+}
+
+#[test]
+fn every_export_gives_call_sites_and_the_timelines_draw_the_joins_of_streams() {
+    let at = |line| {
+        let python = vec![PythonFrame { file: "model.py".into(), line, function: "forward".into() }];
+        Some(Arc::new(Stack { id: line, python, ..Stack::default() }))
+    };
+    let recording = Recording::of(|job| {
+        (job.timing, job.stack) = (None, at(88));
+        job.launch(SAXPY, 0);
+        job.stack = at(90);
+        let used = EventUse { event: Some(7), stream: Some(2), context: Some(1) };
+        job.note(Body::StreamWait(used), Some(("cuStreamWaitEvent", 100)));
+    });
+    let sites = json!(["model.py:88 in forward", "model.py:90 in forward"]);
+    let chrome = recording.run("export", &["--to", "chrome", "-o", "-"]).stdout;
+    let events = &serde_json::from_str::<Value>(&chrome).unwrap()["traceEvents"];
+    assert_eq!(json!([events[1]["args"]["call_site"], events[2]["args"]["call_site"]]), sites);
+    assert_has(events[2]["args"]["what"].as_str().unwrap(), &["stream 2 waits for event 7"]);
+    let slices = &read_back("perfetto_slices.py", &recording.export("perfetto", "out"), &[])["slices"];
+    assert_eq!(json!([slices[0]["args"]["call site"], slices[1]["args"]["call site"]]), sites);
+    let csv = recording.run("export", &["--to", "csv", "-o", "-"]).stdout;
+    assert_has(&csv, &[",call_site", ",model.py:88 in forward"]);
 }
 
 #[test]

@@ -145,7 +145,7 @@ impl Job {
             time_ns: self.now_ns,
             next_id: self.next_id,
             call: call.map(|(api, host_ns)| Call { api: api.into(), status: self.status, host_ns: Some(host_ns) }),
-            stack: None,
+            stack: call.and(self.stack.clone()),
         };
         self.writer.note(&note).unwrap();
     }

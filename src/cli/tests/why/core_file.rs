@@ -25,11 +25,13 @@ pub struct Core {
 
     /// Bytes at the end of each row, as a newer driver adds.
     pub growth: usize,
+    /// Drivers write it from 565 on.
+    pub has_metadata: bool,
 }
 
 impl Core {
     pub fn of(pointer: u64) -> Self {
-        Self { held: Held::Thread, exception: 14, pointer, growth: 0 }
+        Self { held: Held::Thread, exception: 14, pointer, growth: 0, has_metadata: true }
     }
 
     /// Two grids are running, and in each table the row that matters is not the first.
@@ -65,7 +67,9 @@ impl Core {
         elf.add("", 0x8000_0012, (grids, 1), 0, scale_args(self.pointer));
         elf.add("", 0x8000_0007, (modules, 0), 0, b"not a cubin".to_vec());
         elf.add("", 0x8000_0007, (modules, 1), 0, cubin());
-        elf.add("", 0x8000_0016, (0, 0), 0, ints(&[0, 0, 580, 178, 13, 0, 0x2f, WRITTEN_S]));
+        if self.has_metadata {
+            elf.add("", 0x8000_0016, (0, 0), 0, ints(&[0, 0, 580, 178, 13, 0, 0x2f, WRITTEN_S]));
+        }
         elf.finish(4)
     }
 }

@@ -18,4 +18,5 @@ mod pointers;
 mod postmortem;
 mod programs;
 mod recorded;
+mod statuses;
 mod story;

@@ -52,6 +52,29 @@ fn what_a_dump_says_is_folded_in_once_and_outlives_it() {
 }
 
 #[test]
+fn an_old_driver_s_dump_is_as_sure_as_a_new_one_s_unless_the_process_went_on() {
+    let aborted = |after: fn(&mut Story) -> &mut Story| {
+        let mut story = Story::of(|process, folder| {
+            process.dump_file = Some(folder.join("fault-4242.dump").display().to_string());
+        });
+        // The first launch is the second's twin, and only the wait tells them apart.
+        after(story.scale(X + 8).wait().scale(X + 8).returning(None).wait()).close();
+        let dump = leave_dump(&story, "fault-4242.dump", &Core { has_metadata: false, ..Core::of(X + 8) });
+        File::open(dump).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        story.ask("why")
+    };
+    aborted(|story| story).is_sure_of("device_fault", &[2]).says("the driver aborted");
+    let exited = aborted(Story::exit);
+    let launched = aborted(|story| {
+        story.now_ns += 10_000_000_000;
+        story.by(2).scale(X)
+    });
+    for answer in [exited, launched] {
+        assert_eq!(answer.findings()[0]["certain"], false, "{}", answer.text);
+    }
+}
+
+#[test]
 fn another_host_s_dump_is_read_beside_its_trace_and_nothing_is_changed() {
     let mut story = dumped("/moved/away/fault-4242.dump", |_| {});
     leave_dump(&story, "fault-4242.dump", &Core::of(X + 8));

@@ -3,6 +3,7 @@
 mod damage;
 mod exercise;
 mod folding;
+mod graphs;
 mod logs;
 mod model;
 mod round_trips;

@@ -191,10 +191,8 @@ pub fn log(items: &[Item]) -> String {
     let (mut text, renderer) = (String::new(), Renderer::new(&process()));
     Renderer::process(&mut text, &process());
     for item in items {
-        if let Item::Launch(launch) = item
-            && let Some(stack) = &launch.stack
-        {
-            renderer.note(&mut text, &Note::bare(Body::Stack(Stack::clone(stack))));
+        if let Some(stack) = item.with(|event| event.stack().cloned()) {
+            renderer.note(&mut text, &Note::bare(Body::Stack(Stack::clone(&stack))));
         }
         item.with(|event| renderer.event(&mut text, event));
     }

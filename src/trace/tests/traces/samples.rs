@@ -31,9 +31,7 @@ fn json_of(path: &Path) -> String {
     Renderer::process(&mut text, &source.process);
     let mut stacks = HashSet::new();
     let mut render = |event: Event<'_>| {
-        if let Event::Launch(launch) = event
-            && let Some(stack) = launch.stack.filter(|stack| stacks.insert(stack.id))
-        {
+        if let Some(stack) = event.stack().filter(|stack| stacks.insert(stack.id)) {
             renderer.note(&mut text, &Note::bare(Body::Stack(Stack::clone(stack))));
         }
         renderer.event(&mut text, event);

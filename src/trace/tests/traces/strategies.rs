@@ -73,7 +73,7 @@ fn kernel() -> impl Strategy<Value = KernelFacts> {
         sized("_Z4eachbdmc", &[1, 8, 8, 1]),
         (option::of(text()), option::of(sizes)),
     ];
-    let numbers = (small(), small(), small(), small(), nonzero(), nonzero());
+    let numbers = (small(), small(), small(), small(), nonzero(), nonzero(), any::<Option<bool>>());
     (signature, option::of(text()), numbers).prop_map(|((symbol, sizes), object, numbers)| {
         let param = |(index, size): (u32, u32)| Param { offset: index * 8000, size };
         KernelFacts {
@@ -87,7 +87,7 @@ fn kernel() -> impl Strategy<Value = KernelFacts> {
             host_fn: numbers.4,
             code_hash: numbers.5,
             architectures: Vec::new(),
-            can_assert: None,
+            can_assert: numbers.6,
         }
     })
 }
@@ -159,22 +159,42 @@ fn note() -> impl Strategy<Value = Note> {
             architectures,
         })
     };
-    let copy = (select(&DIRECTIONS[..]), nonzero(), nonzero(), any::<(u64, u32, bool)>());
-    let alloc = (select(&MEMORIES[..]), small(), small(), option::of(text()), any::<[u64; 2]>());
+    let copy = (select(&DIRECTIONS[..]), nonzero(), nonzero(), any::<(u64, u32, bool)>(), nonzero(), nonzero());
+    let alloc = (select(&MEMORIES[..]), small(), small(), option::of(text()), any::<[u64; 2]>(), small());
+    let wait = || {
+        (small(), small(), any::<u64>(), small(), small())
+            .prop_map(|(stream, device, before_id, event, context)| Wait { stream, device, before_id, event, context })
+    };
+    let used = || (small(), small(), small()).prop_map(|(event, stream, context)| EventUse { event, stream, context });
+    let kinds = select(vec![
+        StreamKind::Legacy,
+        StreamKind::PerThread,
+        StreamKind::Blocking,
+        StreamKind::NonBlocking,
+        StreamKind::Unknown,
+    ]);
+    let node = (vec(any::<u32>(), 0..3), nonzero()).prop_map(|(after, capture)| NodeEdges { after, capture });
     let body = prop_oneof![
         image().prop_map(Body::Load),
         image().prop_map(Body::Error),
-        copy.prop_map(|(direction, from, to, (bytes, stream, blocking))| {
-            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span: None, to_span: None })
+        copy.prop_map(|(direction, from, to, (bytes, stream, blocking), from_span, to_span)| {
+            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span })
         }),
-        alloc.prop_map(|(memory, device, stream, name, [address, bytes])| {
-            Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context: None })
+        alloc.prop_map(|(memory, device, stream, name, [address, bytes], context)| {
+            Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context })
         }),
         (any::<u64>(), nonzero(), small())
             .prop_map(|(address, bytes, stream)| { Body::Free(Free { address, bytes, stream }) }),
-        (small(), small(), any::<u64>()).prop_map(|(stream, device, before_id)| {
-            Body::Sync(Wait { stream, device, before_id, context: None, event: None })
-        }),
+        wait().prop_map(Body::Sync),
+        wait().prop_map(Body::Query),
+        used().prop_map(Body::EventRecord),
+        used().prop_map(Body::StreamWait),
+        (any::<u32>(), small(), small(), kinds)
+            .prop_map(|(stream, device, context, kind)| { Body::Stream(Stream { stream, device, context, kind }) }),
+        (any::<u32>(), select(vec![Edge::Start, Edge::End]))
+            .prop_map(|(stream, edge)| Body::StreamCapture(StreamCapture { stream, edge })),
+        (small(), small()).prop_map(|(context, device)| Body::ContextEnd(ContextEnd { context, device })),
+        (any::<u32>(), vec(node, 0..3)).prop_map(|(graph, nodes)| Body::Graph(Graph { graph, nodes })),
         (any::<[u32; 3]>(), any::<u64>(), small()).prop_map(|([graph, kernels, stream], replay, device)| {
             Body::GraphLaunch(GraphLaunch { id: 0, graph, replay, kernels, stream, device })
         }),
@@ -186,5 +206,6 @@ fn note() -> impl Strategy<Value = Note> {
         (option::of(text()), small())
             .prop_map(|(model, max_threads)| { Body::Device(Device { model, max_threads, ..Device::default() }) }),
     ];
-    (body, option::of(call())).prop_map(|(body, call)| Note { call, ..Note::bare(body) })
+    let site = option::of((1..4_u32).prop_map(stack));
+    (body, option::of(call()), site).prop_map(|(body, call, stack)| Note { call, stack, ..Note::bare(body) })
 }

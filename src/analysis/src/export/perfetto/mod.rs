@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use cudatrace_trace::event::{self, Body, Launch, LaunchId, Note};
 use cudatrace_trace::text::Dims;
 
+use super::call_sites::CallSites;
 use super::launches::{Exported, error_name, full_name, source_name};
 use super::timeline_writer::TimelineWriter;
 use crate::fmt::{note_line, process_title};
@@ -28,6 +29,7 @@ const MOST_BYTES_SHOWN: usize = 64;
 
 pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Result<(), Error> {
     let (mut sequence, mut pids) = (PacketSequence::new(out), HashSet::new());
+    let mut sites = CallSites::default();
     for (index, source) in pass.trace.sources.iter().enumerate() {
         let process = &source.process;
         let mut pid_shift = 0u32;
@@ -51,7 +53,7 @@ pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Res
             threads: HashMap::new(),
             tracks: HashMap::new(),
         };
-        writer.write_process(pass, index, done)?;
+        writer.write_process(pass, index, &mut sites, done)?;
     }
     Ok(())
 }
@@ -122,7 +124,7 @@ impl<W: Write> ProcessWriter<'_, W> {
         self.first_arrow.wrapping_add(id)
     }
 
-    fn annotations(&mut self, launch: &Launch<'_>) -> Vec<DebugAnnotation> {
+    fn annotations(&mut self, launch: &Launch<'_>, site: Option<&str>) -> Vec<DebugAnnotation> {
         let (out, shape) = (&mut *self.sequence, launch.shape);
         let mut all = vec![
             out.value("id", Value::Unsigned(launch.id)),
@@ -135,6 +137,7 @@ impl<W: Write> ProcessWriter<'_, W> {
         ];
         all.extend(error_name(launch).map(|error| out.text("error", &error)));
         all.extend(launch.range.map(|range| out.text("range", range)));
+        all.extend(site.map(|site| out.text("call site", site)));
         all.extend(launch.gpu.map(|span| out.text("gpu_time_from", source_name(span.source))));
         if let Some(graph) = launch.graph {
             all.push(out.value("graph", Value::Unsigned(graph.id.into())));
@@ -163,13 +166,13 @@ impl<W: Write> ProcessWriter<'_, W> {
 }
 
 impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
-    fn launch(&mut self, launch: &Launch<'_>) -> io::Result<()> {
+    fn launch(&mut self, launch: &Launch<'_>, site: Option<&str>) -> io::Result<()> {
         let kernel = launch.kernel().short_name();
         let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
             // With nothing to draw on the GPU, the call itself carries the kernel.
             let event = TrackEvent {
                 track_uuid: self.thread(launch.tid)?,
-                debug_annotations: self.annotations(launch),
+                debug_annotations: self.annotations(launch, site),
                 ..TrackEvent::default()
             };
             let name = match launch {
@@ -191,13 +194,13 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         let event = TrackEvent {
             track_uuid: self.free_track(Row::Stream { device, stream }, span.start_ns, span.end_ns)?,
             terminating_flow_ids: vec![self.arrow(launch.id)],
-            debug_annotations: self.annotations(launch),
+            debug_annotations: self.annotations(launch, site),
             ..TrackEvent::default()
         };
         self.slice(kernel, span.start_ns, Some(span.duration_ns()), event)
     }
 
-    fn note(&mut self, note: &Note) -> io::Result<()> {
+    fn note(&mut self, note: &Note, site: Option<&str>) -> io::Result<()> {
         let (name, length_ns) = match (&note.call, &note.body) {
             (Some(call), _) => (&*call.api, call.host_ns),
             (None, Body::Loss(_)) => ("loss", None),
@@ -208,6 +211,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
             debug_annotations: vec![self.sequence.text("what", &note_line(note))],
             ..TrackEvent::default()
         };
+        event.debug_annotations.extend(site.map(|site| self.sequence.text("call site", site)));
         if let Body::GraphLaunch(replay) = note.body {
             let nodes = 1..=replay.kernels.min(MOST_ARROWS);
             event.flow_ids = nodes.map(|nth| self.arrow(replay.id.saturating_add(nth.into()))).collect();
