@@ -1,4 +1,4 @@
-//! `cudatrace check`: finds the launches that were given a bad pointer.
+//! `cudatrace check`: finds bad pointers, and launches that escaped a capture.
 
 use std::process::ExitCode;
 
@@ -6,19 +6,22 @@ use cudatrace_analysis::findings::Detail;
 
 use crate::question::Question;
 
-/// Find launches that were given freed memory or an unknown address
+/// Find uses of freed memory, overrunning copies and launches that escaped a capture
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   cudatrace check trace
   cudatrace check --json --kernel scale trace
 
-A caching allocator hides tensor frees; for PyTorch, record with PYTORCH_NO_CUDA_MEMORY_CACHING=1.
+It sees only the frees that reach CUDA, and says so when a caching allocator has hidden the rest.
 Exits 1 for a certain finding, 3 if the trace cannot tell, and otherwise 0.")]
 pub struct Args {
+    /// Describe every finding, the weak guesses too
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     question: Question,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.question.answer(Detail::Usual, cudatrace_analysis::check::check)
+    args.question.answer(if args.all { Detail::All } else { Detail::Usual }, cudatrace_analysis::check::check)
 }

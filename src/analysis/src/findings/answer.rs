@@ -13,6 +13,8 @@ use crate::stacks::Site;
 
 /// A finding lists no more launches than this. A GPU's queue holds about a quarter as many.
 pub(crate) const MAX_LAUNCHES: usize = 4096;
+/// Of one sort that `check` finds in one process.
+pub(crate) const MAX_FINDINGS: usize = 1000;
 
 #[derive(Debug, Serialize)]
 pub struct Answer {
@@ -74,6 +76,8 @@ pub enum Kind {
     JobFailed,
     FreedPointer,
     UnknownPointer,
+    CopyOverrun,
+    EscapedCapture,
 }
 
 #[derive(Debug, Serialize)]

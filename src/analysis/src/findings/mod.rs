@@ -1,11 +1,15 @@
 //! What `why` and `check` answer with.
 
 mod answer;
+mod repeats;
+mod sites;
 mod suspect;
 mod text;
 
-pub(crate) use answer::MAX_LAUNCHES;
 pub use answer::{Answer, Caveat, Finding, Kind, LastCall, Owner, Verdict};
+pub(crate) use answer::{MAX_FINDINGS, MAX_LAUNCHES};
+pub(crate) use repeats::Repeats;
+pub(crate) use sites::{FreeSite, Sites, allocated_in_words};
 pub(crate) use suspect::OwnedLaunch;
 pub use suspect::Suspect;
 pub use text::Detail;

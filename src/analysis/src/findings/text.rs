@@ -49,6 +49,8 @@ impl Answer {
         }
         let is_survived = |it: &&Finding| it.kind == Kind::RecoveredCall && detail != Detail::All;
         let (survived, listed): (Vec<_>, Vec<_>) = self.findings.iter().partition(is_survived);
+        let (weak, listed): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|it| is_weak_guess(it) && detail != Detail::All);
         let (in_full, in_all) = (detail.at_most(IN_FULL), detail.at_most(3 * IN_FULL));
         let mut said = HashSet::new();
         for (at, finding) in listed.iter().take(in_all).enumerate() {
@@ -79,6 +81,7 @@ impl Answer {
             writeln!(out)?;
         }
         write_survived(out, &survived)?;
+        write_weak_guesses(out, &weak)?;
         self.write_caveats(out)
     }
 
@@ -235,4 +238,16 @@ fn write_survived(out: &mut String, survived: &[&Finding]) -> fmt::Result {
             writeln!(out, "note: the program went on after {calls}, which --all lists; the last: {}", Escaped(last))
         }
     }
+}
+
+/// Healthy jobs give `check` many of these.
+fn is_weak_guess(finding: &Finding) -> bool {
+    finding.may_be_harmless && matches!(finding.kind, Kind::FreedPointer | Kind::UnknownPointer | Kind::EscapedCapture)
+}
+
+fn write_weak_guesses(out: &mut String, weak: &[&Finding]) -> fmt::Result {
+    let Some(first) = weak.first() else { return Ok(()) };
+    let (guesses, summary) = (counted(weak.len() as u64, "weak guess"), first.summary.split([';', ',']).next());
+    let summary = Escaped(summary.unwrap_or_default());
+    writeln!(out, "note: --all lists {guesses}, of a sort that healthy jobs give; the first: {summary}")
 }

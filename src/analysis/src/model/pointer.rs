@@ -44,10 +44,23 @@ pub enum Doubt {
     HostMemory,
 }
 
+impl Doubt {
+    /// The end of a sentence that says that memory was freed.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::AlsoAnEnd => ", unless it marks the end of the live one before it",
+            Self::OtherStream => ", unless that stream runs the free later",
+            Self::HostMemory => ", unless it is now plain host memory",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pointer {
     pub argument: usize,
     pub origin: Origin,
+    /// Its type says that it is a pointer: it is a typed one, or an element of an array of them.
+    pub is_declared: bool,
     pub address: u64,
     pub target: Target,
 }
@@ -95,6 +108,7 @@ impl ProcessModel {
             None if bytes.len() == 8 => Some(Origin::Untyped),
             _ => None,
         };
+        let is_declared = origin == Some(Origin::Typed) || argument.ty.is_some_and(|ty| is_pointer_array(&ty.name));
         for (at, word) in bytes.as_chunks::<8>().0.iter().enumerate() {
             let address = u64::from_le_bytes(*word);
             let origin = origin.unwrap_or(Origin::Field(8 * at as u32));
@@ -106,7 +120,7 @@ impl ProcessModel {
                 _ => true,
             };
             if counts {
-                visit(Pointer { argument: index, origin, address, target });
+                visit(Pointer { argument: index, origin, is_declared, address, target });
             }
         }
     }
@@ -151,6 +165,13 @@ impl ProcessModel {
     }
 }
 
+/// Such as `std::array<char*, 3ul>`, in which PyTorch's elementwise kernels take their tensors. It has no padding.
+fn is_pointer_array(ty: &str) -> bool {
+    let elements = ty.strip_prefix("std::array<").or_else(|| ty.strip_prefix("at::detail::Array<"));
+    let parts = elements.and_then(|rest| rest.strip_suffix('>')?.rsplit_once(", "));
+    parts.is_some_and(|(element, len)| element.ends_with('*') && !len.contains('>'))
+}
+
 impl Pointer {
     /// Whether it points at freed memory or at none that is known.
     pub fn is_bad(&self) -> bool {
@@ -160,7 +181,7 @@ impl Pointer {
     /// An unknown address never is: globals that the host did not look up, the device's heap and
     /// plain host memory are in no recorded allocation.
     pub fn is_surely_bad(&self) -> bool {
-        self.origin == Origin::Typed && matches!(self.target, Target::Freed(_, _, None))
+        self.is_declared && matches!(self.target, Target::Freed(_, _, None))
     }
 
     pub fn allocation(&self) -> Option<&Arc<Allocation>> {
@@ -189,7 +210,7 @@ impl Pointer {
             },
             None => out.push_str("unknown"),
         }
-        if self.origin != Origin::Typed || matches!(self.target, Target::Freed(_, _, Some(_))) {
+        if !self.is_declared || matches!(self.target, Target::Freed(_, _, Some(_))) {
             out.push('?');
         }
         Ok(())
@@ -203,6 +224,7 @@ impl Display for Pointer {
         match self.origin {
             Origin::Typed => write!(f, "argument {argument} ")?,
             Origin::Untyped => write!(f, "argument {argument}, if it is a pointer, ")?,
+            Origin::Field(at) if self.is_declared => write!(f, "element {} of argument {argument} ", at / 8)?,
             Origin::Field(at) => write!(f, "{address:#x} at byte {at} of argument {argument}, if it is a pointer, ")?,
         }
         match (self.allocation(), self.offset(), &self.target) {
@@ -218,11 +240,6 @@ impl Display for Pointer {
             return Ok(());
         };
         write!(f, " that was {release}")?;
-        f.write_str(match doubt {
-            None => "",
-            Some(Doubt::AlsoAnEnd) => ", unless it marks the end of the live one before it",
-            Some(Doubt::OtherStream) => ", unless that stream runs the free later",
-            Some(Doubt::HostMemory) => ", unless it is now plain host memory",
-        })
+        f.write_str(doubt.map_or("", Doubt::in_words))
     }
 }

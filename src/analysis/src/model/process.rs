@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use cudatrace_trace::event::{Blame, Body, CommandEnd, ContextEnd, Device, Event, Fault, Launch, Marks, Note, StreamMark};
+use cudatrace_trace::event::{
+    Blame, Body, CommandEnd, ContextEnd, Device, Event, Fault, Launch, Marks, Note, StreamMark,
+};
 use cudatrace_trace::read::{Events, Source};
 use serde::Serialize;
 

@@ -19,7 +19,6 @@ mod occupancy;
 mod query;
 mod rejection;
 mod sign;
-mod sites;
 mod suspicion;
 mod symptom;
 

@@ -10,9 +10,8 @@ use super::candidates::Progress;
 use super::novelty::History;
 use super::occupancy::Excess;
 use super::sign::{CHANGED, FITTING, LIKELY, SLIGHT, Sign, Weight};
-use super::sites::{FreeSite, Sites};
 use super::symptom::Symptom;
-use crate::findings::{OwnedLaunch, Suspect};
+use crate::findings::{FreeSite, OwnedLaunch, Sites, Suspect};
 use crate::model::{Pointer, ProcessModel, Target};
 use crate::stacks::Symbolizer;
 
@@ -99,7 +98,7 @@ impl Scorer {
         model.for_each_pointer(launch, |pointer| {
             if let Some(sign) = self.addresses.sign(model, launch, &pointer, self.symptom) {
                 signs.push(sign);
-                freed = freed.take().or_else(|| self.sites.free_of(&pointer));
+                freed = freed.take().or_else(|| self.sites.free_of(pointer.address, &pointer.target));
             }
             pointers.push(pointer);
         });

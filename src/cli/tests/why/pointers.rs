@@ -76,7 +76,7 @@ fn a_free_that_raced_with_an_allocation_is_the_last_owner_s() {
 fn an_end_pointer_can_look_like_the_start_of_freed_memory() {
     let mut story = Story::new();
     story.alloc(X + 4 * MIB, Memory::Device).free(X + 4 * MIB).scale(X + 4 * MIB);
-    story.ask("check").suspects(FREED, &[1]).exits(0).says("marks the end");
+    story.ask("check --all").suspects(FREED, &[1]).exits(0).says("marks the end");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn untyped_words_and_struct_fields_are_guesses() {
     }
     story.launch(&shape("_Z4sizem", &[8]), Some(&longs(&[Y])));
     story.launch(&view, Some(&longs(&[0x7ffc_0000_0000, X, 0])));
-    let answer = story.ask("check");
+    let answer = story.ask("check --all");
     answer.exits(0).says("at byte 8 of argument 0, if it is a pointer");
     let found = answer.findings().iter();
     let found: Vec<_> = found.map(|it| format!("{} {} {}", it["kind"], it["certain"], it["launches"])).collect();

@@ -54,6 +54,12 @@ fn holds(found: &Value, expected: &Value) -> bool {
     }
 }
 
+/// A stack's line stands anywhere ahead of its first use, and a later version may find an earlier use.
+fn stacks_first(json: &str) -> impl Iterator<Item = &str> {
+    let (stacks, events): (Vec<_>, Vec<_>) = json.lines().partition(|line| line.starts_with(r#"{"type":"stack""#));
+    stacks.into_iter().chain(events)
+}
+
 #[test]
 fn the_recording_gives_the_json_that_it_first_gave() {
     let expected = fs::read_to_string(sample("v1-expected.jsonl")).unwrap();
@@ -61,7 +67,7 @@ fn the_recording_gives_the_json_that_it_first_gave() {
     for name in ["v1.ctrace", "v1-compacted.ctrace", "v1-expected.jsonl"] {
         let found = json_of(&sample(name));
         assert_eq!(found.lines().count(), expected.lines().count(), "{name}");
-        for (found, expected) in found.lines().zip(expected.lines()) {
+        for (found, expected) in stacks_first(&found).zip(stacks_first(&expected)) {
             let is_same = holds(&serde_json::from_str(found).unwrap(), &parse(expected));
             assert!(is_same, "{name}:\n{found}\n{expected}");
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Event, Launch, LaunchId, Stack};
+use cudatrace_trace::event::{Body, ContextEnd, Event, Launch, LaunchId, Stack};
 use foldhash::HashMap;
 
-use crate::findings::OwnedLaunch;
-use crate::model::{Pointer, Target};
+use super::suspect::OwnedLaunch;
+use crate::model::{Allocation, Cause, Target};
 use crate::stacks::Symbolizer;
 
 /// Of captures, and of frees. Past it the oldest are forgotten.
@@ -23,6 +23,8 @@ pub struct Sites {
     replay: Option<Arc<Stack>>,
     last_launch: Option<Arc<Stack>>,
     frees: BTreeMap<u64, FreeSite>,
+    /// By context.
+    context_ends: BTreeMap<u32, FreeSite>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,13 @@ impl Sites {
                     }
                     let (after_id, stack) = (note.next_id.saturating_sub(1), note.stack.clone());
                     self.frees.insert(free.address, FreeSite { after_id, stack, before: self.last_launch.clone() });
+                }
+                Body::ContextEnd(ContextEnd { context: Some(context), .. }) if note.stack.is_some() => {
+                    if self.context_ends.len() >= MOST_KEPT {
+                        self.context_ends.pop_first();
+                    }
+                    let (after_id, stack) = (note.next_id.saturating_sub(1), note.stack.clone());
+                    self.context_ends.insert(*context, FreeSite { after_id, stack, before: None });
                 }
                 _ => {}
             },
@@ -83,13 +92,20 @@ impl Sites {
         held
     }
 
-    /// Where the memory that `pointer` points into was freed, if it was.
-    pub fn free_of(&self, pointer: &Pointer) -> Option<FreeSite> {
-        let Target::Freed(_, release, _) = &pointer.target else { return None };
+    /// Where the memory at `address` was freed, if it was.
+    pub fn free_of(&self, address: u64, target: &Target) -> Option<FreeSite> {
+        let Target::Freed(allocation, release, _) = target else { return None };
+        if release.cause == Cause::ContextEnd {
+            return self.context_ends.get(&allocation.facts.context?).cloned();
+        }
         // One unmap can end several mappings, so the free need not begin where the allocation does.
-        let (_, site) = self.frees.range(..=pointer.address).next_back()?;
+        let (_, site) = self.frees.range(..=address).next_back()?;
         (site.after_id == release.after_id).then(|| site.clone())
     }
+}
+
+pub fn allocated_in_words(allocation: &Allocation, symbolizer: &mut Symbolizer) -> Option<String> {
+    Some(format!("allocated from {}", symbolizer.call_site(allocation.stack.as_ref()?)?))
 }
 
 impl FreeSite {

@@ -1,0 +1,157 @@
+//! Finds mistakes that need not fault: bad pointers in launches and copies, and launches that escape a capture.
+
+mod caching;
+mod captures;
+mod copies;
+mod pointers;
+
+use cudatrace_trace::event::{Body, Event, Launch};
+use cudatrace_trace::read::{Error, Source};
+use cudatrace_trace::settings::ArgMode;
+
+use self::caching::Caching;
+use self::captures::Captures;
+use self::copies::Copies;
+use self::pointers::Pointers;
+use crate::findings::{Answer, Caveat, Finding, Kind, Sites, Verdict};
+use crate::fmt::{counted, number};
+use crate::model::{Options, ProcessModel};
+use crate::pass::Pass;
+use crate::stacks::Symbolizer;
+
+pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
+    let trace = pass.trace;
+    let (mut findings, mut caveats, mut scope) = (Vec::new(), Vec::new(), Scope::default());
+    let mut symbolizer = Symbolizer::default();
+    for (index, source) in trace.sources.iter().enumerate() {
+        let mut checker = Checker::default();
+        let options = Options { memory: true, ..Options::default() };
+        let model = pass.read(index, options, |model, event, selected| checker.add(model, event, selected))?;
+        caveats.extend(Caveat::of_gaps(source, &model.gaps));
+        caveats.extend(checker.caveats(source, &model));
+        scope.unchecked += checker.unchecked;
+        scope.hides_frees |= checker.caching.caveat(&model).is_some();
+        if !checker.is_blind(&model) {
+            scope.checked += checker.checked;
+            findings.extend(checker.pointers.findings(source, &model, &mut symbolizer));
+        }
+        findings.extend(checker.copies.findings(source, &model, &mut symbolizer));
+        findings.extend(checker.captures.findings(source, &model, &mut symbolizer));
+    }
+    findings.sort_by_cached_key(|it| {
+        let remarks = it.suspects.first().map(|suspect| suspect.remarks.clone());
+        let place = (it.unix_ns(), it.launches.first().copied(), remarks);
+        (!it.certain, it.may_be_harmless, it.kind == Kind::UnknownPointer, place)
+    });
+    caveats.extend(Caveat::of_missing_ranks(trace));
+    let is_empty = scope.checked == 0 || !trace.unreadable.is_empty();
+    let verdict = Verdict::of(findings.iter().any(|it| it.certain), is_empty, &caveats);
+    let conclusion = scope.conclusion(verdict, &findings);
+    Ok(Answer { conclusion, verdict, findings, caveats, processes: trace.sources.len() })
+}
+
+/// What was examined.
+#[derive(Default)]
+struct Scope {
+    checked: u64,
+    unchecked: u64,
+    hides_frees: bool,
+}
+
+impl Scope {
+    /// `None` where the first finding is the answer.
+    fn conclusion(&self, verdict: Verdict, findings: &[Finding]) -> Option<String> {
+        let launches = match self.unchecked {
+            0 => counted(self.checked, "launch"),
+            unchecked => format!("{} of {}", number(self.checked), counted(self.checked + unchecked, "launch")),
+        };
+        let guesses = findings.iter().filter(|it| !it.may_be_harmless).count() as u64;
+        Some(match verdict {
+            Verdict::Failed => return None,
+            Verdict::Inconclusive if self.checked == 0 => "cannot tell: no launch could be checked".into(),
+            Verdict::Inconclusive => {
+                format!("cannot tell: the trace is not whole; {launches} checked, with {}", counted(guesses, "guess"))
+            }
+            Verdict::Clean if guesses > 0 => {
+                format!("nothing certain in {launches}, but {}", counted(guesses, "guess"))
+            }
+            Verdict::Clean if self.hides_frees => {
+                format!("no known use of memory that CUDA had freed in {launches}; freed tensors were not checked")
+            }
+            Verdict::Clean if findings.is_empty() => format!("no bad pointer in {launches}"),
+            Verdict::Clean => format!("no pointer that is known to be bad in {launches}"),
+        })
+    }
+}
+
+#[derive(Default)]
+struct Checker {
+    sites: Sites,
+    pointers: Pointers,
+    copies: Copies,
+    captures: Captures,
+    caching: Caching,
+    checked: u64,
+    unchecked: u64,
+}
+
+impl Checker {
+    fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
+        self.sites.add(event);
+        self.caching.add(event);
+        self.captures.add(model, event, selected);
+        match event {
+            Event::Launch(launch) if selected => self.add_launch(model, launch),
+            // A call that failed did nothing, and its error is for `why` to judge.
+            Event::Note(note) if selected && note.failure().is_none() => {
+                if let Body::Copy(copy) = &note.body {
+                    self.copies.add(model, note, copy, &self.sites);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_launch(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
+        // A capture is checked at each replay, and a rejected launch never ran.
+        if launch.captured || launch.failed() {
+            return;
+        }
+        let layout = launch.kernel().facts.layout.as_ref();
+        if layout.is_none_or(|layout| launch.args.is_none() && !layout.params.is_empty()) {
+            self.unchecked += 1;
+        } else {
+            self.checked += 1;
+            self.pointers.add(model, launch, &self.sites);
+        }
+    }
+
+    /// Pointers were passed, and there is no allocation to hold them against.
+    fn is_blind(&self, model: &ProcessModel) -> bool {
+        model.memory.is_empty() && !self.pointers.is_empty()
+    }
+
+    fn caveats(&self, source: &Source, model: &ProcessModel) -> Vec<Caveat> {
+        let mut caveats = Vec::new();
+        let mut add = |reason: &str, hides| caveats.push(Caveat::new(source, reason, hides));
+        if self.unchecked > 0 && source.process.modes.args == ArgMode::Sizes {
+            add("--args sizes kept the arguments out of the trace", true);
+        } else if self.unchecked > 0 {
+            let launches = counted(self.unchecked, "launch");
+            add(&format!("the arguments of {launches} are unknown, and were not checked"), self.checked == 0);
+        }
+        if self.is_blind(model) {
+            add("the trace holds no allocation to check against", true);
+        }
+        if let Some(reason) = self.caching.caveat(model) {
+            add(&reason, false);
+        }
+        if model.has_faulted() {
+            add("the GPU faulted; `cudatrace why` looks for the cause beyond pointers", false);
+        }
+        if self.pointers.overflowed || self.copies.overflowed || self.captures.overflowed {
+            add("there are more findings than are listed", false);
+        }
+        caveats
+    }
+}
