@@ -61,6 +61,29 @@ static void graphs(void) {
     MUST(cuStreamSynchronize, stream);
 }
 
+// The two graphs differ only in their GPU and their number.
+static void *replay_on(void *argument) {
+    int device = (intptr_t)argument;
+    use_device(device);
+    CUDA_KERNEL_NODE_PARAMS kernel = {load_saxpy(), 1, 1, 1, 256, 1, 1, 0, SAXPY_ARGS(1000 + device, device)};
+    CUgraph graph = new_graph();
+    MUST(cuGraphAddKernelNode, &(CUgraphNode){0}, graph, NULL, 0, &kernel);
+    CUgraphExec executable = instantiate(graph);
+    for (int round = 0; round < 200; round++) {
+        pthread_barrier_wait(&together);
+        replay(executable);
+    }
+    MUST(cuCtxSynchronize);
+    return NULL;
+}
+
+static void twin_graphs(void) {
+    pthread_barrier_init(&together, NULL, 2);
+    pthread_t other = spawn(replay_on, (void *)1);
+    replay_on(0);
+    pthread_join(other, NULL);
+}
+
 // Each context is gone before the next is made, and they share a handle.
 static void contexts(void) {
     MUST(cuInit, 0);
@@ -116,6 +139,7 @@ static void unawaited(void) {
 int main(int argc, char **argv) {
     if (IS(argv[1], "threads")) threads();
     else if (IS(argv[1], "graphs")) graphs();
+    else if (IS(argv[1], "twin_graphs")) twin_graphs();
     else if (IS(argv[1], "contexts")) contexts();
     else if (IS(argv[1], "forks")) forks();
     else unawaited();

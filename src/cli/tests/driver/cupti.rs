@@ -97,6 +97,20 @@ fn each_kernel_of_each_replay_gets_its_own_time() {
 }
 
 #[test]
+fn replays_of_one_kernel_on_two_gpus_keep_their_own_times() {
+    timed(Case::new("timed").arg("twin_graphs")).exact().iter().for_each(assert_all_timed);
+}
+
+#[test]
+fn a_dropped_record_gives_no_launch_the_time_of_a_later_one() {
+    for run in timed(Case::new("saxpy").arg("30")).env("STAND_IN_CUPTI_DROP_AT", "5").exact() {
+        let untimed = untimed(&run.trace);
+        assert!(untimed.contains(&5), "{untimed:?}");
+        assert_eq!(lost_times(&run), json!([untimed.len()]));
+    }
+}
+
+#[test]
 fn times_outlast_their_context() {
     timed(Case::new("timed").arg("contexts")).exact().iter().for_each(assert_all_timed);
 }

@@ -43,12 +43,13 @@ fn memory_is_on_the_gpu_of_its_stream_and_a_reset_frees_all_but_a_pools() {
     for run in two_gpus("memory").flat_map(|case| case.exact()) {
         assert_eq!(said(&run), json!([[0, 1, 0], [0, 1, NO_DEVICE]]));
         assert_eq!(column(&run.of_type("alloc"), "bytes"), json!([100, 200, 300]));
+        assert_eq!(column(&run.of_type("alloc"), "device"), json!([0, 1, 0]));
     }
 }
 
 #[test]
 fn a_graph_runs_its_nodes_on_both_gpus() {
-    for run in two_gpus("graph").flat_map(|case| case.allowing("cuKernelGetFunction").structured()) {
+    for run in two_gpus("graph").flat_map(|case| case.allowing("cuKernelGetFunction").exact()) {
         assert_eq!(said(&run), json!([[0, 1, 0], [0, 2, 0], [1, 3, 0], [2, 3, 0], [3, 4, 1]]));
         assert_eq!(column(&run.ran(), "device"), json!([0, 0, 1, 0, 1]));
         assert_eq!(run.launches().into_iter().map(caller).collect::<Vec<_>>(), [0, 0, 1, 0, 1]);
@@ -103,6 +104,28 @@ fn recent_kinds_of_capture_and_update_run_what_they_do_untraced() {
             let replayed = run.launches().into_iter().filter(|launch| launch.get("graph").is_some());
             assert_eq!(replayed.count(), numbers.len(), "{how}");
         }
+    }
+}
+
+#[test]
+fn what_a_recent_kind_of_capture_takes_in_is_no_launch() {
+    for case in newer_programs("graph_newer") {
+        for how in ["recapture", "graphics"] {
+            let case = case.clone().arg(how);
+            for run in case.exact() {
+                assert_eq!(run.of_type("capture").len(), 4, "{how}");
+            }
+            for (mode, value) in [("CUDATRACE_MARKS", "1"), ("CUDATRACE_TIMING", "events")] {
+                case.clone().env(mode, value).with_extra_calls().run().assert_exact();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_node_that_the_device_can_update_is_a_loss() {
+    for run in newer_programs("graph_newer").remove(0).arg("updatable").structured() {
+        assert_eq!(column(&run.of_type("loss"), "kind"), json!(["unseen"]));
     }
 }
 
