@@ -1,13 +1,18 @@
 //! Copies and memsets.
 
-use cudatrace_image::abi::ask;
-use cudatrace_image::abi::cuda::{Memcpy2d, Memcpy3d, memory_type, pointer_attribute};
+use cudatrace_image::abi::cuda::{
+    Copy3d, Copy3dOperand, Decompression, FabricCopy, FabricCopyOperand, Memcpy2d, Memcpy3d, copy_operand, memory_type,
+    pointer_attribute,
+};
 use cudatrace_trace::event::{Body, Direction, Transfer};
 
 use super::call::{Arg, Call, Status};
-use super::observe::{record_call, uncaptured_stream};
+use super::observe::{record_parts, uncaptured_stream};
 use crate::knowledge::Driver;
 use crate::sys::foreign;
+
+/// A larger batch is recorded as one copy with no addresses.
+const MOST_PARTS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub enum CopyForm {
@@ -20,7 +25,16 @@ pub enum CopyForm {
     },
     Described2d,
     Described3d,
+    /// One [`Copy3d`].
+    Single3d,
+    /// Arrays of destinations, sources and sizes, and their length.
     Batch,
+    /// A length, and an array of [`Copy3d`].
+    Batch3d,
+    /// A length, and an array of [`FabricCopy`].
+    FabricBatch,
+    /// An array of [`Decompression`], and its length.
+    Decompress,
     /// Of elements this many bytes wide.
     Set(u64),
     Set2d(u64),
@@ -28,85 +42,160 @@ pub enum CopyForm {
 
 /// With a stream it is an `Async` form.
 pub fn handle(call: &Call, form: CopyForm, stream: Option<Arg>) -> Status {
-    record_call(call, |thread| {
+    record_parts(call, |thread| {
         let number = match stream {
             Some(stream) => uncaptured_stream(thread, call, stream)?,
             None => thread.stream(call.stream_handle(0)).number,
         };
-        let mut copy = Transfer { stream: number, blocking: stream.is_none(), ..read(call, form)? };
-        if copy.direction == Direction::Unknown {
-            copy.direction = thread.cuda.driver.get().and_then(|it| ask_direction(it, &copy)).unwrap_or_default();
+        let complete = |mut copy: Transfer| {
+            if copy.direction == Direction::Unknown {
+                copy.direction = thread.cuda.driver.get().and_then(|it| ask_direction(it, &copy)).unwrap_or_default();
+            }
+            Body::Copy(Transfer { stream: number, blocking: stream.is_none(), ..copy })
+        };
+        let count = part_count(call, form);
+        let mut parts = (0..count).map_while(|index| read_part(call, form, index));
+        if count > MOST_PARTS {
+            let bytes = parts.map(|part| part.bytes).fold(0, u64::saturating_add);
+            return Some((complete(Transfer { bytes, ..Transfer::default() }), Vec::new()));
         }
-        Some(Body::Copy(copy))
+        Some((complete(parts.next()?), parts.map(complete).collect()))
     })
 }
 
-fn read(call: &Call, form: CopyForm) -> Option<Transfer> {
+fn part_count(call: &Call, form: CopyForm) -> usize {
+    match form {
+        CopyForm::Batch => call.word(3),
+        CopyForm::Batch3d | CopyForm::FabricBatch => call.word(0),
+        CopyForm::Decompress => call.word(1),
+        _ => 1,
+    }
+}
+
+/// `index` is below the call's [`part_count`].
+fn read_part(call: &Call, form: CopyForm, index: usize) -> Option<Transfer> {
     let word = |index| call.u64(index);
-    let set = |bytes| Transfer { direction: Direction::Memset, to: Some(word(0)), bytes, ..Transfer::default() };
-    Some(match form {
-        CopyForm::Linear { direction, to, from, bytes } => {
-            Transfer { direction, to: to.map(word), from: from.map(word), bytes: word(bytes), ..Transfer::default() }
+    let linear = |from, to, bytes| Transfer { from, to, bytes, ..Transfer::default() };
+    let set = |side, extent| Transfer { direction: Direction::Memset, ..between(Side::default(), side, extent) };
+    // SAFETY: each arm reads what its form says that the arguments are, and arrays only below their length.
+    Some(unsafe {
+        match form {
+            CopyForm::Linear { direction, to, from, bytes } => {
+                Transfer { direction, ..linear(from.map(word), to.map(word), word(bytes)) }
+            }
+            CopyForm::Described2d => described_2d(&call.read(0)?),
+            CopyForm::Described3d => described_3d(&call.read(0)?),
+            CopyForm::Single3d => of_operands(&call.read(0)?),
+            CopyForm::Batch => {
+                let item = |array| foreign::read_at::<u64>(call.pointer(array), index);
+                linear(item(1), item(0), item(2)?)
+            }
+            CopyForm::Batch3d => of_operands(&foreign::read_at(call.pointer(1), index)?),
+            CopyForm::FabricBatch => {
+                let copy: FabricCopy = foreign::read_at(call.pointer(1), index)?;
+                let address = |it: FabricCopyOperand| (it.kind == copy_operand::FABRIC_POINTER).then_some(it.address);
+                linear(address(copy.from), address(copy.to), copy.bytes)
+            }
+            CopyForm::Decompress => {
+                let part: Decompression = foreign::read_at(call.pointer(0), index)?;
+                let to_span = Some(part.to_bytes).filter(|&room| room > part.from_bytes);
+                Transfer { to_span, ..linear(Some(part.from), Some(part.to), part.from_bytes.min(part.to_bytes)) }
+            }
+            CopyForm::Set(width) => set(Side::at(word(0)), [width.saturating_mul(word(2)), 1, 1]),
+            CopyForm::Set2d(width) => {
+                set(Side { pitch: word(1), ..Side::at(word(0)) }, [width.saturating_mul(word(3)), word(4), 1])
+            }
         }
-        CopyForm::Described2d => {
-            // SAFETY: the first argument is the description.
-            let copy: Memcpy2d = unsafe { call.read(0) }?;
-            let from = Side::new(copy.from_type, copy.from_host, copy.from_device);
-            between(from, Side::new(copy.to_type, copy.to_host, copy.to_device), [copy.width_bytes, copy.height, 1])
-        }
-        CopyForm::Described3d => {
-            // SAFETY: as above.
-            let copy: Memcpy3d = unsafe { call.read(0) }?;
-            let from = Side::new(copy.from_type, copy.from_host, copy.from_device);
-            let to = Side::new(copy.to_type, copy.to_host, copy.to_device);
-            between(from, to, [copy.width_bytes, copy.height, copy.depth])
-        }
-        CopyForm::Batch => {
-            // SAFETY: the third argument is an array of sizes, and the fourth its length.
-            let sizes = (0..call.word(3)).map_while(|index| unsafe { foreign::read_at::<u64>(call.pointer(2), index) });
-            Transfer { bytes: sizes.fold(0, u64::saturating_add), ..Transfer::default() }
-        }
-        CopyForm::Set(width) => set(product([width, word(2)])),
-        CopyForm::Set2d(width) => set(product([width, word(3), word(4)])),
     })
 }
 
-fn product<const N: usize>(factors: [u64; N]) -> u64 {
-    factors.into_iter().fold(1, u64::saturating_mul)
+fn described_2d(copy: &Memcpy2d) -> Transfer {
+    let from = Side::of_type(copy.from_type, copy.from_host, copy.from_device);
+    let to = Side::of_type(copy.to_type, copy.to_host, copy.to_device);
+    between(
+        Side { pitch: copy.from_pitch, origin: [copy.from_x_bytes, copy.from_y, 0], ..from },
+        Side { pitch: copy.to_pitch, origin: [copy.to_x_bytes, copy.to_y, 0], ..to },
+        [copy.width_bytes, copy.height, 1],
+    )
+}
+
+fn described_3d(copy: &Memcpy3d) -> Transfer {
+    let from = Side::of_type(copy.from_type, copy.from_host, copy.from_device);
+    let to = Side::of_type(copy.to_type, copy.to_host, copy.to_device);
+    let (from_origin, to_origin) =
+        ([copy.from_x_bytes, copy.from_y, copy.from_z], [copy.to_x_bytes, copy.to_y, copy.to_z]);
+    between(
+        Side { pitch: copy.from_pitch, height: copy.from_height, origin: from_origin, ..from },
+        Side { pitch: copy.to_pitch, height: copy.to_height, origin: to_origin, ..to },
+        [copy.width_bytes, copy.height, copy.depth],
+    )
+}
+
+/// Where a side is an array, the size of its elements is not known, and each counts as one byte.
+fn of_operands(copy: &Copy3d) -> Transfer {
+    let side = |operand: Copy3dOperand| match operand.kind {
+        copy_operand::POINTER => {
+            Side { pitch: operand.row_length, height: operand.layer_height, ..Side::at(operand.address) }
+        }
+        _ => Side { is_host: Some(false), ..Side::default() },
+    };
+    between(side(copy.from), side(copy.to), copy.extent)
 }
 
 /// One side of a 2D or 3D copy.
+#[derive(Clone, Copy, Default)]
 struct Side {
-    /// `None` for a unified address, which could be either.
+    /// `None` for an address that could be either.
     is_host: Option<bool>,
     /// `None` for an array.
-    address: Option<u64>,
+    base: Option<u64>,
+    /// The bytes from row to row, and the rows from layer to layer; 0 where they lie end to end.
+    pitch: u64,
+    height: u64,
+    /// The byte, row and layer at which the copy starts.
+    origin: [u64; 3],
 }
 
 impl Side {
-    fn new(kind: u32, host: u64, device: u64) -> Self {
+    fn at(address: u64) -> Self {
+        Self { base: Some(address), ..Self::default() }
+    }
+
+    fn of_type(kind: u32, host: u64, device: u64) -> Self {
         match kind {
-            memory_type::HOST => Self { is_host: Some(true), address: Some(host) },
-            memory_type::ARRAY => Self { is_host: Some(false), address: None },
-            memory_type::UNIFIED => Self { is_host: None, address: Some(device) },
-            _ => Self { is_host: Some(false), address: Some(device) },
+            memory_type::HOST => Self { is_host: Some(true), ..Self::at(host) },
+            memory_type::ARRAY => Self { is_host: Some(false), ..Self::default() },
+            memory_type::UNIFIED => Self::at(device),
+            _ => Self { is_host: Some(false), ..Self::at(device) },
         }
+    }
+
+    /// The address of the first byte that is touched, and how many bytes there are from it to the last.
+    fn reach(&self, [width, rows, layers]: [u64; 3]) -> Option<(u64, u64)> {
+        let pitch = if self.pitch == 0 { width } else { self.pitch };
+        let height = if self.height == 0 { rows } else { self.height };
+        let offset =
+            |[x, y, z]: [u64; 3]| z.saturating_mul(height).saturating_add(y).saturating_mul(pitch).saturating_add(x);
+        Some((
+            self.base?.wrapping_add(offset(self.origin)),
+            offset([width, rows.saturating_sub(1), layers.saturating_sub(1)]),
+        ))
     }
 }
 
 fn between(from: Side, to: Side, extent: [u64; 3]) -> Transfer {
+    let bytes = extent.into_iter().fold(1, u64::saturating_mul);
     let direction = from.is_host.zip(to.is_host).map_or(Direction::Unknown, |(from, to)| direction(from, to));
-    Transfer { direction, from: from.address, to: to.address, bytes: product(extent), ..Transfer::default() }
+    let ((from, from_span), (to, to_span)) = (from.reach(extent).unzip(), to.reach(extent).unzip());
+    let if_pitched = |span: Option<u64>| span.filter(|&span| bytes > 0 && span > bytes);
+    let (from_span, to_span) = (if_pitched(from_span), if_pitched(to_span));
+    Transfer { direction, from, to, bytes, from_span, to_span, ..Transfer::default() }
 }
 
 /// Memory that the driver does not know has type 0, and is the host's.
 fn ask_direction(driver: &Driver, copy: &Transfer) -> Option<Direction> {
-    let is_host = |address| {
-        let query = |kind: &mut u32| {
-            driver.call.pointer_attributes(1, &pointer_attribute::MEMORY_TYPE, &std::ptr::from_mut(kind), address)
-        };
-        ask(query).map(|kind| kind <= memory_type::HOST)
-    };
+    let is_host =
+        |address| Some(driver.pointer_attribute(pointer_attribute::MEMORY_TYPE, address)? <= memory_type::HOST);
     Some(direction(is_host(copy.from?)?, is_host(copy.to?)?))
 }
 

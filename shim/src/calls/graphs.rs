@@ -7,7 +7,7 @@ use cudatrace_image::abi::cuda::{
 use cudatrace_trace::event::{Body, LossKind};
 
 use super::call::{Call, Status};
-use super::observe::{after_success, observe};
+use super::observe::{after_success, observe, site_of};
 use super::replay;
 use crate::knowledge::graphs::Graphs;
 use crate::knowledge::request::Request;
@@ -54,7 +54,8 @@ fn instantiated(thread: &mut ThreadState, call: &Call, flags: InstantiateFlags) 
     let graphs = &thread.cuda.graphs;
     let mut contents = graphs.reader.read(call.word(1));
     for alloc in contents.allocations.drain(..) {
-        thread.writer.get().write_now(Some((call.api(), 0)), Body::Alloc(alloc));
+        let site = site_of(thread, call);
+        thread.writer.get().write_now(Some((&site, 0)), Body::Alloc(alloc));
     }
     // SAFETY: the executable graph is written through the first argument.
     let id = sys::lock(&graphs.insert(unsafe { call.output(0) }, contents)).id;

@@ -2,6 +2,7 @@
 
 mod call;
 pub mod copies;
+pub mod events;
 pub mod graphs;
 pub mod launch;
 pub mod legacy;
@@ -13,6 +14,7 @@ mod observe;
 pub mod ranges;
 pub mod register;
 mod replay;
+pub mod start;
 pub mod waits;
 
 pub use call::{Arg, Call, HookedFunction, Status};

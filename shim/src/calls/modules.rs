@@ -8,9 +8,8 @@ use cudatrace_image::abi::ask;
 use cudatrace_trace::event::{self, Body};
 
 use super::call::{Call, Status};
-use super::observe::{before_call, observe, record_failure};
+use super::observe::{before_call, observe, record_failure, site_of};
 use crate::knowledge::kernels::{Image, Symbol, Table, with_registry};
-use crate::output::PendingRecord;
 use crate::session::ThreadState;
 use crate::sys::foreign;
 use crate::sys::guard::on_large_stack;
@@ -72,14 +71,17 @@ fn image_in_file(call: &Call) -> Arc<Image> {
 }
 
 fn load(call: &Call, owner: Owner, read_image: fn(&Call) -> Arc<Image>) -> Status {
-    let begin = |thread: &mut ThreadState| thread.writer.get().begin_call(call.api(), &Body::Load(Default::default()));
-    observe(call, begin, |thread, pending: PendingRecord, status| {
+    let begin = |thread: &mut ThreadState| {
+        let site = site_of(thread, call);
+        (thread.writer.get().begin_call(&site, &Body::Load(Default::default())), site)
+    };
+    observe(call, begin, |thread, (pending, site), status| {
         // The load's own time ends here, before the image is copied.
         let ended = thread.writer.get().now();
         let image = read_image(call);
         let body = Body::Load(describe(&image, !status.is_ok()));
         thread.writer.get().withdraw(pending);
-        thread.writer.get().write(pending.began, ended, Some((call.api(), status.code())), body);
+        thread.writer.get().write(pending.began, ended, Some((&site, status.code())), body);
         if !status.is_ok() {
             return note_device(thread);
         }

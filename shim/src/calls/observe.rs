@@ -5,6 +5,7 @@ use cudatrace_trace::event::{Body, Image};
 
 use super::call::{Arg, Call, Status};
 use super::nesting::{Enclosing, Likeness};
+use crate::output::CallSite;
 use crate::session::{self, ThreadState};
 
 /// For calls other than launches. `after` gets what `before` returned. Neither runs inside the shim's own work.
@@ -63,23 +64,39 @@ pub fn before_call(call: &Call, work: impl FnOnce(&mut ThreadState)) -> Status {
     observe(call, work, |thread, (), status| record_failure(thread, call, status, Image::default))
 }
 
+/// Which function is called, and what the modes know of where from.
+pub fn site_of(thread: &mut ThreadState, call: &Call) -> CallSite {
+    CallSite { api: call.api(), annotations: thread.modes.annotate(&mut thread.for_modes) }
+}
+
 /// Records a call whose note is known before it is made; `None` from `describe` records only a failure.
 pub fn record_call(call: &Call, describe: impl FnOnce(&mut ThreadState) -> Option<Body>) -> Status {
+    record_parts(call, |thread| Some((describe(thread)?, Vec::new())))
+}
+
+/// The same for a call that does several things. The first has the call's length, and the others none.
+pub fn record_parts(call: &Call, describe: impl FnOnce(&mut ThreadState) -> Option<(Body, Vec<Body>)>) -> Status {
     let begin = |thread: &mut ThreadState| {
-        let body = describe(thread)?;
-        Some((thread.writer.get().begin_call(call.api(), &body), body))
+        let ((first, others), site) = (describe(thread)?, site_of(thread, call));
+        Some((thread.writer.get().begin_call(&site, &first), site, first, others))
     };
-    observe(call, begin, |thread, begun, status| match begun {
-        Some((pending, body)) => thread.writer.get().end_call(pending, call.api(), body, status.code()),
-        None => record_failure(thread, call, status, Image::default),
+    observe(call, begin, |thread, begun, status| {
+        let Some((pending, site, first, others)) = begun else {
+            return record_failure(thread, call, status, Image::default);
+        };
+        let writer = thread.writer.get();
+        writer.end_call(pending, &site, first, status.code());
+        for body in others {
+            writer.write(pending.began, pending.began, Some((&site, status.code())), body);
+        }
     })
 }
 
 /// Writes an `error` note about `subject`, unless the call succeeded or only said "not yet" or "too late".
 pub fn record_failure(thread: &mut ThreadState, call: &Call, status: Status, subject: impl FnOnce() -> Image) {
     if !matches!(status.code(), 0 | result::DEINITIALIZED | result::NOT_READY) {
-        let body = Body::Error(subject());
-        thread.writer.get().write_now(Some((call.api(), status.code())), body);
+        let (body, site) = (Body::Error(subject()), site_of(thread, call));
+        thread.writer.get().write_now(Some((&site, status.code())), body);
     }
 }
 

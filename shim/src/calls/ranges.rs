@@ -16,10 +16,18 @@ const MAX_LABEL_LEN: usize = 1024;
 #[derive(Clone, Copy, Debug)]
 pub enum NvtxStep {
     Push(NvtxLabel),
-    Pop { has_domain: bool },
+    /// Its label is somewhere in a payload, so only its place on the domain's stack is kept.
+    PushPayload,
+    Pop {
+        has_domain: bool,
+    },
     Start(NvtxLabel),
     End(Arg),
-    RegisterString { wide: bool },
+    /// A domain too is a handle for a string.
+    RegisterString {
+        string: Arg,
+        wide: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +64,14 @@ fn record(thread: &mut ThreadState, call: &Call, step: NvtxStep, theirs: Option<
     match step {
         NvtxStep::Push(label) => {
             let range = start(thread, read_label(call, label), true);
-            thread.os_thread.ranges.push(domain(matches!(label, NvtxLabel::Attributes { has_domain: true })), range);
+            thread
+                .os_thread
+                .ranges
+                .push(domain(matches!(label, NvtxLabel::Attributes { has_domain: true })), Some(range));
+            NOT_TRACKED
+        }
+        NvtxStep::PushPayload => {
+            thread.os_thread.ranges.push(domain(true), None);
             NOT_TRACKED
         }
         NvtxStep::Pop { has_domain } => {
@@ -77,8 +92,8 @@ fn record(thread: &mut ThreadState, call: &Call, step: NvtxStep, theirs: Option<
             }
             0
         }
-        // SAFETY: the second argument is the string.
-        NvtxStep::RegisterString { wide } => register_string(unsafe { text(call.word(1), wide) }, theirs),
+        // SAFETY: that argument is the string.
+        NvtxStep::RegisterString { string, wide } => register_string(unsafe { text(call.word(string), wide) }, theirs),
     }
 }
 

@@ -3,27 +3,26 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{GraphLaunch, LaunchId, LossKind};
+use cudatrace_trace::event::{Body, Graph, GraphLaunch, LaunchId, LossKind};
 use cudatrace_trace::settings::Milestone;
 
 use super::call::{Call, Status};
-use super::observe::{observe_or_else, record_failure};
+use super::observe::{observe_or_else, record_failure, site_of};
 use crate::knowledge::Stream;
 use crate::knowledge::graphs::{Contents, Node};
 use crate::modes::{self, Work};
-use crate::output::{Annotations, Api, Definition, Interrupted, PendingRecord, ReplayRecord};
+use crate::output::{CallSite, Definition, Interrupted, PendingRecord, ReplayRecord};
 use crate::session::{self, ThreadState};
 use crate::{milestone, sys};
 
 /// The graph as it stood when it was launched.
 struct Replay {
-    api: Api,
+    site: CallSite,
     launch: GraphLaunch,
     nodes: Arc<Vec<Node>>,
     version: u64,
     changed_count: u32,
     stream: Arc<Stream>,
-    annotations: Annotations,
     /// Its instantiation was not seen. Only the driver can say whether it is a graph at all.
     is_unknown: bool,
 }
@@ -32,8 +31,8 @@ type PendingReplay = (Replay, PendingRecord, modes::Pending);
 
 impl Replay {
     fn record(&self) -> ReplayRecord<'_> {
-        let Self { api, launch, version, changed_count, .. } = *self;
-        ReplayRecord { api, launch, nodes: &*self.nodes, version, changed_count, annotations: &self.annotations }
+        let Self { launch, version, changed_count, .. } = *self;
+        ReplayRecord { site: &self.site, launch, nodes: &*self.nodes, version, changed_count }
     }
 
     fn ids(&self, record: &PendingRecord) -> RangeInclusive<LaunchId> {
@@ -60,7 +59,7 @@ fn begin(thread: &mut ThreadState, call: &Call) -> Option<PendingReplay> {
         return None;
     }
     let stream = thread.stream(call.stream(1));
-    let annotations = thread.modes.annotate(&mut thread.for_modes);
+    let site = site_of(thread, call);
     let known = graphs.get(call.word(0));
     let is_unknown = known.is_none();
     let exec = known.unwrap_or_else(|| graphs.insert(call.word(0), Contents::default()));
@@ -71,6 +70,9 @@ fn begin(thread: &mut ThreadState, call: &Call) -> Option<PendingReplay> {
     if exec.replays == 0 {
         milestone::reach(Milestone::Launch);
         trace.define(Definition::Graph(exec.id, &*exec.nodes));
+        if !exec.edges.is_empty() {
+            trace.declare(Body::Graph(Graph { graph: exec.id, nodes: std::mem::take(&mut exec.edges) }));
+        }
     }
     exec.replays += 1;
     let launch = GraphLaunch {
@@ -82,7 +84,7 @@ fn begin(thread: &mut ThreadState, call: &Call) -> Option<PendingReplay> {
         device: stream.device_number(),
     };
     let (nodes, version, changed_count) = (exec.nodes.clone(), exec.version, exec.changed_count);
-    let replay = Replay { api: call.api(), launch, nodes, version, changed_count, stream, annotations, is_unknown };
+    let replay = Replay { site, launch, nodes, version, changed_count, stream, is_unknown };
     let record = thread.writer.get().begin_replay(&replay.record(), &mut exec.stored);
     drop(exec);
     let for_modes = thread.modes.before(replay.ids(&record), &replay.stream, Work::Graph(&replay.nodes));

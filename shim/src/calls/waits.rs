@@ -1,10 +1,13 @@
-//! Blocking waits, and the events that some of them wait for.
+//! Blocking waits, and the queries that ask the same without blocking.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use cudatrace_trace::event::{Body, Wait};
 
 use super::call::{Call, Status};
-use super::observe::{before_call, observe, record_call, record_failure};
-use crate::knowledge::StreamHandle;
+use super::observe::{observe, record_call, record_failure};
+use crate::knowledge::{Context, StreamHandle};
+use crate::output::Moment;
 use crate::session::ThreadState;
 
 #[derive(Clone, Copy, Debug)]
@@ -12,55 +15,62 @@ pub enum WaitStep {
     Stream,
     Context { given: bool },
     Event,
-    RecordEvent,
-    DestroyEvent,
+    QueryStream,
+    QueryEvent,
 }
 
 pub fn handle(call: &Call, step: WaitStep) -> Status {
     let wait = |describe: &dyn Fn(&mut ThreadState) -> Wait| record_call(call, |it| Some(Body::Sync(describe(it))));
     match step {
         WaitStep::Stream => wait(&|thread| for_stream(thread, call.stream(0))),
-        WaitStep::Context { given } => wait(&|thread| {
-            let cuda = thread.cuda;
-            let context = if given && call.word(0) != 0 { call.word(0) } else { cuda.driver.current_context() };
-            let device = cuda.devices.of(context).map(|device| device.number);
-            let covers_device = device.is_some_and(|device| cuda.devices.is_alone(context, device));
-            Wait {
-                stream: None,
-                device,
-                before_id: if covers_device { thread.trace.next_id() } else { 0 },
-                ..Wait::default()
-            }
-        }),
-        WaitStep::Event => wait(&|thread| thread.cuda.events.get(call.word(0)).unwrap_or_default()),
-        WaitStep::RecordEvent => record_event(call),
-        WaitStep::DestroyEvent => before_call(call, |thread| thread.cuda.events.forget(call.word(0))),
+        WaitStep::Context { given } => wait(&|thread| for_context(thread, if given { call.word(0) } else { 0 })),
+        WaitStep::Event => wait(&|thread| thread.cuda.events.wait_for(call.word(0)).unwrap_or_default()),
+        WaitStep::QueryStream => query(
+            call,
+            |thread| Some((for_stream(thread, call.stream(0)), thread.stream(call.stream(0)))),
+            |_, (wait, stream)| (stream.idle_before.swap(wait.before_id, Relaxed) != wait.before_id).then_some(wait),
+        ),
+        WaitStep::QueryEvent => query(
+            call,
+            |thread| thread.cuda.events.unfinished(call.word(0)),
+            |thread, recording| thread.cuda.events.finish(call.word(0), &recording).then_some(recording.wait),
+        ),
     }
 }
 
-fn record_event(call: &Call) -> Status {
-    let (event, stream) = (call.word(0), call.stream(1));
-    let update = |thread: &mut ThreadState| {
-        if thread.cuda.streams.is_capturing(stream) {
-            thread.cuda.events.forget(event);
-        } else {
-            thread.cuda.events.set(event, for_stream(thread, stream));
-        }
-    };
-    observe(call, update, |thread, (), status| {
-        if !status.is_ok() {
-            thread.cuda.events.forget(event);
-            record_failure(thread, call, status, Default::default);
+/// Programs poll, so a query is written only if it succeeds and `news` finds that it proves something new.
+fn query<S>(
+    call: &Call,
+    subject: impl FnOnce(&mut ThreadState) -> Option<S>,
+    news: impl FnOnce(&ThreadState, S) -> Option<Wait>,
+) -> Status {
+    let begin = |thread: &mut ThreadState| subject(thread).map(|subject| (subject, thread.writer.get().now()));
+    observe(call, begin, |thread, begun: Option<(S, Moment)>, status| {
+        record_failure(thread, call, status, Default::default);
+        if let Some((subject, began)) = begun.filter(|_| status.is_ok())
+            && let Some(wait) = news(thread, subject)
+        {
+            let ended = thread.writer.get().now();
+            thread.writer.get().write(began, ended, Some((&call.api().into(), 0)), Body::Query(wait));
         }
     })
 }
 
-fn for_stream(thread: &mut ThreadState, handle: StreamHandle) -> Wait {
+pub(super) fn for_stream(thread: &mut ThreadState, handle: StreamHandle) -> Wait {
     let stream = thread.stream(handle);
+    let (device, context) = (stream.device_number(), stream.context_number());
+    Wait { stream: Some(stream.number), device, context, before_id: thread.trace.next_id(), event: None }
+}
+
+/// Null is the current context.
+pub(super) fn for_context(thread: &ThreadState, context: Context) -> Wait {
+    let context = if context == 0 { thread.cuda.driver.current_context() } else { context };
+    let device = thread.cuda.devices.of(context);
+    let covers_device = device.is_some_and(|device| thread.cuda.devices.is_alone(context, device.number));
     Wait {
-        stream: Some(stream.number),
-        device: stream.device_number(),
-        before_id: thread.trace.next_id(),
+        device: device.map(|device| device.number),
+        context: device.map(|device| device.context),
+        before_id: if covers_device { thread.trace.next_id() } else { 0 },
         ..Wait::default()
     }
 }

@@ -4,6 +4,7 @@ use cudatrace_trace::event::Memory;
 
 use crate::calls::Arg;
 use crate::calls::copies::CopyForm;
+use crate::calls::events::EventStep;
 use crate::calls::graphs::GraphStep;
 use crate::calls::launch::LaunchForm;
 use crate::calls::legacy::LegacyStep;
@@ -32,6 +33,10 @@ pub enum Action {
     },
     Copy(CopyForm, Option<Arg>),
     Wait(WaitStep),
+    Event(EventStep),
+    Init,
+    /// Programs make this call all the time, so only its failure in a forked child is recorded.
+    FailureAfterFork,
     Lifetime(LifetimeStep),
     Profiler {
         starts: bool,
@@ -39,16 +44,17 @@ pub enum Action {
     /// Another tool is taking CUPTI's activity records.
     CuptiClient,
     Nvtx(NvtxStep),
-    /// These two hand out further hooks.
+    /// These hand out further hooks.
     ProcAddress,
     NvtxInit,
+    NvtxExtensionInit,
 }
 
 impl Action {
     /// Whether ordinary launches make this call, so that it is worth a path of its own.
     pub const fn is_warm(&self) -> bool {
         match self {
-            Self::Forward => true,
+            Self::Forward | Self::FailureAfterFork => true,
             Self::Launch(form) => form.is_whole(),
             _ => false,
         }

@@ -9,7 +9,7 @@ use cudatrace_trace::settings::Milestone;
 
 use super::action::Action;
 use super::table::HookId;
-use super::thunks;
+use super::{nvtx, thunks};
 use crate::calls::ranges::no_other_tool;
 use crate::knowledge::Unloaded;
 use crate::loader::lookup;
@@ -36,7 +36,7 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char, caller: us
     let name = unsafe { CStr::from_ptr(name) };
     let found = catch_panic(|| lookup::without_shim(handle, name, caller)).flatten();
     let wrapped = HookId::named(name.to_bytes()).and_then(|hook| {
-        let real = found.or_else(|| in_shims_own_handle(hook, handle))?;
+        let real = found.or_else(|| in_shims_own_handle(hook, handle, caller))?;
         with_reentry_guard(|| {
             if hook.row().function.is_driver() {
                 milestone::reach(Milestone::Driver);
@@ -47,13 +47,14 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char, caller: us
     wrapped.or(found).unwrap_or(0)
 }
 
-/// NVTX looks for its tool's initialiser in the shim, which does not export one.
-fn in_shims_own_handle(hook: HookId, handle: *mut c_void) -> Option<usize> {
-    if !matches!(hook.row().action, Action::NvtxInit) || !lookup::is_shim_handle(handle) {
+/// NVTX looks for its tool's initialisers in the shim, which does not export them.
+fn in_shims_own_handle(hook: HookId, handle: *mut c_void, caller: usize) -> Option<usize> {
+    if !matches!(hook.row().action, Action::NvtxInit | Action::NvtxExtensionInit) || !lookup::is_shim_handle(handle) {
         return None;
     }
+    let displaced = with_reentry_guard(|| nvtx::displaced_initialiser(hook, caller)).flatten();
     lookup::clear_error();
-    Some(no_other_tool())
+    Some(displaced.unwrap_or_else(no_other_tool))
 }
 
 /// Another object may land where a closed one was, so whatever was learned of addresses is dropped.

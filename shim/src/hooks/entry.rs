@@ -8,7 +8,8 @@ use super::{nvtx, proc_address, route};
 use crate::arch::entry::Frame;
 use crate::calls::register::RegisterStep;
 use crate::calls::{
-    Call, after_success, copies, graphs, launch, legacy, lifetime, memory, modules, observe, ranges, register, waits,
+    Call, after_success, copies, events, graphs, launch, legacy, lifetime, memory, modules, observe, ranges, register,
+    start, waits,
 };
 use crate::modes::Event;
 
@@ -45,12 +46,16 @@ fn run<const COPY: usize>(frame: Frame, id: HookId) -> usize {
         Action::Free { bytes, stream } => memory::free(&call, bytes, stream),
         Action::Copy(form, stream) => copies::handle(&call, form, stream),
         Action::Wait(step) => waits::handle(&call, step),
+        Action::Event(step) => events::handle(&call, step),
+        Action::Init => start::init(&call),
+        Action::FailureAfterFork => start::watch_after_fork(&call),
         Action::Lifetime(step) => lifetime::handle(&call, step),
         Action::Profiler { starts } => after_success(&call, |thread| ranges::profiler(thread, starts)),
         Action::CuptiClient => observe(&call, |thread| thread.modes.notify(Event::CuptiTaken), |_, (), _| {}),
         Action::Nvtx(step) => ranges::handle(&call, step),
         Action::ProcAddress => proc_address::handle(&call),
         Action::NvtxInit => nvtx::attach(&call),
+        Action::NvtxExtensionInit => nvtx::attach_extension(&call),
     };
     status.0
 }

@@ -10,7 +10,7 @@ define_enter!("cudatrace_enter" => DISPATCHERS);
 macro_rules! define_hooks {
     (
         exported { $($_library:ident { $($($name:ident)+ : $_since:literal, $_words:literal => $_action:expr;)* })* }
-        handed_out { $($_own_library:ident { $($own:ident: $_own_words:literal => $_own_action:expr;)* })* }
+        handed_out { $($_own_library:ident { $($own:ident: $_own_since:literal, $_own_words:literal => $_own_action:expr;)* })* }
     ) => {
         static DISPATCHERS: [Dispatcher; COUNT] =
             [$($($(dispatch::<{ HookId::$name as usize }>,)+)*)* $($(dispatch::<{ HookId::$own as usize }>,)*)*];

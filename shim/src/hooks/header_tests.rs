@@ -24,6 +24,7 @@ const INCLUDES: &str = "
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #include <stddef.h>
 #include <type_traits>
 ";
@@ -45,7 +46,7 @@ template <size_t... S, class R, class... A> constexpr bool has_sizes(R (*)(A...)
 /// What no public header declares. The tests on real runtimes and the real NVTX call each of these.
 fn is_private(name: &str) -> bool {
     let legacy = ["cudaConfigureCall", "cudaSetupArgument", "cudaLaunch", "cudaLaunch_ptsz"];
-    name.starts_with("__cuda") || name == "InitializeInjectionNvtx2" || legacy.contains(&name)
+    name.starts_with("__cuda") || name.starts_with("InitializeInjection") || legacy.contains(&name)
 }
 
 struct Headers {

@@ -6,6 +6,7 @@ use cudatrace_trace::event::{Direction, Memory};
 use super::action::Action;
 use crate::arch::entry::MAX_WORDS;
 use crate::calls::copies::CopyForm;
+use crate::calls::events::{EventPlace, EventStep};
 use crate::calls::graphs::{GraphChange, GraphStep, InstantiateFlags};
 use crate::calls::launch::LaunchForm;
 use crate::calls::legacy::LegacyStep;
@@ -16,6 +17,7 @@ use crate::calls::ranges::{NvtxLabel, NvtxStep};
 use crate::calls::register::RegisterStep;
 use crate::calls::waits::WaitStep;
 use crate::calls::{Arg, HookedFunction};
+use crate::knowledge::Capture;
 use crate::output::Api;
 use Action::*;
 
@@ -92,32 +94,44 @@ exported {
         cuGraphNodeSetEnabled: 11060, 3 => Graph(GraphStep::Change(GraphChange::SetEnabled));
 
         // Streams and contexts.
-        cuStreamBeginCapture cuStreamBeginCapture_ptsz: 10000, 1 => Lifetime(LifetimeStep::BeginCapture);
-        cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz: 10010, 2 => Lifetime(LifetimeStep::BeginCapture);
-        cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz: 12030, 6 => Lifetime(LifetimeStep::BeginCapture);
+        cuStreamBeginCapture cuStreamBeginCapture_ptsz: 10000, 1 => Lifetime(LifetimeStep::BeginCapture(Capture::Graph));
+        cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz: 10010, 2 => Lifetime(LifetimeStep::BeginCapture(Capture::Graph));
+        cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz: 12030, 6 => Lifetime(LifetimeStep::BeginCapture(Capture::Graph));
+        cuStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph_ptsz: 13030, 5 => Lifetime(LifetimeStep::BeginCapture(Capture::Graph));
+        cuStreamBeginCaptureToCig cuStreamBeginCaptureToCig_ptsz: 13010, 2 => Lifetime(LifetimeStep::BeginCapture(Capture::Graphics));
+        cuStreamEndCaptureToCig cuStreamEndCaptureToCig_ptsz: 13010, 1 => Lifetime(LifetimeStep::EndCapture);
         cuStreamEndCapture cuStreamEndCapture_ptsz: 10000, 2 => Lifetime(LifetimeStep::EndCapture);
         cuStreamDestroy: 2000, 1 => Lifetime(LifetimeStep::DestroyStream);
         cuStreamDestroy_v2: 4000, 1 => Lifetime(LifetimeStep::DestroyStream);
         cuCtxDestroy: 2000, 1 => Lifetime(LifetimeStep::DestroyContext);
         cuCtxDestroy_v2: 4000, 1 => Lifetime(LifetimeStep::DestroyContext);
+        cuGreenCtxDestroy: 12040, 1 => Lifetime(LifetimeStep::DestroyGreenContext);
+        cuInit: 2000, 1 => Init;
+        cuCtxCreate_v2: 3020, 3 => Failure;
+        cuCtxCreate_v3: 11040, 5 => Failure;
+        cuCtxCreate_v4: 12050, 4 => Failure;
         cuDevicePrimaryCtxRetain: 7000, 2 => Lifetime(LifetimeStep::RetainPrimary);
         cuDevicePrimaryCtxRelease: 7000, 1 => Lifetime(LifetimeStep::ReleasePrimary);
         cuDevicePrimaryCtxRelease_v2: 11000, 1 => Lifetime(LifetimeStep::ReleasePrimary);
         cuDevicePrimaryCtxReset: 7000, 1 => Lifetime(LifetimeStep::ResetPrimary);
         cuDevicePrimaryCtxReset_v2: 11000, 1 => Lifetime(LifetimeStep::ResetPrimary);
 
-        // Waits, and the polls through which a fault may first be seen.
+        // Waits, queries and events.
         cuStreamSynchronize cuStreamSynchronize_ptsz: 2000, 1 => Wait(WaitStep::Stream);
         cuCtxSynchronize: 2000, 0 => Wait(WaitStep::Context { given: false });
         cuCtxSynchronize_v2: 13000, 1 => Wait(WaitStep::Context { given: true });
         cuEventSynchronize: 2000, 1 => Wait(WaitStep::Event);
-        cuEventRecord cuEventRecord_ptsz: 2000, 2 => Wait(WaitStep::RecordEvent);
-        cuEventRecordWithFlags cuEventRecordWithFlags_ptsz: 11010, 3 => Wait(WaitStep::RecordEvent);
-        cuEventDestroy: 2000, 1 => Wait(WaitStep::DestroyEvent);
-        cuEventDestroy_v2: 4000, 1 => Wait(WaitStep::DestroyEvent);
-        cuStreamQuery cuStreamQuery_ptsz: 2000, 1 => Failure;
-        cuEventQuery: 2000, 1 => Failure;
-        cuStreamWaitEvent cuStreamWaitEvent_ptsz: 3020, 3 => Failure;
+        cuEventRecord cuEventRecord_ptsz: 2000, 2 => Event(EventStep::Record(EventPlace::Stream));
+        cuEventRecordWithFlags cuEventRecordWithFlags_ptsz: 11010, 3 => Event(EventStep::Record(EventPlace::Stream));
+        cuEventDestroy: 2000, 1 => Event(EventStep::Destroy);
+        cuEventDestroy_v2: 4000, 1 => Event(EventStep::Destroy);
+        cuStreamQuery cuStreamQuery_ptsz: 2000, 1 => Wait(WaitStep::QueryStream);
+        cuEventQuery: 2000, 1 => Wait(WaitStep::QueryEvent);
+        cuStreamWaitEvent cuStreamWaitEvent_ptsz: 3020, 3 => Event(EventStep::Wait(EventPlace::Stream));
+        cuCtxRecordEvent: 12050, 2 => Event(EventStep::Record(EventPlace::Context));
+        cuCtxWaitEvent: 12050, 2 => Event(EventStep::Wait(EventPlace::Context));
+        cuGreenCtxRecordEvent: 12040, 2 => Event(EventStep::Record(EventPlace::GreenContext));
+        cuGreenCtxWaitEvent: 12040, 2 => Event(EventStep::Wait(EventPlace::GreenContext));
 
         // Memory.
         cuMemAlloc_v2: 3020, 2 => Alloc(Memory::Device, SIZED);
@@ -128,7 +142,7 @@ exported {
         cuMemHostRegister: 4000, 3 => Alloc(Memory::Pinned, AllocForm::Existing);
         cuMemHostRegister_v2: 6050, 3 => Alloc(Memory::Pinned, AllocForm::Existing);
         cuMemAllocAsync cuMemAllocAsync_ptsz: 11020, 3 => Alloc(Memory::Pool, AllocForm::Sized { stream: Some(2) });
-        cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz: 11020, 4 => Alloc(Memory::Pool, AllocForm::Sized { stream: Some(3) });
+        cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz: 11020, 4 => Alloc(Memory::Pool, AllocForm::FromPool { stream: 3 });
         cuMemMap: 10020, 5 => Alloc(Memory::Mapped, AllocForm::Existing);
         cuModuleGetGlobal_v2: 3020, 4 => GLOBAL;
         cuLibraryGetGlobal: 12000, 4 => GLOBAL;
@@ -139,6 +153,10 @@ exported {
         cuMemPoolImportPointer: 11020, 3 => Alloc(Memory::Imported, AllocForm::Unsized);
         cuExternalMemoryGetMappedBuffer: 10000, 3 => Alloc(Memory::Imported, AllocForm::Unsized);
         cuGraphicsResourceGetMappedPointer_v2: 3020, 3 => Alloc(Memory::Imported, AllocForm::Found { name: None });
+        // These give no address, but can run out of memory.
+        cuMemCreate: 10020, 4 => Failure;
+        cuArrayCreate_v2 cuArray3DCreate_v2: 3020, 2 => Failure;
+        cuMipmappedArrayCreate: 5000, 3 => Failure;
         cuMemFree_v2: 3020, 1 => FREE;
         cuMemFreeHost: 2000, 1 => FREE;
         cuMemHostUnregister: 4000, 1 => FREE;
@@ -173,6 +191,12 @@ exported {
         cuMemcpy3DPeerAsync cuMemcpy3DPeerAsync_ptsz: 4000, 2 => Copy(CopyForm::Described3d, Some(1));
         cuMemcpyBatchAsync cuMemcpyBatchAsync_ptsz: 12080, 9 => Copy(CopyForm::Batch, Some(8));
         cuMemcpyBatchAsync_v2 cuMemcpyBatchAsync_v2_ptsz: 13000, 8 => Copy(CopyForm::Batch, Some(7));
+        cuMemcpy3DBatchAsync cuMemcpy3DBatchAsync_ptsz: 12080, 5 => Copy(CopyForm::Batch3d, Some(4));
+        cuMemcpy3DBatchAsync_v2 cuMemcpy3DBatchAsync_v2_ptsz: 13000, 4 => Copy(CopyForm::Batch3d, Some(3));
+        cuMemcpyWithAttributesAsync cuMemcpyWithAttributesAsync_ptsz: 13020, 5 => Copy(plain(Direction::Unknown), Some(4));
+        cuMemcpy3DWithAttributesAsync cuMemcpy3DWithAttributesAsync_ptsz: 13020, 3 => Copy(CopyForm::Single3d, Some(2));
+        cuFabricCpyBatchAsync cuFabricCpyBatchAsync_ptsz: 13050, 4 => Copy(CopyForm::FabricBatch, Some(3));
+        cuMemBatchDecompressAsync cuMemBatchDecompressAsync_ptsz: 12060, 5 => Copy(CopyForm::Decompress, Some(4));
         cuMemsetD8_v2 cuMemsetD8_v2_ptds: 3020, 3 => Copy(CopyForm::Set(1), None);
         cuMemsetD16_v2 cuMemsetD16_v2_ptds: 3020, 3 => Copy(CopyForm::Set(2), None);
         cuMemsetD32_v2 cuMemsetD32_v2_ptds: 3020, 3 => Copy(CopyForm::Set(4), None);
@@ -192,25 +216,36 @@ exported {
     }
     Cupti {
         cuptiActivityRegisterCallbacks: 0, 2 => CuptiClient;
+        cuptiActivityRegisterCallbacks_v2: 0, 3 => CuptiClient;
     }
 }
 handed_out {
+    Driver {
+        // The runtime asks this first of all, and in a forked child gives up at its answer.
+        cuCtxGetCurrent: 4000, 1 => FailureAfterFork;
+    }
     Nvtx {
-        InitializeInjectionNvtx2: 1 => NvtxInit;
-        nvtxRangePushA: 1 => Nvtx(NvtxStep::Push(NvtxLabel::Narrow));
-        nvtxRangePushW: 1 => Nvtx(NvtxStep::Push(NvtxLabel::Wide));
-        nvtxRangePushEx: 1 => Nvtx(NvtxStep::Push(NvtxLabel::Attributes { has_domain: false }));
-        nvtxDomainRangePushEx: 2 => Nvtx(NvtxStep::Push(NvtxLabel::Attributes { has_domain: true }));
-        nvtxRangePop: 0 => Nvtx(NvtxStep::Pop { has_domain: false });
-        nvtxDomainRangePop: 1 => Nvtx(NvtxStep::Pop { has_domain: true });
-        nvtxRangeStartA: 1 => Nvtx(NvtxStep::Start(NvtxLabel::Narrow));
-        nvtxRangeStartW: 1 => Nvtx(NvtxStep::Start(NvtxLabel::Wide));
-        nvtxRangeStartEx: 1 => Nvtx(NvtxStep::Start(NvtxLabel::Attributes { has_domain: false }));
-        nvtxDomainRangeStartEx: 2 => Nvtx(NvtxStep::Start(NvtxLabel::Attributes { has_domain: true }));
-        nvtxRangeEnd: 1 => Nvtx(NvtxStep::End(0));
-        nvtxDomainRangeEnd: 2 => Nvtx(NvtxStep::End(1));
-        nvtxDomainRegisterStringA: 2 => Nvtx(NvtxStep::RegisterString { wide: false });
-        nvtxDomainRegisterStringW: 2 => Nvtx(NvtxStep::RegisterString { wide: true });
+        InitializeInjectionNvtx2: 0, 1 => NvtxInit;
+        nvtxRangePushA: 0, 1 => Nvtx(NvtxStep::Push(NvtxLabel::Narrow));
+        nvtxRangePushW: 0, 1 => Nvtx(NvtxStep::Push(NvtxLabel::Wide));
+        nvtxRangePushEx: 0, 1 => Nvtx(NvtxStep::Push(NvtxLabel::Attributes { has_domain: false }));
+        nvtxDomainRangePushEx: 0, 2 => Nvtx(NvtxStep::Push(NvtxLabel::Attributes { has_domain: true }));
+        nvtxRangePop: 0, 0 => Nvtx(NvtxStep::Pop { has_domain: false });
+        nvtxDomainRangePop: 0, 1 => Nvtx(NvtxStep::Pop { has_domain: true });
+        nvtxRangeStartA: 0, 1 => Nvtx(NvtxStep::Start(NvtxLabel::Narrow));
+        nvtxRangeStartW: 0, 1 => Nvtx(NvtxStep::Start(NvtxLabel::Wide));
+        nvtxRangeStartEx: 0, 1 => Nvtx(NvtxStep::Start(NvtxLabel::Attributes { has_domain: false }));
+        nvtxDomainRangeStartEx: 0, 2 => Nvtx(NvtxStep::Start(NvtxLabel::Attributes { has_domain: true }));
+        nvtxRangeEnd: 0, 1 => Nvtx(NvtxStep::End(0));
+        nvtxDomainRangeEnd: 0, 2 => Nvtx(NvtxStep::End(1));
+        nvtxDomainRegisterStringA: 0, 2 => Nvtx(NvtxStep::RegisterString { string: 1, wide: false });
+        nvtxDomainRegisterStringW: 0, 2 => Nvtx(NvtxStep::RegisterString { string: 1, wide: true });
+        nvtxDomainCreateA: 0, 1 => Nvtx(NvtxStep::RegisterString { string: 0, wide: false });
+        nvtxDomainCreateW: 0, 1 => Nvtx(NvtxStep::RegisterString { string: 0, wide: true });
+        InitializeInjectionNvtxExtension: 0, 1 => NvtxExtensionInit;
+        nvtxRangePushPayload: 0, 3 => Nvtx(NvtxStep::PushPayload);
+        nvtxRangePopPayload: 0, 3 => Nvtx(NvtxStep::Pop { has_domain: true });
+        nvtxRangeEndPayload: 0, 4 => Nvtx(NvtxStep::End(1));
     }
 }
 } }; }
@@ -255,7 +290,7 @@ impl Hook {
 macro_rules! define_table {
     (
         exported { $($library:ident { $($($name:ident)+ : $since:literal, $words:literal => $action:expr;)* })* }
-        handed_out { $($own_library:ident { $($own:ident: $own_words:literal => $own_action:expr;)* })* }
+        handed_out { $($own_library:ident { $($own:ident: $own_since:literal, $own_words:literal => $own_action:expr;)* })* }
     ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(usize)]
@@ -266,7 +301,7 @@ macro_rules! define_table {
         pub static IDS: [HookId; COUNT] = [$($($(HookId::$name,)+)*)* $($(HookId::$own,)*)*];
         pub static HOOKS: [Hook; COUNT] = [
             $($($(Hook::new(HookId::$name, stringify!($name), Library::$library, $since, $words, $action),)+)*)*
-            $($(Hook::new(HookId::$own, stringify!($own), Library::$own_library, 0, $own_words, $own_action),)*)*
+            $($(Hook::new(HookId::$own, stringify!($own), Library::$own_library, $own_since, $own_words, $own_action),)*)*
         ];
     };
 }

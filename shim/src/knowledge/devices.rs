@@ -17,6 +17,8 @@ use crate::sys::{self, Map, Set};
 #[derive(Clone, Copy, Debug)]
 pub struct Device {
     pub number: u32,
+    /// The trace's number for the context that it was reached through.
+    pub context: u32,
     pub capability: Option<ComputeCapability>,
 }
 
@@ -29,6 +31,7 @@ pub struct Devices {
 #[derive(Default)]
 struct Tables {
     by_context: Map<Context, Device>,
+    context_count: u32,
     described: Set<u32>,
     primaries: Map<u32, Context>,
 }
@@ -50,9 +53,24 @@ impl Devices {
         }
         let driver = self.driver.get().filter(|_| context != 0)?;
         let number = driver.in_context(context, || ask(|number| driver.call.context_device(number)))??;
-        let device = self.record(driver, number);
-        sys::lock(&self.tables).by_context.insert(context, device);
-        Some(device)
+        let capability = self.record(driver, number);
+        let tables = &mut *sys::lock(&self.tables);
+        Some(*tables.by_context.entry(context).or_insert_with(|| {
+            tables.context_count += 1;
+            Device { number, context: tables.context_count, capability }
+        }))
+    }
+
+    /// The same with no question to the driver, for a context that may be gone or may never have been one.
+    pub fn if_in_use(&self, context: Context) -> Option<Device> {
+        sys::lock(&self.tables).by_context.get(&context).copied()
+    }
+
+    /// The same, for a handle that is a context only if the program has been seen to have it as one.
+    pub fn number_if_seen(&self, context: Context) -> Option<u32> {
+        let tables = sys::lock(&self.tables);
+        let primary = || tables.primaries.iter().find(|(_, primary)| **primary == context).map(|(number, _)| *number);
+        tables.by_context.get(&context).map(|device| device.number).or_else(primary)
     }
 
     pub fn record_all(&self) {
@@ -64,15 +82,14 @@ impl Devices {
         }
     }
 
-    fn record(&self, driver: &Driver, number: u32) -> Device {
+    fn record(&self, driver: &Driver, number: u32) -> Option<ComputeCapability> {
         let read = |attribute| ask(|value| driver.call.device_attribute(value, attribute, number));
         let capability =
             read(attribute::MAJOR).zip(read(attribute::MINOR)).map(|(major, minor)| ComputeCapability { major, minor });
-        let device = Device { number, capability };
         if sys::lock(&self.tables).described.insert(number) {
-            self.trace.declare(Body::Device(without_cancellation(|| describe(driver, device))));
+            self.trace.declare(Body::Device(without_cancellation(|| describe(driver, number, capability))));
         }
-        device
+        capability
     }
 
     /// Whether a wait for `context` is a wait for all that the process has launched on its device.
@@ -93,7 +110,7 @@ impl Devices {
     }
 }
 
-fn describe(driver: &Driver, Device { number, capability }: Device) -> event::Device {
+fn describe(driver: &Driver, number: u32, capability: Option<ComputeCapability>) -> event::Device {
     let read = |attribute| ask(|value| driver.call.device_attribute(value, attribute, number));
     let three = |x, y, z| Some([read(x)?, read(y)?, read(z)?]);
     let text = |query: &dyn Fn(*mut c_char, i32) -> Result<(), i32>| {
@@ -118,6 +135,10 @@ fn describe(driver: &Driver, Device { number, capability }: Device) -> event::De
         max_shared_bytes: read(attribute::MAX_SHARED),
         max_shared_bytes_opt_in: read(attribute::MAX_SHARED_OPT_IN),
         pageable_access: read(attribute::PAGEABLE_ACCESS).map(|value| value != 0),
-        ..Default::default()
+        max_threads_per_multiprocessor: read(attribute::THREADS_PER_MULTIPROCESSOR),
+        max_blocks_per_multiprocessor: read(attribute::BLOCKS_PER_MULTIPROCESSOR),
+        registers_per_multiprocessor: read(attribute::REGISTERS_PER_MULTIPROCESSOR),
+        shared_bytes_per_multiprocessor: read(attribute::SHARED_PER_MULTIPROCESSOR),
+        reserved_shared_bytes: read(attribute::RESERVED_SHARED),
     }
 }

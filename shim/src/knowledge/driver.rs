@@ -149,6 +149,20 @@ impl Driver {
         unsafe { foreign::text(name) }
     }
 
+    pub fn pointer_attribute(&self, attribute: u32, address: u64) -> Option<u32> {
+        ask(|value| self.call.pointer_attributes(1, &attribute, &std::ptr::from_mut(value), address))
+    }
+
+    /// The node that a capture has just added to a stream, which is all that the next will depend on.
+    pub fn last_captured_node(&self, stream: usize) -> Option<usize> {
+        let (mut nodes, mut edges, mut count) = (std::ptr::null(), std::ptr::null(), 0);
+        let asked =
+            self.call.capture_info_with_edges(stream, &mut 0, &mut 0, &mut 0, &mut nodes, &mut edges, &mut count);
+        asked.or_else(|_| self.call.capture_info(stream, &mut 0, &mut 0, &mut 0, &mut nodes, &mut count)).ok()?;
+        // SAFETY: the driver gives that many nodes, which stay until the next call on the stream.
+        (count == 1).then(|| unsafe { foreign::read(nodes) })?
+    }
+
     pub fn owner(&self, handle: usize) -> Option<usize> {
         ask(|owner| self.call.function_module(owner, handle))
             .or_else(|| ask(|owner| self.call.kernel_library(owner, handle)))

@@ -12,10 +12,10 @@ pub mod ranges;
 pub mod request;
 mod streams;
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub use driver::{Context, Driver, DriverSlot, FunctionFinder, Unloaded};
-pub use streams::{Stream, StreamHandle, ThreadStreams};
+pub use streams::{Capture, Stream, StreamHandle, ThreadStreams};
 
 use crate::config::Config;
 use crate::output::Trace;
@@ -26,6 +26,15 @@ use graphs::Graphs;
 use kernels::Kernels;
 use libraries::Libraries;
 use streams::Streams;
+
+/// What a process has from those that it was forked from.
+#[derive(Clone, Copy, Default)]
+pub struct Ancestry {
+    /// How many there are.
+    pub generation: u32,
+    /// The pid of the one that had initialised CUDA, if any had.
+    pub cuda_parent: Option<u32>,
+}
 
 pub struct Cuda {
     pub driver: &'static DriverSlot,
@@ -39,18 +48,23 @@ pub struct Cuda {
     pub ranges: ranges::ProcessRanges,
     /// How many frees have begun.
     pub frees: AtomicU64,
+    pub ancestry: Ancestry,
+    pid: u32,
+    /// `cuInit` has succeeded.
+    pub is_initialised: AtomicBool,
+    /// A call has been recorded as failing because CUDA was initialised before a fork.
+    pub has_failed_after_fork: AtomicBool,
 }
 
 impl Cuda {
-    /// `generation` counts the processes that this one was forked from.
-    pub fn new(config: &Config, trace: &'static Trace, generation: u32) -> Self {
+    pub fn new(config: &Config, trace: &'static Trace, ancestry: Ancestry) -> Self {
         let driver = leak(DriverSlot::new());
         let devices = leak(Devices::new(trace, driver));
         let libraries = leak(Libraries::new(trace));
-        let kernels = leak(Kernels::new(trace, driver, libraries, &config.modes, generation));
+        let kernels = leak(Kernels::new(trace, driver, libraries, &config.modes, ancestry.generation));
         Self {
             driver,
-            streams: Streams::new(driver, devices),
+            streams: Streams::new(trace, driver, devices),
             devices,
             libraries,
             kernels,
@@ -59,7 +73,17 @@ impl Cuda {
             legacy: legacy::FunctionSetups::default(),
             ranges: ranges::ProcessRanges::default(),
             frees: AtomicU64::new(0),
+            ancestry,
+            pid: std::process::id(),
+            is_initialised: AtomicBool::new(false),
+            has_failed_after_fork: AtomicBool::new(false),
         }
+    }
+
+    /// That of a process that is forked from this one.
+    pub fn childs_ancestry(&self) -> Ancestry {
+        let own = self.is_initialised.load(Relaxed).then_some(self.pid);
+        Ancestry { generation: self.ancestry.generation + 1, cuda_parent: self.ancestry.cuda_parent.or(own) }
     }
 
     /// Everything that was the context's dies with it.

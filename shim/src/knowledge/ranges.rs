@@ -38,12 +38,12 @@ impl ProcessRanges {
     }
 }
 
-/// A thread's open ranges with their domains, innermost last.
+/// A thread's open ranges with their domains, innermost last. `None` holds the place of one that is not recorded.
 #[derive(Default)]
-pub struct PushedRanges(Vec<(usize, Range)>);
+pub struct PushedRanges(Vec<(usize, Option<Range>)>);
 
 impl PushedRanges {
-    pub fn push(&mut self, domain: usize, range: Range) {
+    pub fn push(&mut self, domain: usize, range: Option<Range>) {
         if self.0.len() == MOST_OPEN {
             self.0.drain(..MOST_OPEN / 2);
         }
@@ -52,7 +52,7 @@ impl PushedRanges {
 
     pub fn pop(&mut self, domain: usize) -> Option<Range> {
         let at = self.0.iter().rposition(|(own, _)| *own == domain)?;
-        Some(self.0.remove(at).1)
+        self.0.remove(at).1
     }
 }
 

@@ -1,14 +1,16 @@
 //! Streams: their numbers, their devices, and whether they are being captured.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use cudatrace_image::abi::ask;
-use cudatrace_image::abi::cuda::stream;
+use cudatrace_image::abi::cuda::{stream, stream_flag};
+use cudatrace_trace::event::{self, Body, StreamKind};
 
 use super::devices::{Device, Devices};
 use super::driver::{Context, DriverSlot};
+use crate::output::Trace;
 use crate::sys::{self, Attachments, Map};
 
 /// A `CUstream`, with null spelled out as the default stream that the call meant.
@@ -48,6 +50,8 @@ pub struct Stream {
     /// 0 until the runtime has made one current, and without a driver.
     pub context: Context,
     pub device: Option<Device>,
+    /// The next launch id when a query last found it idle.
+    pub idle_before: AtomicU64,
     pub attachments: Attachments,
 }
 
@@ -55,6 +59,18 @@ impl Stream {
     pub fn device_number(&self) -> Option<u32> {
         self.device.map(|device| device.number)
     }
+
+    pub fn context_number(&self) -> Option<u32> {
+        self.device.map(|device| device.context)
+    }
+}
+
+/// What a stream's work is being captured for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capture {
+    Graph,
+    /// A graphics API's command list. The driver does not count that as a capture when it is asked.
+    Graphics,
 }
 
 /// By handle and deciding context.
@@ -76,18 +92,19 @@ impl ThreadStreams {
 
 pub struct Streams {
     is_any_capturing: AtomicBool,
+    trace: &'static Trace,
     driver: &'static DriverSlot,
     devices: &'static Devices,
     table: Mutex<Table>,
     count: AtomicU32,
     /// The streams on which a capture began and has not ended, with the thread for a per-thread one.
-    capturing: Mutex<Vec<(StreamHandle, u32)>>,
+    capturing: Mutex<Map<(StreamHandle, u32), Capture>>,
 }
 
 impl Streams {
-    pub fn new(driver: &'static DriverSlot, devices: &'static Devices) -> Self {
+    pub fn new(trace: &'static Trace, driver: &'static DriverSlot, devices: &'static Devices) -> Self {
         let (table, count, capturing, is_any_capturing) = Default::default();
-        Self { driver, devices, table, count, capturing, is_any_capturing }
+        Self { trace, driver, devices, table, count, capturing, is_any_capturing }
     }
 
     /// `deciding` is the handle's [`deciding_context`](StreamHandle::deciding_context).
@@ -102,7 +119,7 @@ impl Streams {
             }
             _ => deciding,
         };
-        let device = self.devices.of(context);
+        let (device, kind) = (self.devices.of(context), self.kind_of(handle));
         let find = |table: &mut Table| {
             if let Some(stream) = table.get(&key).filter(|stream| stream.context == context) {
                 return stream.clone();
@@ -111,7 +128,13 @@ impl Streams {
             let contextless = table.get(&(handle, 0)).filter(|stream| stream.context == 0).map(|stream| stream.number);
             let number = contextless.unwrap_or_else(|| self.count.fetch_add(1, Relaxed) + 1);
             table.remove(&(handle, 0));
-            let stream = Arc::new(Stream { number, handle, context, device, attachments: Attachments::default() });
+            let (idle_before, attachments) = Default::default();
+            let stream = Arc::new(Stream { number, handle, context, device, idle_before, attachments });
+            // With the table still locked, so that no other thread can use the stream before it is declared.
+            if let Some(device) = device {
+                let (context, device) = (Some(device.context), Some(device.number));
+                self.trace.declare(Body::Stream(event::Stream { stream: number, device, context, kind }));
+            }
             table.insert(key, stream.clone());
             stream
         };
@@ -119,6 +142,21 @@ impl Streams {
         let stream = if is_own { find(&mut thread.own) } else { find(&mut sys::lock(&self.table)) };
         thread.cache.insert(key, stream.clone());
         stream
+    }
+
+    fn kind_of(&self, handle: StreamHandle) -> StreamKind {
+        let flags = || ask(|flags| self.driver.get().ok_or(-1)?.call.stream_flags(handle.0, flags));
+        match handle {
+            StreamHandle::LEGACY => StreamKind::Legacy,
+            StreamHandle::PER_THREAD => StreamKind::PerThread,
+            // A question that a driver refuses during a capture would spoil the capture.
+            _ if self.is_capturing(handle) => StreamKind::Unknown,
+            _ => match flags() {
+                Some(flags) if flags & stream_flag::NON_BLOCKING != 0 => StreamKind::NonBlocking,
+                Some(_) => StreamKind::Blocking,
+                None => StreamKind::Unknown,
+            },
+        }
     }
 
     /// Other streams join a capture by waiting for its events, so while any is open the driver is asked.
@@ -135,19 +173,22 @@ impl Streams {
     #[cold]
     fn ask_capturing(&self, handle: StreamHandle) -> bool {
         let status = self.driver.get().and_then(|driver| ask(|status| driver.call.is_capturing(handle.0, status)));
-        status.map_or_else(|| sys::lock(&self.capturing).contains(&capture_key(handle)), |status| status != 0)
+        let begun = sys::lock(&self.capturing).get(&capture_key(handle)).copied();
+        begun == Some(Capture::Graphics) || status.map_or(begun.is_some(), |status| status != 0)
     }
 
-    pub fn set_capturing(&self, handle: StreamHandle, begins: bool) {
+    pub fn set_capturing(&self, handle: StreamHandle, capture: Option<Capture>) {
         let mut capturing = sys::lock(&self.capturing);
-        capturing.retain(|&key| key != capture_key(handle));
-        capturing.extend(begins.then(|| capture_key(handle)));
+        match capture {
+            Some(capture) => capturing.insert(capture_key(handle), capture),
+            None => capturing.remove(&capture_key(handle)),
+        };
         self.is_any_capturing.store(!capturing.is_empty(), Relaxed);
     }
 
     /// Whether it was known.
     pub fn forget(&self, handle: StreamHandle) -> bool {
-        self.set_capturing(handle, false);
+        self.set_capturing(handle, None);
         sys::lock(&self.table).remove(&(handle, 0)).is_some()
     }
 

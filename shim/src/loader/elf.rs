@@ -1,6 +1,11 @@
-//! Reading a loaded object in place: its segments and its build id.
+//! Reading a loaded object: its segments, its build id, and the symbols that it does not export.
+
+use std::fs::File;
+use std::path::Path;
 
 use libc::Elf64_Phdr;
+use object::read::elf::ElfFile64;
+use object::{NativeEndian, Object as _, ObjectSymbol, ReadCache};
 
 use super::objects::Object;
 
@@ -41,4 +46,13 @@ pub fn build_id(object: Object<'_>) -> Option<String> {
         }
     })?;
     Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// The address, before any load bias, of a symbol in a file's full table. A stripped file has none.
+pub fn hidden_symbol(path: &Path, name: &str) -> Option<usize> {
+    let cache = ReadCache::new(File::open(path).ok()?);
+    let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
+    // Only data is looked at by name, since each name is a read of its own.
+    let mut data = file.symbols().filter(|symbol| symbol.kind() == object::SymbolKind::Data && symbol.size() == 8);
+    data.find(|symbol| symbol.is_definition() && symbol.name() == Ok(name)).map(|symbol| symbol.address() as usize)
 }

@@ -83,7 +83,7 @@ mod tests {
     use super::*;
     use crate::knowledge::kernels::{Image, KernelQuery, Symbol, with_registry};
     use crate::knowledge::request::{Arguments, Request};
-    use crate::knowledge::{Cuda, Driver, StreamHandle, ThreadStreams};
+    use crate::knowledge::{Ancestry, Cuda, Driver, StreamHandle, ThreadStreams};
     use crate::modes::mode::Work;
     use crate::output::{Api, LaunchShape, Trace};
     use crate::sys::leak;
@@ -130,7 +130,7 @@ mod tests {
             registry.driver.set_handle(owner, function, Symbol::copied(Some("fill".to_owned())));
         });
         let config = leak(Config::with_output(folder.path().join("trace.log")));
-        let cuda = Cuda::new(config, leak(Trace::new(config, Vec::new(), |_| {})), 0);
+        let cuda = Cuda::new(config, leak(Trace::new(config, Vec::new(), Box::new(|_| {}))), Ancestry::default());
         let kernel =
             cuda.kernels.resolve(KernelQuery { key: function, is_handle: true, capability: None, declared: None });
         let (api, shape) = (Api { number: 1, name: "cuLaunchKernel" }, Request::default().shape(&kernel));

@@ -56,18 +56,18 @@ pub trait Writer: Send {
 
     fn end_replay(&mut self, pending: PendingRecord, replay: &ReplayRecord<'_>, status: i32);
 
-    fn begin_call(&mut self, api: Api, body: &Body) -> PendingRecord;
+    fn begin_call(&mut self, site: &CallSite, body: &Body) -> PendingRecord;
 
-    fn end_call(&mut self, pending: PendingRecord, api: Api, body: Body, status: i32);
+    fn end_call(&mut self, pending: PendingRecord, site: &CallSite, body: Body, status: i32);
 
     /// Takes back a call that is to be written again, better known.
     fn withdraw(&mut self, pending: PendingRecord);
 
     /// Writes a call that has returned, with its status; or without a call a moment, such as a range's start.
-    fn write(&mut self, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body);
+    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body);
 
     /// Writes a moment, or a call whose length is of no interest.
-    fn write_now(&mut self, call: Option<(Api, i32)>, body: Body) {
+    fn write_now(&mut self, call: Option<(&CallSite, i32)>, body: Body) {
         let now = self.now();
         self.write(now, now, call, body);
     }
@@ -142,6 +142,19 @@ pub struct Annotations {
     pub stack: Option<Arc<Stack>>,
 }
 
+/// Which function was called, and from where.
+#[derive(Clone, Debug)]
+pub struct CallSite {
+    pub api: Api,
+    pub annotations: Annotations,
+}
+
+impl From<Api> for CallSite {
+    fn from(api: Api) -> Self {
+        Self { api, annotations: Annotations::default() }
+    }
+}
+
 /// What a run of launches has in common.
 #[derive(Debug)]
 pub struct LaunchShape {
@@ -202,13 +215,12 @@ impl<N: AsRef<NodeRecord>> Nodes for Vec<N> {
 }
 
 pub struct ReplayRecord<'a> {
-    pub api: Api,
+    pub site: &'a CallSite,
     pub launch: GraphLaunch,
     pub nodes: &'a dyn Nodes,
     pub version: u64,
     /// How many nodes have changed since the graph was defined.
     pub changed_count: u32,
-    pub annotations: &'a Annotations,
 }
 
 /// The chunk that last got a graph's changes, and the version that they brought it to.

@@ -10,8 +10,8 @@ mod timeline;
 mod trace;
 
 pub use interface::{
-    Annotations, Api, Definition, LateResult, LaunchRecord, LaunchShape, NodeRecord, PendingRecord, ReplayRecord,
-    StoredChanges, StoredShape,
+    Annotations, Api, CallSite, Definition, LateResult, LaunchRecord, LaunchShape, Moment, NodeRecord, PendingRecord,
+    ReplayRecord, StoredChanges, StoredShape,
 };
 pub use recorder::WarmRecord;
 pub use thread_writer::ThreadWriter;

@@ -22,12 +22,15 @@ pub(super) enum Backend {
     Live(&'static Log),
 }
 
+/// Adds what higher layers know to the description of the process.
+type Describe = Box<dyn Fn(&mut Process) + Send + Sync>;
+
 pub struct Trace {
     pub(super) timeline: Timeline,
     config: &'static Config,
     /// Warnings that wait until the process uses CUDA.
     complaints: Vec<String>,
-    complete_description: fn(&mut Process),
+    complete_description: Describe,
     /// `None` if it could not be opened, and the user has been told.
     backend: OnceLock<Option<Backend>>,
     /// The losses and warnings that have been told already.
@@ -36,7 +39,7 @@ pub struct Trace {
 
 impl Trace {
     /// Nothing is opened before the first event, so that a process that never uses CUDA creates nothing.
-    pub fn new(config: &'static Config, complaints: Vec<String>, complete_description: fn(&mut Process)) -> Self {
+    pub fn new(config: &'static Config, complaints: Vec<String>, complete_description: Describe) -> Self {
         let (timeline, backend, told) = (Timeline::start(), OnceLock::new(), Mutex::default());
         Self { timeline, config, complaints, complete_description, backend, told }
     }

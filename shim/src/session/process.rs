@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Release};
 use std::time::Duration;
 
-use cudatrace_trace::event::LossKind;
+use cudatrace_trace::event::{LossKind, Process};
 
 use super::thread_state::{OsThreadState, ThreadState};
 use crate::knowledge::{Cuda, kernels};
@@ -24,8 +24,6 @@ pub struct Session {
     pub trace: &'static Trace,
     pub cuda: &'static Cuda,
     pub modes: &'static Modes,
-    /// How many sessions came before it, in the processes that this one was forked from.
-    generation: u32,
     /// The state of threads that have ended, for new ones to take over.
     idle_threads: Mutex<Vec<&'static mut ThreadState>>,
 }
@@ -76,11 +74,15 @@ impl Session {
             complaints.extend(with_fork_lock(|| diagnostics::install(config)).err());
         }
         diagnostics::open_stderr(config);
-        let generation = parent.map_or(0, |parent| parent.generation + 1);
-        let trace = leak(Trace::new(config, complaints, Modes::describe));
-        let cuda = leak(Cuda::new(config, trace, generation));
+        let ancestry = parent.map(|parent| parent.cuda.childs_ancestry()).unwrap_or_default();
+        let describe = move |process: &mut Process| {
+            process.cuda_parent = ancestry.cuda_parent;
+            Modes::describe(process);
+        };
+        let trace = leak(Trace::new(config, complaints, Box::new(describe)));
+        let cuda = leak(Cuda::new(config, trace, ancestry));
         let modes = leak(Modes::new(config, trace, cuda));
-        Self { epoch: Epoch::start(), trace, cuda, modes, generation, idle_threads: Mutex::default() }
+        Self { epoch: Epoch::start(), trace, cuda, modes, idle_threads: Mutex::default() }
     }
 
     /// For the calling thread.

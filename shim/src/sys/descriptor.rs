@@ -25,14 +25,21 @@ pub struct Identity {
     kind: u32,
 }
 
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub len: u64,
+    pub is_deleted: bool,
+}
+
 impl Identity {
-    /// What `fd` refers to, and its length.
+    /// What `fd` refers to, and how that stands.
     #[inline]
-    pub fn of(fd: RawFd) -> Option<(Self, u64)> {
+    pub fn of(fd: RawFd) -> Option<(Self, Extent)> {
         let mut stat = MaybeUninit::<libc::stat>::uninit();
         // SAFETY: the kernel fills `stat` when it succeeds. glibc's wrapper is newer than 2.17, and slower.
         let stat = unsafe { (libc::syscall(libc::SYS_fstat, fd, stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) }?;
-        Some((Self { device: stat.st_dev, inode: stat.st_ino, kind: stat.st_mode & libc::S_IFMT }, stat.st_size as u64))
+        let identity = Self { device: stat.st_dev, inode: stat.st_ino, kind: stat.st_mode & libc::S_IFMT };
+        Some((identity, Extent { len: stat.st_size as u64, is_deleted: identity.is_regular() && stat.st_nlink == 0 }))
     }
 
     pub fn is_regular(&self) -> bool {
@@ -65,7 +72,7 @@ pub struct Descriptor {
 pub struct Checked {
     file: ManuallyDrop<File>,
     identity: Identity,
-    pub len: u64,
+    pub extent: Extent,
 }
 
 impl Descriptor {
@@ -88,12 +95,12 @@ impl Descriptor {
     pub fn check(&self) -> io::Result<Checked> {
         let fd = self.fd.load(SeqCst);
         match Identity::of(fd) {
-            Some((identity, len)) if identity == self.identity => Ok(Checked::new(fd, identity, len)),
+            Some((identity, extent)) if identity == self.identity => Ok(Checked::new(fd, identity, extent)),
             // The old number is the program's now, so it is forgotten, not closed.
             _ if fd != CLOSED && self.fd.compare_exchange(fd, self.find_again()?, SeqCst, SeqCst).is_ok() => {
                 let fd = self.fd.load(SeqCst);
-                let (_, len) = Identity::of(fd).ok_or_else(io::Error::last_os_error)?;
-                Ok(Checked::new(fd, self.identity, len))
+                let (_, extent) = Identity::of(fd).ok_or_else(io::Error::last_os_error)?;
+                Ok(Checked::new(fd, self.identity, extent))
             }
             _ => Err(io::Error::from_raw_os_error(libc::EBADF)),
         }
@@ -146,17 +153,17 @@ fn duplicate(fd: RawFd) -> io::Result<RawFd> {
 impl Checked {
     /// For a file that was opened a moment ago, and is closed a moment later.
     pub fn with<R>(file: &File, work: impl FnOnce(&Self) -> io::Result<R>) -> io::Result<R> {
-        let (identity, len) = Identity::of(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
-        work(&Self::new(file.as_raw_fd(), identity, len))
+        let (identity, extent) = Identity::of(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
+        work(&Self::new(file.as_raw_fd(), identity, extent))
     }
 
     #[inline]
-    fn new(fd: RawFd, identity: Identity, len: u64) -> Self {
+    fn new(fd: RawFd, identity: Identity, extent: Extent) -> Self {
         Self {
             // SAFETY: callers have just seen the descriptor open, and it is never closed through this `File`.
             file: ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }),
             identity,
-            len,
+            extent,
         }
     }
 
@@ -183,7 +190,7 @@ impl Checked {
     /// Appends whole, or not at all if fewer than `reserve` bytes would be left under a size limit.
     pub fn append(&self, bytes: &[u8], reserve: u64) -> io::Result<()> {
         if self.is_regular() {
-            self.within_limit(self.len + bytes.len() as u64 + reserve, || self.file().write_all(bytes))
+            self.within_limit(self.extent.len + bytes.len() as u64 + reserve, || self.file().write_all(bytes))
         } else {
             signals::without(libc::SIGPIPE, || self.write_waiting(bytes))
         }

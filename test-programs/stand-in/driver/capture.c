@@ -127,6 +127,20 @@ static CUresult is_capturing(CUstream stream, CUstreamCaptureStatus *status, boo
 }
 TWINS(cuStreamIsCapturing, _ptsz, (CUstream s, CUstreamCaptureStatus *status), is_capturing(s, status, per_thread))
 
+CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **nodes, const CUgraphEdgeData **edges, size_t *count) {
+    QUERY();
+    TRY(find_stream(&stream, false));
+    TRY(is_capturing(stream, status, false));
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
+    if (id) *id = (uintptr_t)stream->capture;
+    if (graph) *graph = stream->capture->graph;
+    if (nodes) *nodes = stream->frontier;
+    if (edges) *edges = NULL;
+    if (count) *count = stream->frontier_count;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     API();
     CUstreamCaptureMode previous = thread_mode;

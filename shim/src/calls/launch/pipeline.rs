@@ -54,6 +54,13 @@ pub fn end(thread: &mut ThreadState, mut pending: PendingLaunch, arguments: Argu
     let Some((record, for_modes)) = pending.begun.take() else { return };
     thread.writer.get().end_launch(record, &pending.record(), status.code());
     let (id, launch) = (pending.id, &*pending.launch);
+    if launch.record.captured
+        && status.is_ok()
+        && let Some(node) =
+            thread.cuda.driver.get().and_then(|driver| driver.last_captured_node(launch.stream.handle.0))
+    {
+        thread.cuda.graphs.reader.captures.add(node, id, &launch.record.shape, pending.annotations.stack.clone());
+    }
     thread.modes.after(for_modes, id..=id, &launch.stream, Work::Kernel { launch, arguments }, status.is_ok());
 }
 

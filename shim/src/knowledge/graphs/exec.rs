@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use cudatrace_trace::event::GraphNode;
+use cudatrace_trace::event::{GraphNode, NodeEdges};
 
 use super::node::{Contents, Node};
 use crate::output::StoredChanges;
@@ -15,6 +15,8 @@ pub struct Exec {
     pub nodes: Arc<Vec<Node>>,
     /// Where each kernel node, and each child node's kernels, are in `nodes`.
     places: Map<usize, Range<usize>>,
+    /// Until the first replay, which declares them.
+    pub edges: Vec<NodeEdges>,
     pub unseen: Option<&'static str>,
     /// It goes into the dictionary at its first replay.
     pub replays: u64,
@@ -32,6 +34,7 @@ impl Exec {
             places: kernels.chain(contents.children).collect(),
             enabled_count: contents.nodes.len() as u32,
             nodes: Arc::new(contents.nodes),
+            edges: contents.edges,
             unseen: contents.unseen,
             replays: 0,
             version: 0,
@@ -71,7 +74,7 @@ impl Exec {
         Some(())
     }
 
-    /// No update enables a disabled node.
+    /// No update enables a disabled node, or moves one to another device.
     fn set(&mut self, at: usize, new: Node) {
         let outline = |node: &Node| {
             let shape = &node.record.node.shape;
@@ -79,7 +82,8 @@ impl Exec {
         };
         if outline(&self.nodes[at]) != outline(&new) || self.nodes[at].record.node.args != new.record.node.args {
             let old = self.change(at);
-            old.record.node = GraphNode { enabled: old.record.node.enabled, ..new.record.node };
+            let GraphNode { enabled, device, ref stack, .. } = old.record.node;
+            old.record.node = GraphNode { enabled, device, stack: stack.clone(), ..new.record.node };
             (old.record.kernel, old.kernel) = (new.record.kernel, new.kernel);
         }
     }

@@ -1,6 +1,8 @@
 //! CUDA graphs. An executable graph is read from the driver when it is instantiated, kept up to
 //! date as its nodes are changed, and stored once; a replay is one small record.
 
+mod captures;
+mod edges;
 mod exec;
 mod node;
 mod walk;
@@ -26,7 +28,11 @@ pub struct Graphs {
 
 impl Graphs {
     pub fn new(driver: &'static DriverSlot, devices: &'static Devices, kernels: &'static Kernels) -> Self {
-        Self { reader: GraphReader { driver, devices, kernels }, execs: Mutex::default(), count: AtomicU32::new(0) }
+        Self {
+            reader: GraphReader { driver, devices, kernels, captures: Default::default() },
+            execs: Mutex::default(),
+            count: AtomicU32::new(0),
+        }
     }
 
     pub fn get(&self, handle: usize) -> Option<Arc<Mutex<Exec>>> {

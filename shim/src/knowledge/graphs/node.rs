@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use cudatrace_trace::event::Alloc;
+use cudatrace_trace::event::{Alloc, NodeEdges};
 
 use crate::knowledge::kernels::ResolvedKernel;
 use crate::output::NodeRecord;
@@ -29,6 +29,8 @@ pub struct Contents {
     pub nodes: Vec<Node>,
     /// Each child node, and the kernels that are inside it.
     pub children: Vec<(usize, Range<usize>)>,
+    /// One for each of `nodes`.
+    pub edges: Vec<NodeEdges>,
     pub allocations: Vec<Alloc>,
     /// Why a replay may run kernels that are not among `nodes`.
     pub unseen: Option<&'static str>,

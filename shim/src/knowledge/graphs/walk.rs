@@ -1,18 +1,17 @@
 //! Reads a graph's kernel nodes from the driver.
 
-use std::ptr::null_mut;
-
 use cudatrace_image::abi::ask;
-use cudatrace_image::abi::cuda::{GraphEdgeData, launch_attribute, node_type};
-use cudatrace_trace::event::{Alloc, GraphNode, Layout, Memory};
+use cudatrace_image::abi::cuda::{launch_attribute, node_type};
+use cudatrace_trace::event::{Alloc, GraphNode, Layout, Memory, NodeEdges};
 
+use super::captures::Captures;
+use super::edges::Topology;
 use super::node::{Contents, Node};
 use crate::knowledge::devices::Devices;
 use crate::knowledge::driver::{Driver, DriverSlot};
 use crate::knowledge::kernels::{KernelQuery, Kernels};
 use crate::knowledge::request::Request;
 use crate::output::NodeRecord;
-use crate::sys::{Map, Set};
 
 /// Child graphs are followed this deep, since each level takes some of the program's stack.
 const MAX_DEPTH: usize = 32;
@@ -21,27 +20,45 @@ pub struct GraphReader {
     pub(super) driver: &'static DriverSlot,
     pub(super) devices: &'static Devices,
     pub(super) kernels: &'static Kernels,
+    pub captures: Captures,
 }
 
 impl GraphReader {
     pub fn read(&self, graph: usize) -> Contents {
         let mut contents = Contents::default();
-        if self.driver.get().and_then(|driver| self.add_graph(driver, graph, 0, &mut contents)).is_none() {
+        if self.driver.get().and_then(|driver| self.add_graph(driver, graph, 0, &[], &mut contents)).is_none() {
             contents.unseen = Some(Contents::UNREADABLE);
         }
         contents
     }
 
-    fn add_graph(&self, driver: &Driver, graph: usize, depth: usize, contents: &mut Contents) -> Option<()> {
-        for handle in ordered(driver, graph).filter(|_| depth < MAX_DEPTH)? {
-            if self.add_node(driver, handle, depth, contents).is_none() {
+    /// `before` and the result, here and below, are the numbers of the nearest kernels that have finished at its
+    /// start and at its end.
+    fn add_graph(
+        &self,
+        driver: &Driver,
+        graph: usize,
+        depth: usize,
+        before: &[u32],
+        contents: &mut Contents,
+    ) -> Option<Vec<u32>> {
+        let topology = Topology::read(driver, graph).filter(|_| depth < MAX_DEPTH)?;
+        Some(topology.follow(before, |handle, before| {
+            self.add_node(driver, handle, depth, before, contents).unwrap_or_else(|| {
                 contents.unseen = Some(Contents::UNREADABLE);
-            }
-        }
-        Some(())
+                before.to_vec()
+            })
+        }))
     }
 
-    fn add_node(&self, driver: &Driver, handle: usize, depth: usize, contents: &mut Contents) -> Option<()> {
+    fn add_node(
+        &self,
+        driver: &Driver,
+        handle: usize,
+        depth: usize,
+        before: &[u32],
+        contents: &mut Contents,
+    ) -> Option<Vec<u32>> {
         match ask(|kind| driver.call.node_type(handle, kind))? {
             node_type::KERNEL => {
                 let params = ask(|params| driver.call.node_kernel(handle, params))?;
@@ -50,12 +67,24 @@ impl GraphReader {
                 let read = |id| ask(|value| driver.call.node_attribute(handle, id, value)).unwrap_or_default().words;
                 let [x, y, z, ..] = read(launch_attribute::CLUSTER);
                 (request.cluster, request.cooperative) = ([x, y, z], read(launch_attribute::COOPERATIVE)[0] != 0);
-                contents.nodes.push(Node { handle, ..self.kernel_node(&request) });
+                if read(launch_attribute::DEVICE_UPDATABLE)[0] != 0 {
+                    contents.unseen =
+                        Some("has a node that the device can update, so what is shown of it may be stale");
+                }
+                let mut node = Node { handle, ..self.kernel_node(&request) };
+                let capture = self.captures.of(handle, &node.record.node.shape);
+                node.record.node.device = self.devices.number_if_seen(params.context);
+                node.record.node.stack = capture.as_ref().and_then(|capture| capture.stack.clone());
+                contents.nodes.push(node);
+                contents.edges.push(NodeEdges { after: before.to_vec(), capture: capture.map(|capture| capture.id) });
+                return Some(vec![contents.nodes.len() as u32]);
             }
             node_type::CHILD => {
                 let first = contents.nodes.len();
-                self.add_graph(driver, ask(|graph| driver.call.node_child(handle, graph))?, depth + 1, contents)?;
+                let child = ask(|graph| driver.call.node_child(handle, graph))?;
+                let finished = self.add_graph(driver, child, depth + 1, before, contents)?;
                 contents.children.push((handle, first..contents.nodes.len()));
+                return Some(finished);
             }
             node_type::ALLOC => {
                 if let Some(params) = ask(|params| driver.call.node_alloc(handle, params)) {
@@ -68,7 +97,7 @@ impl GraphReader {
             }
             _ => {}
         }
-        Some(())
+        Some(before.to_vec())
     }
 
     pub fn kernel_node(&self, request: &Request<'_>) -> Node {
@@ -91,76 +120,5 @@ impl GraphReader {
             stack: None,
         };
         Node { handle: 0, record: NodeRecord { kernel: kernel.id, node, changed_at: 0 }, kernel }
-    }
-}
-
-/// Each node after its dependencies, by a walk back from the nodes that nothing depends on.
-///
-/// A whole-graph update pairs two graphs' nodes by that same walk, so places in this order pair
-/// them as the driver does.
-fn ordered(driver: &Driver, graph: usize) -> Option<Vec<usize>> {
-    let all = listed(|nodes, count| driver.call.graph_nodes(graph, nodes, count))?;
-    let dependencies_of = |&node: &usize| {
-        // The older call refuses edges that carry data.
-        let with_edges = |nodes: *mut usize, count: &mut usize| {
-            let mut edges = vec![GraphEdgeData::default(); *count];
-            driver.call.node_edges(node, nodes, if nodes.is_null() { null_mut() } else { edges.as_mut_ptr() }, count)
-        };
-        let found =
-            listed(with_edges).or_else(|| listed(|nodes, count| driver.call.node_dependencies(node, nodes, count)));
-        (node, found.unwrap_or_default())
-    };
-    Some(in_dependency_order(&all, all.iter().map(dependencies_of).collect()))
-}
-
-fn in_dependency_order(all: &[usize], mut unvisited: Map<usize, Vec<usize>>) -> Vec<usize> {
-    let depended_on: Set<usize> = unvisited.values().flatten().copied().collect();
-
-    let mut order = Vec::with_capacity(all.len());
-    // Each entry is a node, and whether its dependencies have been dealt with.
-    let mut stack: Vec<_> =
-        all.iter().rev().filter(|node| !depended_on.contains(node)).map(|&node| (node, false)).collect();
-    while let Some((node, is_ready)) = stack.pop() {
-        if is_ready {
-            order.push(node);
-        } else if let Some(dependencies) = unvisited.remove(&node) {
-            stack.push((node, true));
-            stack.extend(dependencies.into_iter().rev().map(|dependency| (dependency, false)));
-        }
-    }
-    order
-}
-
-/// Asks for a list's length, and then for the list.
-fn listed(query: impl Fn(*mut usize, &mut usize) -> Result<(), i32>) -> Option<Vec<usize>> {
-    let mut count = ask(|count| query(null_mut(), count))?;
-    let mut items = vec![0; count];
-    if count > 0 {
-        query(items.as_mut_ptr(), &mut count).ok()?;
-    }
-    items.truncate(count);
-    Some(items)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn order(graph: &[(usize, &[usize])]) -> Vec<usize> {
-        let all: Vec<usize> = graph.iter().map(|&(node, _)| node).collect();
-        in_dependency_order(&all, graph.iter().map(|&(node, before)| (node, before.to_vec())).collect())
-    }
-
-    #[test]
-    fn a_diamonds_branches_come_in_the_order_of_its_edges_however_its_nodes_are_listed() {
-        assert_eq!(order(&[(1, &[]), (2, &[1]), (3, &[1]), (4, &[3, 2])]), [1, 3, 2, 4]);
-        assert_eq!(order(&[(4, &[3, 2]), (3, &[1]), (2, &[1]), (1, &[])]), [1, 3, 2, 4]);
-    }
-
-    #[test]
-    fn a_long_chain_takes_no_stack() {
-        let all: Vec<usize> = (1..=200_000).collect();
-        let chain = all.iter().map(|&node| (node, if node == 1 { vec![] } else { vec![node - 1] })).collect();
-        assert_eq!(in_dependency_order(&all, chain), all);
     }
 }

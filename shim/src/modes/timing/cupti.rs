@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cudatrace_image::abi::ask;
@@ -23,8 +24,8 @@ use crate::{config, sys};
 /// What launching threads hand over.
 enum Notice {
     Kernel(LaunchId, Signature),
-    /// Its enabled nodes have the ids after its own.
-    Graph(LaunchId, Arc<Vec<Node>>),
+    /// Its enabled nodes have the ids after its own, and run on that device unless they name another.
+    Graph(LaunchId, Arc<Vec<Node>>, u32),
     Cancel(RangeInclusive<LaunchId>),
 }
 
@@ -34,6 +35,8 @@ struct StreamId(Option<u32>);
 pub struct Cupti {
     call: Functions,
     is_per_thread: bool,
+    /// CUPTI has dropped a record. It does not say which, so from then on any could be taken for another's.
+    has_dropped: AtomicBool,
     notices: Mutex<Vec<Notice>>,
     join: Mutex<Join>,
 }
@@ -55,7 +58,7 @@ impl Cupti {
         let registered = call.register(buffers::lend, buffers::take_back);
         let enabled = registered.and_then(|()| call.enable(kind::CONCURRENT_KERNEL));
         enabled.map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
-        Ok(Self { call, is_per_thread, notices: Mutex::default(), join: Mutex::default() })
+        Ok(Self { call, is_per_thread, has_dropped: false.into(), notices: Mutex::default(), join: Mutex::default() })
     }
 
     /// Of a launch by the calling thread.
@@ -75,9 +78,9 @@ impl Cupti {
         sys::lock(&self.notices).push(Notice::Kernel(id, signature));
     }
 
-    pub fn expect_graph(&self, id: LaunchId, nodes: Arc<Vec<Node>>) {
+    pub fn expect_graph(&self, id: LaunchId, nodes: Arc<Vec<Node>>, device: u32) {
         buffers::note_launch(id);
-        sys::lock(&self.notices).push(Notice::Graph(id, nodes));
+        sys::lock(&self.notices).push(Notice::Graph(id, nodes, device));
     }
 
     pub fn cancel(&self, ids: RangeInclusive<LaunchId>) {
@@ -89,8 +92,13 @@ impl Cupti {
         let _ = self.call.flush(forced.into());
         let mut times = Vec::new();
         buffers::drain(|buffer, len, first_id, thread| {
-            let records = self.read(buffer, len, if self.is_per_thread { thread } else { 0 });
-            self.join_records(trace, records, first_id, &mut times);
+            if ask(|count| self.call.dropped_records(0, 0, count)).is_some_and(|count| count > 0) {
+                self.has_dropped.store(true, Relaxed);
+            }
+            if !self.has_dropped.load(Relaxed) {
+                let records = self.read(buffer, len, if self.is_per_thread { thread } else { 0 });
+                self.join_records(trace, records, first_id, &mut times);
+            }
         });
         // The notices are taken in even when no record has come, so that they do not pile up.
         self.caught_up().tidy();
@@ -113,10 +121,11 @@ impl Cupti {
         for notice in notices {
             match notice {
                 Notice::Kernel(id, signature) => join.wait_for(id, signature),
-                Notice::Graph(id, nodes) => {
+                Notice::Graph(id, nodes, device) => {
                     let running = nodes.iter().filter(|node| node.record.node.enabled).zip(id + 1..);
                     for (node, id) in running.filter(|(node, _)| !node.kernel.is_hidden) {
-                        join.wait_for(id, signature(Place::Graph, 0, &node.kernel, &node.record.node.shape));
+                        let place = Place::Graph(node.record.node.device.unwrap_or(device));
+                        join.wait_for(id, signature(place, 0, &node.kernel, &node.record.node.shape));
                     }
                 }
                 Notice::Cancel(ids) => join.cancel(&ids),
@@ -179,7 +188,7 @@ impl Record {
             (kernel, foreign::c_str(kernel.name).unwrap_or_default())
         };
         let (place, thread) =
-            if kernel.graph == 0 { (Place::Stream(kernel.stream), thread) } else { (Place::Graph, 0) };
+            if kernel.graph == 0 { (Place::Stream(kernel.stream), thread) } else { (Place::Graph(kernel.device), 0) };
         let (symbol_hash, grid, block) = (symbol_hash(name.to_bytes()), kernel.grid, kernel.block);
         let signature = Signature { place, thread, symbol_hash, grid, block };
         Some(Self { signature, correlation: kernel.correlation, start: kernel.start, end: kernel.end })
@@ -188,6 +197,8 @@ impl Record {
 
 /// The program's own copy comes first: a second one in the process would fight it for the driver.
 fn load() -> Option<Functions> {
+    /// Before CUDA 12 the minor version was part of the name.
+    const VERSIONS: [&str; 10] = [".13", ".12", "", ".11.8", ".11.7", ".11.6", ".11.5", ".11.4", ".11.3", ".11.2"];
     let loaded = objects::collect(|object| Some(object.path()));
     let is_named = |path: &Path, start| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
     let in_use = loaded.iter().filter(|path| is_named(path, "libcupti")).cloned();
@@ -205,8 +216,7 @@ fn load() -> Option<Functions> {
     let toolkits = toolkits.flat_map(|root| ["extras/CUPTI/lib64", "lib64", "lib"].map(|to| root.join(to)));
     // The empty folder leaves the search to the loader.
     let folders = beside.chain([PathBuf::new()]).chain(toolkits);
-    let installed =
-        folders.flat_map(|folder| ["libcupti.so.13", "libcupti.so.12", "libcupti.so"].map(|name| folder.join(name)));
+    let installed = folders.flat_map(|folder| VERSIONS.map(|version| folder.join(format!("libcupti.so{version}"))));
 
     // SAFETY: it is CUPTI, which the user asked for, and its constructors are harmless.
     let library = in_use.chain(installed).find_map(|path| unsafe { Library::open(Some(path), libc::RTLD_LAZY) }.ok());

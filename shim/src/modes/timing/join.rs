@@ -30,8 +30,8 @@ pub enum Place {
     Stream(u32),
     /// CUPTI would not number the stream.
     UnknownStream,
-    /// A graph runs its branches on streams of its own.
-    Graph,
+    /// A graph runs its branches on streams of its own, so only the device is known.
+    Graph(u32),
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Join {
             let ids = self.waiting.get_mut(&signature)?;
             ids.remove(ids.partition_point(|&id| id < first_id))
         };
-        let is_plain = signature.place != Place::Graph;
+        let is_plain = !matches!(signature.place, Place::Graph(_));
         let id = take(signature)
             .or_else(|| is_plain.then(|| take(Signature { place: Place::UnknownStream, ..signature }))?)?;
         self.waiting_count -= 1;
@@ -111,7 +111,7 @@ mod tests {
     fn a_record_goes_only_to_a_launch_that_agrees_in_everything() {
         for other in [
             Signature { place: Place::Stream(8), ..KERNEL },
-            Signature { place: Place::Graph, ..KERNEL },
+            Signature { place: Place::Graph(0), ..KERNEL },
             Signature { thread: 2, ..KERNEL },
             Signature { symbol_hash: 6, ..KERNEL },
             Signature { grid: [2, 1, 1], ..KERNEL },
@@ -131,8 +131,14 @@ mod tests {
     #[test]
     fn a_stream_without_a_number_takes_any_streams_record_but_no_graphs() {
         let mut join = waiting([(1, Signature { place: Place::UnknownStream, ..KERNEL })]);
-        assert_eq!(join.take(Signature { place: Place::Graph, ..KERNEL }, 0), None);
+        assert_eq!(join.take(Signature { place: Place::Graph(0), ..KERNEL }, 0), None);
         assert_eq!(join.take(KERNEL, 0), Some(1));
+    }
+
+    #[test]
+    fn a_graphs_kernel_takes_no_record_of_another_gpu() {
+        let on = |device| Signature { place: Place::Graph(device), ..KERNEL };
+        assert_eq!(waiting([(1, on(0)), (2, on(1))]).take(on(1), 0), Some(2));
     }
 
     #[test]

@@ -86,7 +86,7 @@ impl Mode for Timer {
                 Some(PendingTime::Cupti)
             }
             (Source::Cupti(_), Work::Graph(nodes)) => {
-                self.cupti()?.expect_graph(id, nodes.clone());
+                self.cupti()?.expect_graph(id, nodes.clone(), submission.stream.device_number().unwrap_or(0));
                 Some(PendingTime::Cupti)
             }
             (Source::Events(events), Work::Kernel { .. }) => {

@@ -45,6 +45,8 @@ struct Progress {
     /// Launches that the log lacks and has not yet owned up to, and why.
     unreported: Option<(u64, u64)>,
     warned: bool,
+    /// The log has a path that it is yet to be seen to have lost. A standard stream may never have had one.
+    watches_path: bool,
     /// The thread that is about to end the process.
     exiting: Option<u32>,
 }
@@ -71,7 +73,8 @@ impl Log {
             let _ = append_anyway(&descriptor, &line);
         }
         let (names, place) = (config.names, place.to_owned());
-        Ok(Self { process, timeline, json, names, place, descriptor, progress: Mutex::default() })
+        let progress = Mutex::new(Progress { watches_path: path.is_some(), ..Progress::default() });
+        Ok(Self { process, timeline, json, names, place, descriptor, progress })
     }
 
     /// Text lists a graph's kernels only at its first replay.
@@ -123,6 +126,9 @@ impl Log {
         let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EIO) as u64;
         without_cancellation(|| {
             let file = self.descriptor.check().map_err(errno)?;
+            if file.extent.is_deleted && std::mem::take(&mut progress.watches_path) {
+                tracing::warn!("{} was deleted, so this process's log is lost; the program goes on", self.place);
+            }
             if progress.until_disk_check < line.len() {
                 if file.is_regular() && file.is_disk_low() {
                     return Err(DISK_FLOOR);

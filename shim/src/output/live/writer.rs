@@ -4,7 +4,7 @@ use cudatrace_trace::event::{Body, Call, GraphLaunch, GraphPlace, Launch, Launch
 
 use super::log::Log;
 use crate::output::interface::{
-    Api, LaunchRecord, Moment, PendingRecord, ReplayRecord, StoredChanges, StoredShape, Writer,
+    CallSite, LaunchRecord, Moment, PendingRecord, ReplayRecord, StoredChanges, StoredShape, Writer,
 };
 use crate::output::timeline::Timeline;
 use crate::sys::guard::on_large_stack;
@@ -64,7 +64,7 @@ impl Writer for LineWriter {
 
     fn end_replay(&mut self, pending: PendingRecord, replay: &ReplayRecord<'_>, status: i32) {
         let launch = GraphLaunch { id: pending.id(), ..replay.launch };
-        self.end_call(pending, replay.api, Body::GraphLaunch(launch), status);
+        self.end_call(pending, replay.site, Body::GraphLaunch(launch), status);
         let Some(log) = self.log.filter(|log| log.lists_replay(launch.replay)) else {
             return;
         };
@@ -76,32 +76,33 @@ impl Writer for LineWriter {
                 time_ns: pending.began.time,
                 status: Some(status),
                 stream: launch.stream,
-                device: launch.device,
+                device: node.device.or(launch.device),
                 args: node.args.as_deref(),
                 graph: Some(GraphPlace { id: launch.graph, node: place, replay: launch.replay }),
-                stack: replay.annotations.stack.as_ref(),
-                ..Launch::new(id, replay.api.name, &node.shape)
+                stack: node.stack.as_ref().or(replay.site.annotations.stack.as_ref()),
+                ..Launch::new(id, replay.site.api.name, &node.shape)
             };
             log.launch(&mut self.line, &kernel);
         }
     }
 
-    fn begin_call(&mut self, _: Api, _: &Body) -> PendingRecord {
+    fn begin_call(&mut self, _: &CallSite, _: &Body) -> PendingRecord {
         PendingRecord::unstored(self.now())
     }
 
-    fn end_call(&mut self, pending: PendingRecord, api: Api, body: Body, status: i32) {
+    fn end_call(&mut self, pending: PendingRecord, site: &CallSite, body: Body, status: i32) {
         let ended = self.now();
-        self.write(pending.began, ended, Some((api, status)), body);
+        self.write(pending.began, ended, Some((site, status)), body);
     }
 
     fn withdraw(&mut self, _: PendingRecord) {}
 
-    fn write(&mut self, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body) {
+    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body) {
         let Some(log) = self.log else { return };
         let host_ns = Some(ended.time.saturating_sub(began.time));
-        let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns });
-        let note = Note { body, tid: self.tid, time_ns: began.time, next_id: began.next_id, call, stack: None };
+        let stack = call.and_then(|(site, _)| site.annotations.stack.clone());
+        let call = call.map(|(site, status)| Call { api: site.api.name.into(), status: Some(status), host_ns });
+        let note = Note { body, tid: self.tid, time_ns: began.time, next_id: began.next_id, call, stack };
         if matches!(note.body, Body::Error(_)) {
             // Its text demangles a symbol.
             on_large_stack(|| log.note(&mut self.line, &note));

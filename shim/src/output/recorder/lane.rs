@@ -11,10 +11,12 @@ use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, fl
 use super::file::SharedFile;
 use super::region::Region;
 use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
-use crate::output::interface::{ChunkId, RecordPlace, StoredShape};
+use crate::output::interface::{Annotations, ChunkId, RecordPlace, StoredShape};
 use crate::output::timeline::Timeline;
 use crate::sys::clock::Clock;
 use crate::{arch, sys};
+
+pub static NO_ANNOTATIONS: Annotations = Annotations { stack: None };
 
 /// A lane's block, seen as the room for its records.
 pub struct Records(Region);
@@ -132,6 +134,13 @@ impl Lane {
         }
     }
 
+    /// Call this just before writing the record that they are about.
+    pub fn annotate(&mut self, annotations: &Annotations) {
+        if let Some(stack) = &annotations.stack {
+            self.encoder.plain(kind::STACK, &stack.id, &[]);
+        }
+    }
+
     /// Counts a record as pending, until it is finished or withdrawn.
     #[inline(always)]
     pub fn hold(&mut self, open: Open) -> RecordPlace {
@@ -221,11 +230,19 @@ impl Lane {
 
     /// Writes a pending note; `None` if it is too large for a chunk.
     #[inline]
-    pub fn note(&mut self, api: u16, order: Order, ticks: u64, payload: &NotePayload<'_>) -> Option<Open> {
+    pub fn note(
+        &mut self,
+        api: u16,
+        order: Order,
+        ticks: u64,
+        payload: &NotePayload<'_>,
+        annotations: &Annotations,
+    ) -> Option<Open> {
         if payload.stored_len() > NotePayload::MAX_LEN {
             return None;
         }
         self.make_room(payload.stored_len());
+        self.annotate(annotations);
         let stamp = self.stamp(order, ticks);
         let open = self.encoder.note(api, stamp, payload);
         self.commit();
@@ -265,7 +282,7 @@ impl Lane {
     pub fn checkpoint(&mut self, payload: &NotePayload<'_>) {
         let was_in_checkpoint = std::mem::replace(&mut self.is_in_checkpoint, true);
         // Checkpoints are found by their own scan, so their place in the order is only kept from going back.
-        if let Some(open) = self.note(0, Order::before(self.reach.id), self.clock.ticks(), payload) {
+        if let Some(open) = self.note(0, Order::before(self.reach.id), self.clock.ticks(), payload, &NO_ANNOTATIONS) {
             self.set_flags(self.header.flags | flag::CHECKPOINT);
             self.set_outcome(open, Outcome::new(0, None));
         }

@@ -45,14 +45,19 @@ impl LiveSet {
 
     /// Forgets what `closing` ends, and returns those of them that may be evicted before it is.
     pub fn close(&mut self, closing: &Body) -> Vec<Note> {
-        let keys = match closing {
+        let within = |keys| self.open.range(keys).map(|(&key, _)| key).collect();
+        let keys: Vec<Key> = match closing {
             Body::Free(free) => {
-                Key::Alloc(free.address)..=Key::Alloc(free.address.saturating_add(free.bytes.unwrap_or(1).max(1) - 1))
+                let last = free.address.saturating_add(free.bytes.unwrap_or(1).max(1) - 1);
+                within(Key::Alloc(free.address)..=Key::Alloc(last))
             }
-            Body::Range(range) if range.edge == Edge::End => Key::Range(range.range)..=Key::Range(range.range),
+            Body::Range(range) if range.edge == Edge::End => within(Key::Range(range.range)..=Key::Range(range.range)),
+            Body::ContextEnd(end) if end.context.is_some() => {
+                let is_its = |note: &Note| matches!(&note.body, Body::Alloc(alloc) if alloc.context == end.context);
+                self.open.iter().filter(|(_, (note, _))| is_its(note)).map(|(&key, _)| key).collect()
+            }
             _ => return Vec::new(),
         };
-        let keys: Vec<Key> = self.open.range(keys).map(|(&key, _)| key).collect();
         let closed = keys.iter().filter_map(|key| self.open.remove(key));
         closed.filter(|&(_, seals)| seals != self.seals).map(|(note, _)| note).collect()
     }

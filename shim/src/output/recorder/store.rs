@@ -28,6 +28,9 @@ const OVERDRAFT_BLOCKS: usize = (1 << 20) / BLOCK_LEN - SPARE_BLOCKS;
 /// Once a file is this long, its disk space is taken this much at a time, which makes writes cheaper.
 const RESERVE_LEN: u64 = 4 << 20;
 
+/// In chunks of one lane.
+const DELETION_CHECK_INTERVAL: u64 = 16;
+
 /// A sealed chunk that `--keep` may overwrite, and how far the process had come when it was sealed.
 #[derive(Clone, Copy)]
 struct Sealed {
@@ -42,6 +45,7 @@ pub struct Store {
     timeline: &'static Timeline,
     /// Writing to a mapped page cannot raise SIGBUS on a full disk.
     may_map: bool,
+    is_deleted: bool,
     header: FileHeader,
     stored_header: Region,
     lane_count: u32,
@@ -75,6 +79,7 @@ impl Store {
             descriptor,
             timeline,
             may_map,
+            is_deleted: false,
             header,
             stored_header,
             lane_count: 0,
@@ -122,6 +127,9 @@ impl Store {
 
     /// Stores a copy of a full lane. Its `launches` are counted as lost if that fails.
     pub fn seal(&mut self, header: BlockHeader, records: &[u8], launches: u64, (last_id, time_ns): (LaunchId, u64)) {
+        if header.sequence.is_multiple_of(DELETION_CHECK_INTERVAL) {
+            self.warn_if_deleted();
+        }
         let header = BlockHeader { kind: block::SEALED, ..header }.covering(records);
         let stored = if self.is_full() { self.overwrite(&header, records) } else { self.append(&header, records) };
         match stored {
@@ -195,12 +203,21 @@ impl Store {
         unsafe { AtomicU64::from_ptr(self.stored_header.bytes.as_ptr().add(offset_of!(FileHeader, lost)).cast()) }
     }
 
+    /// What is written to a deleted file is lost, and so would be a loss that said so.
+    fn warn_if_deleted(&mut self) {
+        if !self.is_deleted && self.descriptor.check().is_ok_and(|file| file.extent.is_deleted) {
+            self.is_deleted = true;
+            tracing::warn!("{} was deleted, so this process's trace is lost; the program goes on", self.path.display());
+        }
+    }
+
     pub fn mark_end(&mut self) {
+        self.warn_if_deleted();
         self.header.ended_ns = self.timeline.clock.now_ns().max(1);
         self.publish_header();
         if self.reserved_to > self.header.length {
             // Gives back the rest of the reservation.
-            let _ = self.descriptor.check().and_then(|file| file.file().set_len(file.len));
+            let _ = self.descriptor.check().and_then(|file| file.file().set_len(file.extent.len));
         }
     }
 

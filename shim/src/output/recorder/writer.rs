@@ -9,12 +9,12 @@ use cudatrace_trace::format::record::{self, Outcome, config, kind};
 use cudatrace_trace::format::{Entry, NotePayload};
 
 use super::file::SharedFile;
-use super::lane::{Lane, Order};
+use super::lane::{Lane, NO_ANNOTATIONS, Order};
 use super::output::Recorder;
 use super::warm::WarmWriter;
 use crate::output::interface::{
-    Annotations, Api, LaunchRecord, Moment, NodeRecord, PendingRecord, RecordPlace, ReplayRecord, StoredChanges,
-    StoredShape, Writer,
+    CallSite, LaunchRecord, Moment, NodeRecord, PendingRecord, RecordPlace, ReplayRecord, StoredChanges, StoredShape,
+    Writer,
 };
 use crate::sys;
 
@@ -102,7 +102,7 @@ impl RecordWriter {
     }
 
     /// Under `--keep`, sees to it that an allocation or range is known for as long as it is open.
-    fn note_opening(&self, began: Moment, call: Option<(Api, i32)>, body: &Body) {
+    fn note_opening(&self, began: Moment, call: Option<(&CallSite, i32)>, body: &Body) {
         let opens = match body {
             Body::Alloc(alloc) => alloc.address != 0,
             Body::Range(range) => range.edge == Edge::Start,
@@ -113,7 +113,7 @@ impl RecordWriter {
         }
     }
 
-    /// Call this before writing a free or a range's end, whose opening may have been evicted.
+    /// Call this before writing a free, or the end of a range or a context, whose opening may have been evicted.
     fn note_closing(&mut self, body: &Body) {
         let Some(live_set) = &self.file.live_set else { return };
         let closed = sys::lock(live_set).close(body);
@@ -125,10 +125,11 @@ impl RecordWriter {
         }
     }
 
-    fn whole_note(&self, began: Moment, call: Option<(Api, i32)>, body: Body) -> Note {
-        let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns: None });
+    fn whole_note(&self, began: Moment, call: Option<(&CallSite, i32)>, body: Body) -> Note {
+        let stack = call.and_then(|(site, _)| site.annotations.stack.clone());
+        let call = call.map(|(site, status)| Call { api: site.api.name.into(), status: Some(status), host_ns: None });
         let time_ns = self.file.timeline.clock.calibrate(began.time).time_ns;
-        Note { body, tid: self.tid, time_ns, next_id: began.next_id, call, stack: None }
+        Note { body, tid: self.tid, time_ns, next_id: began.next_id, call, stack }
     }
 }
 
@@ -156,7 +157,7 @@ impl Writer for RecordWriter {
         };
         lane.make_room(len);
         lane.write_shape(stored);
-        annotate(lane, launch.annotations);
+        lane.annotate(launch.annotations);
         let began = Moment { next_id: take_id(), time: lane.clock.ticks() };
         let stamp = lane.stamp(Order::at(began.next_id), began.time);
         let (open, room) = lane.encoder.timed(kind::LAUNCH, stored.record.slot, stamp, len);
@@ -171,14 +172,16 @@ impl Writer for RecordWriter {
     }
 
     fn begin_replay(&mut self, replay: &ReplayRecord<'_>, stored: &mut StoredChanges) -> PendingRecord {
-        let (timeline, api, kernels) = (self.file.timeline, self.file.name(replay.api), replay.launch.kernels.into());
+        let (timeline, api, kernels) =
+            (self.file.timeline, self.file.name(replay.site.api), replay.launch.kernels.into());
         let Some(lane) = self.lane_for_replay(replay, stored) else {
             return self.lose(kernels, timeline.take_ids(1 + kernels));
         };
-        annotate(lane, replay.annotations);
         let began = Moment { next_id: timeline.take_ids(1 + kernels), time: lane.clock.ticks() };
         let payload = NotePayload::replay(&replay.launch, replay.launch.graph, replay.changed_count);
-        let place = lane.note(api, Order::at(began.next_id), began.time, &payload).map(|open| lane.hold(open));
+        let place = lane
+            .note(api, Order::at(began.next_id), began.time, &payload, &replay.site.annotations)
+            .map(|open| lane.hold(open));
         lane.launches += kernels;
         PendingRecord { began, place }
     }
@@ -187,21 +190,23 @@ impl Writer for RecordWriter {
         self.finish(pending, status);
     }
 
-    fn begin_call(&mut self, api: Api, body: &Body) -> PendingRecord {
+    fn begin_call(&mut self, site: &CallSite, body: &Body) -> PendingRecord {
         self.note_closing(body);
-        let (api, payload, began) = (self.file.name(api), NotePayload::of(body), self.now());
+        let (api, payload, began) = (self.file.name(site.api), NotePayload::of(body), self.now());
         let lane = self.lane_for(payload.stored_len(), None);
         let order = Order::before(began.next_id);
-        let place = lane.and_then(|lane| lane.note(api, order, began.time, &payload).map(|open| lane.hold(open)));
+        let place = lane.and_then(|lane| {
+            lane.note(api, order, began.time, &payload, &site.annotations).map(|open| lane.hold(open))
+        });
         PendingRecord { began, place }
     }
 
-    fn end_call(&mut self, pending: PendingRecord, api: Api, body: Body, status: i32) {
+    fn end_call(&mut self, pending: PendingRecord, site: &CallSite, body: Body, status: i32) {
         if pending.place.is_some() {
             self.finish(pending, status);
         } else {
             let ended = self.now();
-            self.write(pending.began, ended, Some((api, status)), body);
+            self.write(pending.began, ended, Some((site, status)), body);
         }
     }
 
@@ -213,12 +218,12 @@ impl Writer for RecordWriter {
         }
     }
 
-    fn write(&mut self, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body) {
+    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body) {
         self.note_opening(began, call, &body);
         self.note_closing(&body);
         let (api, outcome) = match call {
-            Some((api, status)) => {
-                (self.file.name(api), Outcome::new(status, Some(ended.time.saturating_sub(began.time))))
+            Some((site, status)) => {
+                (self.file.name(site.api), Outcome::new(status, Some(ended.time.saturating_sub(began.time))))
             }
             None => (0, Outcome::new(0, None)),
         };
@@ -226,16 +231,10 @@ impl Writer for RecordWriter {
         let Some(lane) = self.lane_for(payload.stored_len(), Some(order)) else {
             return;
         };
-        match lane.note(api, order, began.time, &payload) {
+        match lane.note(api, order, began.time, &payload, call.map_or(&NO_ANNOTATIONS, |(site, _)| &site.annotations)) {
             Some(open) => lane.set_outcome(open, outcome),
             None => self.file.define(&Entry::Note { note: self.whole_note(began, call, body) }),
         }
-    }
-}
-
-fn annotate(lane: &mut Lane, annotations: &Annotations) {
-    if let Some(stack) = &annotations.stack {
-        lane.encoder.plain(kind::STACK, &stack.id, &[]);
     }
 }
 

@@ -186,7 +186,8 @@ impl Case {
 
 /// How often each call reached the driver, apart from the questions that a tracer may ask.
 fn work_given(log: &[Value]) -> BTreeMap<&str, usize> {
-    const HARMLESS: [&str; 23] = [
+    const HARMLESS: [&str; 24] = [
+        "cuCtxFromGreenCtx",
         "cuCtxGet",
         "cuCtxPopCurrent",
         "cuCtxPushCurrent",

@@ -158,6 +158,49 @@ c_structs! {
         height: u64 = "Height",
         depth: u64 = "Depth",
     }
+
+    /// One side of a [`Copy3d`]. The fields after the first are for [`copy_operand::POINTER`].
+    pub struct Copy3dOperand = "CUmemcpy3DOperand" {
+        kind: u32 = "type",
+        address: u64 = "op.ptr.ptr",
+        /// In elements; 0 if rows, or layers, lie end to end.
+        row_length: u64 = "op.ptr.rowLength",
+        layer_height: u64 = "op.ptr.layerHeight",
+        location: [u32; 2] = "op.ptr.locHint",
+    }
+
+    pub struct Copy3d = "CUDA_MEMCPY3D_BATCH_OP" {
+        from: Copy3dOperand = "src",
+        to: Copy3dOperand = "dst",
+        /// In elements, which are bytes unless a side is an array.
+        extent: [u64; 3] = "extent",
+        access_order: u32 = "srcAccessOrder",
+        flags: u32 = "flags",
+    }
+
+    pub struct FabricCopyOperand = "CUfabricCpyOperand" {
+        kind: u32 = "type",
+        address: u64 = "op.ptr.ptr",
+        location: [u32; 2] = "op.ptr.locHint",
+    }
+
+    pub struct FabricCopy = "CUDA_FABRIC_COPY_BATCH_OP" {
+        from: FabricCopyOperand = "src",
+        to: FabricCopyOperand = "dst",
+        bytes: u64 = "size",
+        flags: u32 = "flags",
+    }
+
+    pub struct Decompression = "CUmemDecompressParams" {
+        from_bytes: u64 = "srcNumBytes",
+        /// The room for the result.
+        to_bytes: u64 = "dstNumBytes",
+        result_bytes: *const u32 = "dstActBytes",
+        from: u64 = "src",
+        to: u64 = "dst",
+        algorithm: u32 = "algo",
+        padding: [u8; 20] = "padding",
+    }
 }
 
 c_constants! {
@@ -182,6 +225,7 @@ c_constants! {
     pub mod launch_attribute: u32 {
         COOPERATIVE = 2, "CU_LAUNCH_ATTRIBUTE_COOPERATIVE";
         CLUSTER = 4, "CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION";
+        DEVICE_UPDATABLE = 13, "CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE";
     }
 
     /// The keys of a launch's `extra` list.
@@ -212,7 +256,21 @@ c_constants! {
         UNIFIED = 4, "CU_MEMORYTYPE_UNIFIED";
     }
 
+    pub mod copy_operand: u32 {
+        POINTER = 1, "CU_MEMCPY_OPERAND_TYPE_POINTER";
+        FABRIC_POINTER = 1, "CU_FABRIC_COPY_OPERAND_TYPE_POINTER";
+    }
+
+    pub mod stream_flag: u32 {
+        NON_BLOCKING = 1, "CU_STREAM_NON_BLOCKING";
+    }
+
+    pub mod edge_type: u8 {
+        DEFAULT = 0, "CU_GRAPH_DEPENDENCY_TYPE_DEFAULT";
+    }
+
     pub mod pointer_attribute: u32 {
+        DEVICE = 9, "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL";
         MEMORY_TYPE = 2, "CU_POINTER_ATTRIBUTE_MEMORY_TYPE";
     }
 
@@ -236,6 +294,11 @@ c_constants! {
         MAX_SHARED = 8, "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK";
         MAX_REGISTERS = 12, "CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK";
         MULTIPROCESSORS = 16, "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT";
+        THREADS_PER_MULTIPROCESSOR = 39, "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR";
+        SHARED_PER_MULTIPROCESSOR = 81, "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR";
+        REGISTERS_PER_MULTIPROCESSOR = 82, "CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR";
+        BLOCKS_PER_MULTIPROCESSOR = 106, "CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR";
+        RESERVED_SHARED = 111, "CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK";
         MAJOR = 75, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR";
         MINOR = 76, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR";
         PAGEABLE_ACCESS = 88, "CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS";

@@ -70,6 +70,7 @@ c_functions! {
     disable = "cuptiActivityDisable"(kind: u32);
     flush = "cuptiActivityFlushAll"(flags: u32);
     next_record = "cuptiActivityGetNextRecord"(buffer: usize, len: usize, record: &mut *const Activity);
+    dropped_records = "cuptiActivityGetNumDroppedRecords"(context: usize, stream: u32, count: &mut usize);
     stream_id = "cuptiGetStreamIdEx"(context: usize, stream: usize, per_thread: u8, id: &mut u32);
     timestamp = "cuptiGetTimestamp"(nanoseconds: &mut u64);
 }

@@ -18,6 +18,15 @@ c_functions! {
     push_context = "cuCtxPushCurrent_v2"(context: usize);
     pop_context = "cuCtxPopCurrent_v2"(context: &mut usize);
     stream_context = "cuStreamGetCtx"(stream: usize, context: &mut usize);
+    stream_flags = "cuStreamGetFlags"(stream: usize, flags: &mut u32);
+    green_context = "cuCtxFromGreenCtx"(context: &mut usize, green: usize);
+    capture_info = "cuStreamGetCaptureInfo_v2"(
+        stream: usize, status: &mut u32, id: &mut u64, graph: &mut usize, nodes: &mut *const usize, count: &mut usize
+    );
+    capture_info_with_edges = "cuStreamGetCaptureInfo_v3"(
+        stream: usize, status: &mut u32, id: &mut u64, graph: &mut usize, nodes: &mut *const usize,
+        edges: &mut *const GraphEdgeData, count: &mut usize
+    );
     is_capturing = "cuStreamIsCapturing"(stream: usize, status: &mut u32);
     exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(mode: &mut u32);
     function_name = "cuFuncGetName"(name: &mut *const c_char, function: usize);

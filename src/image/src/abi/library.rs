@@ -16,7 +16,9 @@ impl Library {
             [b'c', b'u', b'd', b'a', ..] | [b'_', b'_', b'c', b'u', b'd', b'a', ..] => Self::Runtime,
             [b'c', b'u', b'p', b't', b'i', ..] => Self::Cupti,
             [b'c', b'u', b'A'..=b'Z', ..] => Self::Driver,
-            [b'n', b'v', b't', b'x', ..] | b"InitializeInjectionNvtx2" => Self::Nvtx,
+            [b'n', b'v', b't', b'x', ..] | b"InitializeInjectionNvtx2" | b"InitializeInjectionNvtxExtension" => {
+                Self::Nvtx
+            }
             _ => return None,
         })
     }

@@ -31,6 +31,22 @@ c_structs! {
         /// A string's address, or a registered string's handle.
         message: usize = "message",
     }
+
+    /// What an extension gives a tool's initialiser.
+    pub struct ExtensionModule = "nvtxExtModuleInfo_t", .. {
+        version: u16 = "nvtxVer",
+        size: u16 = "structSize",
+        id: u16 = "moduleId",
+        compatibility: u16 = "compatId",
+        segment_count: usize = "segmentsCount",
+        segments: *const ExtensionSegment = "segments",
+    }
+
+    pub struct ExtensionSegment = "nvtxExtModuleSegment_t" {
+        id: usize = "segmentId",
+        slot_count: usize = "slotCount",
+        slots: *mut usize = "functionSlots",
+    }
 }
 
 c_constants! {
@@ -63,6 +79,19 @@ c_constants! {
         RANGE_POP = 5, "NVTX_CBID_CORE2_DomainRangePop";
         REGISTER_STRING_A = 10, "NVTX_CBID_CORE2_DomainRegisterStringA";
         REGISTER_STRING_W = 11, "NVTX_CBID_CORE2_DomainRegisterStringW";
+        CREATE_DOMAIN_A = 12, "NVTX_CBID_CORE2_DomainCreateA";
+        CREATE_DOMAIN_W = 13, "NVTX_CBID_CORE2_DomainCreateW";
+    }
+
+    pub mod extension: u16 {
+        PAYLOAD = 2, "NVTX_EXT_PAYLOAD_MODULEID";
+    }
+
+    /// Places in the table of [`extension::PAYLOAD`].
+    pub mod payload: usize {
+        RANGE_PUSH = 3, "NVTX3EXT_CBID_nvtxRangePushPayload";
+        RANGE_POP = 4, "NVTX3EXT_CBID_nvtxRangePopPayload";
+        RANGE_END = 6, "NVTX3EXT_CBID_nvtxRangeEndPayload";
     }
 
     pub mod message_type: u32 {
