@@ -48,6 +48,16 @@ class Job:
         """A script of test-programs/python/."""
         return [Path(sys.executable), TEST_PROGRAMS / "python" / script, *args]
 
+    def torchrun(self, script: Path, *args: str | Path, ranks: int = 2) -> Command:
+        torchrun = [
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr=127.0.0.1",
+            f"--nproc-per-node={ranks}",
+        ]
+        return ["env", "GLOO_SOCKET_IFNAME=lo", Path(sys.executable), *torchrun, script, *args]
+
     def path(self, name: str) -> Path:
         """A path in the case's folder that no other call returns."""
         return self.folder / f"{next(self._numbers)}-{name}"

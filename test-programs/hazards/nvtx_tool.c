@@ -20,3 +20,8 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
     *table[NVTX_CBID_CORE_RangeEnd] = (NvtxFunctionPointer)end;
     return 1;
 }
+
+#ifdef LINKED_IN
+// How a tool that is linked into the program makes itself known.
+NvtxInitializeInjectionNvtxFunc_t InitializeInjectionNvtx2_fnptr = InitializeInjectionNvtx2;
+#endif

@@ -72,9 +72,9 @@ class Subject:
     def command(self, *args: str) -> Command:
         if self.source in COMPILED:
             return self.job.program(COMPILED[self.source], *args)
-        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-        launcher = torchrun if self.source in TWO_RANKS else []
-        return ["env", "GLOO_SOCKET_IFNAME=lo", Path(sys.executable), *launcher, FOLDER / self.source, *args]
+        if self.source in TWO_RANKS:
+            return self.job.torchrun(FOLDER / self.source, *args)
+        return [Path(sys.executable), FOLDER / self.source, *args]
 
     def record(self, *args: str, fails: bool = False) -> Trace:
         process, trace = self.job.record(self.command(*args), *self.flags, status=None)

@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import signal
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -97,17 +96,8 @@ def rebuild(job: Job) -> str:
 
 
 def torchrun(job: Job, *args: str) -> Command:
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={RANKS}"]
     script = TEST_PROGRAMS / "python/torch_ranks.py"
-    return [
-        *job.recorder(job.folder / "ranks"),
-        "env",
-        "GLOO_SOCKET_IFNAME=lo",
-        sys.executable,
-        *launcher,
-        script,
-        *args,
-    ]
+    return [*job.recorder(job.folder / "ranks"), *job.torchrun(script, *args, ranks=RANKS)]
 
 
 @case("diff/ranks-healthy")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -60,6 +61,8 @@ HEALTHY_SCRIPTS = {
     "pytorch-expandable": (["torch_train.py", "--steps", "2"], {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}),
     "pytorch-async": (["torch_programs.py", "graph"], {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}),
     "pytorch-libraries": (["torch_programs.py", "libraries"], {}),
+    "pytorch-compile": (["torch_programs.py", "compile"], {}),
+    "pytorch-reduce-overhead": (["torch_programs.py", "reduce-overhead"], {}),
     "jax": (["jax_steps.py", "command-buffers"], {}),
     "cupy": (["cupy_kernels.py"], {}),
 }
@@ -220,10 +223,14 @@ def silent_after_free(job: Job) -> str:
 def healthy(job: Job, command: Command, flags: list[str], env: dict[str, str]) -> str:
     _, trace = job.record(command, *flags, env=env)
     write_fixture(job.folder / FIXTURE, trace, culprit=None)
+    return is_clean(job, trace)
 
+
+def is_clean(job: Job, trace: Trace) -> str:
     def clean(verb: str) -> str:
-        findings, _ = ask(job, verb, trace.path, 0)
+        findings, text = ask(job, verb, trace.path, 0)
         require(not any(finding["certain"] for finding in findings), f"{verb} is sure of a fault")
+        require(not findings or len(text.splitlines()) <= 2, f"{verb}'s guesses take more than a line:\n{text}")
         return f"{verb}: {len(findings)} guesses"
 
     return f"{len(trace.launches)} launches; {all_of(partial(clean, 'why'), partial(clean, 'check'))}"
@@ -235,6 +242,19 @@ def healthy_program(mode: str, job: Job) -> str:
 
 def healthy_script(words: list[str], env: dict[str, str], job: Job) -> str:
     return healthy(job, job.python(*words), [], env)
+
+
+@case("why/healthy-nccl-and-loaders")
+def healthy_ranks(job: Job) -> str:
+    _, trace = job.record(job.torchrun(TEST_PROGRAMS / "python/torch_nccl.py"))
+    ranks = sorted((it["rank"], it.get("world_size")) for it in trace.of_type("process"))
+    edges = Counter(it["edge"] for it in trace.of_type("range") if it["name"].startswith("nccl"))
+    return all_of(
+        lambda: is_clean(job, trace),
+        lambda: require(ranks == [(0, 2), (1, 2)], f"the ranks and world sizes are {ranks}"),
+        lambda: require(edges["start"] == edges["end"] > 0, f"NCCL's ranges: {edges}"),
+        lambda: job.cudatrace("diff", "--ranks", trace.path).stdout.splitlines()[0],
+    )
 
 
 for each in ("plain", "all"):

@@ -21,6 +21,8 @@ mod life;
 mod modes;
 mod nested;
 mod nothing_lost;
+mod order;
 mod output;
+mod ranges;
 mod real_function;
 mod settings;

@@ -242,3 +242,11 @@ fn a_low_limit_on_descriptors_does_not_stop_the_trace() {
         assert_eq!(Tally::of(&run.folder.path().join(output)).returned, 5);
     }
 }
+
+#[test]
+fn a_trace_that_is_deleted_is_warned_of_once() {
+    for (output, pattern) in [("out.jsonl", "out.jsonl"), ("out", "out/*")] {
+        let run = Case::new("deleted_trace").arg(pattern).env("CUDATRACE_OUTPUT", output).sharing_stderr().run();
+        assert_eq!((run.stderr.matches("was deleted").count(), run.ran().len()), (1, 6), "{}", run.stderr);
+    }
+}
