@@ -90,7 +90,7 @@ impl Answer {
         let mut reasons: Vec<(&Caveat, u64)> = Vec::new();
         let names_owner = |caveat: &Caveat| self.processes > 1 && !caveat.is_of_job;
         let is_said = |caveat: &&Caveat| self.conclusion.as_ref().is_some_and(|it| it.contains(&caveat.reason));
-        for caveat in self.caveats.iter().filter(|caveat| names_owner(caveat) || !is_said(caveat)) {
+        for caveat in self.caveats.iter().filter(|caveat| !is_said(caveat)) {
             match reasons.iter_mut().find(|known| known.0.reason == caveat.reason) {
                 Some((.., others)) => *others += 1,
                 None => reasons.push((caveat, 0)),

@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Event, Stack};
+use cudatrace_trace::event::{Body, Event, Note, Stack};
 
 use crate::model::{ProcessModel, UnsuccessfulCall};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pause {
+    pub length_ns: u64,
+    pub since_ns: u64,
+}
 
 #[derive(Debug, Default)]
 pub struct Activity {
@@ -22,6 +28,8 @@ pub struct Activity {
     /// The longest pause since the count of calls last reached a power of two, and the longest of the
     /// doubling before. Together they cover the latter half of the calls or more, and so leave out start-up.
     pauses_ns: [u64; 2],
+    /// The longest pause since the last launch. Until another comes, it may be the one that ended the job.
+    pub trailing: Pause,
     /// The last graph launch has a stack, so its kernels' are those of their captures.
     has_replay_stack: bool,
 }
@@ -49,15 +57,20 @@ impl Activity {
                 if matches!(note.body, Body::GraphLaunch(_)) {
                     self.has_replay_stack = note.stack.is_some();
                 }
-                // A watchdog thread goes on asking about events while the job itself stands still.
-                let Some(call) = note.call.as_ref().filter(|_| !matches!(note.body, Body::Query(_))) else { return };
+                // A watchdog thread asks about events while the job stands still, and clean-up follows any end.
+                let is_work = !matches!(note.body, Body::Query(_) | Body::Free(_) | Body::ContextEnd(_));
+                let Some(call) = note.call.as_ref().filter(|_| is_work) else { return };
                 self.last_api = Some(call.api.clone());
                 call.host_ns
             }
         };
         self.add_stack(event.stack());
         if self.calls > 0 {
-            self.pauses_ns[0] = self.pauses_ns[0].max(event.time_ns().saturating_sub(self.last_ns));
+            let length_ns = event.time_ns().saturating_sub(self.last_ns);
+            self.trailing = self.trailing.max(Pause { length_ns, since_ns: self.last_ns });
+        }
+        if matches!(event, Event::Launch(_) | Event::Note(Note { body: Body::GraphLaunch(_), .. })) {
+            self.pauses_ns[0] = self.pauses_ns[0].max(std::mem::take(&mut self.trailing).length_ns);
         }
         self.last_ns = self.last_ns.max(event.time_ns().saturating_add(host_ns.unwrap_or(0)));
         self.calls += 1;
@@ -84,7 +97,7 @@ impl Activity {
         (self.calls > 0).then(|| self.last_api.as_deref().unwrap_or("a launch"))
     }
 
-    /// The longest that it has lately gone without a call.
+    /// The longest that it has lately gone without a call, and then launched again.
     pub fn longest_pause_ns(&self) -> u64 {
         self.pauses_ns[0].max(self.pauses_ns[1])
     }

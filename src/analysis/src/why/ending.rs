@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cudatrace_trace::event::{CommandEnd, Process};
 use cudatrace_trace::text::{Duration, Elapsed};
 
+use super::activity::Pause;
 use super::memory::Held;
 use super::query::Query;
 use crate::findings::{Finding, Kind, LastCall, Owner};
@@ -31,7 +32,7 @@ pub struct Standing {
     is_recording: bool,
     last_call: LastCall,
     /// How long it has gone without a call, where that can be known, and no call or mark shows it to be waiting.
-    quiet_ns: Option<u64>,
+    quiet: Option<Pause>,
     longest_pause_ns: u64,
 }
 
@@ -52,6 +53,13 @@ impl Standing {
         let shows_every_call = model.gaps.filter.is_none() && !model.gaps.lost;
         let is_idle = shows_every_call && open.is_none() && evidence.moving_streams.is_empty();
         let stack = open.and_then(|call| activity.stack_of(call)).or(activity.last_stack.as_ref());
+        let quiet = until_ns
+            .map(|until| Pause { length_ns: until.saturating_sub(activity.last_ns), since_ns: activity.last_ns });
+        // A job that gives up after a time-out makes a few more calls on its way out.
+        let (quiet, longest_pause_ns) = match state {
+            State::Running => (quiet, activity.longest_pause_ns().max(activity.trailing.length_ns)),
+            State::Exited | State::Unfinished => (quiet.max(Some(activity.trailing)), activity.longest_pause_ns()),
+        };
         let held = Held::on_gpu(model, None);
         Self {
             process: source.process.clone(),
@@ -72,20 +80,20 @@ impl Standing {
                 time_ns: open.map_or(activity.last_ns, |call| call.time_ns),
                 call_site: stack.and_then(|stack| symbolizer.call_site(stack)),
             },
-            quiet_ns: until_ns.filter(|_| is_idle).map(|until| until.saturating_sub(activity.last_ns)),
-            longest_pause_ns: activity.longest_pause_ns(),
+            quiet: quiet.filter(|_| is_idle),
+            longest_pause_ns,
         }
     }
 
     /// How long it has been, or was at its end, without a call, if that is far longer than it is used to.
-    pub fn stall_ns(&self) -> Option<u64> {
+    fn stall(&self) -> Option<Pause> {
         let least = LEAST_STALL_NS.max(self.longest_pause_ns.saturating_mul(PAUSES_IN_A_STALL));
-        self.quiet_ns.filter(|&quiet| quiet >= least && self.has_launched)
+        self.quiet.filter(|quiet| quiet.length_ns >= least && self.has_launched)
     }
 
     /// Whether it has been quiet for long enough to be worth a word, stalled or not.
     pub fn long_pause(&self) -> Option<Duration> {
-        self.quiet_ns.filter(|&quiet| quiet >= LEAST_STALL_NS && self.has_launched).map(Duration)
+        self.quiet.map(|quiet| quiet.length_ns).filter(|&ns| ns >= LEAST_STALL_NS && self.has_launched).map(Duration)
     }
 
     /// It is gone without having reached `exit`, and nothing says that the command ended well.
@@ -93,8 +101,8 @@ impl Standing {
         self.state == State::Unfinished && self.is_recording && self.command_end.is_none()
     }
 
-    fn stall_in_words(&self, quiet_ns: u64) -> String {
-        let (quiet, since) = (Duration(quiet_ns), Elapsed(self.last_call.time_ns));
+    fn stall_in_words(&self, stall: Pause) -> String {
+        let (quiet, since) = (Duration(stall.length_ns), Elapsed(stall.since_ns));
         let pause = Duration(self.longest_pause_ns);
         format!("no CUDA call for {quiet}, since {since}, where its longest pause had lately been {pause}")
     }
@@ -118,13 +126,14 @@ pub fn last_calls(all: &[Standing]) -> Vec<LastCall> {
 /// A live job in which no process is getting on, and one is in no CUDA call.
 pub fn stalled(all: &[Standing]) -> Option<Finding> {
     let live = || all.iter().filter(|it| it.state == State::Running && !it.is_explained);
-    let is_bystander = |it: &Standing| !it.has_launched && it.quiet_ns.is_some_and(|quiet| quiet >= LEAST_STALL_NS);
-    if live().any(|it| it.stall_ns().is_none() && !is_bystander(it)) {
+    let is_bystander =
+        |it: &Standing| !it.has_launched && it.quiet.is_some_and(|quiet| quiet.length_ns >= LEAST_STALL_NS);
+    if live().any(|it| it.stall().is_none() && !is_bystander(it)) {
         return None;
     }
-    let stalls = || live().filter_map(|it| Some((it, it.stall_ns()?)));
-    let (first, quiet_ns) = stalls().min_by_key(|(it, _)| it.last_unix_ns())?;
-    let mut summary = format!("stalled: {}", first.stall_in_words(quiet_ns));
+    let stalls = || live().filter_map(|it| Some((it, it.stall()?)));
+    let (first, stall) = stalls().min_by_key(|(it, _)| it.last_unix_ns())?;
+    let mut summary = format!("stalled: {}", first.stall_in_words(stall));
     if let others @ 1.. = stalls().count() as u64 - 1 {
         summary += &format!("; likewise {}", counted(others, "other process"));
     }
@@ -158,8 +167,8 @@ pub fn failed(all: &[Standing]) -> Option<Finding> {
     finding.command = first.command_end;
     finding.count = 1;
     let growing = all.iter().find_map(|it| Some((it, it.growth.as_ref()?)));
-    finding.reason = match (first.stall_ns(), growing, first.command_end) {
-        (Some(quiet_ns), ..) => format!("it had stalled: {}", first.stall_in_words(quiet_ns)),
+    finding.reason = match (first.stall(), growing, first.command_end) {
+        (Some(stall), ..) => format!("it had stalled: {}", first.stall_in_words(stall)),
         (None, Some((growing, (growth, holders))), _) => {
             finding.evidence.clone_from(holders);
             let name = process_name(growing.process.rank, growing.process.pid);
@@ -176,6 +185,19 @@ pub fn failed(all: &[Standing]) -> Option<Finding> {
         finding.notes.push("to get the lines, record again with --stacks".to_owned());
     }
     Some(finding)
+}
+
+/// A rank that is gone, in a job whose other ranks are stuck in collectives.
+pub fn deserted(all: &[Standing]) -> Option<Finding> {
+    let is_gone = |it: &&Standing| it.state != State::Running && it.has_launched && it.process.rank.is_some();
+    let first = all.iter().filter(|it| is_gone(it) && !it.is_explained).min_by_key(|it| it.last_unix_ns())?;
+    let how = if first.state == State::Exited { "it reached exit" } else { "it was killed or crashed" };
+    let summary = format!("{how} with no CUDA error, while other ranks were waiting in a collective");
+    let reason = match first.stall() {
+        Some(stall) => format!("it had stalled: {}", first.stall_in_words(stall)),
+        None => "they may have been waiting for it; its own output should say why it left".to_owned(),
+    };
+    Some(Finding { reason, count: 1, ..first.finding(Kind::JobFailed, summary) })
 }
 
 fn usual_cause(end: CommandEnd) -> &'static str {

@@ -62,10 +62,14 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         caveats.extend(caveats_of(&query, &errors, &own));
         findings.extend(own.into_iter().filter(|it| it.1).map(|it| it.0));
     }
-    findings.extend(ending::stalled(&standings));
-    if findings.iter().all(|it| it.may_be_harmless) && !standings.iter().any(|it| it.is_explained) {
-        findings.extend(ending::failed(&standings));
-    }
+    let serious = || findings.iter().filter(|it| !it.may_be_harmless);
+    let is_unexplained = !standings.iter().any(|it| it.is_explained);
+    let are_all_waiting = serious().count() > 0 && serious().all(|it| it.collective.is_some());
+    findings.extend(match ending::stalled(&standings) {
+        None if is_unexplained => ending::failed(&standings),
+        None if are_all_waiting => ending::deserted(&standings),
+        stalled => stalled,
+    });
     sort(&mut findings);
     hang::compare_collectives(&mut findings);
 
@@ -85,7 +89,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         findings[0].last_calls = ending::last_calls(&standings);
     }
     let verdict = match first {
-        Some(Kind::JobFailed) => Verdict::Inconclusive,
+        Some(Kind::JobFailed) if is_unexplained => Verdict::Inconclusive,
         _ => Verdict::of(first.is_some(), launches == 0 || !trace.unreadable.is_empty(), &caveats),
     };
     let conclusion = first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats));
@@ -98,7 +102,7 @@ fn sort(findings: &mut [Finding]) {
     findings.sort_by_key(|it| {
         let class = match it.kind {
             Kind::Unfinished if it.collective.is_some() => 3,
-            Kind::Stalled => 2,
+            Kind::Stalled | Kind::JobFailed => 2,
             Kind::Unfinished => 1,
             _ => 0,
         };
@@ -115,7 +119,9 @@ fn conclusion(verdict: Verdict, launches: u64, standings: &[Standing], caveats: 
     let ending = match verdict {
         _ if launches == 0 => return "cannot tell: there is no launch".to_owned(),
         Verdict::Inconclusive => {
-            let doubt = caveats.iter().find(|it| it.hides_failures).filter(|it| it.is_of_job || standings.len() == 1);
+            let is_shared =
+                |own: &Caveat| caveats.iter().filter(|it| it.reason == own.reason).count() == standings.len();
+            let doubt = caveats.iter().find(|it| it.hides_failures).filter(|it| it.is_of_job || is_shared(it));
             return format!(
                 "cannot tell: {scope}, but {}",
                 doubt.map_or("the trace leaves room for one", |it| &it.reason)

@@ -208,3 +208,23 @@ fn a_log_that_stops_short_of_exit_is_not_called_clean() {
     std::fs::write(&log, command("show --json", story.until(3).wait().close()).stdout).unwrap();
     ask("why", &log).exits(3).finds_nothing().says("may be stuck or have been killed");
 }
+
+#[test]
+fn a_job_that_gave_up_after_a_time_out_had_stalled() {
+    let mut story = Story::new();
+    story.at(5).until(20).wait().now_ns += 70 * SECOND_NS;
+    story.at(1).free(X).stack = None;
+    let answer = story.wait().exit().ended(Some(1), None, 0).ask("why");
+    answer.suspects("job_failed", &[]).says("no CUDA call for 70.0 s, since +0.000022s").says("last line: job.py:5");
+}
+
+#[test]
+fn a_rank_that_left_comes_before_those_that_waited_for_it() {
+    let folder = Arc::new(tempfile::tempdir().unwrap());
+    let collective = shape("ncclDevKernel_AllReduce", &[]);
+    rank(&folder, 0).scale(X).wait().launch(&collective, Some(&[])).returning(None).wait().close();
+    rank(&folder, 1).at(30).scale(X).wait().exit().close();
+    let answer = ask("why", folder.path());
+    answer.suspects("job_failed", &[]).exits(1).says("job.py:30").says("launch #2 of ncclDevKernel_AllReduce");
+    assert!(answer.text.starts_with("rank 1, pid 101 on node7: it reached exit"), "{}", answer.text);
+}

@@ -10,6 +10,7 @@ mod dumps;
 mod endings;
 mod errors;
 mod faults;
+mod first_release;
 mod hangs;
 mod joins;
 mod matching;
