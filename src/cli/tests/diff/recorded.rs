@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use crate::diff;
-use crate::support::repo;
+use crate::support::{cudatrace_without_shim, repo, succeed};
 
 fn recorded(name: &str) -> PathBuf {
     repo().join("src/cli/tests/recordings").join(name)
@@ -32,4 +32,25 @@ fn the_rank_that_spun_is_the_one_that_left() {
 #[test]
 fn ranks_that_reduce_different_sizes_are_not_said_to_agree_on_them() {
     diff(&[&recorded("nccl-half-size")], &["--ranks"]).exits(0).opens("counts, types and roots were not compared");
+}
+
+#[test]
+fn the_gemm_before_attention_is_only_reordered_when_attention_leaves_its_fused_kernel() {
+    let (fused, unfused) = (recorded("attention-fused"), recorded("attention-unfused"));
+    for runs in [[&*fused, &unfused], [&*unfused, &fused]] {
+        let answer = diff(&runs, &[]).exits(1).says("fmha_cutlassF").says("softmax_warp_forward");
+        let is_gemm = |it: &&serde_json::Value| it.to_string().contains("nn_n_128x64x8");
+        let changes = answer.json["changes"].as_array().unwrap().iter().filter(is_gemm);
+        assert_eq!(Vec::from_iter(changes.map(|it| json!([it["kind"], it["count"]]))), [json!(["reordered", 12])]);
+        assert!(!is_gemm(&&answer.json["first_divergence"]), "{}", answer.text);
+    }
+}
+
+#[test]
+fn diff_and_report_count_a_recompiled_kernel_alike() {
+    // Six library kernels, and one of Triton's that is compiled for each of 16 lengths.
+    let (trace, count) = (recorded("compiled-16-times"), "97 launches of 22 kernels with 7 names");
+    diff(&[&trace, &trace], &[]).exits(0).says(count);
+    let report = succeed(cudatrace_without_shim().arg("report").arg(&trace));
+    assert!(report.contains(count) && report.contains("16 kernels have the name rotate"), "{report}");
 }
