@@ -22,6 +22,7 @@ from ..job import Job
 from ..process import Command, Json, Process
 from ..programs import Program
 from ..trace import Trace
+from ..verdict import finds_nothing
 
 FOLDER = TEST_PROGRAMS / "cases"
 SOURCES = sorted(file.name for file in FOLDER.iterdir() if file.suffix in (".cu", ".py"))
@@ -144,10 +145,8 @@ def is_clean(subject: Subject) -> str:
 
     def clean(verb: str) -> str:
         answer = subject.ask(verb, trace)
-        answer.is_sure_only_of()
         answer.require(answer.status == 0, f"{verb} ended with {answer.status}")
-        answer.require(not answer.findings or len(answer.text.splitlines()) <= 2, "guesses take more than a line")
-        return f"{verb}: {len(answer.findings)} guesses"
+        return finds_nothing(verb, answer.findings, answer.text)
 
     return f"{len(trace.launches)} launches; {all_of(partial(clean, 'why'), partial(clean, 'check'))}"
 

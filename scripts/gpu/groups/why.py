@@ -15,6 +15,7 @@ from ..job import Job
 from ..process import Command, Json, Process
 from ..programs import Program
 from ..trace import Trace
+from ..verdict import finds_nothing
 
 FIXTURE = "fixture.jsonl"
 SOURCE = "faults/faults.cu"
@@ -228,10 +229,7 @@ def healthy(job: Job, command: Command, flags: list[str], env: dict[str, str]) -
 
 def is_clean(job: Job, trace: Trace) -> str:
     def clean(verb: str) -> str:
-        findings, text = ask(job, verb, trace.path, 0)
-        require(not any(finding["certain"] for finding in findings), f"{verb} is sure of a fault")
-        require(not findings or len(text.splitlines()) <= 2, f"{verb}'s guesses take more than a line:\n{text}")
-        return f"{verb}: {len(findings)} guesses"
+        return finds_nothing(verb, *ask(job, verb, trace.path, 0))
 
     return f"{len(trace.launches)} launches; {all_of(partial(clean, 'why'), partial(clean, 'check'))}"
 

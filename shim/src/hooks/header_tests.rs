@@ -24,7 +24,9 @@ const INCLUDES: &str = "
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
 #include <nvtx3/nvToolsExt.h>
+#if __has_include(<nvtx3/nvToolsExtPayload.h>)
 #include <nvtx3/nvToolsExtPayload.h>
+#endif
 #include <stddef.h>
 #include <type_traits>
 ";

@@ -99,7 +99,8 @@ fn a_loop_stores_each_line_once() {
     // Later versions change their native path as they warm up.
     let stacks = matches_traceback("3.10", "repeats");
     let ids: Vec<_> = stacks.iter().map(|stack| stack.id).collect();
-    assert_eq!(ids, [1, 2].repeat(100));
+    // The first stack is that of the module's load.
+    assert_eq!(ids, [2, 3].repeat(100));
 }
 
 #[test]
@@ -239,7 +240,8 @@ fn a_closed_library_is_forgotten() {
         assert_eq!(ours, theirs);
     }
     let stacks = stacks(&traced.run());
-    assert_eq!(stacks.iter().map(|it| it.id).collect::<Vec<_>>(), [1, 2, 1]);
+    // The first stack is that of the module's load.
+    assert_eq!(stacks.iter().map(|it| it.id).collect::<Vec<_>>(), [2, 3, 2]);
 }
 
 #[test]

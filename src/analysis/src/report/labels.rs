@@ -41,5 +41,5 @@ fn cut(label: &Label, suffix: &str, needs_tag: bool, width: usize) -> String {
     }
     let tag = format!("#{}", label.tag);
     let room = width.saturating_sub(tag.len() + suffix.len());
-    elided(whole.strip_suffix(&tag).unwrap_or(&whole), room, room * 2 / 5) + &tag + suffix
+    elided(whole.strip_suffix(&tag).unwrap_or(&whole), room, room.saturating_mul(2) / 5) + &tag + suffix
 }

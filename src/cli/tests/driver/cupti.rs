@@ -133,12 +133,20 @@ fn exit_waits_for_no_kernel_and_counts_those_that_had_not_finished() {
 }
 
 #[test]
-fn a_record_that_is_blank_or_never_comes_is_counted() {
-    for (switch, number) in [("STAND_IN_CUPTI_BLANK_AT", 17), ("STAND_IN_CUPTI_DROP_AT", 29)] {
-        for run in timed(Case::new("saxpy").arg("30")).env(switch, number.to_string()).exact() {
-            assert_eq!(untimed(&run.trace), [number]);
-            assert_eq!(lost_times(&run), json!([1]));
-        }
+fn a_blank_record_is_counted() {
+    for run in timed(Case::new("saxpy").arg("30")).env("STAND_IN_CUPTI_BLANK_AT", "17").exact() {
+        assert_eq!(untimed(&run.trace), [17]);
+        assert_eq!(lost_times(&run), json!([1]));
+    }
+}
+
+#[test]
+fn no_time_is_given_that_could_be_that_of_a_dropped_record() {
+    for run in timed(Case::new("saxpy").arg("30")).env("STAND_IN_CUPTI_DROP_AT", "17").exact() {
+        let untimed = untimed(&run.trace);
+        // Times that were collected before the drop stay.
+        assert!(untimed.ends_with(&Vec::from_iter(17..=30)), "{untimed:?}");
+        assert_eq!(lost_times(&run), json!([untimed.len()]));
     }
 }
 

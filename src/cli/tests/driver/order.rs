@@ -28,7 +28,7 @@ fn streams_events_and_queries_are_recorded_as_the_program_used_them() {
         assert_eq!(rows(&run, "stream_wait", &["event", "stream"]), json!([[1, 2], [3, 3], [2, null]]));
         assert_eq!(rows(&run, "stream_capture", &["stream", "edge"]), json!([[6, "start"], [6, "end"]]));
         assert_eq!(run.of_type("query").len(), run.stdout.matches(": done").count());
-        assert_eq!(rows(&run, "sync", &["event", "stream"]), json!([[1, 1], [null, 2]]));
+        assert_eq!(rows(&run, "sync", &["event", "stream"]), json!([[1, 1], [null, 2], [null, null]]));
     }
 }
 
