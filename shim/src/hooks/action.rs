@@ -49,14 +49,3 @@ pub enum Action {
     NvtxInit,
     NvtxExtensionInit,
 }
-
-impl Action {
-    /// Whether ordinary launches make this call, so that it is worth a path of its own.
-    pub const fn is_warm(&self) -> bool {
-        match self {
-            Self::Forward | Self::FailureAfterFork => true,
-            Self::Launch(form) => form.is_whole(),
-            _ => false,
-        }
-    }
-}

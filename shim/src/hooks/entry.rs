@@ -13,30 +13,41 @@ use crate::calls::{
 };
 use crate::modes::Event;
 
-/// The hooks that every launch crosses each get their own copy of the path, with their row folded in.
+/// The hooks that every launch crosses each get their own copy of the path, with their row folded in. They
+/// keep clear of [`act`], whose every arm the compiler takes to be too rare to inline into.
 pub extern "C-unwind" fn dispatch<const HOOK: usize>(frame: Frame) -> usize {
-    if const { HOOKS[HOOK].action.is_warm() } { run::<HOOK>(frame, const { table::IDS[HOOK] }) } else { run_any(frame) }
+    let id = const { table::IDS[HOOK] };
+    if const { matches!(HOOKS[HOOK].action, Action::Launch(form) if form.is_whole()) } {
+        let Action::Launch(form) = (const { HOOKS[HOOK].action }) else { unreachable!() };
+        let Some(call) = call_of(frame, id) else { return result_without_library(id) };
+        launch::handle::<HOOK>(&call, form).0
+    } else if const { matches!(HOOKS[HOOK].action, Action::Forward) } {
+        call_of(frame, id).map_or_else(|| result_without_library(id), |call| call.forward().0)
+    } else if const { matches!(HOOKS[HOOK].action, Action::FailureAfterFork) } {
+        call_of(frame, id).map_or_else(|| result_without_library(id), |call| start::watch_after_fork(&call).0)
+    } else {
+        act(frame)
+    }
+}
+
+/// `None` if no library has the function.
+#[inline(always)]
+fn call_of(frame: Frame, id: HookId) -> Option<Call> {
+    let real = match frame.real() {
+        0 => route::find(id, frame)?,
+        bound => bound,
+    };
+    // SAFETY: the frame is this hook's, and the function is the one that it is bound or routed to.
+    Some(unsafe { Call::new(frame, &id.row().function, real) })
 }
 
 #[inline(never)]
-fn run_any(frame: Frame) -> usize {
-    run::<{ usize::MAX }>(frame, table::IDS[frame.hook()])
-}
-
-#[inline(always)]
-fn run<const COPY: usize>(frame: Frame, id: HookId) -> usize {
-    let real = match frame.real() {
-        0 => route::find(id, frame),
-        bound => Some(bound),
-    };
-    let Some(real) = real else {
-        return result_without_library(id);
-    };
-    // SAFETY: the frame is this hook's, and the function is the one that it is bound or routed to.
-    let call = unsafe { Call::new(frame, &id.row().function, real) };
+fn act(frame: Frame) -> usize {
+    let id = table::IDS[frame.hook()];
+    let Some(call) = call_of(frame, id) else { return result_without_library(id) };
     let status = match id.row().action {
         Action::Forward => call.forward(),
-        Action::Launch(form) => launch::handle::<COPY>(&call, form),
+        Action::Launch(form) => launch::handle::<{ usize::MAX }>(&call, form),
         Action::Failure => after_success(&call, |_| {}),
         Action::Legacy(step) => legacy::handle(&call, step),
         Action::Register(step) => register::handle(&call, step),
@@ -61,6 +72,7 @@ fn run<const COPY: usize>(frame: Frame, id: HookId) -> usize {
 }
 
 /// What a call through a weak reference gets when no library defines the function.
+#[cold]
 fn result_without_library(id: HookId) -> usize {
     match id.row().action {
         Action::Register(RegisterStep::FatBinary) => 0,

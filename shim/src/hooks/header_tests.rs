@@ -151,9 +151,9 @@ fn structs_have_the_headers_layouts() {
 #[test]
 fn constants_have_the_headers_values() {
     let constants = [abi::cuda::CONSTANTS, abi::cupti::CONSTANTS, abi::nvtx::CONSTANTS].into_iter().flatten();
-    // A cast from a pointer is no constant expression, though the compiler folds it.
-    let folded = |name| format!("(__builtin_constant_p((size_t){name}) ? (size_t){name} : (size_t){name})");
-    hold(&constants.map(|it| claim(it.c_name, format!("{} == {}", folded(it.c_name), it.value))).collect::<Vec<_>>());
+    // A cast to a pointer is no constant expression, but the compiler can tell when it folds to a constant.
+    let holds = |it: &abi::ConstantFacts| format!("__builtin_constant_p((size_t){} == {} ? 1 : rand())", it.c_name, it.value);
+    hold(&constants.map(|it| claim(it.c_name, holds(it))).collect::<Vec<_>>());
 }
 
 #[test]

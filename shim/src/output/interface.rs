@@ -133,7 +133,7 @@ pub enum Definition<'a> {
 pub enum LateResult {
     GpuTime(GpuTime),
     /// For rare results: it is kept however old it grows.
-    Note(Body),
+    Note(Box<Body>),
 }
 
 /// What modes add to a call's record.

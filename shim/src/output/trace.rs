@@ -99,7 +99,7 @@ impl Trace {
         for result in results {
             match result {
                 LateResult::GpuTime(time) => times.push(time),
-                LateResult::Note(body) => notes.push(body),
+                LateResult::Note(body) => notes.push(*body),
             }
         }
         if !times.is_empty()

@@ -143,7 +143,7 @@ impl LateSource for Timer {
             let reason =
                 "launches have no GPU time, because they had not finished when timing ended or none was reported";
             let loss = Loss { kind: LossKind::GpuTimes, count: Some(untimed), reason: reason.to_owned() };
-            results.push(LateResult::Note(Body::Loss(loss)));
+            results.push(LateResult::Note(Body::Loss(loss).into()));
         }
         results
     }

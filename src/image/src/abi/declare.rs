@@ -110,6 +110,7 @@ macro_rules! c_functions {
 
             $(
                 #[inline]
+                #[allow(clippy::too_many_arguments, reason = "they are the C function's")]
                 pub fn $method(&self, $($parameter: $type),*) -> Result<(), i32> {
                     match self.$method.ok_or(-1)?($($parameter),*) {
                         0 => Ok(()),
