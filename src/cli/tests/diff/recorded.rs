@@ -39,7 +39,7 @@ fn the_gemm_before_attention_is_only_reordered_when_attention_leaves_its_fused_k
     let (fused, unfused) = (recorded("attention-fused"), recorded("attention-unfused"));
     for runs in [[&*fused, &unfused], [&*unfused, &fused]] {
         let answer = diff(&runs, &[]).exits(1).says("fmha_cutlassF").says("softmax_warp_forward");
-        let is_gemm = |it: &&serde_json::Value| it.to_string().contains("nn_n_128x64x8");
+        let is_gemm = |it: &&serde_json::Value| it.to_string().contains("nn_n_tilesize128x64x8");
         let changes = answer.json["changes"].as_array().unwrap().iter().filter(is_gemm);
         assert_eq!(Vec::from_iter(changes.map(|it| json!([it["kind"], it["count"]]))), [json!(["reordered", 12])]);
         assert!(!is_gemm(&&answer.json["first_divergence"]), "{}", answer.text);
