@@ -71,6 +71,8 @@ struct Group {
 #[derive(Default)]
 pub struct Captures {
     open: Vec<Capture>,
+    /// The last to end. If the call that ended it failed, that is the next note.
+    ended: Option<Capture>,
     /// A trace that does not mark its captures shows only runs of captured launches. A run with other launches
     /// inside it may be two captures, until a graph is replayed that has all of its kernels.
     unconfirmed: VecDeque<Capture>,
@@ -95,32 +97,38 @@ impl Captures {
 
     fn add_note(&mut self, model: &ProcessModel, note: &Note) {
         match &note.body {
-            Body::StreamCapture(mark) if mark.edge == Edge::Start => {
-                if note.failure().is_none() {
-                    self.begin(mark.stream, note.tid);
-                }
-            }
+            Body::StreamCapture(mark) if mark.edge == Edge::Start => self.begin(mark.stream, note.tid),
             Body::StreamCapture(mark) => {
-                // A capture that failed made no graph for a launch to be missing from.
-                for capture in self.take_open(|it| it.stream == mark.stream) {
-                    if note.failure().is_none() {
-                        self.keep(capture);
-                    }
-                }
+                self.finish();
+                self.ended = self.take_open(|it| it.stream == mark.stream).pop();
             }
+            // A capture that failed made no graph for a launch to be missing from.
+            Body::Error(_) if note.failure().is_some_and(|call| call.api.contains("EndCapture")) => self.ended = None,
             // A program does neither of these in the middle of a capture.
             Body::GraphLaunch(_) | Body::Sync(_) if !model.order.knows_joins() => {
                 let kernels = if let Body::GraphLaunch(graph) = note.body { Some(graph.kernels) } else { None };
                 self.replay = (Kernels::default(), kernels.unwrap_or(0));
-                for mut run in self.take_open(|it| it.tid == note.tid) {
-                    run.escapes.retain(|escape| escape.launch.id < run.last_id);
-                    if !run.escapes.is_empty() {
-                        self.unconfirmed.truncate(MOST_OPEN - 1);
-                        self.unconfirmed.push_front(run);
-                    }
-                }
+                self.end_unmarked(|it| it.tid == note.tid);
             }
             _ => {}
+        }
+    }
+
+    /// Takes the last capture that ended for one that succeeded.
+    pub fn finish(&mut self) {
+        if let Some(capture) = self.ended.take() {
+            self.keep(capture);
+        }
+    }
+
+    /// Such a capture is known to have lasted only up to its last launch.
+    fn end_unmarked(&mut self, picks: impl Fn(&Capture) -> bool) {
+        for mut run in self.take_open(picks) {
+            run.escapes.retain(|escape| escape.launch.id < run.last_id);
+            if !run.escapes.is_empty() {
+                self.unconfirmed.truncate(MOST_OPEN - 1);
+                self.unconfirmed.push_front(run);
+            }
         }
     }
 
@@ -160,9 +168,10 @@ impl Captures {
     fn add_uncaptured(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
         let Some(capture) = self.open.iter_mut().rfind(|it| it.threads.contains(&launch.tid)) else { return };
         if launch.stream == capture.stream {
-            // Its capture has ended, unseen.
-            return self.open.retain(|it| it.stream != launch.stream || !model.order.knows_joins());
+            // So the capture has ended, and the trace does not say where.
+            return self.end_unmarked(|it| it.stream == launch.stream);
         } else if capture.escapes.len() >= MOST_ESCAPES {
+            self.overflowed |= model.order.knows_joins();
             return;
         }
         let pointers = live_pointers(model, launch);

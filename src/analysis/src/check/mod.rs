@@ -27,6 +27,7 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
         let mut checker = Checker::default();
         let options = Options { memory: true, ..Options::default() };
         let model = pass.read(index, options, |model, event, selected| checker.add(model, event, selected))?;
+        checker.captures.finish();
         caveats.extend(Caveat::of_gaps(source, &model.gaps));
         caveats.extend(checker.caveats(source, &model));
         scope.unchecked += checker.unchecked;

@@ -102,7 +102,8 @@ fn what_healthy_programs_do_around_a_capture_is_no_alarm() {
     let mut story = declared();
     story.edge(Edge::Start).capture(X).by(2).scale(X).by(1).edge(Edge::End);
     story.scale(X).edge(Edge::Start).capture(X).returning(1).scale(X).edge(Edge::End);
-    story.edge(Edge::Start).capture(X).scale(X).returning(901).edge(Edge::End);
+    story.edge(Edge::Start).capture(X).scale(X).edge(Edge::End);
+    story.returning(901).call("cuStreamEndCapture", Body::Error(Image::default()));
     story.ask("check").exits(0).finds_nothing();
 
     // A generator's state is set up for the graph, and a library's for itself.
@@ -119,6 +120,7 @@ fn where_captures_are_not_marked_a_replay_tells_one_capture_from_two() {
         story
     };
     run().replay(1, &[X, X]).ask("check").is_sure_of(ESCAPED, &[2]);
+    run().on(3).scale(X).replay(1, &[X, X]).ask("check").is_sure_of(ESCAPED, &[2]);
     run().replay(1, &[X]).replay(2, &[X]).ask("check").exits(0).finds_nothing();
 }
 

@@ -96,10 +96,7 @@ impl Order {
                 self.streams.distrust_events();
             }
             Body::EventRecord(used) => self.streams.record_event(note, used, succeeded),
-            // Even a call that fails ends a capture.
-            Body::StreamCapture(capture) if succeeded || capture.edge == Edge::End => {
-                self.streams.set_capturing(capture.stream, capture.edge == Edge::Start);
-            }
+            Body::StreamCapture(capture) => self.streams.set_capturing(capture.stream, capture.edge == Edge::Start),
             Body::StreamWait(used) if succeeded => self.streams.wait_for_event(note, used),
             Body::Sync(wait) | Body::Query(wait) if succeeded => return Some(self.proof_of_wait(note, wait)),
             Body::ContextEnd(end) if succeeded => return Some(Self::proof_of_end(note, end)),
@@ -119,7 +116,7 @@ impl Order {
                     self.streams.enqueue(&StreamOp::of_note(note, stream, None), Clock::default());
                 }
             }
-            Body::StreamCapture(_) | Body::StreamWait(_) | Body::Sync(_) | Body::Query(_) | Body::ContextEnd(_) => {}
+            Body::StreamWait(_) | Body::Sync(_) | Body::Query(_) | Body::ContextEnd(_) => {}
             Body::Copy(_) | Body::Free(_) | Body::Alloc(_) | Body::Load(_) | Body::Error(_) | Body::Loss(_) => {}
             // A graph launch comes as a submission, and marks through `expect_marks`.
             Body::GraphLaunch(_) | Body::Marks(_) | Body::Fault(_) | Body::Library(_) | Body::Range(_) => {}
@@ -133,7 +130,8 @@ impl Order {
         self.streams.devices.extend(wait.device);
         let now = Point::before(note);
         let is_for_event = wait.event.is_some() || is_call_of(note, "Event");
-        let is_for_all = !is_for_event && wait.before_id >= note.next_id;
+        // Another thread can launch between the readings of these two ids, and both come before the call.
+        let is_for_all = !is_for_event && (wait.before_id >= note.next_id || self.knows_joins() && wait.before_id != 0);
         // An event may have been recorded before other calls, with no launch between them.
         let point = if is_for_all { now } else { Point { reach: Position::before_id(wait.before_id), ..now } };
         let clock = self.streams.of_event(note, wait).unwrap_or_else(|| match (wait.stream, wait.context) {
