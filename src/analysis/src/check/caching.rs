@@ -1,8 +1,8 @@
 //! Whether a framework's allocator kept the frees of its tensors from CUDA, and so from the trace.
 
-use cudatrace_trace::event::{Body, Event, Kernel, Launch};
+use cudatrace_trace::event::{Body, Event, Kernel, Launch, Memory};
 
-use crate::model::ProcessModel;
+use crate::model::{ProcessModel, Target};
 
 /// A cache gives memory back in a few blocks. With none, about every operator frees a tensor.
 const LAUNCHES_A_FREE: u64 = 10;
@@ -37,6 +37,7 @@ pub struct Caching {
     /// By kernel index.
     is_examined: Vec<bool>,
     launches: u64,
+    /// Of the GPU's own memory.
     frees: u64,
     /// Leaves out a cache's clearing at exit.
     frees_before_a_launch: u64,
@@ -44,11 +45,15 @@ pub struct Caching {
 }
 
 impl Caching {
-    pub fn add(&mut self, event: Event<'_>) {
+    pub fn add(&mut self, model: &ProcessModel, event: Event<'_>) {
         match event {
             Event::Launch(launch) => self.add_launch(launch),
             Event::Note(note) => match note.body {
-                Body::Free(_) => self.frees += 1,
+                Body::Free(free) => {
+                    let freed = model.locate(free.address, 0);
+                    self.frees +=
+                        u64::from(matches!(freed, Target::Freed(it, ..) if it.facts.memory != Memory::Pinned));
+                }
                 Body::StreamCapture(_) | Body::GraphLaunch(_) => self.has_capture = true,
                 _ => {}
             },

@@ -44,12 +44,10 @@ impl Copies {
             // The host can map anything at an address that CUDA has given up.
             let (Some(address), false) = (address, on_host || copy.bytes == 0) else { continue };
             let span = span.unwrap_or(copy.bytes);
-            let target = model.locate(address, copy.stream);
+            let target = model.locate_data(address, copy.stream);
             let (allocation, flaw) = match &target {
                 Target::Freed(allocation, release, doubt) => {
-                    // A copy's address is of its first byte, and so marks no end.
-                    let doubt = doubt.filter(|&it| it != Doubt::AlsoAnEnd || release.queued.is_some());
-                    (allocation, Flaw::Freed(*release, doubt, sites.free_of(address, &target)))
+                    (allocation, Flaw::Freed(*release, *doubt, sites.free_of(address, &target)))
                 }
                 Target::Live(allocation) => match overrun(allocation, address.saturating_add(span)) {
                     Some(bytes) => (allocation, Flaw::Overrun(bytes)),

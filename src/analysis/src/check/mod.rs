@@ -99,7 +99,7 @@ struct Checker {
 impl Checker {
     fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
         self.sites.add(event);
-        self.caching.add(event);
+        self.caching.add(model, event);
         self.captures.add(model, event, selected);
         match event {
             Event::Launch(launch) if selected => self.add_launch(model, launch),

@@ -8,7 +8,7 @@ use cudatrace_trace::text::Elapsed;
 
 use crate::findings::{Finding, FreeSite, Kind, MAX_FINDINGS, OwnedLaunch, Repeats, Sites, allocated_in_words};
 use crate::model::{Doubt, Origin, Pointer, ProcessModel, StreamOp, Target};
-use crate::stacks::Symbolizer;
+use crate::stacks::{Symbolizer, is_cuda_library};
 
 /// Unknown addresses this close together are taken for one, as those on the host's stack are.
 const NEAR: u64 = 1 << 20;
@@ -25,6 +25,7 @@ struct GroupKey {
 
 struct Group {
     first: OwnedLaunch,
+    first_op: Option<StreamOp>,
     pointer: Pointer,
     freed_at: Option<FreeSite>,
     repeats: Repeats,
@@ -63,6 +64,7 @@ impl Pointers {
         }
         let group = groups.entry(key).or_insert_with(|| Group {
             first: sites.hold(launch),
+            first_op: op,
             freed_at: sites.free_of(pointer.address, &pointer.target),
             pointer,
             repeats: Repeats::default(),
@@ -79,7 +81,11 @@ impl Pointers {
     }
 
     pub fn findings(&self, source: &Source, model: &ProcessModel, symbolizer: &mut Symbolizer) -> Vec<Finding> {
-        self.groups.iter().flat_map(HashMap::values).map(|it| it.finding(source, model, symbolizer)).collect()
+        let groups = self.groups.iter().flat_map(HashMap::values);
+        groups
+            .filter(|it| !it.is_a_library_s_habit() || it.may_have_faulted(model))
+            .map(|it| it.finding(source, model, symbolizer))
+            .collect()
     }
 }
 
@@ -90,12 +96,16 @@ impl Group {
             Target::Unknown => (Kind::UnknownPointer, "an address in no known allocation"),
             _ => (Kind::FreedPointer, "freed memory"),
         };
-        let certain = pointer.is_surely_bad() && !is_lossy;
+        let was_survived = pointer.may_be_remapped() && self.first_op.is_some_and(|op| model.order.has_finished(&op));
+        let certain = pointer.is_surely_bad() && !is_lossy && !was_survived;
         let reason = match pointer.origin {
             _ if certain => "certain: the kernel's name says that the argument holds a pointer",
             Origin::Field(_) if !pointer.is_declared => "a guess: a struct's padding can hold a stale address",
             Origin::Untyped => "a guess: the kernel's name does not give the argument's type",
             _ if is_lossy => "a guess: the trace may have lost the allocation",
+            _ if was_survived => {
+                "a guess: it did not fault, so it left that address alone, which may now be the host's"
+            }
             _ if kind == Kind::FreedPointer => "a guess: the pointer may be sound",
             _ => "a guess: it may be a global, the device's heap, or a host address that goes unused",
         };
@@ -112,15 +122,22 @@ impl Group {
             count: self.repeats.count,
             reason: reason.to_owned(),
             suspects: vec![suspect],
-            may_be_harmless: self.is_common_when_healthy() && !self.may_have_faulted(model),
+            may_be_harmless: (was_survived || self.is_common_when_healthy()) && !self.may_have_faulted(model),
             ..Finding::new(kind, &source.process, self.first.time_ns, summary)
         }
     }
 
-    /// Libraries pass host addresses that go unused, and structs whose padding holds old pointers.
+    /// cuBLAS passes its kernels the host's addresses of scalars, which they leave alone.
+    fn is_a_library_s_habit(&self) -> bool {
+        let may_be_the_host_s =
+            matches!(self.pointer.target, Target::Unknown | Target::Freed(_, _, Some(Doubt::HostMemory)));
+        may_be_the_host_s && self.first.shape.kernel.facts.object.as_deref().is_some_and(is_cuda_library)
+    }
+
+    /// Programs pass host addresses that go unused, and structs whose padding holds old pointers.
     fn is_common_when_healthy(&self) -> bool {
         match self.pointer.target {
-            Target::Freed(_, _, Some(Doubt::AlsoAnEnd | Doubt::HostMemory)) | Target::Unknown => true,
+            Target::Freed(_, _, Some(Doubt::HostMemory)) | Target::Unknown => true,
             _ => matches!(self.pointer.origin, Origin::Field(_)) && !self.pointer.is_declared,
         }
     }

@@ -11,9 +11,12 @@ use super::memory::{Allocation, Cause, Release};
 use super::order::StreamOp;
 use super::process::ProcessModel;
 use crate::fmt::counted;
+use crate::stacks::is_cuda_library;
 
 /// `show` names this many of the pointers that it finds in one struct.
 const SHOWN_IN_STRUCT: usize = 4;
+/// The driver maps memory in blocks of this size, and smaller allocations share one.
+const BLOCK_BYTES: u64 = 2 << 20;
 
 /// Why some bytes are taken for a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +72,16 @@ pub struct Pointer {
 impl ProcessModel {
     /// Hands over every typed pointer of a launch, and the other words that seem to be pointers.
     pub fn for_each_pointer(&self, launch: &Launch<'_>, mut visit: impl FnMut(Pointer)) {
+        let mut visit = |mut pointer: Pointer| {
+            // cuBLAS passes its kernels addresses on a thread's stack, which they leave alone.
+            if pointer.may_be_remapped()
+                && launch.kernel().facts.object.as_deref().is_some_and(is_cuda_library)
+                && let Target::Freed(_, _, doubt @ None) = &mut pointer.target
+            {
+                *doubt = Some(Doubt::HostMemory);
+            }
+            visit(pointer);
+        };
         for (index, argument) in launch.arguments().enumerate() {
             self.scan_argument(launch.stream, index, &argument, &mut visit);
         }
@@ -112,7 +125,8 @@ impl ProcessModel {
         for (at, word) in bytes.as_chunks::<8>().0.iter().enumerate() {
             let address = u64::from_le_bytes(*word);
             let origin = origin.unwrap_or(Origin::Field(8 * at as u32));
-            let target = self.locate(address, stream);
+            let is_element = is_declared && origin != Origin::Typed;
+            let target = if is_element { self.locate_data(address, stream) } else { self.locate(address, stream) };
             let counts = match (&target, origin) {
                 (_, Origin::Typed) => true,
                 (Target::Unknown, Origin::Untyped) => self.memory.is_near_allocations(address),
@@ -127,6 +141,16 @@ impl ProcessModel {
 
     /// What `address` refers to, for work that is now put on `stream`.
     pub fn locate(&self, address: u64, stream: u32) -> Target {
+        match self.locate_data(address, stream) {
+            Target::Freed(allocation, release, _) if self.memory.live_ending_at(address).is_some() => {
+                Target::Freed(allocation, release, Some(Doubt::AlsoAnEnd))
+            }
+            target => target,
+        }
+    }
+
+    /// The same for an address that is known to be of data, and so marks no end.
+    pub fn locate_data(&self, address: u64, stream: u32) -> Target {
         if address == 0 {
             return Target::Null;
         }
@@ -137,9 +161,7 @@ impl ProcessModel {
         let Some(release) = extent.release else {
             return Target::Live(allocation);
         };
-        let doubt = if self.memory.live_ending_at(address).is_some() {
-            Some(Doubt::AlsoAnEnd)
-        } else if release.queued.is_some_and(|free| !self.runs_first(&free, stream)) {
+        let doubt = if release.queued.is_some_and(|free| !self.runs_first(&free, stream)) {
             Some(Doubt::OtherStream)
         } else if release.cause == Cause::Unregister
  // Pinned memory that went with its context may have been only registered.
@@ -182,6 +204,17 @@ impl Pointer {
     /// plain host memory are in no recorded allocation.
     pub fn is_surely_bad(&self) -> bool {
         self.is_declared && matches!(self.target, Target::Freed(_, _, None))
+    }
+
+    /// Whether it points inside freed memory that was unmapped, where the host may since have put a thread's
+    /// stack. An access that reaches for the old memory faults.
+    pub fn may_be_remapped(&self) -> bool {
+        let Target::Freed(allocation, release, _) = &self.target else { return false };
+        let facts = &allocation.facts;
+        release.queued.is_none()
+            && facts.memory != Memory::Pool
+            && facts.bytes >= BLOCK_BYTES
+            && self.address != facts.address
     }
 
     pub fn allocation(&self) -> Option<&Arc<Allocation>> {

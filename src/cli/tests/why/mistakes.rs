@@ -56,9 +56,31 @@ fn freed_memory_has_the_lines_that_allocated_and_freed_it() {
 }
 
 #[test]
-fn an_array_of_pointers_has_no_padding_to_doubt() {
+fn an_array_of_pointers_holds_no_padding_and_no_end() {
     let mut story = Story::new();
-    story.alloc(Y, Memory::Device).free(Y).fill(Y).ask("check").is_sure_of(FREED, &[1]).says("element 0 of argument 2");
+    story.alloc(X + 4 * MIB, Memory::Device).free(X + 4 * MIB).fill(X + 4 * MIB);
+    story.ask("check").is_sure_of(FREED, &[1]).says("element 0 of argument 2");
+}
+
+#[test]
+fn a_thread_s_stack_can_lie_where_a_large_allocation_was() {
+    let freed = || {
+        let mut story = Story::new();
+        story.alloc(Y, Memory::Device).free(Y);
+        story
+    };
+    has_one_line_of_guesses(&freed().scale(Y + MIB).wait().ask("check"));
+    freed().scale(Y + MIB).fault().ask("check").is_sure_of(FREED, &[1]);
+    freed().scale(Y).wait().ask("check").is_sure_of(FREED, &[1]);
+
+    let own = shape(SCALE, &[8, 4]);
+    let facts = KernelFacts { object: Some("/lib/libcublasLt.so.13".into()), ..own.kernel.facts.clone() };
+    let library_s = Shape { kernel: Kernel::new(0, facts).into(), ..own };
+    for address in [Y + MIB, WILD] {
+        freed().launch(&library_s, Some(&scale_args(address))).ask("check").exits(0).finds_nothing();
+        freed().launch(&library_s, Some(&scale_args(address))).fault().ask("check").exits(0).says("but 1 guess");
+    }
+    freed().launch(&library_s, Some(&scale_args(Y))).ask("check").is_sure_of(FREED, &[1]);
 }
 
 #[test]
