@@ -1,4 +1,4 @@
-//! The lines behind a launch other than its own: a graph's replay, and the free of its memory.
+//! The lines behind a launch other than its own: a graph's replay, the free of its memory, and Python's last line.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -22,6 +22,8 @@ pub struct Sites {
     /// Of the last graph launch, where its note has one.
     replay: Option<Arc<Stack>>,
     last_launch: Option<Arc<Stack>>,
+    /// Of the last call that had Python frames.
+    last_python: Option<Arc<Stack>>,
     frees: BTreeMap<u64, FreeSite>,
     /// By context.
     context_ends: BTreeMap<u32, FreeSite>,
@@ -37,6 +39,10 @@ pub struct FreeSite {
 
 impl Sites {
     pub fn add(&mut self, event: Event<'_>) {
+        let is_replayed = matches!(event, Event::Launch(Launch { graph: Some(_), .. }));
+        if let Some(stack) = event.stack().filter(|stack| !stack.python.is_empty() && !is_replayed) {
+            self.last_python = Some(stack.clone());
+        }
         match event {
             Event::Launch(launch) => self.add_launch(launch),
             Event::Note(note) => match &note.body {
@@ -90,6 +96,11 @@ impl Sites {
             }
         }
         held
+    }
+
+    /// For the current launch, if it has no Python frames of its own: the last call that had.
+    pub fn python_before(&self, launch: &Launch<'_>) -> Option<Arc<Stack>> {
+        launch.stack.filter(|stack| stack.python.is_empty() && launch.graph.is_none()).and(self.last_python.clone())
     }
 
     /// Where the memory at `address` was freed, if it was.

@@ -65,7 +65,12 @@ impl OwnedLaunch {
         // The launch's own line follows, with the namespaces and template arguments.
         let bare = name.split(['<', '#']).next().and_then(|qualified| qualified.rsplit("::").next());
         let name = bare.filter(|bare| !bare.is_empty()).unwrap_or(name);
-        let site = described.and_then(|it| it.call_site.as_ref()).map(|site| format!(" at {}", site.line));
+        // An offset in a framework's library would only stand in the way.
+        let lacks_python = self.stack.as_ref().is_some_and(|stack| stack.python_missing.is_some());
+        let site = described
+            .and_then(|it| it.call_site.as_ref())
+            .filter(|_| !lacks_python)
+            .map(|site| format!(" at {}", site.line));
         format!("launch #{} of {name}{}", self.id, site.unwrap_or_default())
     }
 

@@ -76,7 +76,7 @@ impl Addresses {
     pub fn sign(&self, model: &ProcessModel, launch: &Launch<'_>, pointer: &Pointer, symptom: Symptom) -> Option<Sign> {
         let sign = match (&pointer.target, symptom) {
             _ if pointer.is_surely_bad() => Some(Sign::new(DAMNING, pointer.to_string())),
-            (Target::Live(_), Symptom::Assert) => self.fresh_from_the_host(pointer),
+            (Target::Live(_), Symptom::Assert) => self.fresh_from_the_host(launch, pointer),
             (Target::Live(_), Symptom::Misaligned) => misalignment(launch, pointer),
             (Target::Live(allocation), _) if symptom.may_be_an_address() => {
                 self.of_live_memory(launch, pointer, allocation)
@@ -92,13 +92,17 @@ impl Addresses {
     }
 
     /// Indices and labels that are out of range mostly come straight from the data set.
-    fn fresh_from_the_host(&self, pointer: &Pointer) -> Option<Sign> {
+    fn fresh_from_the_host(&self, launch: &Launch<'_>, pointer: &Pointer) -> Option<Sign> {
+        let pointee = launch.kernel().types()[pointer.argument].as_ref()?.name.strip_suffix('*')?;
+        let is_index = |size| {
+            ArgType::parse(pointee, size).is_some_and(|it| matches!(it.class, ArgClass::Signed | ArgClass::Unsigned))
+        };
         let mut uploads =
             self.copies.iter().take(self.fresh_copies).filter(|copy| copy.direction == Direction::HostToDevice);
         let upload = uploads.find(|copy| copy.to == Some(pointer.address))?;
         let (place, size) = (place_of(pointer), Bytes(upload.bytes));
         let text = format!("{place} points where a recent copy put {size} from the host");
-        (pointer.origin == Origin::Typed).then(|| Sign::new(SLIGHT, text).given_bad_data())
+        (is_index(4) || is_index(8)).then(|| Sign::new(SLIGHT, text).given_bad_data())
     }
 
     fn of_live_memory(&self, launch: &Launch<'_>, pointer: &Pointer, allocation: &Allocation) -> Option<Sign> {

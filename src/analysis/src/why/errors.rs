@@ -141,8 +141,7 @@ impl Errors {
         let mut findings = Vec::new();
         for group in &self.groups {
             let is_survived = self.is_survived(group, query);
-            // NCCL asks after its kernels for every GPU. That is no news to anyone.
-            if !(is_survived && group.shown.is_from_cuda_library() && !group.shown.call.is_launch) {
+            if !(is_survived && group.shown.is_a_probe()) {
                 findings.push((group.explain(query, is_survived, symbolizer)?, group.shown.call.selected));
             }
         }
@@ -159,8 +158,8 @@ impl Errors {
         match &shown.subject {
             Subject::Launch(_) => went_on && shown.is_from_cuda_library() && !has_failed,
             _ if shown.call.is_launch || has_failed && meanings::is_about_capture(&error) => false,
-            Subject::Other(Body::Alloc(alloc)) if error == OUT_OF_MEMORY => {
-                let is_pinned = alloc.memory == Memory::Pinned;
+            Subject::Other(body) if error == OUT_OF_MEMORY => {
+                let is_pinned = matches!(body, Body::Alloc(Alloc { memory: Memory::Pinned, .. }));
                 let got_more = if is_pinned { self.last_allocation_ns } else { self.last_gpu_allocation_ns } > *last_ns;
                 if has_failed { went_on && got_more } else { went_on || got_more }
             }
@@ -192,6 +191,13 @@ impl Failure {
         Self { call: call.clone(), subject, stack: event.stack().cloned(), cause }
     }
 
+    /// NCCL asks after its kernels for every GPU, and PyTorch tries for kinds of memory. A refusal is no news.
+    fn is_a_probe(&self) -> bool {
+        let asks_for_a_feature = matches!(self.subject, Subject::Other(Body::Error(_)))
+            && matches!(&*self.call.error(), "cudaErrorNotSupported" | "cudaErrorNotPermitted");
+        asks_for_a_feature || self.is_from_cuda_library() && !self.call.is_launch
+    }
+
     fn is_from_cuda_library(&self) -> bool {
         let object = match &self.subject {
             Subject::Launch(launch) => launch.shape.kernel.facts.object.as_deref(),
@@ -206,6 +212,10 @@ impl Failure {
         let (what, cause) = match &self.subject {
             Subject::Launch(launch) => {
                 (format!("launch #{} was rejected", launch.id), rejection::of_launch(&error, launch, devices))
+            }
+            // Which call a runtime makes first means nothing to its user.
+            Subject::Other(Body::Error(_)) if meanings::is_failure_to_start(&error) => {
+                ("CUDA could not start".to_owned(), meanings::of(&error).map(str::to_owned))
             }
             Subject::Other(body) => {
                 let architectures = image_of(body).map_or(&[][..], |it| &it.architectures);

@@ -89,7 +89,7 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Selecte
         }
         _ => {
             finding.notes.extend(copy.map(|(_, copy)| format!("it may instead be {copy}")));
-            blame(&finding, ranked.first().copied(), grounds, weight)
+            blame(&finding, &ranked, grounds, weight)
         }
     };
     let exception = model.dump.as_ref().and_then(|it| it.exception.as_deref());
@@ -209,9 +209,9 @@ fn common_node(candidates: &[&Candidate]) -> Option<(u32, u32)> {
     candidates.iter().all(|it| node(it) == Some(first)).then_some(first)
 }
 
-/// `weight` is that of the strongest sign against `likeliest`.
-fn blame(finding: &Finding, likeliest: Option<&Candidate>, grounds: Grounds, weight: Weight) -> String {
-    let Some(Candidate { launch, .. }) = likeliest else {
+/// `weight` is that of the strongest sign against the first of `ranked`.
+fn blame(finding: &Finding, ranked: &[&Candidate], grounds: Grounds, weight: Weight) -> String {
+    let [first @ Candidate { launch, .. }, rest @ ..] = ranked else {
         return "which no recorded launch can have caused".to_owned();
     };
     let named = launch.title(finding.suspects.first());
@@ -219,7 +219,16 @@ fn blame(finding: &Finding, likeliest: Option<&Candidate>, grounds: Grounds, wei
         (Grounds::Sure(how), _) if finding.certain => format!("caused by {named} (certain: {how})"),
         (Grounds::Sure(_), _) => format!("while the GPU had only {named} to run"),
         (Grounds::Candidates(which), all) if finding.count == 1 || weight >= FITTING => {
-            format!("likeliest from {named}; candidates: {all} {which}")
+            // Where the data decides, nothing in the trace tells such launches apart.
+            let is_alike = |it: &&&Candidate| {
+                it.launch.shape.kernel.index == launch.shape.kernel.index && it.weight() == first.weight()
+            };
+            let alike = match rest.iter().filter(is_alike).count() as u64 {
+                1 if !first.fails_at_once() => ", or one more like it".to_owned(),
+                count @ 2.. if !first.fails_at_once() => format!(", or one of {count} more like it"),
+                _ => String::new(),
+            };
+            format!("likeliest from {named}{alike}; candidates: {all} {which}")
         }
         (Grounds::Candidates(which), all) => format!("and no launch stands out; candidates: {all} {which}"),
     }

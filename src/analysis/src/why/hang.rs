@@ -141,7 +141,7 @@ fn opening(query: &Query<'_>, call: Option<&UnsuccessfulCall>, likeliest: Option
         let since_ns = call.map_or(query.activity.last_ns, |call| call.time_ns);
         let later_ns = query.since_start(end.unix_ns).saturating_sub(since_ns);
         let call = if call.is_some() { "that call began" } else { "the last CUDA call" };
-        summary += &format!("; the command {end} {} after {call}", Duration(later_ns));
+        summary += &format!("; {} after {call}, the command {end}", Duration(later_ns));
         if later_ns < PATIENCE_NS {
             summary += ", so this need not be a hang";
         }

@@ -47,7 +47,7 @@ pub fn of(error: &str) -> Option<&'static str> {
         "IncompatibleDriverContext" => "the current context is not one that this runtime can use",
         "IllegalState" => "a stream, event or graph is not in a state that allows the call",
         "NotSupported" => "this GPU or system does not support it",
-        "NotPermitted" => "it is not permitted, as no CUDA call is inside a host callback",
+        "NotPermitted" => "it is not permitted here",
         "Timeout" => "the wait timed out",
 
         "MissingConfiguration" => "the kernel was called without <<<grid, block>>>",

@@ -70,7 +70,9 @@ impl<'a> Held<'a> {
         let mut groups: BTreeMap<String, Vec<(u64, &Allocation)>> = BTreeMap::new();
         let has_stacks = self.allocations.iter().any(|(_, it)| it.stack.is_some());
         for &(bytes, allocation) in &self.allocations {
+            let has_no_python = allocation.stack.as_ref().is_some_and(|stack| stack.python_missing.is_some());
             let name = match allocation.stack.as_ref().and_then(|stack| symbolizer.call_site(stack)) {
+                _ if has_no_python => "with no Python frames, as in a backward pass".to_owned(),
                 Some(site) => format!("from {site}"),
                 None if has_stacks => "with no call site".to_owned(),
                 None => format!("of {}", Bytes(bytes)),

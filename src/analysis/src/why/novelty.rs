@@ -89,8 +89,8 @@ impl History {
             let (how, which) = if self.is_partial { ("rare", "last ") } else { ("new", "") };
             let text = format!("this kernel is {how}: it is in none of the {which}{finished} known to have finished");
             return match self.finished {
-                0 => Vec::new(),
-                1..SETTLED => vec![Sign::new(SLIGHT, text)],
+                0 | 1 => Vec::new(),
+                2..SETTLED => vec![Sign::new(SLIGHT, text)],
                 SETTLED.. => vec![Sign::new(FITTING - 5, text)],
             };
         };
@@ -138,6 +138,8 @@ impl Slot {
     /// How much a new number counts; `None` where new ones come all the time.
     fn weight_of(&self, value: i64) -> Option<Weight> {
         let usual = match self.count {
+            // One launch sets no rule, so a small step from it says nothing.
+            1 if value.abs_diff(self.most) <= self.most.unsigned_abs().min(value.unsigned_abs()) => return None,
             1 => CHANGED - 30,
             _ if self.least == self.most => CHANGED,
             _ if self.last_new * 2 <= self.count => CHANGED - 5,
@@ -158,6 +160,14 @@ impl Slot {
     fn holds_floats(&self, value: i64) -> bool {
         let is_float = |bits: i64| i32::try_from(bits).is_ok_and(|it| (0x30..0x50).contains(&(it >> 24 & 0x7f)));
         [self.least, self.most].into_iter().all(is_float) && (value == 0 || is_float(value))
+    }
+
+    /// Whether `value` reads as the same one-byte field, with something else now in the padding behind it.
+    fn is_padded_byte(&self, value: i64) -> bool {
+        let [field, padding @ ..] = (value as u32).to_le_bytes();
+        (self.least..=self.most).contains(&field.into())
+            && self.most < 256
+            && padding.iter().filter(|&&it| it != 0).count() > 1
     }
 
     fn in_words(&self, value: i64) -> String {
@@ -185,6 +195,7 @@ impl Slot {
             Feature::Number(place @ Place { offset: None, .. }) => differs(&place, self.weight_of(value)?).at(place),
             // Padding holds whatever was on the stack, so a word counts only once it has been seen to hold still.
             Feature::Number(_) if self.count < 2 || self.distinct > 2 && !self.is_jump(value) => return None,
+            Feature::Number(_) if self.is_padded_byte(value) => return None,
             Feature::Number(place) => differs(&place, self.weight_of(value)? - 10).at(place),
             Feature::Alignment(_) if value >= self.least => return None,
             Feature::Alignment(place) if value == NULL => {
@@ -227,6 +238,7 @@ impl KernelHistory {
 /// A struct in which many words change at once is more likely laid over other stack contents than wrong.
 fn keep_one_word_a_struct(mut signs: Vec<Sign>) -> Vec<Sign> {
     const MANY: usize = 4;
+    const TOO_MANY: usize = 16;
     let struct_of = |sign: &Sign| sign.place.filter(|place| place.offset.is_some()).map(|place| place.argument);
     signs.sort_by_key(|sign| (struct_of(sign), std::cmp::Reverse(sign.weight)));
     let groups = signs.chunk_by(|a, b| struct_of(a).is_some() && struct_of(a) == struct_of(b));
@@ -240,7 +252,7 @@ fn keep_one_word_a_struct(mut signs: Vec<Sign>) -> Vec<Sign> {
         }
         sign
     };
-    groups.map(strongest).collect()
+    groups.filter(|group| group.len() < TOO_MANY).map(strongest).collect()
 }
 
 fn signed(value: i64) -> String {

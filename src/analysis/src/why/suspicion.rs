@@ -1,8 +1,9 @@
 //! Weighs the evidence against each launch that is not known to have finished.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Event, Kernel, Launch, LaunchId, Memory};
+use cudatrace_trace::event::{Body, Event, Kernel, Launch, LaunchId, Memory, Stack};
 use foldhash::HashMap;
 
 use super::addresses::Addresses;
@@ -27,6 +28,7 @@ pub struct Candidate {
     signs: Vec<Sign>,
     pointers: Vec<Pointer>,
     freed: Option<FreeSite>,
+    python_before: Option<Arc<Stack>>,
 }
 
 /// Takes a process's events in turn, and scores launches against one symptom.
@@ -120,7 +122,13 @@ impl Scorer {
                 kept.push(sign);
             }
         }
-        Candidate { launch: self.sites.hold(launch), signs: kept, pointers, freed }
+        Candidate {
+            launch: self.sites.hold(launch),
+            signs: kept,
+            pointers,
+            freed,
+            python_before: self.sites.python_before(launch),
+        }
     }
 
     fn may_not_be_resident(&self, model: &ProcessModel, launch: &Launch<'_>) -> Option<Sign> {
@@ -196,6 +204,9 @@ impl Candidate {
         let mut remarks: Vec<_> = self.signs.iter().map(|sign| sign.text.clone()).collect();
         remarks.extend(self.freed.as_ref().and_then(|site| site.in_words(symbolizer)));
         remarks.extend(further);
+        if let Some(site) = self.python_before.as_ref().and_then(|stack| symbolizer.call_site(stack)) {
+            remarks.push(format!("it has no Python frames, as in a backward pass; the last line before it was {site}"));
+        }
         let kernel = &self.launch.shape.kernel;
         if kernel.facts.layout.is_none() || !kernel.params().is_empty() && self.launch.args.is_none() {
             remarks.push("its arguments were not recorded".to_owned());

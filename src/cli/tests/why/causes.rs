@@ -209,3 +209,11 @@ fn freed_memory_has_the_line_that_freed_it() {
     story.alloc(Y, Memory::Device).at(3).scale(X).wait().at(4).free(Y).at(5).scale(Y).fault();
     story.ask("why").says("freed from job.py:4 in main, after launch #1 from job.py:3").says("launched from job.py:5");
 }
+
+#[test]
+fn a_launch_of_a_backward_pass_has_the_last_python_line_before_it() {
+    let mut story = Story::new();
+    let no_python = Stack { id: 99, python_missing: Some("the thread runs no Python".into()), ..Stack::default() };
+    story.at(19).scale(X).wait().by(2).stack = Some(no_python.into());
+    story.scale(WILD).fault().ask("why").says("the last line before it was job.py:19 in main");
+}

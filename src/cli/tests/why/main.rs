@@ -4,6 +4,7 @@
 mod support;
 
 mod answer;
+mod cases;
 mod causes;
 mod core_file;
 mod dumps;
