@@ -152,7 +152,8 @@ fn structs_have_the_headers_layouts() {
 fn constants_have_the_headers_values() {
     let constants = [abi::cuda::CONSTANTS, abi::cupti::CONSTANTS, abi::nvtx::CONSTANTS].into_iter().flatten();
     // A cast to a pointer is no constant expression, but the compiler can tell when it folds to a constant.
-    let holds = |it: &abi::ConstantFacts| format!("__builtin_constant_p((size_t){} == {} ? 1 : rand())", it.c_name, it.value);
+    let holds =
+        |it: &abi::ConstantFacts| format!("__builtin_constant_p((size_t){} == {} ? 1 : rand())", it.c_name, it.value);
     hold(&constants.map(|it| claim(it.c_name, holds(it))).collect::<Vec<_>>());
 }
 
