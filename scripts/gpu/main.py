@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import REPO, Failure, bundle, cases, runner
+from . import REPO, Failure, bundle, cases, recordings, runner
 from .machine import Machine
 
 BUNDLE = REPO / "target/gpu-bundle"
@@ -26,6 +26,10 @@ def parse() -> argparse.Namespace:
     )
     for verb in (listing, run):
         verb.add_argument("cases", nargs="*", metavar="GROUP-or-CASE", help="a name or a pattern (default: all)")
+    fixtures = verbs.add_parser("fixtures", help="store the recordings of a run's cases as fixtures; takes zstd")
+    fixtures.add_argument("logs", type=Path, metavar="LOGS", help="the run's logs.tar.gz")
+    fixtures.add_argument("cases", nargs="+", metavar="GROUP-or-CASE")
+    fixtures.add_argument("--bundle", type=Path, default=BUNDLE, metavar="DIR")
     return parser.parse_args()
 
 
@@ -39,6 +43,9 @@ def main() -> int:
         chosen = cases.select(options.cases)
         if options.verb == "list":
             print("\n".join(case.name + " (alone)" * case.alone for case in chosen))
+            return 0
+        if options.verb == "fixtures":
+            recordings.write_fixtures(options.logs, chosen, options.bundle / "cudatrace")
             return 0
         machine = Machine(options.bundle.resolve(), options.rounds)
         return 0 if runner.run(chosen, machine, options.out, options.jobs, options.time_limit) else 1
