@@ -82,6 +82,7 @@ impl Config {
             marks: setting(var::MARKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
             fault_dump: setting(var::FAULT_DUMP, settings::parse_switch, &mut complaints).unwrap_or_default(),
             stacks: setting(var::STACKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
+            ops: setting(var::OPS, settings::parse_switch, &mut complaints).unwrap_or_default(),
         };
         if modes.keep.take_if(|_| format != Format::Binary).is_some() {
             complaints.push(format!("{} applies only to a recording; the log keeps everything", var::KEEP));

@@ -105,6 +105,6 @@ pub fn free(call: &Call, bytes: Option<Arg>, stream: Option<Arg>) -> Status {
             None => None,
         };
         thread.cuda.frees.fetch_add(1, Relaxed);
-        Some(Body::Free(Free { address, bytes: bytes.map(|bytes| call.u64(bytes)), stream }))
+        Some(Body::Free(Free { address, bytes: bytes.map(|bytes| call.u64(bytes)), stream, tensor: false }))
     })
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Process, Shape, Stack};
+use cudatrace_trace::event::{
+    Body, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, Shape, Stack,
+};
 use cudatrace_trace::format::Open;
 use cudatrace_trace::format::record::{self, config};
 
@@ -64,7 +66,13 @@ pub trait Writer: Send {
     fn withdraw(&mut self, pending: PendingRecord);
 
     /// Writes a call that has returned, with its status; or without a call a moment, such as a range's start.
-    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body);
+    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body) {
+        let annotations = call.map_or(&NO_ANNOTATIONS, |(site, _)| &site.annotations);
+        self.write_from(annotations, began, ended, call.map(|(site, status)| (site.api, status)), body);
+    }
+
+    /// The same, for what can have a call site without a call, as a tensor does.
+    fn write_from(&mut self, origin: &Annotations, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body);
 
     /// Writes a moment, or a call whose length is of no interest.
     fn write_now(&mut self, call: Option<(&CallSite, i32)>, body: Body) {
@@ -126,6 +134,8 @@ pub enum Definition<'a> {
     Kernel(u32, &'a Kernel),
     Graph(u32, &'a dyn Nodes),
     Stack(&'a Stack),
+    /// Define its parent first.
+    Operator(&'a Operator),
 }
 
 /// What a mode finds out after the call that it is about has returned.
@@ -140,7 +150,10 @@ pub enum LateResult {
 #[derive(Clone, Debug, Default)]
 pub struct Annotations {
     pub stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
 }
+
+pub static NO_ANNOTATIONS: Annotations = Annotations { stack: None, op: None };
 
 /// Which function was called, and from where.
 #[derive(Clone, Debug)]

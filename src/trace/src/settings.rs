@@ -18,6 +18,7 @@ pub mod var {
     pub const MARKS: &str = "CUDATRACE_MARKS";
     pub const FAULT_DUMP: &str = "CUDATRACE_FAULT_DUMP";
     pub const STACKS: &str = "CUDATRACE_STACKS";
+    pub const OPS: &str = "CUDATRACE_OPS";
     pub const LOG: &str = "CUDATRACE_LOG";
     /// Set by `run` and `record`: the run's name. Without it, the shim asks [`crate::launcher`].
     pub const RUN: &str = "CUDATRACE_RUN";

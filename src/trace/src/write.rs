@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use crate::event::{Body, GpuSpan, Kernel, KernelFacts, Launch, LaunchId, Note, Process, Stack};
+use crate::event::{Body, Event, GpuSpan, Kernel, KernelFacts, Launch, LaunchId, Note, Operator, Process, Stack};
 use crate::format::record::{self, Outcome, config, kind};
 use crate::format::{BlockHeader, CHUNK_LEN, Encoder, Entry, FileHeader, NotePayload, Stamp, block, flag};
 
@@ -20,6 +20,7 @@ pub struct Writer<W> {
     /// The same by address, which is cheaper to hash; holding the kernel keeps the address its own.
     kernel_addresses: HashMap<usize, (Arc<Kernel>, u32)>,
     stacks: HashSet<u32>,
+    operators: HashSet<u32>,
     events: Encoder<Vec<u8>>,
     header: BlockHeader,
     /// The thread, id and time of the chunk's last anchor.
@@ -46,6 +47,7 @@ impl<W: Write> Writer<W> {
             kernels: HashMap::new(),
             kernel_addresses: HashMap::new(),
             stacks: HashSet::new(),
+            operators: HashSet::new(),
             events: Encoder::new(Vec::new()),
             header: BlockHeader { lane: 1, ..sealed },
             anchor: None,
@@ -63,9 +65,7 @@ impl<W: Write> Writer<W> {
             .with(config::VALUES, values.is_some());
         let (api, stream, device) = (self.api(launch.api)?, launch.stream, launch.device.into());
         let mut shape = record::Shape { slot: 0, api, stream, device, config };
-        if let Some(stack) = launch.stack {
-            self.stack(stack)?;
-        }
+        self.define(Event::Launch(launch))?;
         if let Some(span) = launch.gpu {
             self.gpu_time(launch.id, span)?;
         }
@@ -79,9 +79,7 @@ impl<W: Write> Writer<W> {
         if shape.slot == unused {
             self.events.plain(kind::SHAPE, &shape, &[]);
         }
-        if let Some(stack) = launch.stack {
-            self.events.plain(kind::STACK, &stack.id, &[]);
-        }
+        self.events.origin(launch.stack, launch.op);
         if let Some(place) = launch.graph {
             let place = record::Place { graph: place.id, node: place.node, replay: place.replay.into() };
             self.events.plain(kind::PLACE, &place, &[]);
@@ -101,6 +99,7 @@ impl<W: Write> Writer<W> {
         let order = match &note.body {
             Body::GpuTime(time) => return self.gpu_time(time.id, time.span),
             Body::Stack(stack) => return self.stack(stack),
+            Body::Operator(operator) => return self.operator(operator),
             Body::Unknown => return Ok(()),
             Body::Device(_)
             | Body::Library(_)
@@ -113,18 +112,14 @@ impl<W: Write> Writer<W> {
             Body::GraphLaunch(launch) => Some((launch.id, true)),
             _ => Some((note.next_id, false)),
         };
-        if let Some(stack) = &note.stack {
-            self.stack(stack)?;
-        }
+        self.define(Event::Note(note))?;
         let payload = NotePayload::of(&note.body);
         let Some(order) = order.filter(|_| payload.stored_len() <= NotePayload::MAX_LEN) else {
             return self.entry(&Entry::Note { note: note.clone() });
         };
         let api = note.call.as_ref().map_or(Ok(0), |call| self.api(&call.api))?;
         let stamp = self.stamp(note.tid, order, note.time_ns, payload.stored_len())?;
-        if let Some(stack) = &note.stack {
-            self.events.plain(kind::STACK, &stack.id, &[]);
-        }
+        self.events.origin(note.stack.as_ref(), note.op.as_ref());
         let open = self.events.note(api, stamp, &payload);
         match &note.call {
             Some(call) => {
@@ -215,6 +210,17 @@ impl<W: Write> Writer<W> {
             self.kernel_addresses.insert(address, (kernel.clone(), id));
         }
         Ok(id)
+    }
+
+    /// Writes what an event refers to by number.
+    fn define(&mut self, event: Event<'_>) -> io::Result<()> {
+        event.stack().map_or(Ok(()), |stack| self.stack(stack))?;
+        event.op().map_or(Ok(()), |op| self.operator(op))
+    }
+
+    fn operator(&mut self, operator: &Operator) -> io::Result<()> {
+        let new = Vec::from_iter(operator.outwards().take_while(|it| self.operators.insert(it.id)));
+        new.into_iter().rev().try_for_each(|operator| self.entry(&Entry::Operator(operator.clone())))
     }
 
     fn stack(&mut self, stack: &Stack) -> io::Result<()> {

@@ -59,7 +59,7 @@ pub fn end(thread: &mut ThreadState, mut pending: PendingLaunch, arguments: Argu
         && let Some(node) =
             thread.cuda.driver.get().and_then(|driver| driver.last_captured_node(launch.stream.handle.0))
     {
-        thread.cuda.graphs.reader.captures.add(node, id, &launch.record.shape, pending.annotations.stack.clone());
+        thread.cuda.graphs.reader.captures.add(node, id, &launch.record.shape, pending.annotations.clone());
     }
     thread.modes.after(for_modes, id..=id, &launch.stream, Work::Kernel { launch, arguments }, status.is_ok());
 }

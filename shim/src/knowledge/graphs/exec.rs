@@ -82,8 +82,8 @@ impl Exec {
         };
         if outline(&self.nodes[at]) != outline(&new) || self.nodes[at].record.node.args != new.record.node.args {
             let old = self.change(at);
-            let GraphNode { enabled, device, ref stack, .. } = old.record.node;
-            old.record.node = GraphNode { enabled, device, stack: stack.clone(), ..new.record.node };
+            let GraphNode { enabled, device, ref stack, ref op, .. } = old.record.node;
+            old.record.node = GraphNode { enabled, device, stack: stack.clone(), op: op.clone(), ..new.record.node };
             (old.record.kernel, old.kernel) = (new.record.kernel, new.kernel);
         }
     }

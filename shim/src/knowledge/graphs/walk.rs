@@ -74,7 +74,8 @@ impl GraphReader {
                 let mut node = Node { handle, ..self.kernel_node(&request) };
                 let capture = self.captures.of(handle, &node.record.node.shape);
                 node.record.node.device = self.devices.number_if_seen(params.context);
-                node.record.node.stack = capture.as_ref().and_then(|capture| capture.stack.clone());
+                let origin = capture.as_ref().map(|capture| capture.annotations.clone()).unwrap_or_default();
+                (node.record.node.stack, node.record.node.op) = (origin.stack, origin.op);
                 contents.nodes.push(node);
                 contents.edges.push(NodeEdges { after: before.to_vec(), capture: capture.map(|capture| capture.id) });
                 return Some(vec![contents.nodes.len() as u32]);
@@ -118,6 +119,7 @@ impl GraphReader {
             hidden: kernel.is_hidden,
             device: None,
             stack: None,
+            op: None,
         };
         Node { handle: 0, record: NodeRecord { kernel: kernel.id, node, changed_at: 0 }, kernel }
     }

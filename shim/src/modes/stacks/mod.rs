@@ -93,6 +93,7 @@ impl Walker {
             id: 0,
             native: self.native.describe(&self.key[..depth]),
             python: self.python.describe(&self.key[depth + 1..self.key.len() - 1]),
+            forward: Vec::new(),
             python_missing: missing.map(|reason| self.python.explain(reason)),
         };
         if stack == Stack::default() {

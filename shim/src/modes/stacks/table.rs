@@ -23,8 +23,8 @@ struct Table {
 struct Unnumbered(Arc<Stack>);
 
 impl Unnumbered {
-    fn content(&self) -> (&[NativeFrame], &[PythonFrame], &Option<String>) {
-        (&self.0.native, &self.0.python, &self.0.python_missing)
+    fn content(&self) -> (&[NativeFrame], [&[PythonFrame]; 2], &Option<String>) {
+        (&self.0.native, [&self.0.python, &self.0.forward], &self.0.python_missing)
     }
 }
 
@@ -59,7 +59,7 @@ impl StackTable {
             return Arc::clone(&known.0);
         }
         define(&key.0);
-        table.frames += key.0.native.len() + key.0.python.len();
+        table.frames += key.0.native.len() + key.0.python.len() + key.0.forward.len();
         let stack = Arc::clone(&key.0);
         table.stacks.insert(key);
         stack

@@ -185,15 +185,15 @@ impl Output for Log {
     }
 
     fn define(&self, definition: Definition<'_>) {
-        match definition {
+        let body = match definition {
             // Demangled now, so that the program's stack does not have to hold it.
-            Definition::Kernel(_, kernel) => drop((kernel.names(), kernel.types())),
+            Definition::Kernel(_, kernel) => return drop((kernel.names(), kernel.types())),
             // Each replay lists the kernels anew.
-            Definition::Graph(..) => {}
-            Definition::Stack(stack) => {
-                self.declare(Note { tid: sys::thread_id(), ..self.timeline.note(Body::Stack(stack.clone())) });
-            }
-        }
+            Definition::Graph(..) => return,
+            Definition::Stack(stack) => Body::Stack(stack.clone()),
+            Definition::Operator(operator) => Body::Operator(operator.clone()),
+        };
+        self.declare(Note { tid: sys::thread_id(), ..self.timeline.note(body) });
     }
 
     fn declare(&self, note: Note) {

@@ -4,7 +4,7 @@ use cudatrace_trace::event::{Body, Call, GraphLaunch, GraphPlace, Launch, Launch
 
 use super::log::Log;
 use crate::output::interface::{
-    CallSite, LaunchRecord, Moment, PendingRecord, ReplayRecord, StoredChanges, StoredShape, Writer,
+    Annotations, Api, CallSite, LaunchRecord, Moment, PendingRecord, ReplayRecord, StoredChanges, StoredShape, Writer,
 };
 use crate::output::timeline::Timeline;
 use crate::sys::guard::on_large_stack;
@@ -53,6 +53,7 @@ impl Writer for LineWriter {
             captured: shape.captured,
             args: shape.has_values.then_some(record.args),
             stack: record.annotations.stack.as_ref(),
+            op: record.annotations.op.as_ref(),
             ..Launch::new(pending.id(), shape.api.name, &shape.shape)
         };
         log.launch(&mut self.line, &launch);
@@ -80,6 +81,7 @@ impl Writer for LineWriter {
                 args: node.args.as_deref(),
                 graph: Some(GraphPlace { id: launch.graph, node: place, replay: launch.replay }),
                 stack: node.stack.as_ref().or(replay.site.annotations.stack.as_ref()),
+                op: node.op.as_ref().or(replay.site.annotations.op.as_ref()),
                 ..Launch::new(id, replay.site.api.name, &node.shape)
             };
             log.launch(&mut self.line, &kernel);
@@ -97,12 +99,12 @@ impl Writer for LineWriter {
 
     fn withdraw(&mut self, _: PendingRecord) {}
 
-    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body) {
+    fn write_from(&mut self, origin: &Annotations, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body) {
         let Some(log) = self.log else { return };
         let host_ns = Some(ended.time.saturating_sub(began.time));
-        let stack = call.and_then(|(site, _)| site.annotations.stack.clone());
-        let call = call.map(|(site, status)| Call { api: site.api.name.into(), status: Some(status), host_ns });
-        let note = Note { body, tid: self.tid, time_ns: began.time, next_id: began.next_id, call, stack };
+        let Annotations { stack, op } = origin.clone();
+        let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns });
+        let note = Note { body, tid: self.tid, time_ns: began.time, next_id: began.next_id, call, stack, op };
         if matches!(note.body, Body::Error(_)) {
             // Its text demangles a symbol.
             on_large_stack(|| log.note(&mut self.line, &note));

@@ -11,12 +11,10 @@ use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, fl
 use super::file::SharedFile;
 use super::region::Region;
 use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
-use crate::output::interface::{Annotations, ChunkId, RecordPlace, StoredShape};
+use crate::output::interface::{Annotations, ChunkId, NO_ANNOTATIONS, RecordPlace, StoredShape};
 use crate::output::timeline::Timeline;
 use crate::sys::clock::Clock;
 use crate::{arch, sys};
-
-pub static NO_ANNOTATIONS: Annotations = Annotations { stack: None };
 
 /// A lane's block, seen as the room for its records.
 pub struct Records(Region);
@@ -136,9 +134,7 @@ impl Lane {
 
     /// Call this just before writing the record that they are about.
     pub fn annotate(&mut self, annotations: &Annotations) {
-        if let Some(stack) = &annotations.stack {
-            self.encoder.plain(kind::STACK, &stack.id, &[]);
-        }
+        self.encoder.origin(annotations.stack.as_ref(), annotations.op.as_ref());
     }
 
     /// Counts a record as pending, until it is finished or withdrawn.

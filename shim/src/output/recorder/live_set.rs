@@ -15,6 +15,7 @@ const NOTE_LEN: u64 = 256;
 enum Key {
     Range(u64),
     Alloc(u64),
+    Tensor(u64),
 }
 
 pub struct LiveSet {
@@ -36,6 +37,7 @@ impl LiveSet {
 
     pub fn open(&mut self, note: Note) {
         let key = match &note.body {
+            Body::Alloc(alloc) if alloc.is_tensor() => Key::Tensor(alloc.address),
             Body::Alloc(alloc) => Key::Alloc(alloc.address),
             Body::Range(range) => Key::Range(range.range),
             _ => return,
@@ -47,6 +49,7 @@ impl LiveSet {
     pub fn close(&mut self, closing: &Body) -> Vec<Note> {
         let within = |keys| self.open.range(keys).map(|(&key, _)| key).collect();
         let keys: Vec<Key> = match closing {
+            Body::Free(free) if free.tensor => within(Key::Tensor(free.address)..=Key::Tensor(free.address)),
             Body::Free(free) => {
                 let last = free.address.saturating_add(free.bytes.unwrap_or(1).max(1) - 1);
                 within(Key::Alloc(free.address)..=Key::Alloc(last))
@@ -62,14 +65,16 @@ impl LiveSet {
         closed.filter(|&(_, seals)| seals != self.seals).map(|(note, _)| note).collect()
     }
 
-    /// What is due for a checkpoint now; ranges and the largest allocations, if not all fit.
+    /// What is due for a checkpoint now; ranges, the largest allocations and then the largest tensors, if not all fit.
     pub fn after_seal(&mut self, can_checkpoint: bool) -> Vec<Note> {
         self.seals += 1;
         if !can_checkpoint || self.seals < self.next_checkpoint {
             return Vec::new();
         }
         let mut notes: Vec<&Note> = self.open.values().map(|(note, _)| note).collect();
-        notes.sort_by_key(|note| if let Body::Alloc(alloc) = &note.body { u64::MAX - alloc.bytes } else { 0 });
+        notes.sort_by_key(|note| {
+            if let Body::Alloc(alloc) = &note.body { (alloc.is_tensor(), u64::MAX - alloc.bytes) } else { (false, 0) }
+        });
         notes.truncate(self.most_notes);
         self.next_checkpoint = self.seals + self.interval + notes.len() as u64 * NOTE_LEN / BLOCK_LEN as u64;
         notes.into_iter().cloned().collect()
@@ -87,7 +92,7 @@ mod tests {
     }
 
     fn free(address: u64, bytes: Option<u64>) -> Body {
-        Body::Free(Free { address, bytes, stream: None })
+        Body::Free(Free { address, bytes, ..Free::default() })
     }
 
     #[test]

@@ -39,6 +39,7 @@ impl Output for Recorder {
                 Entry::Graph(GraphEntry { id, nodes })
             }
             Definition::Stack(stack) => Entry::Stack(stack.clone()),
+            Definition::Operator(operator) => Entry::Operator(operator.clone()),
         });
     }
 

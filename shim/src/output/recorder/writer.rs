@@ -9,12 +9,12 @@ use cudatrace_trace::format::record::{self, Outcome, config, kind};
 use cudatrace_trace::format::{Entry, NotePayload};
 
 use super::file::SharedFile;
-use super::lane::{Lane, NO_ANNOTATIONS, Order};
+use super::lane::{Lane, Order};
 use super::output::Recorder;
 use super::warm::WarmWriter;
 use crate::output::interface::{
-    CallSite, LaunchRecord, Moment, NodeRecord, PendingRecord, RecordPlace, ReplayRecord, StoredChanges, StoredShape,
-    Writer,
+    Annotations, Api, CallSite, LaunchRecord, Moment, NodeRecord, PendingRecord, RecordPlace, ReplayRecord,
+    StoredChanges, StoredShape, Writer,
 };
 use crate::sys;
 
@@ -102,14 +102,14 @@ impl RecordWriter {
     }
 
     /// Under `--keep`, sees to it that an allocation or range is known for as long as it is open.
-    fn note_opening(&self, began: Moment, call: Option<(&CallSite, i32)>, body: &Body) {
+    fn note_opening(&self, origin: &Annotations, began: Moment, call: Option<(Api, i32)>, body: &Body) {
         let opens = match body {
             Body::Alloc(alloc) => alloc.address != 0,
             Body::Range(range) => range.edge == Edge::Start,
             _ => false,
         };
         if let Some(live_set) = self.file.live_set.as_ref().filter(|_| opens) {
-            sys::lock(live_set).open(self.whole_note(began, call, body.clone()));
+            sys::lock(live_set).open(self.whole_note(origin, began, call, body.clone()));
         }
     }
 
@@ -125,11 +125,11 @@ impl RecordWriter {
         }
     }
 
-    fn whole_note(&self, began: Moment, call: Option<(&CallSite, i32)>, body: Body) -> Note {
-        let stack = call.and_then(|(site, _)| site.annotations.stack.clone());
-        let call = call.map(|(site, status)| Call { api: site.api.name.into(), status: Some(status), host_ns: None });
+    fn whole_note(&self, origin: &Annotations, began: Moment, call: Option<(Api, i32)>, body: Body) -> Note {
+        let Annotations { stack, op } = origin.clone();
+        let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns: None });
         let time_ns = self.file.timeline.clock.calibrate(began.time).time_ns;
-        Note { body, tid: self.tid, time_ns, next_id: began.next_id, call, stack }
+        Note { body, tid: self.tid, time_ns, next_id: began.next_id, call, stack, op }
     }
 }
 
@@ -218,12 +218,12 @@ impl Writer for RecordWriter {
         }
     }
 
-    fn write(&mut self, began: Moment, ended: Moment, call: Option<(&CallSite, i32)>, body: Body) {
-        self.note_opening(began, call, &body);
+    fn write_from(&mut self, origin: &Annotations, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body) {
+        self.note_opening(origin, began, call, &body);
         self.note_closing(&body);
         let (api, outcome) = match call {
-            Some((site, status)) => {
-                (self.file.name(site.api), Outcome::new(status, Some(ended.time.saturating_sub(began.time))))
+            Some((api, status)) => {
+                (self.file.name(api), Outcome::new(status, Some(ended.time.saturating_sub(began.time))))
             }
             None => (0, Outcome::new(0, None)),
         };
@@ -231,9 +231,9 @@ impl Writer for RecordWriter {
         let Some(lane) = self.lane_for(payload.stored_len(), Some(order)) else {
             return;
         };
-        match lane.note(api, order, began.time, &payload, call.map_or(&NO_ANNOTATIONS, |(site, _)| &site.annotations)) {
+        match lane.note(api, order, began.time, &payload, origin) {
             Some(open) => lane.set_outcome(open, outcome),
-            None => self.file.define(&Entry::Note { note: self.whole_note(began, call, body) }),
+            None => self.file.define(&Entry::Note { note: self.whole_note(origin, began, call, body) }),
         }
     }
 }

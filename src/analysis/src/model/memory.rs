@@ -183,6 +183,7 @@ impl Display for Allocation {
             Memory::Global => "global",
             Memory::Imported => "imported allocation",
             Memory::Graph => "graph allocation",
+            Memory::Tensor => "tensor",
         };
         match &self.facts.name {
             Some(name) => write!(f, "the {size} {kind} {name}"),

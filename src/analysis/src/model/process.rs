@@ -173,6 +173,8 @@ impl ProcessModel {
                     self.submit(Submission::of_graph(note, graph), succeeded);
                 }
             }
+            Body::Alloc(alloc) if alloc.is_tensor() => {}
+            Body::Free(free) if free.tensor => {}
             Body::Alloc(alloc) if changes_memory => self.memory.allocate(note, alloc),
             Body::Free(free) if changes_memory => self.memory.free(note, free),
             Body::ContextEnd(ContextEnd { context: Some(context), .. }) if changes_memory => {

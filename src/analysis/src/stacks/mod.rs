@@ -8,4 +8,4 @@ mod origin;
 mod symbolizer;
 
 pub(crate) use origin::is_cuda_library;
-pub use symbolizer::{Site, Symbolizer};
+pub use symbolizer::{Pass, Site, Symbolizer, python_frames};

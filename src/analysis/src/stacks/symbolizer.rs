@@ -46,8 +46,9 @@ impl Symbolizer {
     /// The one line that a user would call the origin of the launch, such as
     /// `model.py:88 in forward`. `None` if the stack holds nothing but CUDA's own frames.
     pub fn call_site(&mut self, stack: &Stack) -> Option<String> {
-        if let Some(frame) = telling_frames(stack).next().or(stack.python.first()) {
-            return Some(short_python_line(frame));
+        let (frames, pass) = python_frames(stack);
+        if let Some(frame) = telling_frames(frames).next().or(frames.first()) {
+            return Some(format!("{}{pass}", short_python_line(frame)));
         }
         let mut launch_path = origin::LaunchPath::default();
         for frame in &stack.native {
@@ -65,10 +66,11 @@ impl Symbolizer {
     /// The call site, with the few frames around it that a user would read.
     pub fn site(&mut self, stack: &Stack) -> Option<Site> {
         let line = self.call_site(stack)?;
-        let installed = stack.python.iter().take_while(|frame| origin::is_installed_python(&frame.file));
+        let (frames, _) = python_frames(stack);
+        let installed = frames.iter().take_while(|frame| origin::is_installed_python(&frame.file));
         let library = installed.filter(|frame| !origin::is_plumbing_python(&frame.file)).map(short_python_line).next();
         let mut around = Vec::from_iter(library.filter(|it| *it != line).map(|it| format!("by way of {it}")));
-        let callers = telling_frames(stack).skip(1).take(CALLERS_SHOWN);
+        let callers = telling_frames(frames).skip(1).take(CALLERS_SHOWN);
         around.extend(callers.map(|frame| format!("called from {}", short_python_line(frame))));
         around.extend(stack.python_missing.iter().map(|reason| format!("(no Python frames: {reason})")));
         Some(Site { line, around })
@@ -79,6 +81,9 @@ impl Symbolizer {
     pub fn lines(&mut self, stack: &Stack) -> Vec<String> {
         let python = stack.python.iter();
         let mut lines: Vec<_> = python.map(|frame| python_line(frame, &frame.file)).collect();
+        lines.extend(
+            stack.forward.iter().map(|frame| format!("{} (in the forward pass)", python_line(frame, &frame.file))),
+        );
         if let Some(reason) = &stack.python_missing {
             lines.push(format!("(no Python frames: {reason})"));
         }
@@ -114,11 +119,36 @@ impl Symbolizer {
     }
 }
 
+/// Which of PyTorch's passes a call belongs to. It is written after a call site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// Or neither.
+    Forward,
+    Backward,
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if *self == Self::Backward { " (backward)" } else { "" })
+    }
+}
+
+/// The frames that say where a call comes from: in the backward pass those of its forward operator, unless
+/// the pass has called back into the user's code, as it does for a hook or a checkpoint.
+pub fn python_frames(stack: &Stack) -> (&[PythonFrame], Pass) {
+    let mut called_back = stack.python.iter().take_while(|frame| frame.function != "_engine_run_backward");
+    match stack.forward.as_slice() {
+        [] => (&stack.python, Pass::Forward),
+        _ if called_back.any(|frame| !origin::is_installed_python(&frame.file)) => (&stack.python, Pass::Backward),
+        forward => (forward, Pass::Backward),
+    }
+}
+
 /// The user's own Python frames; or, where all is installed, as with a server, those outside the frameworks.
-fn telling_frames(stack: &Stack) -> impl Iterator<Item = &PythonFrame> {
-    let has_own = stack.python.iter().any(|frame| !origin::is_installed_python(&frame.file));
+fn telling_frames(frames: &[PythonFrame]) -> impl Iterator<Item = &PythonFrame> {
+    let has_own = frames.iter().any(|frame| !origin::is_installed_python(&frame.file));
     let is_left_out = if has_own { origin::is_installed_python } else { origin::is_plumbing_python };
-    stack.python.iter().filter(move |frame| !is_left_out(&frame.file))
+    frames.iter().filter(move |frame| !is_left_out(&frame.file))
 }
 
 fn short_python_line(frame: &PythonFrame) -> String {
@@ -162,6 +192,7 @@ mod tests {
             file: (*file).to_owned(),
             line: index as u32 + 1,
             function: "f".to_owned(),
+            class: None,
         };
         Stack { python: files.iter().enumerate().map(frame).collect(), ..Stack::default() }
     }

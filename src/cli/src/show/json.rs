@@ -10,13 +10,14 @@ use super::printer::Printer;
 pub struct Json {
     renderer: Renderer,
     printed_stacks: HashSet<u32>,
+    printed_operators: HashSet<u32>,
 }
 
 impl Json {
     /// Prints the `process` line.
     pub fn begin(out: &mut String, process: &Process) -> Self {
         Renderer::process(out, process);
-        Self { renderer: Renderer::new(process), printed_stacks: HashSet::new() }
+        Self { renderer: Renderer::new(process), printed_stacks: HashSet::new(), printed_operators: HashSet::new() }
     }
 }
 
@@ -27,6 +28,11 @@ impl Printer for Json {
         {
             let note = Note::bare(Body::Stack(Stack::clone(stack)));
             self.renderer.note(out, &note);
+        }
+        let operators = event.op().into_iter().flat_map(|op| op.outwards());
+        let new = Vec::from_iter(operators.take_while(|op| self.printed_operators.insert(op.id)));
+        for op in new.into_iter().rev() {
+            self.renderer.note(out, &Note::bare(Body::Operator(op.clone())));
         }
         self.renderer.event(out, event);
     }

@@ -43,6 +43,9 @@ pub struct Flags {
     /// Take each launch's native and Python call sites
     #[arg(long)]
     stacks: bool,
+    /// Record PyTorch's operators and tensors
+    #[arg(long)]
+    ops: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -76,6 +79,7 @@ impl Flags {
             (var::MARKS, self.marks.then_some("1")),
             (var::FAULT_DUMP, self.fault_dump.then_some("1")),
             (var::STACKS, self.stacks.then_some("1")),
+            (var::OPS, self.ops.then_some("1")),
         ];
         values.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }

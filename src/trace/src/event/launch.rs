@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Argument, Kernel, Stack};
+use super::{Argument, Kernel, Operator, Stack};
 
 /// From 1 in each process, in launch order.
 pub type LaunchId = u64;
@@ -43,6 +43,8 @@ pub struct Launch<'a> {
     pub graph: Option<GraphPlace>,
     pub gpu: Option<GpuSpan>,
     pub stack: Option<&'a Arc<Stack>>,
+    /// The innermost open operator.
+    pub op: Option<&'a Arc<Operator>>,
     /// The innermost open range.
     pub range: Option<&'a Arc<str>>,
 }
@@ -65,6 +67,7 @@ impl<'a> Launch<'a> {
             graph: None,
             gpu: None,
             stack: None,
+            op: None,
             range: None,
         }
     }
@@ -101,8 +104,9 @@ pub struct GraphNode {
     pub hidden: bool,
     /// Where it runs, which need not be where the graph is launched.
     pub device: Option<u32>,
-    /// Where it was captured.
+    /// Where it was captured, and in which operator.
     pub stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
 }
 
 /// When a kernel ran, on the clock of `time_ns`.

@@ -3,6 +3,7 @@
 mod kernel;
 mod launch;
 mod note;
+mod operator;
 mod order;
 mod process;
 mod stack;
@@ -11,6 +12,7 @@ pub(crate) use kernel::KernelJson;
 pub use kernel::{ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value};
 pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
 pub use note::*;
+pub use operator::{Dtype, Operator, TensorType};
 pub use order::*;
 pub use process::{CommandEnd, Modes, Process};
 pub use stack::{NativeFrame, PythonFrame, Stack};
@@ -29,6 +31,14 @@ impl<'a> Event<'a> {
         match self {
             Self::Launch(launch) => launch.stack,
             Self::Note(note) => note.stack.as_ref(),
+        }
+    }
+
+    /// The innermost operator that was open; for a graph's kernel, at its capture.
+    pub fn op(&self) -> Option<&'a std::sync::Arc<Operator>> {
+        match self {
+            Self::Launch(launch) => launch.op,
+            Self::Note(note) => note.op.as_ref(),
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommandEnd, ContextEnd, Dim3, Edge, EventUse, GpuSpan, Graph, LaunchId, Stack, Stream, StreamCapture, Wait,
+    CommandEnd, ContextEnd, Dim3, Dtype, Edge, EventUse, GpuSpan, Graph, LaunchId, Operator, Stack, Stream,
+    StreamCapture, TensorType, Wait,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,12 +26,15 @@ pub struct Note {
     /// Where the call was made from.
     #[serde(default, with = "super::stack::by_number", skip_serializing_if = "Option::is_none")]
     pub stack: Option<Arc<Stack>>,
+    /// The innermost operator that was open.
+    #[serde(default, with = "super::operator::by_number", skip_serializing_if = "Option::is_none")]
+    pub op: Option<Arc<Operator>>,
 }
 
 impl Note {
     /// A note that belongs to no call or moment.
     pub fn bare(body: Body) -> Self {
-        Self { body, tid: 0, time_ns: 0, next_id: 0, call: None, stack: None }
+        Self { body, tid: 0, time_ns: 0, next_id: 0, call: None, stack: None, op: None }
     }
 
     /// The call, if it returned an error.
@@ -75,6 +79,8 @@ pub enum Body {
     GpuTime(GpuTime),
     /// Only in JSON Lines, ahead of the first line that refers to it; readers fold it in.
     Stack(Stack),
+    /// The same.
+    Operator(Operator),
     Marks(Marks),
     Fault(Box<Fault>),
     /// The process reached `exit`.
@@ -194,7 +200,7 @@ pub enum Direction {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Alloc {
-    /// 0 if the call failed.
+    /// 0 if the call failed, or PyTorch's allocator refused a tensor.
     #[serde(with = "hex")]
     pub address: u64,
     pub bytes: u64,
@@ -208,6 +214,26 @@ pub struct Alloc {
     /// The context whose end frees it; `None` for memory that outlives one, such as a pool's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<u32>,
+    /// Of a tensor, where they are known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<Dtype>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Vec<u64>>,
+    /// Of a tensor: what its allocator has handed out on the device, this one included, and what it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_bytes: Option<u64>,
+}
+
+impl Alloc {
+    pub fn is_tensor(&self) -> bool {
+        self.memory == Memory::Tensor
+    }
+
+    pub fn tensor_type(&self) -> Option<TensorType> {
+        Some(TensorType { dtype: self.dtype?, shape: self.shape.clone()? })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -228,6 +254,8 @@ pub enum Memory {
     Imported,
     /// Owned by a graph, which allocates it anew at each replay, so a free of it is not final.
     Graph,
+    /// A block that PyTorch's allocator hands out of one of the others. No CUDA call makes it.
+    Tensor,
     #[default]
     #[serde(other)]
     Unknown,
@@ -243,6 +271,9 @@ pub struct Free {
     pub bytes: Option<u64>,
     /// Of a stream-ordered free.
     pub stream: Option<u32>,
+    /// It gives a tensor back to PyTorch's allocator, and leaves the allocation around it alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tensor: bool,
 }
 
 /// One end of an NVTX range, or of a `cudaProfilerStart`/`Stop` pair (named `profiler`).
@@ -276,6 +307,8 @@ pub enum LossKind {
     Unseen,
     /// Only GPU times are missing.
     GpuTimes,
+    /// Only some of what `--ops` records is missing.
+    Ops,
     /// The file is cut or damaged.
     Damaged,
     /// Launches, and the calls between them, that could not be written.

@@ -54,6 +54,8 @@ pub struct Modes {
     pub marks: bool,
     pub fault_dump: bool,
     pub stacks: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ops: bool,
 }
 
 /// How the command that `record` started came to its end. It need not be the process itself.

@@ -11,6 +11,9 @@ pub struct Stack {
     pub id: u32,
     pub native: Vec<NativeFrame>,
     pub python: Vec<PythonFrame>,
+    /// Of a call in PyTorch's backward pass: the Python frames of the operator that it is the gradient of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forward: Vec<PythonFrame>,
     /// Why a Python process has no Python frames here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python_missing: Option<String>,
@@ -35,6 +38,9 @@ pub struct PythonFrame {
     pub file: String,
     pub line: u32,
     pub function: String,
+    /// The class that defines the function. Python tells it from 3.11 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
 }
 
 /// A note names its stack by number. What is read holds only that number, until a reader resolves it.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{BlockHeader, block};
-use crate::event::{Dim3, GraphNode, KernelFacts, Note, Process, Stack};
+use crate::event::{Dim3, GraphNode, KernelFacts, Note, Operator, Process, Stack};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
@@ -21,6 +21,8 @@ pub enum Entry {
     },
     Graph(GraphEntry),
     Stack(Stack),
+    /// It follows its parent.
+    Operator(Operator),
     /// A note that must outlive eviction, or that was added after the process ended.
     Note {
         note: Note,
@@ -61,6 +63,8 @@ pub struct NodeEntry {
     pub device: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stack: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub op: Option<u32>,
 }
 
 impl NodeEntry {
@@ -79,6 +83,7 @@ impl NodeEntry {
             hidden: node.hidden,
             device: node.device,
             stack: node.stack.as_ref().map(|stack| stack.id),
+            op: node.op.as_ref().map(|op| op.id),
         }
     }
 }

@@ -1,11 +1,14 @@
 //! Lays records into a chunk. Callers check for room first; running out is a bug and panics.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 
 use zerocopy::{Immutable, IntoBytes};
 
 use super::record::{self, Anchor, Maybe, Outcome, Timed, kind};
-use crate::event::{Body, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, TimeSource, Wait};
+use crate::event::{
+    Alloc, Body, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, Operator, Stack, TimeSource, Wait,
+};
 
 /// A timed record's place relative to the anchor before it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,8 +28,8 @@ pub struct Encoder<B> {
 }
 
 impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
-    /// Enough for what may precede a timed record's payload: an anchor, a shape, a stack, a place
-    /// and the record's own start.
+    /// Enough for what may precede a timed record's payload: an anchor, a shape, a stack, an operator,
+    /// a place and the record's own start.
     pub const OVERHEAD: usize = 192;
 
     pub fn new(buffer: B) -> Self {
@@ -68,6 +71,16 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
     pub fn anchor(&mut self, tid: u32, id: LaunchId, time_ns: u64, ns_per_tick: f64) {
         let anchor = Anchor { tid, id: id.into(), time_ns: time_ns.into(), ns_per_tick: ns_per_tick.into() };
         self.plain(kind::ANCHOR, &anchor, &[]);
+    }
+
+    /// Says where the next timed record's call was made from.
+    pub fn origin(&mut self, stack: Option<&Arc<Stack>>, op: Option<&Arc<Operator>>) {
+        if let Some(stack) = stack {
+            self.plain(kind::STACK, &stack.id, &[]);
+        }
+        if let Some(op) = op {
+            self.plain(kind::OPERATOR, &op.id, &[]);
+        }
     }
 
     pub fn gpu_time(&mut self, id: LaunchId, span: GpuSpan) {
@@ -171,6 +184,7 @@ impl<'a> NotePayload<'a> {
             Body::Query(wait) => Self::wait(kind::QUERY, wait),
             Body::EventRecord(used) => Self::event_use(kind::EVENT_RECORD, used),
             Body::StreamWait(used) => Self::event_use(kind::STREAM_WAIT, used),
+            Body::Alloc(alloc) if alloc.is_tensor() => Self::tensor(alloc),
             Body::Alloc(alloc) if alloc.name.is_none() => Self::fixed(
                 kind::ALLOC,
                 &record::Alloc {
@@ -183,7 +197,7 @@ impl<'a> NotePayload<'a> {
             )
             .appending(&Maybe::from(alloc.context)),
             Body::Free(free) => Self::fixed(
-                kind::FREE,
+                if free.tensor { kind::TENSOR_FREE } else { kind::FREE },
                 &record::Free {
                     address: free.address.into(),
                     bytes: free.bytes.unwrap_or(0).into(),
@@ -222,6 +236,23 @@ impl<'a> NotePayload<'a> {
 
     pub fn stored_len(&self) -> usize {
         self.fields_len + self.tail.len()
+    }
+
+    fn tensor(alloc: &'a Alloc) -> Self {
+        let total = |bytes: Option<u64>| bytes.map_or(0, |bytes| bytes.saturating_add(1)).into();
+        let tensor = record::Tensor {
+            address: alloc.address.into(),
+            bytes: alloc.bytes.into(),
+            allocated_bytes: total(alloc.allocated_bytes),
+            reserved_bytes: total(alloc.reserved_bytes),
+            device: alloc.device.into(),
+            dtype: alloc.dtype.map(|dtype| dtype.0.into()).into(),
+            dimensions: alloc.shape.as_ref().map(|shape| shape.len() as u32).into(),
+        };
+        Self {
+            tail: alloc.shape.as_deref().unwrap_or_default().as_bytes().into(),
+            ..Self::fixed(kind::TENSOR, &tensor)
+        }
     }
 
     fn wait(kind: u8, wait: &Wait) -> Self {

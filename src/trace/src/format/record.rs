@@ -25,6 +25,8 @@ pub mod kind {
     pub const GPU_TIME: u8 = 7;
     /// [`Text`](super::Text) with no number: the label of the next launch's range.
     pub const LABEL: u8 = 8;
+    /// A `u32`: the innermost operator of the next timed record.
+    pub const OPERATOR: u8 = 9;
 
     /// From here on, the head is the start of a [`Timed`](super::Timed).
     pub const FIRST_TIMED: u8 = 32;
@@ -48,6 +50,10 @@ pub mod kind {
     pub const STREAM_WAIT: u8 = 42;
     /// The fields of a [`SYNC`].
     pub const QUERY: u8 = 43;
+    /// [`Tensor`](super::Tensor), then its sizes as `u64`s.
+    pub const TENSOR: u8 = 44;
+    /// The fields of a [`FREE`].
+    pub const TENSOR_FREE: u8 = 45;
 }
 
 pub const fn head(kind: u8, len: usize) -> u32 {
@@ -180,6 +186,17 @@ stored! {
         pub memory: u32,
         pub device: Maybe,
         pub stream: Maybe,
+    }
+
+    pub struct Tensor {
+        pub address: U64,
+        pub bytes: U64,
+        /// Each plus one, or 0 for none.
+        pub allocated_bytes: U64,
+        pub reserved_bytes: U64,
+        pub device: Maybe,
+        pub dtype: Maybe,
+        pub dimensions: Maybe,
     }
 
     pub struct Free {

@@ -69,6 +69,9 @@ pub(crate) struct LaunchFields {
     pub cooperative: Option<bool>,
     pub graph: Option<GraphPlace>,
     pub stack: Option<u32>,
+    pub op: Option<u32>,
+    #[serde(default)]
+    pub ops: Vec<Arc<str>>,
     pub range: Option<Arc<str>>,
     name: Option<String>,
     symbol: Option<String>,
@@ -120,8 +123,9 @@ pub(crate) fn parse_line(text: &[u8]) -> Result<Option<Line>, serde_json::Error>
             let launch = launch(serde_json::from_slice(text)?, envelope.kind == "capture");
             Parsed::Launch(Box::new(launch.map_err(<serde_json::Error as serde::de::Error>::custom)?))
         }
-        // Its own number would be taken for that of a note's call site.
+        // Their own numbers would be taken for those of a note's call site and operator.
         "stack" => Parsed::Note(Box::new(Note::bare(Body::Stack(serde_json::from_slice(text)?)))),
+        "operator" => Parsed::Note(Box::new(Note::bare(Body::Operator(serde_json::from_slice(text)?)))),
         _ if !is_known(&envelope.kind) => return Ok(None),
         _ => Parsed::Note(serde_json::from_slice(text)?),
     };

@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use crate::digits::{non_finite, push_address, push_float, push_hex, push_int};
-use crate::event::{Dim3, Event, Kernel, KernelJson, Launch, Note, Process, Value};
+use crate::event::{Dim3, Event, Kernel, KernelJson, Launch, Note, Operator, Process, Value};
 use crate::status;
 
 /// Writes one process's lines. Each method appends a line and its newline.
@@ -34,7 +34,7 @@ impl Renderer {
         out.push('\n');
     }
 
-    /// An event refers to its stack by number: write that as a note first.
+    /// An event refers to its stack and its operator by number: write those as notes first.
     pub fn event(&self, out: &mut String, event: Event<'_>) {
         match event {
             Event::Launch(launch) => self.launch(out, launch),
@@ -49,11 +49,16 @@ impl Renderer {
             note: &'a Note,
             #[serde(skip_serializing_if = "Option::is_none")]
             error: Option<std::borrow::Cow<'static, str>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            ops: Option<Vec<&'a str>>,
             process: &'a str,
             pid: u32,
         }
         let error = note.failure().and_then(|call| Some(status::name(&call.api, call.status?)));
-        push_json(out, &Line { note, error, process: &self.key, pid: self.pid });
+        push_json(
+            out,
+            &Line { note, error, ops: note.op.as_deref().map(Operator::path), process: &self.key, pid: self.pid },
+        );
         out.push('\n');
     }
 
@@ -102,6 +107,10 @@ impl Renderer {
         }
         if let Some(stack) = launch.stack {
             number(out, ",\"stack\":", Some(stack.id));
+        }
+        if let Some(op) = launch.op {
+            number(out, ",\"op\":", Some(op.id));
+            field(out, "ops", &op.path());
         }
         if let Some(range) = launch.range {
             field(out, "range", range);

@@ -34,6 +34,7 @@ pub(super) struct Head {
 #[derive(Debug, Default)]
 pub(super) struct Extras {
     pub stack: Option<u32>,
+    pub op: Option<u32>,
     pub place: Option<GraphPlace>,
     pub label: Option<Arc<str>>,
 }
@@ -165,7 +166,7 @@ impl Cursor {
             let layout = shape.kernel.facts.layout.as_ref().filter(|_| config.has(config::VALUES));
             layout.map(crate::event::Layout::packed_len)
         };
-        self.has_extras |= matches!(kind, kind::STACK | kind::PLACE | kind::LABEL);
+        self.has_extras |= matches!(kind, kind::STACK | kind::OPERATOR | kind::PLACE | kind::LABEL);
         match kind {
             kind::ANCHOR => {
                 let anchor: Anchor = fields(body)?;
@@ -187,6 +188,7 @@ impl Cursor {
             // What was said of it must not pass to the next record.
             kind::VOID => self.extras = Extras::default(),
             kind::STACK => self.extras.stack = Some(fields(body)?),
+            kind::OPERATOR => self.extras.op = Some(fields(body)?),
             kind::LABEL => self.extras.label = Some(decode::text(body)?.1),
             kind::PLACE => {
                 let place: record::Place = fields(body)?;
@@ -198,8 +200,9 @@ impl Cursor {
                 let args = stored_len(&patch.config, &shape).and_then(|len| args.get(..len)).map(Box::from);
                 let (enabled, hidden) = (!patch.config.has(config::DISABLED), patch.config.has(config::HIDDEN));
                 let stored = index.dictionary.graphs.get(&patch.graph).and_then(|nodes| nodes.get(patch.node as usize));
-                let (device, stack) = stored.map(|node| (node.device, node.stack.clone())).unwrap_or_default();
-                let node = GraphNode { shape, args, enabled, hidden, device, stack };
+                let (device, stack, op) =
+                    stored.map(|node| (node.device, node.stack.clone(), node.op.clone())).unwrap_or_default();
+                let node = GraphNode { shape, args, enabled, hidden, device, stack, op };
                 self.patches.entry(patch.graph).or_default().insert(patch.node, node);
             }
             _ => {}

@@ -114,8 +114,8 @@ fn live_set(index: &Index, evicted_ns: u64) -> impl Iterator<Item = Note> {
                 continue;
             };
             let key = match &note.body {
-                Body::Alloc(alloc) => alloc.address,
-                Body::Range(range) => range.range,
+                Body::Alloc(alloc) => (alloc.address, alloc.is_tensor()),
+                Body::Range(range) => (range.range, false),
                 _ => continue,
             };
             if note.time_ns <= evicted_ns && evicted_ns < checkpoint_ns {

@@ -2,7 +2,7 @@
 
 use zerocopy::FromBytes;
 
-use crate::event::{Alloc, Body, Edge, EventUse, Free, GraphLaunch, LaunchId, Range, Transfer, Wait};
+use crate::event::{Alloc, Body, Dtype, Edge, EventUse, Free, GraphLaunch, LaunchId, Memory, Range, Transfer, Wait};
 use crate::format::record::{self, kind};
 
 /// The kind and whole length of the record at the start of `bytes`, unless that is damaged.
@@ -41,6 +41,27 @@ fn wait(payload: &[u8]) -> Option<Wait> {
 fn event_use(payload: &[u8]) -> Option<EventUse> {
     let record::EventUse { event, stream, context } = fields(payload)?;
     Some(EventUse { event: event.get(), stream: stream.get(), context: context.get() })
+}
+
+fn tensor(payload: &[u8]) -> Option<Alloc> {
+    let (tensor, sizes) = record::Tensor::read_from_prefix(payload).ok()?;
+    let shape = match tensor.dimensions.get() {
+        Some(count) => {
+            Some(sizes.as_chunks().0.get(..count as usize)?.iter().map(|&it| u64::from_le_bytes(it)).collect())
+        }
+        None => None,
+    };
+    Some(Alloc {
+        address: tensor.address.get(),
+        bytes: tensor.bytes.get(),
+        memory: Memory::Tensor,
+        device: tensor.device.get(),
+        dtype: tensor.dtype.get().map(|number| number.try_into().map_or(Dtype::UNKNOWN, Dtype)),
+        shape,
+        allocated_bytes: tensor.allocated_bytes.get().checked_sub(1),
+        reserved_bytes: tensor.reserved_bytes.get().checked_sub(1),
+        ..Alloc::default()
+    })
 }
 
 pub(super) fn text(bytes: &[u8]) -> Option<(record::Text, std::sync::Arc<str>)> {
@@ -82,16 +103,18 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
                 memory: record::MEMORIES.get(alloc.memory as usize).copied().unwrap_or_default(),
                 device: alloc.device.get(),
                 stream: alloc.stream.get(),
-                name: None,
                 context: context.get(),
+                ..Alloc::default()
             })
         }
-        kind::FREE => {
+        kind::TENSOR => Body::Alloc(tensor(payload)?),
+        kind::FREE | kind::TENSOR_FREE => {
             let free: record::Free = fields(payload)?;
             Body::Free(Free {
                 address: free.address.get(),
                 bytes: nonzero(free.bytes.get()),
                 stream: free.stream.get(),
+                tensor: kind == kind::TENSOR_FREE,
             })
         }
         kind::RANGE => {

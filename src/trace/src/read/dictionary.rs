@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::event::{Body, GraphNode, Kernel, KernelFacts, MAX_ARGUMENT_BYTES, Note, Shape, Stack};
+use crate::event::{Body, GraphNode, Kernel, KernelFacts, MAX_ARGUMENT_BYTES, Note, Operator, Shape, Stack};
 use crate::format::record::{Config, config};
 use crate::format::{Entry, NodeEntry};
 
@@ -13,6 +13,7 @@ pub(crate) struct Dictionary {
     kernels: HashMap<u32, Arc<Kernel>>,
     pub graphs: HashMap<u32, Arc<[GraphNode]>>,
     stacks: HashMap<u32, Arc<Stack>>,
+    operators: HashMap<u32, Arc<Operator>>,
     pub notes: Vec<Note>,
     /// The process had `--keep`, so its chunks are overwritten in place.
     pub is_ring: bool,
@@ -29,6 +30,7 @@ impl Default for Dictionary {
             kernels: HashMap::new(),
             graphs: HashMap::new(),
             stacks: HashMap::new(),
+            operators: HashMap::new(),
             notes: Vec::new(),
             is_ring: false,
             unknown_api: "unknown".into(),
@@ -65,17 +67,41 @@ impl Dictionary {
                 self.graphs.insert(graph.id, nodes);
             }
             Entry::Stack(stack) => drop(self.stacks.insert(stack.id, Arc::new(stack))),
+            Entry::Operator(operator) => {
+                let operator = operator.resolved(|id| self.operator(Some(id)).cloned());
+                self.operators.insert(operator.id, Arc::new(operator));
+            }
             Entry::Note { note } if note.body != Body::Unknown => self.notes.push(self.resolved(note)),
             Entry::Note { .. } | Entry::Unknown => {}
         }
     }
 
     fn node(&self, node: NodeEntry) -> GraphNode {
-        let NodeEntry { kernel, grid, block, shared_bytes, cluster, cooperative, args, enabled, hidden, device, stack } =
-            node;
+        let NodeEntry {
+            kernel,
+            grid,
+            block,
+            shared_bytes,
+            cluster,
+            cooperative,
+            args,
+            enabled,
+            hidden,
+            device,
+            stack,
+            op,
+        } = node;
         let shape = Shape { kernel: self.kernel(kernel), grid, block, shared_bytes, cluster, cooperative };
         let args = args.and_then(|hex| hex_simd::decode_to_vec(hex).ok()).map(Vec::into_boxed_slice);
-        GraphNode { shape, args, enabled, hidden, device, stack: self.stack(stack).cloned() }
+        GraphNode {
+            shape,
+            args,
+            enabled,
+            hidden,
+            device,
+            stack: self.stack(stack).cloned(),
+            op: self.operator(op).cloned(),
+        }
     }
 
     #[inline]
@@ -83,9 +109,15 @@ impl Dictionary {
         self.stacks.get(&id?)
     }
 
-    /// A note as read from JSON, with the stack that its number stands for.
+    #[inline]
+    pub fn operator(&self, id: Option<u32>) -> Option<&Arc<Operator>> {
+        self.operators.get(&id?)
+    }
+
+    /// A note as read from JSON, with the stack and the operator that its numbers stand for.
     pub fn resolved(&self, note: Note) -> Note {
-        Note { stack: self.stack(note.stack.as_ref().map(|stack| stack.id)).cloned(), ..note }
+        let stack = self.stack(note.stack.as_ref().map(|stack| stack.id)).cloned();
+        Note { stack, op: self.operator(note.op.as_ref().map(|op| op.id)).cloned(), ..note }
     }
 
     pub fn api(&self, id: u16) -> &Arc<str> {

@@ -319,6 +319,7 @@ impl Events {
         let cursor = &self.cursors[at];
         let head = cursor.head.clone();
         let stack = self.index.dictionary.stack(cursor.extras.stack).cloned();
+        let op = self.index.dictionary.operator(cursor.extras.op).cloned();
         let body = match head.kind {
             kind::REPLAY => fields(cursor.payload()).map(|replay| self.begin_replay(at, &replay)),
             other => decode::body(other, cursor.payload()),
@@ -329,7 +330,7 @@ impl Events {
             Some(body) => {
                 let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
                 let call = api.map(|api| Call { api, status: head.status, host_ns: head.host_ns });
-                self.stand_at(Note { body, tid: head.tid, time_ns: head.time_ns, next_id: head.id, call, stack });
+                self.stand_at(Note { body, tid: head.tid, time_ns: head.time_ns, next_id: head.id, call, stack, op });
             }
         }
     }
@@ -396,11 +397,12 @@ impl Events {
         let (head, extras) = (&cursor.head, &cursor.extras);
         let (id, host_ns, api, shape, stream, device, captured, args, graph);
         let mut stack = self.index.dictionary.stack(extras.stack);
+        let mut op = self.index.dictionary.operator(extras.op);
         if let Some(expansion) = &self.expansion {
             let (node, replay) = (self.node()?, &expansion.launch);
             (id, host_ns, api) = (expansion.id, None, self.index.dictionary.api(head.tag));
             (shape, stream, device) = (&node.shape, replay.stream, node.device.or(replay.device));
-            stack = node.stack.as_ref().or(stack);
+            (stack, op) = (node.stack.as_ref().or(stack), node.op.as_ref().or(op));
             (captured, args) = (false, node.args.as_deref());
             graph = Some(GraphPlace { id: replay.graph, node: expansion.visited, replay: replay.replay });
         } else {
@@ -425,6 +427,7 @@ impl Events {
             graph,
             gpu: self.gpu,
             stack,
+            op,
             range: extras.label.as_ref().or_else(|| self.ranges.innermost(head.tid)),
         })
     }

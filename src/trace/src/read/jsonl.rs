@@ -11,7 +11,9 @@ use serde::de::IgnoredAny;
 
 use super::index::{Index, read_block_header};
 use super::{Cause, Source, spool};
-use crate::event::{Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Process, Shape, Stack};
+use crate::event::{
+    Body, Kernel, KernelFacts, Launch, LaunchId, Loss, LossKind, Note, Operator, Process, Shape, Stack,
+};
 use crate::json::{Line, Parsed, ParsedLaunch, parse_line};
 use crate::write::Writer;
 
@@ -131,6 +133,8 @@ impl Log {
                 writer: Writer::of_blocks(Spool(Index::empty(self.spool.clone()), self.spool.clone())),
                 kernels: HashMap::new(),
                 stacks: HashMap::new(),
+                operators: HashMap::new(),
+                paths: HashMap::new(),
                 batch: Vec::new(),
                 next_id: 1,
             });
@@ -163,6 +167,9 @@ struct ProcessLog {
     writer: Writer<Spool>,
     kernels: HashMap<KernelFacts, Arc<Kernel>>,
     stacks: HashMap<u32, Arc<Stack>>,
+    operators: HashMap<u32, Arc<Operator>>,
+    /// By parent and name, the operators of launches whose `operator` lines were left out of the log.
+    paths: HashMap<(Option<u32>, Arc<str>), Arc<Operator>>,
     batch: Vec<((LaunchId, bool, u64), Parsed)>,
     next_id: LaunchId,
 }
@@ -175,6 +182,10 @@ impl ProcessLog {
             Parsed::Note(note) => match &mut note.body {
                 Body::Stack(stack) => {
                     return drop(self.stacks.insert(stack.id, Arc::new(std::mem::take(stack))));
+                }
+                Body::Operator(operator) => {
+                    let operator = std::mem::take(operator).resolved(|id| self.operators.get(&id).cloned());
+                    return drop(self.operators.insert(operator.id, Arc::new(operator)));
                 }
                 Body::GraphLaunch(launch) => (launch.id, true, note.time_ns),
                 _ => {
@@ -201,6 +212,7 @@ impl ProcessLog {
                 Parsed::Launch(launch) => self.write_launch(*launch)?,
                 Parsed::Note(mut note) => {
                     note.stack = note.stack.and_then(|stack| self.stacks.get(&stack.id).cloned());
+                    note.op = note.op.and_then(|op| self.operators.get(&op.id).cloned());
                     self.writer.note(&note)?;
                 }
                 Parsed::Process(_) => {}
@@ -209,7 +221,18 @@ impl ProcessLog {
         self.writer.flush()
     }
 
+    /// The innermost of operators that are known by their names alone.
+    fn operator_of_path(&mut self, names: &[Arc<str>]) -> Option<Arc<Operator>> {
+        names.iter().take(Operator::MAX_DEPTH).fold(None, |parent: Option<Arc<Operator>>, name| {
+            let (key, id) = ((parent.as_ref().map(|it| it.id), name.clone()), u32::MAX - self.paths.len() as u32);
+            let new = || Arc::new(Operator { id, name: name.clone(), parent, ..Operator::default() });
+            Some(self.paths.entry(key).or_insert_with(new).clone())
+        })
+    }
+
     fn write_launch(&mut self, ParsedLaunch { fields, captured, kernel, args, gpu }: ParsedLaunch) -> io::Result<()> {
+        let op =
+            fields.op.and_then(|id| self.operators.get(&id).cloned()).or_else(|| self.operator_of_path(&fields.ops));
         let kernel = self.kernels.entry(kernel).or_insert_with_key(|facts| Arc::new(Kernel::new(0, facts.clone())));
         let shape = Shape {
             kernel: kernel.clone(),
@@ -234,6 +257,7 @@ impl ProcessLog {
             graph: fields.graph,
             gpu,
             stack: fields.stack.and_then(|id| self.stacks.get(&id)),
+            op: op.as_ref(),
             range: fields.range.as_ref(),
         })
     }

@@ -77,7 +77,13 @@ impl Selection {
             Body::StreamCapture(capture) => Some(capture.stream),
             // Memory is for every stream to use, whichever one allocated or freed it.
             Body::Alloc(_) | Body::Free(_) | Body::ContextEnd(_) => None,
-            Body::Load(_) | Body::Error(_) | Body::Range(_) | Body::GpuTime(_) | Body::Stack(_) | Body::Unknown => None,
+            Body::Load(_)
+            | Body::Error(_)
+            | Body::Range(_)
+            | Body::GpuTime(_)
+            | Body::Stack(_)
+            | Body::Operator(_)
+            | Body::Unknown => None,
         };
         in_range && self.keeps_moment(note.time_ns, stream)
     }

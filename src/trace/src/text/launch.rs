@@ -36,6 +36,9 @@ pub fn write_annotated_launch(
     if let Some(span) = launch.gpu {
         let _ = write!(out, " ran {}", Duration(span.duration_ns()));
     }
+    if let Some(op) = launch.op {
+        let _ = write!(out, " for {}", Escaped(&op.name));
+    }
     if let Some(range) = launch.range {
         let _ = write!(out, " in \"{}\"", Escaped(range));
     }

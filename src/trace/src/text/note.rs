@@ -10,6 +10,7 @@ use crate::names::Names;
 /// Whether a plain log prints this note: graph launches, losses, and whatever failed or is stuck.
 pub fn is_listed(note: &Note) -> bool {
     matches!(note.body, Body::GraphLaunch(_) | Body::Loss(_) | Body::GpuTime(_))
+        || matches!(&note.body, Body::Alloc(alloc) if alloc.is_tensor() && alloc.address == 0)
         || note.call.as_ref().is_some_and(|call| call.status != Some(0))
 }
 
@@ -94,10 +95,19 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
             let edges: usize = graph.nodes.iter().map(|node| node.after.len()).sum();
             write!(out, "graph {}: kernel nodes {}, edges {edges}", graph.graph, graph.nodes.len())
         }
+        Body::Alloc(alloc) if alloc.is_tensor() => {
+            write!(out, "tensor ")?;
+            alloc.tensor_type().iter().try_for_each(|ty| write!(out, "{ty} "))?;
+            match alloc.address {
+                0 => write!(out, "of {} is refused: out of memory", Bytes(alloc.bytes)),
+                address => write!(out, "of {} at {address:#x}", Bytes(alloc.bytes)),
+            }
+        }
         Body::Alloc(alloc) => {
             write!(out, "{} at {:#x}", Bytes(alloc.bytes), alloc.address)?;
             alloc.name.iter().try_for_each(|name| write!(out, " ({})", Escaped(name)))
         }
+        Body::Free(free) if free.tensor => write!(out, "tensor at {:#x} is freed", free.address),
         Body::Free(free) => write!(out, "{:#x}", free.address),
         Body::Range(range) => write!(out, "range \"{}\" {}", Escaped(&range.name), verb(range.edge)),
         Body::Loss(loss) => match loss.count {
@@ -106,6 +116,7 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         },
         Body::GpuTime(time) => write!(out, "launch #{} ran {}", time.id, Duration(time.span.duration_ns())),
         Body::Stack(stack) => write!(out, "stack {}", stack.id),
+        Body::Operator(operator) => write!(out, "operator {}: {}", operator.id, Escaped(&operator.to_string())),
         Body::Marks(marks) => {
             out.push_str("finished on the GPU:");
             let mut streams = marks.streams.iter();

@@ -102,6 +102,7 @@ impl Reader {
                 file: decode::string(&code.file),
                 line: line.unwrap_or(0),
                 function: decode::string(&code.name),
+                class: None,
             }
         };
         words.iter().map(frame).collect()
