@@ -1,5 +1,5 @@
 // Prints where the headers of one CPython put the fields that the shim reads, in the words of
-// shim/src/modes/stacks/python/layout.rs.
+// shim/src/knowledge/python/layout.rs.
 #define Py_BUILD_CORE
 #include <Python.h>
 #include <frameobject.h>
@@ -50,6 +50,11 @@ int main(void) {
 
     AT("code_file", PyCodeObject, co_filename);
     AT("code_name", PyCodeObject, co_name);
+#if PY_MINOR_VERSION == 10
+    NONE("code_qualified_name");
+#else
+    MAYBE_AT("code_qualified_name", PyCodeObject, co_qualname);
+#endif
     AT("code_first_line", PyCodeObject, co_firstlineno);
     AT("code_lines", PyCodeObject, co_linetable);
 #if PY_MINOR_VERSION == 10

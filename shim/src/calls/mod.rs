@@ -15,6 +15,7 @@ pub mod ranges;
 pub mod register;
 mod replay;
 pub mod start;
+pub mod torch;
 pub mod waits;
 
 pub use call::{Arg, Call, HookedFunction, Status};

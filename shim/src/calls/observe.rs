@@ -5,6 +5,7 @@ use cudatrace_trace::event::{Body, Image};
 
 use super::call::{Arg, Call, Status};
 use super::nesting::{Enclosing, Likeness};
+use crate::modes::Subject;
 use crate::output::CallSite;
 use crate::session::{self, ThreadState};
 
@@ -66,7 +67,7 @@ pub fn before_call(call: &Call, work: impl FnOnce(&mut ThreadState)) -> Status {
 
 /// Which function is called, and what the modes know of where from.
 pub fn site_of(thread: &mut ThreadState, call: &Call) -> CallSite {
-    CallSite { api: call.api(), annotations: thread.modes.annotate(&mut thread.for_modes) }
+    CallSite { api: call.api(), annotations: thread.modes.annotate(&mut thread.for_modes, Subject::Call) }
 }
 
 /// Records a call whose note is known before it is made; `None` from `describe` records only a failure.

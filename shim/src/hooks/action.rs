@@ -13,6 +13,7 @@ use crate::calls::memory::AllocForm;
 use crate::calls::modules::ModuleStep;
 use crate::calls::ranges::NvtxStep;
 use crate::calls::register::RegisterStep;
+use crate::calls::torch::TorchStep;
 use crate::calls::waits::WaitStep;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +45,7 @@ pub enum Action {
     /// Another tool is taking CUPTI's activity records.
     CuptiClient,
     Nvtx(NvtxStep),
+    Torch(TorchStep),
     /// These hand out further hooks.
     ProcAddress,
     NvtxInit,

@@ -9,7 +9,7 @@ use crate::arch::entry::Frame;
 use crate::calls::register::RegisterStep;
 use crate::calls::{
     Call, after_success, copies, events, graphs, launch, legacy, lifetime, memory, modules, observe, ranges, register,
-    start, waits,
+    start, torch, waits,
 };
 use crate::modes::Event;
 
@@ -58,17 +58,30 @@ fn act(frame: Frame) -> usize {
         Action::Copy(form, stream) => copies::handle(&call, form, stream),
         Action::Wait(step) => waits::handle(&call, step),
         Action::Event(step) => events::handle(&call, step),
-        Action::Init => start::init(&call),
+        Action::Init => {
+            torch::attach(torch_hooks);
+            start::init(&call)
+        }
         Action::FailureAfterFork => start::watch_after_fork(&call),
         Action::Lifetime(step) => lifetime::handle(&call, step),
         Action::Profiler { starts } => after_success(&call, |thread| ranges::profiler(thread, starts)),
         Action::CuptiClient => observe(&call, |thread| thread.modes.notify(Event::CuptiTaken), |_, (), _| {}),
         Action::Nvtx(step) => ranges::handle(&call, step),
+        Action::Torch(step) => {
+            torch::attach(torch_hooks);
+            torch::handle(&call, step)
+        }
         Action::ProcAddress => proc_address::handle(&call),
         Action::NvtxInit => nvtx::attach(&call),
         Action::NvtxExtensionInit => nvtx::attach_extension(&call),
     };
     status.0
+}
+
+fn torch_hooks() -> Vec<(&'static str, &'static str)> {
+    let of =
+        |id: HookId| if let Action::Torch(step) = id.row().action { Some((id.name(), step.gives())) } else { None };
+    HookId::all().filter_map(of).collect()
 }
 
 /// What a call through a weak reference gets when no library defines the function.

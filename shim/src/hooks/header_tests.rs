@@ -45,10 +45,10 @@ template <class R, class... A> constexpr size_t words(R (*)(A...)) {
 template <size_t... S, class R, class... A> constexpr bool has_sizes(R (*)(A...)) { return ((sizeof(A) == S) && ...); }
 ";
 
-/// What no public header declares. The tests on real runtimes and the real NVTX call each of these.
+/// What no public header declares. The tests on real runtimes, NVTX and PyTorch call each of these.
 fn is_private(name: &str) -> bool {
     let legacy = ["cudaConfigureCall", "cudaSetupArgument", "cudaLaunch", "cudaLaunch_ptsz"];
-    name.starts_with("__cuda") || name.starts_with("InitializeInjection") || legacy.contains(&name)
+    ["__cuda", "InitializeInjection", "_ZN"].iter().any(|start| name.starts_with(start)) || legacy.contains(&name)
 }
 
 struct Headers {

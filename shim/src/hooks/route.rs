@@ -25,6 +25,7 @@ fn recent_slot(hook: HookId) -> Option<usize> {
         Action::Forward => Some(hook as usize % 2),
         Action::Launch(_) => Some(2 + hook as usize % 4),
         Action::Graph(GraphStep::Launch) => Some(6),
+        Action::Torch(_) => Some(7 + hook as usize % 4),
         _ => None,
     }
 }

@@ -15,6 +15,7 @@ use crate::calls::memory::AllocForm;
 use crate::calls::modules::{ModuleStep, Owner};
 use crate::calls::ranges::{NvtxLabel, NvtxStep};
 use crate::calls::register::RegisterStep;
+use crate::calls::torch::TorchStep;
 use crate::calls::waits::WaitStep;
 use crate::calls::{Arg, HookedFunction};
 use crate::knowledge::Capture;
@@ -217,6 +218,12 @@ exported {
     Cupti {
         cuptiActivityRegisterCallbacks: 0, 2 => CuptiClient;
         cuptiActivityRegisterCallbacks_v2: 0, 3 => CuptiClient;
+    }
+    PyTorch {
+        _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE: 0, 7 => Torch(TorchStep::Empty { dtype: 5 });
+        _ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE: 0, 8 => Torch(TorchStep::Empty { dtype: 7 });
+        _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE: 0, 5 => Torch(TorchStep::Report);
+        _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE: 0, 4 => Torch(TorchStep::Refusal);
     }
 }
 handed_out {

@@ -1,5 +1,5 @@
-//! What the shim knows of the CUDA state of the process. It reports what it learns to the trace, and knows
-//! nothing of the modes.
+//! What the shim knows of the process: the state of CUDA, and how to read Python's and PyTorch's. It reports
+//! what it learns to the trace, and knows nothing of the modes.
 
 mod devices;
 mod driver;
@@ -8,9 +8,11 @@ pub mod graphs;
 pub mod kernels;
 pub mod legacy;
 mod libraries;
+pub mod python;
 pub mod ranges;
 pub mod request;
 mod streams;
+pub mod torch;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 

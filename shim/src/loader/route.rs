@@ -71,7 +71,10 @@ impl Routes {
         }
         let providers = providers(export);
         let caller = objects::at(address, |object| {
-            let import = (providers.len() > 1).then(|| object.symbols()?.import(export.name)).flatten();
+            // A C++ library also calls its own functions through the loader.
+            let import = object.symbols().filter(|_| providers.len() > 1).and_then(|symbols| {
+                symbols.import(export.name).or_else(|| Some(symbols.definition(export.name)?.version))
+            });
             (object.span(), object.name().to_owned(), import.map(|version| version.map(ToOwned::to_owned)))
         });
         let real = match (&providers[..], &caller) {

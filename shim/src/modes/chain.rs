@@ -2,7 +2,7 @@
 
 use cudatrace_trace::event::{self, Process};
 
-use super::mode::{Event, Mode, PreparedLaunch, Services, Submission, WarmHook};
+use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, Submission, WarmHook};
 use crate::config::Config;
 use crate::output::Annotations;
 
@@ -15,6 +15,12 @@ pub(super) use chain;
 
 /// The outer mode's `before` comes first, and its `after` last.
 pub struct Chain<Outer, Inner>(Option<Outer>, Option<Inner>);
+
+impl<Outer, Inner> Chain<Outer, Inner> {
+    pub fn outer(&self) -> Option<&Outer> {
+        self.0.as_ref()
+    }
+}
 
 impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
     type PerThread = (Outer::PerThread, Inner::PerThread);
@@ -41,12 +47,12 @@ impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
             && self.1.as_ref().is_none_or(|inner| inner.allows_warm_path(launch, hooks))
     }
 
-    fn annotate(&self, thread: &mut Self::PerThread, annotations: &mut Annotations) {
+    fn annotate(&self, thread: &mut Self::PerThread, subject: Subject, annotations: &mut Annotations) {
         if let Some(outer) = &self.0 {
-            outer.annotate(&mut thread.0, annotations);
+            outer.annotate(&mut thread.0, subject, annotations);
         }
         if let Some(inner) = &self.1 {
-            inner.annotate(&mut thread.1, annotations);
+            inner.annotate(&mut thread.1, subject, annotations);
         }
     }
 

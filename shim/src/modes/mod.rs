@@ -7,6 +7,7 @@ mod collector;
 mod fault_dump;
 mod marks;
 mod mode;
+mod ops;
 mod stacks;
 mod timing;
 
@@ -15,7 +16,8 @@ use std::sync::Once;
 
 use cudatrace_trace::event::{LaunchId, Process};
 
-pub use mode::{Event, PreparedLaunch, WarmHook, Work};
+pub use mode::{Event, PreparedLaunch, Subject, WarmHook, Work};
+pub use ops::{OpenOperators, Ops};
 
 use crate::config::Config;
 use crate::knowledge::{Context, Cuda, Stream};
@@ -25,8 +27,9 @@ use chain::chain;
 use collector::Collector;
 use mode::{Mode, Services, Submission};
 
-/// Outermost first. Marks come before timing, so that no event pair times them.
-type All = chain![stacks::Stacks, marks::Marks, timing::Timer, fault_dump::FaultDump];
+/// Outermost first. Operators come before stacks, which take the forward frames from them. Marks come before
+/// timing, so that no event pair times them.
+type All = chain![Ops, stacks::Stacks, marks::Marks, timing::Timer, fault_dump::FaultDump];
 
 /// What the modes keep for each thread.
 pub type PerThread = <All as Mode>::PerThread;
@@ -61,10 +64,16 @@ impl Modes {
         self.all.as_ref().is_none_or(|all| all.allows_warm_path(launch, &mut hooks)).then(|| hooks.into())
     }
 
-    pub fn annotate(&self, thread: &mut PerThread) -> Annotations {
+    /// PyTorch calls this mode itself.
+    #[inline]
+    pub fn ops<'a>(&self, thread: &'a mut PerThread) -> Option<(&Ops, &'a mut OpenOperators)> {
+        Some((self.all.as_ref()?.outer()?, &mut thread.0))
+    }
+
+    pub fn annotate(&self, thread: &mut PerThread, subject: Subject) -> Annotations {
         let mut annotations = Annotations::default();
         if let Some(all) = &self.all {
-            all.annotate(thread, &mut annotations);
+            all.annotate(thread, subject, &mut annotations);
         }
         annotations
     }

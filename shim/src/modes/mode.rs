@@ -35,8 +35,8 @@ pub trait Mode: Sized + Sync + 'static {
     /// which then runs before each; it should be quick.
     fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut Vec<WarmHook>) -> bool;
 
-    /// Runs before a call's record is written.
-    fn annotate(&self, _thread: &mut Self::PerThread, _annotations: &mut Annotations) {}
+    /// Runs before a record is written.
+    fn annotate(&self, _thread: &mut Self::PerThread, _subject: Subject, _annotations: &mut Annotations) {}
 
     /// Runs once the record is written, before the real call. `None` if there is nothing to do after it.
     fn before(&self, _submission: &Submission<'_>) -> Option<Self::Pending> {
@@ -46,6 +46,13 @@ pub trait Mode: Sized + Sync + 'static {
     fn after(&self, _submission: &Submission<'_>, _pending: Self::Pending, _succeeded: bool) {}
 
     fn notify(&'static self, _event: Event) {}
+}
+
+/// What a record is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Call,
+    Tensor,
 }
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudatrace_trace::event::{
-    Body, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, Shape, Stack,
+    Body, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, PythonFrame, Shape, Stack,
 };
 use cudatrace_trace::format::Open;
 use cudatrace_trace::format::record::{self, config};
@@ -151,9 +151,11 @@ pub enum LateResult {
 pub struct Annotations {
     pub stack: Option<Arc<Stack>>,
     pub op: Option<Arc<Operator>>,
+    /// In PyTorch's backward pass, until they have been made part of the stack.
+    pub forward: Option<Arc<[PythonFrame]>>,
 }
 
-pub static NO_ANNOTATIONS: Annotations = Annotations { stack: None, op: None };
+pub static NO_ANNOTATIONS: Annotations = Annotations { stack: None, op: None, forward: None };
 
 /// Which function was called, and from where.
 #[derive(Clone, Debug)]

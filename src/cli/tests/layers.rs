@@ -30,7 +30,7 @@ const CRATES: [(&str, Rules); 5] = [
                 &["hooks"],
             ],
             independent: &[
-                &["modes::fault_dump", "modes::marks", "modes::stacks", "modes::timing"],
+                &["modes::fault_dump", "modes::marks", "modes::ops", "modes::stacks", "modes::timing"],
                 &["output::live", "output::recorder"],
             ],
         },

@@ -68,7 +68,7 @@ fn matches_traceback(version: &str, scenario: &str) -> Vec<Stack> {
 #[test]
 fn layouts_are_those_of_the_headers() {
     let squeeze = |text: String| text.split_whitespace().collect::<String>();
-    let table = repo().join("shim/src/modes/stacks/python/layout.rs");
+    let table = repo().join("shim/src/knowledge/python/layout.rs");
     let table = squeeze(fs::read_to_string(table).unwrap());
     assert_eq!(table.matches("Layout{minor").count(), PYTHONS.len());
     for version in PYTHONS {

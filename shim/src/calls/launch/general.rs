@@ -9,6 +9,7 @@ use crate::calls::nesting::{Enclosing, Likeness};
 use crate::calls::observe::{notice_library, record_failure};
 use crate::knowledge::legacy::Setup;
 use crate::knowledge::request::{Arguments, Request};
+use crate::modes::Subject;
 use crate::output::Interrupted;
 use crate::session::{self, PendingLaunch, ThreadState};
 use crate::sys::guard::catch_panic;
@@ -85,7 +86,7 @@ fn begin(
     id: Option<LaunchId>,
 ) -> PendingLaunch {
     notice_library(thread, call);
-    let annotations = thread.modes.annotate(&mut thread.for_modes);
+    let annotations = thread.modes.annotate(&mut thread.for_modes, Subject::Call);
     pipeline::begin(thread, origin, request, annotations, id)
 }
 

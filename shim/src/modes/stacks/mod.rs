@@ -1,26 +1,26 @@
-//! Where each launch was made from, under `CUDATRACE_STACKS`.
+//! Where each call was made from, under `CUDATRACE_STACKS`.
 //!
 //! A capture reduces the thread's stack to a key of raw words and looks that up in the thread's own
 //! cache. Only a key that is new is turned into files, offsets and lines.
 
 mod native;
-mod python;
 mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cudatrace_trace::event::{self, Stack};
+use cudatrace_trace::event::{self, PythonFrame, Stack};
 use rustc_hash::FxHashMap;
 
-use super::mode::{Event, Mode, PreparedLaunch, Services, WarmHook};
+use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, WarmHook};
+use crate::knowledge::python::{self, MAX_FRAMES};
 use crate::output::{Annotations, Definition, Trace};
 use table::StackTable;
 
-/// The innermost frames that are kept, of each kind.
-const MAX_FRAMES: usize = 256;
 /// What a thread may cache before it starts again. Code that is generated has no other bound.
 const MAX_CACHED_BYTES: usize = 32 << 20;
+
+type Frames = Arc<[PythonFrame]>;
 
 pub struct Stacks {
     trace: &'static Trace,
@@ -41,8 +41,8 @@ impl Mode for Stacks {
         false
     }
 
-    fn annotate(&self, walker: &mut Walker, annotations: &mut Annotations) {
-        annotations.stack = walker.capture(self);
+    fn annotate(&self, walker: &mut Walker, subject: Subject, annotations: &mut Annotations) {
+        annotations.stack = walker.capture(self, subject, annotations.forward.take());
     }
 
     fn notify(&'static self, event: Event) {
@@ -59,16 +59,17 @@ pub struct Walker {
     unloads: u64,
     native: native::Unwinder,
     python: python::Reader,
-    /// The return addresses, their count, the Python frames or why there are none.
+    /// The return addresses, their count, the Python frames, why there are none, and the forward frames' address.
     key: Vec<u64>,
-    known: FxHashMap<Box<[u64]>, Arc<Stack>>,
+    /// Holding the forward frames keeps their address their own.
+    known: FxHashMap<Box<[u64]>, (Arc<Stack>, Option<Frames>)>,
     key_bytes: usize,
 }
 
 impl Walker {
     /// The calling thread's stack without the shim's own frames, or `None` if it has no others.
     #[inline(never)]
-    fn capture(&mut self, stacks: &Stacks) -> Option<Arc<Stack>> {
+    fn capture(&mut self, stacks: &Stacks, subject: Subject, forward: Option<Frames>) -> Option<Arc<Stack>> {
         let unloads = stacks.unloads.load(Ordering::Acquire);
         if unloads != self.unloads || self.key_bytes + self.python.bytes() > MAX_CACHED_BYTES {
             *self = Self { unloads, ..Self::default() };
@@ -76,7 +77,10 @@ impl Walker {
 
         self.key.clear();
         let objects = self.native.objects();
-        self.native.walk(&mut self.key, MAX_FRAMES);
+        // Tensors outnumber launches, and their native frames are the allocator's.
+        if subject == Subject::Call || !(forward.is_some() || self.python.has_frames()) {
+            self.native.walk(&mut self.key, MAX_FRAMES);
+        }
         let depth = self.key.len();
         if self.native.objects() != objects {
             // A program can load Python at any time, but not run it unseen on this stack.
@@ -85,23 +89,24 @@ impl Walker {
         self.key.push(depth as u64);
         let missing = self.python.walk(&mut self.key, MAX_FRAMES).err();
         self.key.push(missing.map_or(0, |reason| reason as u64));
-        if let Some(stack) = self.known.get(self.key.as_slice()) {
+        self.key.push(forward.as_ref().map_or(0, |frames| frames.as_ptr() as u64));
+        if let Some((stack, _)) = self.known.get(self.key.as_slice()) {
             return Some(Arc::clone(stack));
         }
 
         let stack = Stack {
             id: 0,
             native: self.native.describe(&self.key[..depth]),
-            python: self.python.describe(&self.key[depth + 1..self.key.len() - 1]),
-            forward: Vec::new(),
-            python_missing: missing.map(|reason| self.python.explain(reason)),
+            python: self.python.describe(&self.key[depth + 1..self.key.len() - 2]),
+            forward: forward.as_deref().unwrap_or_default().to_vec(),
+            python_missing: missing.filter(|_| forward.is_none()).map(|reason| self.python.explain(reason)),
         };
         if stack == Stack::default() {
             return None;
         }
         let stack = stacks.table.intern(stack, |stack| stacks.trace.define(Definition::Stack(stack)));
         self.key_bytes += size_of_val(self.key.as_slice());
-        self.known.insert(self.key.as_slice().into(), Arc::clone(&stack));
+        self.known.insert(self.key.as_slice().into(), (Arc::clone(&stack), forward));
         Some(stack)
     }
 }

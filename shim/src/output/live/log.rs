@@ -187,7 +187,10 @@ impl Output for Log {
     fn define(&self, definition: Definition<'_>) {
         let body = match definition {
             // Demangled now, so that the program's stack does not have to hold it.
-            Definition::Kernel(_, kernel) => return drop((kernel.names(), kernel.types())),
+            Definition::Kernel(_, kernel) => {
+                let _ = (kernel.names(), kernel.types());
+                return;
+            }
             // Each replay lists the kernels anew.
             Definition::Graph(..) => return,
             Definition::Stack(stack) => Body::Stack(stack.clone()),

@@ -102,7 +102,7 @@ impl Writer for LineWriter {
     fn write_from(&mut self, origin: &Annotations, began: Moment, ended: Moment, call: Option<(Api, i32)>, body: Body) {
         let Some(log) = self.log else { return };
         let host_ns = Some(ended.time.saturating_sub(began.time));
-        let Annotations { stack, op } = origin.clone();
+        let Annotations { stack, op, .. } = origin.clone();
         let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns });
         let note = Note { body, tid: self.tid, time_ns: began.time, next_id: began.next_id, call, stack, op };
         if matches!(note.body, Body::Error(_)) {

@@ -126,7 +126,7 @@ impl RecordWriter {
     }
 
     fn whole_note(&self, origin: &Annotations, began: Moment, call: Option<(Api, i32)>, body: Body) -> Note {
-        let Annotations { stack, op } = origin.clone();
+        let Annotations { stack, op, .. } = origin.clone();
         let call = call.map(|(api, status)| Call { api: api.name.into(), status: Some(status), host_ns: None });
         let time_ns = self.file.timeline.clock.calibrate(began.time).time_ns;
         Note { body, tid: self.tid, time_ns, next_id: began.next_id, call, stack, op }

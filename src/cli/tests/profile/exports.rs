@@ -136,7 +136,7 @@ fn an_untimed_trace_exports_its_calls_and_warns() {
 #[test]
 fn every_export_gives_call_sites_and_the_timelines_draw_the_joins_of_streams() {
     let at = |line| {
-        let python = vec![PythonFrame { file: "model.py".into(), line, function: "forward".into() }];
+        let python = vec![PythonFrame { file: "model.py".into(), line, function: "forward".into(), class: None }];
         Some(Arc::new(Stack { id: line, python, ..Stack::default() }))
     };
     let recording = Recording::of(|job| {

@@ -146,6 +146,7 @@ impl Job {
             next_id: self.next_id,
             call: call.map(|(api, host_ns)| Call { api: api.into(), status: self.status, host_ns: Some(host_ns) }),
             stack: call.and(self.stack.clone()),
+            op: None,
         };
         self.writer.note(&note).unwrap();
     }

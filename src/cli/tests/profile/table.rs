@@ -76,7 +76,8 @@ fn other_keys_group_the_same_launches() {
 
 #[test]
 fn stacks_with_one_call_site_share_a_line() {
-    let frame = |line, function: &str| PythonFrame { file: "model.py".into(), line, function: function.into() };
+    let frame =
+        |line, function: &str| PythonFrame { file: "model.py".into(), line, function: function.into(), class: None };
     let recording = Recording::of(|job| {
         for (id, line, caller) in [(1, 88, 10), (2, 88, 20), (3, 90, 10)] {
             let python = vec![frame(line, "forward"), frame(caller, "main")];

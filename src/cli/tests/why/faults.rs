@@ -13,7 +13,12 @@ const FAULT: &str = "device_fault";
 fn the_whole_answer_for_a_use_after_free() {
     let mut story = Story::of(|process, _| process.modes.stacks = true);
     story.alloc(Y, Memory::Device).until(31).free(Y).until(37);
-    let frame = |file: &str, line, function: &str| PythonFrame { file: file.into(), line, function: function.into() };
+    let frame = |file: &str, line, function: &str| PythonFrame {
+        file: file.into(),
+        line,
+        function: function.into(),
+        class: None,
+    };
     story.stack = Some(Arc::new(Stack {
         id: 1,
         python: vec![frame("/srv/model.py", 88, "forward"), frame("/srv/train.py", 7, "step")],

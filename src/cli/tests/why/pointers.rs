@@ -59,7 +59,7 @@ fn one_unmap_can_end_several_maps() {
     for at in 0..3 {
         story.alloc(Y + at * 4 * MIB, Memory::Mapped);
     }
-    let unmap = Free { address: Y, bytes: Some(8 * MIB), stream: None };
+    let unmap = Free { address: Y, bytes: Some(8 * MIB), stream: None, tensor: false };
     story.call("cuMemUnmap", Body::Free(unmap)).scale(Y + 9 * MIB).scale(Y + 5 * MIB);
     story.ask("check").is_sure_of(FREED, &[2]);
 }
@@ -202,7 +202,7 @@ fn show_gives_allocation_and_offset() {
 
 #[test]
 fn show_gives_the_call_site_and_under_id_the_stack() {
-    let frame = |file: &str, line| PythonFrame { file: file.into(), line, function: "f\n".into() };
+    let frame = |file: &str, line| PythonFrame { file: file.into(), line, function: "f\n".into(), class: None };
     let mut story = Story::new();
     story.stack = Some(Arc::new(Stack {
         id: 1,

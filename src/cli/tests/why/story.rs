@@ -126,7 +126,7 @@ impl Story {
 
     /// The Python line that the calls which follow are made from.
     pub fn at(&mut self, line: u32) -> &mut Self {
-        let frame = PythonFrame { file: "/srv/job.py".into(), line, function: "main".into() };
+        let frame = PythonFrame { file: "/srv/job.py".into(), line, function: "main".into(), class: None };
         self.stack = Some(Arc::new(Stack { id: line, python: vec![frame], ..Stack::default() }));
         self
     }
@@ -187,6 +187,7 @@ impl Story {
             next_id: self.next_id,
             call: Some(Call { api: api.into(), status: self.status, host_ns: self.status.map(|_| self.host_ns) }),
             stack: self.stack.clone(),
+            op: None,
         };
         self.writer.as_mut().unwrap().note(&note).unwrap();
         self.returning(0)
@@ -208,7 +209,7 @@ impl Story {
 
     pub fn free_async(&mut self, address: u64) -> &mut Self {
         let (stream, bytes) = (Some(self.stream), None);
-        self.call("cuMemFreeAsync", Body::Free(Free { address, bytes, stream }))
+        self.call("cuMemFreeAsync", Body::Free(Free { address, bytes, stream, tensor: false }))
     }
 
     pub fn wait(&mut self) -> &mut Self {

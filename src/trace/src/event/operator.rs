@@ -26,7 +26,7 @@ pub struct Operator {
 
 impl Operator {
     /// A deeper operator is recorded as the one around it at this depth.
-    pub const MAX_DEPTH: usize = 64;
+    pub const MAX_DEPTH: usize = 256;
 
     /// Itself, then each one around it.
     pub fn outwards(&self) -> impl Iterator<Item = &Self> {

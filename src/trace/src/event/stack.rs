@@ -38,7 +38,7 @@ pub struct PythonFrame {
     pub file: String,
     pub line: u32,
     pub function: String,
-    /// The class that defines the function. Python tells it from 3.11 on.
+    /// Of a `forward`: the class that defines it. Python tells it from 3.11 on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
 }

@@ -10,6 +10,7 @@ use crate::model::*;
 /// graph of two nodes. The first node is on device 1 and was captured under stack 2.
 fn places(fill: impl FnOnce(&mut Encoder<Vec<u8>>)) -> Vec<(Option<u32>, Option<u32>)> {
     let node = |device, stack| NodeEntry {
+        op: None,
         kernel: 1,
         grid: [1; 3],
         block: [1; 3],

@@ -39,6 +39,7 @@ pub struct Launched {
     pub graph: Option<GraphPlace>,
     pub gpu: Option<GpuSpan>,
     pub stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
     pub range: Option<Arc<str>>,
 }
 
@@ -97,6 +98,7 @@ impl Item {
             graph: launch.graph,
             gpu: launch.gpu,
             stack: launch.stack.cloned(),
+            op: launch.op.cloned(),
             range: launch.range.cloned(),
         })
     }
@@ -126,6 +128,7 @@ impl Item {
             graph: own.graph,
             gpu: own.gpu,
             stack: own.stack.as_ref(),
+            op: own.op.as_ref(),
             range: own.range.as_ref(),
             ..Launch::new(own.id, &own.api, &shape)
         }))
@@ -191,6 +194,10 @@ pub fn log(items: &[Item]) -> String {
     let (mut text, renderer) = (String::new(), Renderer::new(&process()));
     Renderer::process(&mut text, &process());
     for item in items {
+        let op = item.with(|event| event.op().cloned());
+        for operator in Vec::from_iter(op.iter().flat_map(|op| op.outwards())).into_iter().rev() {
+            renderer.note(&mut text, &Note::bare(Body::Operator(operator.clone())));
+        }
         if let Some(stack) = item.with(|event| event.stack().cloned()) {
             renderer.note(&mut text, &Note::bare(Body::Stack(Stack::clone(&stack))));
         }

@@ -117,7 +117,8 @@ fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
     let span =
         (any::<[u64; 2]>(), sources).prop_map(|([start_ns, end_ns], source)| GpuSpan { start_ns, end_ns, source });
     let stack = (1..4_u32).prop_map(stack);
-    let extras = (option::of(place), option::of(span), option::of(stack), option::of(text()));
+    let op = (1..4_u32).prop_map(operator);
+    let extras = (option::of(place), option::of(span), option::of(stack), option::of(text()), option::of(op));
     let target = (any::<u32>(), small(), any::<bool>());
     (call(), args, shape, target, extras).prop_map(move |(call, args, shape, target, extras)| Launched {
         api: call.api.to_string(),
@@ -136,6 +137,7 @@ fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
         graph: extras.0,
         gpu: extras.1,
         stack: extras.2,
+        op: extras.4,
         range: extras.3.map(Arc::from),
         ..Launched::default()
     })
@@ -146,8 +148,32 @@ fn stack(id: u32) -> Arc<Stack> {
         id,
         native: vec![NativeFrame { object: "/srv/app".to_owned(), build_id: None, address: u64::MAX - u64::from(id) }],
         python: vec![PythonFrame::default(); id as usize],
+        forward: vec![PythonFrame { class: Some("Block".to_owned()), ..PythonFrame::default() }; id as usize - 1],
         python_missing: None,
     })
+}
+
+/// Each is inside the one before.
+fn operator(id: u32) -> Arc<Operator> {
+    let input = |index| (index != 1).then(|| TensorType { dtype: Dtype(5), shape: vec![u64::MAX; index] });
+    Arc::new(Operator {
+        id,
+        name: format!("aten::op{id}").into(),
+        parent: (id > 1).then(|| operator(id - 1)),
+        inputs: (0..id as usize).map(input).collect(),
+        forward: (id == 2).then(|| "aten::mm".into()),
+    })
+}
+
+fn tensor() -> impl Strategy<Value = Alloc> {
+    let dtype = option::of(select(vec![Dtype(0), Dtype(15), Dtype::UNKNOWN]));
+    let totals = [option::of(0..u64::MAX), option::of(0..u64::MAX)];
+    (any::<[u64; 2]>(), small(), dtype, option::of(vec(any::<u64>(), 0..7)), totals).prop_map(
+        |([address, bytes], device, dtype, shape, [allocated_bytes, reserved_bytes])| {
+            let place = Alloc { address, bytes, memory: Memory::Tensor, device, ..Alloc::default() };
+            Alloc { dtype, shape, allocated_bytes, reserved_bytes, ..place }
+        },
+    )
 }
 
 fn note() -> impl Strategy<Value = Note> {
@@ -181,10 +207,11 @@ fn note() -> impl Strategy<Value = Note> {
             Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span })
         }),
         alloc.prop_map(|(memory, device, stream, name, [address, bytes], context)| {
-            Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context })
+            Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context, ..Alloc::default() })
         }),
-        (any::<u64>(), nonzero(), small())
-            .prop_map(|(address, bytes, stream)| { Body::Free(Free { address, bytes, stream }) }),
+        tensor().prop_map(Body::Alloc),
+        (any::<u64>(), nonzero(), small(), any::<bool>())
+            .prop_map(|(address, bytes, stream, tensor)| { Body::Free(Free { address, bytes, stream, tensor }) }),
         wait().prop_map(Body::Sync),
         wait().prop_map(Body::Query),
         used().prop_map(Body::EventRecord),
@@ -207,5 +234,11 @@ fn note() -> impl Strategy<Value = Note> {
             .prop_map(|(model, max_threads)| { Body::Device(Device { model, max_threads, ..Device::default() }) }),
     ];
     let site = option::of((1..4_u32).prop_map(stack));
-    (body, option::of(call()), site).prop_map(|(body, call, stack)| Note { call, stack, ..Note::bare(body) })
+    let op = option::of((1..4_u32).prop_map(operator));
+    (body, option::of(call()), site, op).prop_map(|(body, call, stack, op)| Note {
+        call,
+        stack,
+        op,
+        ..Note::bare(body)
+    })
 }

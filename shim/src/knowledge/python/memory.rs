@@ -43,6 +43,8 @@ pub struct Text<B> {
 pub struct Code<B> {
     pub first_line: i32,
     pub name: Text<B>,
+    /// Only of a `forward`; else empty.
+    pub qualified_name: Text<B>,
     pub file: Text<B>,
     pub line_table: B,
 }
@@ -53,6 +55,7 @@ impl<B> Code<B> {
         Code {
             first_line: self.first_line,
             name: text(&self.name),
+            qualified_name: text(&self.qualified_name),
             file: text(&self.file),
             line_table: convert(&self.line_table),
         }
@@ -113,12 +116,15 @@ impl<'a> Frames<'a> {
                 }
             };
             let lines = code.field::<Option<Pointer>>(layout.code_lines)?;
+            let name = self.text(code.field(layout.code_name))?;
+            let qualified_name = layout.code_qualified_name.filter(|_| name.bytes == b"forward");
             Some(Frame {
                 code_address: code,
                 instruction,
                 code: Code {
                     first_line: code.field(layout.code_first_line),
-                    name: self.text(code.field(layout.code_name))?,
+                    name,
+                    qualified_name: qualified_name.and_then(|at| self.text(code.field(at))).unwrap_or_default(),
                     file: self.text(code.field(layout.code_file))?,
                     line_table: lines.bytes(layout::BYTES_DATA, lines.field(layout::LENGTH)),
                 },

@@ -13,6 +13,11 @@ pub fn string(text: &Text<Box<[u8]>>) -> String {
     characters.map(character).collect()
 }
 
+/// `Block` of `build.<locals>.Block.forward`.
+pub fn class(qualified_name: &Text<Box<[u8]>>) -> Option<String> {
+    string(qualified_name).rsplit('.').nth(1).filter(|&scope| scope != "<locals>").map(str::to_owned)
+}
+
 /// The line of an instruction in Python 3.`minor`, if it has one.
 pub fn line(minor: u8, table: &[u8], first_line: i32, instruction: u32) -> Option<u32> {
     let change = match minor {

@@ -11,6 +11,9 @@ use rustc_hash::FxHashMap;
 use interpreter::Interpreter;
 use memory::{Code, Frame, Frames, Pointer};
 
+/// The innermost frames that are kept.
+pub const MAX_FRAMES: usize = 256;
+
 /// Why a Python process has no Python frames here. Never 0, which a key uses for "not missing".
 #[derive(Clone, Copy)]
 pub enum Missing {
@@ -57,6 +60,15 @@ impl Codes {
 }
 
 impl Reader {
+    pub fn with_interpreter() -> Self {
+        Self { interpreter: Interpreter::find(), ..Self::default() }
+    }
+
+    /// Whether the calling thread has frames that can be read.
+    pub fn has_frames(&self) -> bool {
+        matches!(&self.interpreter, Some(Ok(interpreter)) if interpreter.innermost_frame().is_some())
+    }
+
     pub fn find_interpreter(&mut self) {
         if self.interpreter.is_none() {
             self.interpreter = Interpreter::find();
@@ -102,7 +114,7 @@ impl Reader {
                 file: decode::string(&code.file),
                 line: line.unwrap_or(0),
                 function: decode::string(&code.name),
-                class: None,
+                class: decode::class(&code.qualified_name),
             }
         };
         words.iter().map(frame).collect()
