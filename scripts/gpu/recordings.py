@@ -14,6 +14,7 @@ from .process import Json
 FOLDER = REPO / "src/cli/tests/recordings"
 # What names the machine, and what a reader works out again.
 LEFT_OUT = {"run", "pci", "marks_file", "dump_file", "name"}
+FRAMES = ("native", "python", "forward")
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 STANDARD_LIBRARY = re.compile(r".*/lib/(python3[.\d]*/)")
 GENERATED = re.compile(r".*(?:TORCHINDUCTOR_CACHE_DIR|torchinductor_\w+)/")
@@ -26,7 +27,8 @@ def write_fixtures(logs: Path, cases: list[Case], cudatrace: Path) -> None:
             recordings = sorted(Path(kept, case.name).glob("*-recording"))
             require(recordings, f"{logs} holds no recording of {case.name}")
             shown = subprocess.run([cudatrace, "show", "--json", recordings[0]], stdout=subprocess.PIPE, check=True)
-            write_fixture(FOLDER / PurePosixPath(case.name).name / "trace.jsonl.zst", shown.stdout)
+            group, name = case.name.split("/")
+            write_fixture(FOLDER / (f"{name}-ops" if group == "ops" else name) / "trace.jsonl.zst", shown.stdout)
 
 
 def write_fixture(path: Path, json_lines: bytes) -> None:
@@ -46,10 +48,11 @@ def anonymous(record: Json) -> Json:
     left_out = LEFT_OUT if record.get("type") in ("launch", "capture") else LEFT_OUT - {"name"}
     kept = {key: value for key, value in record.items() if key not in left_out}
     kept |= {key: PurePosixPath(kept[key]).name for key in ("object",) if kept.get(key)}
-    kept |= {key: [anonymous(frame) for frame in kept[key]] for key in ("native", "python", "forward") if key in kept}
+    if kept.get("type") == "stack":
+        kept |= {key: [anonymous(frame) for frame in kept[key]] for key in FRAMES if key in kept}
     if "file" in kept:
         kept["file"] = anonymous_source(kept["file"])
-    if kept.get("python"):
+    if kept.get("type") == "stack" and (kept["python"] or kept.get("forward")):
         # A Python line is the call site, so the native frames would only add bulk.
         kept["native"] = []
     if kept.get("type") == "process":
