@@ -182,6 +182,9 @@ pub struct Transfer {
     pub from_span: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_span: Option<u64>,
+    /// When it ran, under `--timing`.
+    #[serde(flatten)]
+    pub gpu: Option<GpuSpan>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

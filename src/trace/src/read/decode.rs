@@ -89,6 +89,7 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
                 blocking: copy.blocking != 0,
                 from_span: nonzero(spans.from.get()),
                 to_span: nonzero(spans.to.get()),
+                gpu: None,
             })
         }
         kind::SYNC => Body::Sync(wait(payload)?),

@@ -204,7 +204,7 @@ fn note() -> impl Strategy<Value = Note> {
         image().prop_map(Body::Load),
         image().prop_map(Body::Error),
         copy.prop_map(|(direction, from, to, (bytes, stream, blocking), from_span, to_span)| {
-            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span })
+            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span, gpu: None })
         }),
         alloc.prop_map(|(memory, device, stream, name, [address, bytes], context)| {
             Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context, ..Alloc::default() })
