@@ -1,4 +1,4 @@
-"""usage: torch_turns.py [--profiler] WORKLOAD... REQUESTS REPLIES
+"""usage: torch_turns.py [--profiler [--with-stack]] WORKLOAD... REQUESTS REPLIES
 
 Runs workloads in turns, so that processes under different tools can be compared without sharing
 the GPU. For each line "WORKLOAD COUNT" on the first pipe it does COUNT steps and writes the
@@ -7,6 +7,7 @@ seconds that they took to the second. A count of 0 ends it.
 
 import argparse
 import contextlib
+import functools
 import time
 
 import torch
@@ -14,6 +15,7 @@ import workloads
 
 MAKERS = {
     "training": workloads.training,
+    "llama": workloads.llama,
     "generation": workloads.generation,
     "replay": workloads.replay,
     "long-replay": lambda: workloads.replay(rows=8192),
@@ -21,13 +23,15 @@ MAKERS = {
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--profiler", action="store_true")
+parser.add_argument("--with-stack", action="store_true")
 parser.add_argument("workloads", nargs="+", choices=MAKERS)
 parser.add_argument("requests")
 parser.add_argument("replies")
 options = parser.parse_args()
 
 steps = {name: MAKERS[name]() for name in options.workloads}
-tool = torch.profiler.profile if options.profiler else contextlib.nullcontext
+profile = functools.partial(torch.profiler.profile, with_stack=options.with_stack)
+tool = profile if options.profiler else contextlib.nullcontext
 with open(options.requests) as requests, open(options.replies, "w", buffering=1) as replies:
     for request in requests:
         name, count = request.split()

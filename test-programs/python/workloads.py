@@ -31,6 +31,28 @@ def training(batch_size: int = 32, precision: str = "fp32") -> Step:
     return step
 
 
+def llama(width: int = 256, length: int = 64) -> Step:
+    """An eager step of a Llama with random weights. A narrow one is bound by its launches."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 8000, "hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": 4}
+    with torch.device(DEVICE):
+        model = LlamaForCausalLM(LlamaConfig(**sizes, num_attention_heads=width // 64, use_cache=False))
+    optimizer = torch.optim.AdamW(model.parameters())
+    ids = torch.randint(8000, (8, length), device=DEVICE)
+
+    def step() -> torch.Tensor:
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = model(ids, labels=ids).loss
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
 def generation(tokens: int = 8) -> Step:
     """Greedy decoding by a small GPT-2 with random weights: many tiny kernels."""
     from transformers import GPT2Config, GPT2LMHeadModel

@@ -18,7 +18,7 @@ LAUNCH_LOOP = Program("launch-loop", ["cuda/launch_loop.cu"], ["-arch=sm_90", "-
 # with tight targets run in several and their mean is taken.
 COPIES = 3
 BATCH = 1000
-TIME_SOURCES = {"timing": "cupti", "events": "events"}
+TIME_SOURCES = {"timing": "cupti", "events": "events", "ops, stacks and timing": "cupti"}
 
 
 class Figure:
@@ -70,7 +70,7 @@ class Rotation:
         self._rounds = job.machine.rounds
         self._table = table
         self.modes = {
-            mode: [Worker(job, command) for _ in range(COPIES if mode in ("untraced", "recorder") else 1)]
+            mode: [Worker(job, command) for _ in range(COPIES if mode in ("untraced", "recorder", "ops") else 1)]
             for mode, command in commands.items()
         }
 
@@ -203,6 +203,30 @@ def pytorch(job: Job) -> str:
         targets = {"recorder": 1.02, "stacks": 1.5 if work == "training" else None}
         for mode, seconds in times.items():
             table.row(f"{work}, {mode}, ratio", ratio(seconds, untraced), ".3f", targets.get(mode))
+    rotation.stop()
+    check_recordings(job, table, modes)
+    return table.verdict()
+
+
+@case("overhead/ops", alone=True, timeout=150)
+def operators(job: Job) -> str:
+    """On work that its launches bound, which shows the most."""
+    table = Table()
+    counts = {"llama": 3, "generation": 1}
+    command, everything = job.python("torch_turns.py", *counts), "ops, stacks and timing"
+    modes = {"ops": ["--ops"], "ops and stacks": ["--ops", "--stacks"], everything: ["--ops", "--stacks", "--timing"]}
+    commands = recorded(job, command, modes)
+    del commands["nsys"]
+    profiler = job.python("torch_turns.py", "--profiler", "--with-stack", *counts)
+    rotation = Rotation(job, table, commands | {"torch.profiler": profiler})
+    rotation.warm_up(counts)
+    for work, count in counts.items():
+        times = rotation.measure(work, count)
+        untraced = times.pop("untraced")
+        ratios = {mode: ratio(seconds, untraced) for mode, seconds in times.items()}
+        targets = {"ops": 1.15, everything: ratios["torch.profiler"].median if "torch.profiler" in ratios else None}
+        for mode, figure in ratios.items():
+            table.row(f"{work}, {mode}, ratio", figure, ".3f", targets.get(mode))
     rotation.stop()
     check_recordings(job, table, modes)
     return table.verdict()

@@ -150,7 +150,7 @@ impl Ops {
         if let Some(reason) = torch::shortfall()
             && !self.has_told_shortfall.swap(true, Relaxed)
         {
-            self.trace.warn_once(reason);
+            self.trace.warn_once(&format!("{reason}. Every launch is still recorded"));
             self.trace.declare_loss(LossKind::Ops, reason);
         }
     }
