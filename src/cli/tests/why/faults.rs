@@ -124,7 +124,7 @@ fn only_a_blocking_copy_to_the_host_proves_anything() {
     let copy = |direction, blocking| {
         let mut story = Story::new();
         let (from, to) = (Some(X), Some(X));
-        let copy = Transfer { direction, bytes: 4, from, to, stream: 1, blocking, from_span: None, to_span: None };
+        let copy = Transfer { direction, bytes: 4, from, to, stream: 1, blocking, ..Transfer::default() };
         story.scale(X).call("cuMemcpy", Body::Copy(copy)).scale(X).fault().ask("why")
     };
     copy(Direction::DeviceToHost, true).is_sure_of(FAULT, &[2]);
