@@ -136,11 +136,31 @@ static void unawaited(void) {
     }
 }
 
+// Between launches, copies and memsets whose sizes repeat, on two streams. Some are refused.
+static void copies(void) {
+    use_device(0);
+    CUfunction kernel = load_saxpy();
+    CUstream streams[] = {new_stream(), NULL};
+    CUdeviceptr memory;
+    char host[64] = {0};
+    MUST(cuMemAlloc, &memory, sizeof host);
+    for (int n = 1; n <= 300; n++) {
+        CUstream stream = streams[n % 2];
+        MUST(cuMemcpyHtoDAsync, memory, host, 1 + n % 7, stream);
+        if (n % 3) launch_saxpy(kernel, n, 0, stream);
+        if (n % 50 == 0) ENSURE(cuMemcpyHtoDAsync(0, host, 1 + n % 5, stream));
+        MUST(cuMemsetD32Async, memory, 0, 1 + n % 5, stream);
+    }
+    MUST(cuMemcpyDtoH, host, memory, sizeof host);
+    MUST(cuCtxSynchronize);
+}
+
 int main(int argc, char **argv) {
     if (IS(argv[1], "threads")) threads();
     else if (IS(argv[1], "graphs")) graphs();
     else if (IS(argv[1], "twin_graphs")) twin_graphs();
     else if (IS(argv[1], "contexts")) contexts();
     else if (IS(argv[1], "forks")) forks();
+    else if (IS(argv[1], "copies")) copies();
     else unawaited();
 }

@@ -1,5 +1,6 @@
 """usage: torch_programs.py NAME. Small PyTorch programs, each printing results that never vary."""
 
+import contextlib
 import json
 import sys
 
@@ -81,6 +82,30 @@ def ranges() -> None:
     result(x.cpu())
 
 
+def copies() -> None:
+    """Each kind of copy, on two streams and beside a graph's. With --profiler it says how long each took."""
+    pinned, pageable = torch.ones(1 << 24, pin_memory=True), torch.ones(1 << 20)
+    x, y, side = pinned.to(DEVICE), pinned.to(DEVICE), torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y.copy_(x)
+    graph.replay()
+    torch.cuda.synchronize()
+    tool = torch.profiler.profile() if "--profiler" in sys.argv else contextlib.nullcontext()
+    with tool as profile, torch.cuda.nvtx.range("measured"):
+        for stream in [side, torch.cuda.current_stream()] * 5:
+            with torch.cuda.stream(stream):
+                x.copy_(pinned, non_blocking=True)
+                y.copy_(x)
+                pinned.copy_(y, non_blocking=True)
+                pageable.to(DEVICE)
+                # A large sum begins with a memset.
+                y.sum().item()
+    moves = [it for it in profile.events() if it.name.startswith(("Memcpy", "Memset"))] if profile else []
+    moves.sort(key=lambda it: it.time_range.start)
+    print(json.dumps({"copies": [round(it.time_range.elapsed_us() * 1000) for it in moves]}))
+
+
 PROGRAMS = {
     "libraries": libraries,
     "compile": compiled,
@@ -88,5 +113,6 @@ PROGRAMS = {
     "graph": graph,
     "profiler": profiler,
     "ranges": ranges,
+    "copies": copies,
 }
 PROGRAMS[sys.argv[1]]()

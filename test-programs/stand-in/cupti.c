@@ -1,4 +1,4 @@
-// A stand-in for libcupti.so.13, on the stand-in driver. It has kernel activity records and no more.
+// A stand-in for libcupti.so.13, on the stand-in driver. It has activity records of kernels, copies and memsets.
 //
 // Like the real one it has one client, the last to register, which also gets the buffers that an
 // earlier one lent. It asks for a buffer inside a launch, keeps one for each thread, and calls its
@@ -72,10 +72,14 @@ static const char *lasting(const char *name) {
     return *(const char **)(tfind(name, &names, compare) ?: tsearch(strdup(name), &names, compare));
 }
 
+// A copy's record has a kernel's room.
+static bool is_kernel(const Record *record) { return record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL; }
+
 // The kernels of a graph launch can lie in any order, so they are given backwards.
 static void reverse_each_call(Record *records, size_t count) {
     for (size_t first = 0, end; first < count; first = end) {
-        for (end = first; end < count && records[end].correlationId == records[first].correlationId;) end++;
+        for (end = first + 1; end < count && records[end].correlationId == records[first].correlationId; end++)
+            if (!is_kernel(records + first) || !is_kernel(records + end)) break;
         for (size_t low = first, high = end - 1; low < high; low++, high--) {
             Record swapped = records[low];
             records[low] = records[high];
@@ -95,7 +99,7 @@ static void hand_back(Which which) {
         }
         *link = it->next;
         for (Record *record = it->records; record < it->records + it->count; record++)
-            if (record->end > EPOCH_NS + now) record->start = record->end = 0;
+            if (is_kernel(record) && record->end > EPOCH_NS + now) record->start = record->end = 0;
         reverse_each_call(it->records, it->count);
         complete(NULL, 0, (uint8_t *)it->records, it->bytes, it->count * sizeof(Record));
         free(it);
@@ -158,6 +162,26 @@ static void on_kernel(const StandInKernel *kernel) {
     };
 }
 
+#define STORE(Type, KIND)                                                  \
+    memcpy(record,                                                         \
+           &(Type){.kind = CUPTI_ACTIVITY_KIND_##KIND,                     \
+                   .bytes = copy->bytes,                                   \
+                   .start = EPOCH_NS + copy->start_ns,                     \
+                   .end = EPOCH_NS + copy->end_ns,                         \
+                   .streamId = copy->stream,                               \
+                   .correlationId = copy->call},                           \
+           sizeof(Type))
+
+static void on_copy(const StandInCopy *copy) {
+    LOCKED();
+    hand_back(FULL_AND_COMPLETE);
+    Buffer *buffer = request ? buffer_with_room() : NULL;
+    if (!buffer) return;
+    Record *record = buffer->records + buffer->count++;
+    if (copy->is_memset) STORE(CUpti_ActivityMemset4, MEMSET);
+    else STORE(CUpti_ActivityMemcpy6, MEMCPY);
+}
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback, void *data) {
     REQUIRE(subscriber, INVALID_PARAMETER);
     REQUIRE(!__atomic_exchange_n(&has_subscriber, true, __ATOMIC_SEQ_CST), MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
@@ -191,17 +215,16 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_r
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-    REQUIRE(kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, NOT_SUPPORTED);
-    standInOnKernel(on_kernel);
+// Memsets come and go with copies.
+static CUptiResult turn(CUpti_ActivityKind kind, bool on) {
+    if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) standInOnKernel(on ? on_kernel : NULL);
+    else if (kind == CUPTI_ACTIVITY_KIND_MEMCPY) standInOnCopy(on ? on_copy : NULL);
+    else REQUIRE(kind == CUPTI_ACTIVITY_KIND_MEMSET, NOT_SUPPORTED);
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
-    REQUIRE(kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, NOT_SUPPORTED);
-    standInOnKernel(NULL);
-    return CUPTI_SUCCESS;
-}
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return turn(kind, true); }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return turn(kind, false); }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     LOCKED();

@@ -75,5 +75,14 @@ typedef struct {
 // Runs `callback` for every later kernel, inside its launch and under the driver's lock. Null ends that.
 void standInOnKernel(void (*callback)(const StandInKernel *));
 
+// The same for copies and memsets outside graphs. Each takes STAND_IN_NUMBER_NS for a byte, and holds nothing up.
+typedef struct {
+    int is_memset;
+    uint32_t stream, call;
+    uint64_t bytes, start_ns, end_ns;
+} StandInCopy;
+
+void standInOnCopy(void (*callback)(const StandInCopy *));
+
 // The number that StandInKernel has for a stream; 0 if there is no such stream.
 uint32_t standInStreamNumber(CUcontext context, CUstream stream, int per_thread);

@@ -148,6 +148,26 @@ def profiler_later(job: Job) -> str:
     return facts
 
 
+@case("timing/copies", alone=True, timeout=60)
+def copies(job: Job) -> str:
+    """Every copy and memset has a time, and they add up to torch.profiler's in another run."""
+    command = job.python("torch_programs.py", "copies")
+    _, trace = job.record(command, "--timing")
+    theirs = job.start([*command, "--profiler"]).wait().said("copies")[0]["copies"]
+    untimed = [copy for copy in trace.of_type("copy") if "gpu_end_ns" not in copy]
+    require(not untimed, f"{len(untimed)} copies have no time, first {untimed[:1]}")
+    early = [copy for copy in trace.of_type("copy") if copy["gpu_start_ns"] < copy["time_ns"] - CLOCK_SLACK_NS]
+    require(not early, f"{len(early)} copies ran before their call, first {early[:1]}")
+    measured = job.read(trace.path, "--range", "measured").of_type("copy")
+    require(len(measured) == len(theirs), f"{len(measured)} copies, where torch.profiler has {len(theirs)}")
+    ours = [copy["gpu_end_ns"] - copy["gpu_start_ns"] for copy in measured]
+    errors = [mine / other - 1 for mine, other in zip(ours, theirs, strict=True) if other > SHORTEST_COMPARED_NS]
+    error = statistics.median(map(abs, errors))
+    facts = f"{len(ours)} copies and memsets timed; the {len(errors)} long ones read a median of {error:.1%} off"
+    require(error <= TOLERANCE, facts)
+    return facts
+
+
 @case("timing/context")
 def context(job: Job) -> str:
     """Ranges label and select launches; copies, waits, allocations and loads appear."""

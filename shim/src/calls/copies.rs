@@ -7,8 +7,10 @@ use cudatrace_image::abi::cuda::{
 use cudatrace_trace::event::{Body, Direction, Transfer};
 
 use super::call::{Arg, Call, Status};
-use super::observe::{record_parts, uncaptured_stream};
+use super::observe::record_parts;
 use crate::knowledge::Driver;
+use crate::modes::Event;
+use crate::session;
 use crate::sys::foreign;
 
 /// A larger batch is recorded as one copy with no addresses.
@@ -42,25 +44,42 @@ pub enum CopyForm {
 
 /// With a stream it is an `Async` form.
 pub fn handle(call: &Call, form: CopyForm, stream: Option<Arg>) -> Status {
-    record_parts(call, |thread| {
-        let number = match stream {
-            Some(stream) => uncaptured_stream(thread, call, stream)?,
-            None => thread.stream(call.stream_handle(0)).number,
-        };
-        let complete = |mut copy: Transfer| {
-            if copy.direction == Direction::Unknown {
-                copy.direction = thread.cuda.driver.get().and_then(|it| ask_direction(it, &copy)).unwrap_or_default();
-            }
-            Body::Copy(Transfer { stream: number, blocking: stream.is_none(), ..copy })
-        };
-        let count = part_count(call, form);
-        let mut parts = (0..count).map_while(|index| read_part(call, form, index));
-        if count > MOST_PARTS {
-            let bytes = parts.map(|part| part.bytes).fold(0, u64::saturating_add);
-            return Some((complete(Transfer { bytes, ..Transfer::default() }), Vec::new()));
+    let mut numbered = None;
+    let status = record_parts(call, |thread| {
+        let handle = stream.map_or_else(|| call.stream_handle(0), |stream| call.stream(stream));
+        if stream.is_some() && thread.cuda.streams.is_capturing(handle) {
+            return None;
         }
-        Some((complete(parts.next()?), parts.map(complete).collect()))
-    })
+        let (on, mut parts) = (thread.stream(handle), read_parts(call, form));
+        for part in &mut parts {
+            if part.direction == Direction::Unknown {
+                part.direction = thread.cuda.driver.get().and_then(|it| ask_direction(it, part)).unwrap_or_default();
+            }
+            (part.stream, part.blocking) = (on.number, stream.is_none());
+        }
+        thread.modes.before_copy(&on, &mut parts);
+        numbered = parts.first()?.number.map(|first| (first, parts.len() as u64));
+        let mut bodies = parts.into_iter().map(Body::Copy);
+        Some((bodies.next()?, bodies.collect()))
+    });
+    if let Some((first, count)) = numbered {
+        session::with_thread(|thread| {
+            thread.modes.notify(Event::CopyReturned { first, count, succeeded: status.is_ok() })
+        });
+    }
+    status
+}
+
+fn read_parts(call: &Call, form: CopyForm) -> Vec<Transfer> {
+    let count = part_count(call, form);
+    let parts = (0..count).map_while(|index| read_part(call, form, index));
+    if count > MOST_PARTS {
+        return vec![Transfer {
+            bytes: parts.map(|part| part.bytes).fold(0, u64::saturating_add),
+            ..Transfer::default()
+        }];
+    }
+    parts.collect()
 }
 
 fn part_count(call: &Call, form: CopyForm) -> usize {

@@ -1,9 +1,10 @@
 //! Makes one mode of several.
 
-use cudatrace_trace::event::{self, Process};
+use cudatrace_trace::event::{self, Process, Transfer};
 
 use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, Submission, WarmHook};
 use crate::config::Config;
+use crate::knowledge::Stream;
 use crate::output::Annotations;
 
 /// The type of the mode that is all of these.
@@ -69,6 +70,15 @@ impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
         }
         if let (Some(outer), Some(pending)) = (&self.0, pending.0) {
             outer.after(submission, pending, succeeded);
+        }
+    }
+
+    fn before_copy(&self, stream: &Stream, parts: &mut [Transfer]) {
+        if let Some(outer) = &self.0 {
+            outer.before_copy(stream, parts);
+        }
+        if let Some(inner) = &self.1 {
+            inner.before_copy(stream, parts);
         }
     }
 

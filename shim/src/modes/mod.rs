@@ -14,7 +14,7 @@ mod timing;
 use std::ops::RangeInclusive;
 use std::sync::Once;
 
-use cudatrace_trace::event::{LaunchId, Process};
+use cudatrace_trace::event::{LaunchId, Process, Transfer};
 
 pub use mode::{Event, PreparedLaunch, Subject, WarmHook, Work};
 pub use ops::{OpenOperators, Ops};
@@ -95,6 +95,12 @@ impl Modes {
             && let Some(submission) = self.submission(ids, stream, work)
         {
             all.after(&submission, pending, succeeded);
+        }
+    }
+
+    pub fn before_copy(&self, stream: &Stream, parts: &mut [Transfer]) {
+        if let Some(all) = self.all.as_ref().filter(|_| stream.context != 0) {
+            all.before_copy(stream, parts);
         }
     }
 

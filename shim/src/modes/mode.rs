@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{self, LaunchId, Process};
+use cudatrace_trace::event::{self, LaunchId, Process, Transfer};
 
 use super::collector::Collector;
 use crate::config::Config;
@@ -44,6 +44,9 @@ pub trait Mode: Sized + Sync + 'static {
     }
 
     fn after(&self, _submission: &Submission<'_>, _pending: Self::Pending, _succeeded: bool) {}
+
+    /// Runs before the parts of one call's copy or memset are written, outside a capture.
+    fn before_copy(&self, _stream: &Stream, _parts: &mut [Transfer]) {}
 
     fn notify(&'static self, _event: Event) {}
 }
@@ -106,6 +109,8 @@ pub enum Event {
     DriverReady,
     /// The call of a launch on the warm path has failed.
     WarmLaunchFailed(LaunchId),
+    /// The call that made the copies with `count` numbers from `first` on has returned.
+    CopyReturned { first: u64, count: u64, succeeded: bool },
     /// Nothing is being collected meanwhile.
     ContextEnding(Context),
     /// Another tool is about to take CUPTI's activity records, which have one client.

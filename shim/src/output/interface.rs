@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use cudatrace_trace::event::{
-    Body, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, PythonFrame, Shape, Stack,
+    Body, CopyTime, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, PythonFrame, Shape,
+    Stack,
 };
 use cudatrace_trace::format::Open;
 use cudatrace_trace::format::record::{self, config};
@@ -18,7 +19,7 @@ pub trait Output: Sync {
     /// Writes a note that must not be evicted.
     fn declare(&self, note: Note);
 
-    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = GpuTime>);
+    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>);
 
     /// The timeline has counted one more interrupted call. It may neither lock nor allocate.
     fn count_interrupted(&self);
@@ -141,9 +142,15 @@ pub enum Definition<'a> {
 /// What a mode finds out after the call that it is about has returned.
 #[derive(Debug)]
 pub enum LateResult {
-    GpuTime(GpuTime),
+    GpuTime(Time),
     /// For rare results: it is kept however old it grows.
     Note(Box<Body>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Time {
+    OfLaunch(GpuTime),
+    OfCopy(CopyTime),
 }
 
 /// What modes add to a call's record.

@@ -98,6 +98,7 @@ impl<W: Write> Writer<W> {
     pub fn note(&mut self, note: &Note) -> io::Result<()> {
         let order = match &note.body {
             Body::GpuTime(time) => return self.gpu_time(time.id, time.span),
+            Body::CopyTime(time) => return self.times_from(time.from_id).map(|times| times.copy_time(time)),
             Body::Stack(stack) => return self.stack(stack),
             Body::Operator(operator) => return self.operator(operator),
             Body::Unknown => return Ok(()),
@@ -145,13 +146,17 @@ impl<W: Write> Writer<W> {
     }
 
     fn gpu_time(&mut self, id: LaunchId, span: GpuSpan) -> io::Result<()> {
+        self.times_from(id).map(|times| times.gpu_time(id, span))
+    }
+
+    /// A chunk with room for a time that readers need from this id on.
+    fn times_from(&mut self, id: LaunchId) -> io::Result<&mut Encoder<Vec<u8>>> {
         self.times.buffer().resize(CHUNK_LEN, 0);
         if !self.times.has_room(0) {
             self.seal_times()?;
         }
         self.times_header.first_id = self.times_header.first_id.min(id);
-        self.times.gpu_time(id, span);
-        Ok(())
+        Ok(&mut self.times)
     }
 
     /// Makes room for a record, in a lane where it is in order, behind an anchor that reaches it.

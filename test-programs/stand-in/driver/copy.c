@@ -20,6 +20,19 @@ static size_t span(Copy copy, Side side) {
     return (copy.layers - 1) * side.layer_pitch + (copy.rows - 1) * side.row_pitch + copy.row_bytes;
 }
 
+static void (*on_copy)(const StandInCopy *);
+
+void standInOnCopy(void (*callback)(const StandInCopy *)) {
+    LOCKED();
+    on_copy = callback;
+}
+
+static void tell(CUstream stream, bool is_memset, uint64_t bytes) {
+    if (!on_copy || !bytes) return;
+    uint64_t start = next_start_ns(stream);
+    on_copy(&(StandInCopy){is_memset, stream->number, calls_made, bytes, start, start + bytes * switches.number_ns});
+}
+
 static void move(CUstream stream, Copy copy) {
     static uint64_t copies;
     CUdevice device = stream->context->device;
@@ -29,6 +42,7 @@ static void move(CUstream stream, Copy copy) {
              span(copy, copy.from), span(copy, copy.to), device);
     if (++copies == switches.copy_fault_at) *health_of(device) = FAULTED;
     if (next_start_ns(stream) == STAND_IN_NEVER) return;
+    tell(stream, false, copy.row_bytes * copy.rows * copy.layers);
     for (size_t layer = 0; layer < copy.layers; layer++)
         for (size_t row = 0; row < copy.rows; row++)
             memmove((char *)copy.to.start + layer * copy.to.layer_pitch + row * copy.to.row_pitch,
@@ -174,9 +188,10 @@ static CUresult store(CUstream stream, CUgraphNodeType type, Side to, const void
     REQUIRE(to.start, INVALID_VALUE);
     TRY(stream_for_work(&stream, per_thread));
     if (stream->capture) capture_node(stream, type);
-    else if (next_start_ns(stream) != STAND_IN_NEVER)
-        for (size_t row = 0; row < rows; row++)
-            for (size_t i = 0; i < count; i++) memcpy((char *)to.start + row * to.row_pitch + i * size, item, size);
+    if (stream->capture || next_start_ns(stream) == STAND_IN_NEVER) return CUDA_SUCCESS;
+    if (type == CU_GRAPH_NODE_TYPE_MEMSET) tell(stream, true, size * count * rows);
+    for (size_t row = 0; row < rows; row++)
+        for (size_t i = 0; i < count; i++) memcpy((char *)to.start + row * to.row_pitch + i * size, item, size);
     return CUDA_SUCCESS;
 }
 

@@ -21,6 +21,8 @@ use table::StackTable;
 const MAX_CACHED_BYTES: usize = 32 << 20;
 
 type Frames = Arc<[PythonFrame]>;
+/// Holding the forward frames keeps their address their own.
+type CachedStack = (Arc<Stack>, Option<Frames>);
 
 pub struct Stacks {
     trace: &'static Trace,
@@ -61,8 +63,7 @@ pub struct Walker {
     python: python::Reader,
     /// The return addresses, their count, the Python frames, why there are none, and the forward frames' address.
     key: Vec<u64>,
-    /// Holding the forward frames keeps their address their own.
-    known: FxHashMap<Box<[u64]>, (Arc<Stack>, Option<Frames>)>,
+    known: FxHashMap<Box<[u64]>, CachedStack>,
     key_bytes: usize,
 }
 

@@ -21,7 +21,14 @@ const LENS: RangeInclusive<usize> = (4 << 10)..=(1 << 20);
 const MOST_SPARE_LEN: usize = 64 << 20;
 
 thread_local! {
-    static LAUNCHING: Cell<LaunchId> = const { Cell::new(0) };
+    static LAUNCHING: Cell<First> = const { Cell::new(First { id: 0, copy: 0 }) };
+}
+
+/// No launch or copy before these has a record in a buffer; 0 where that is not known.
+#[derive(Clone, Copy, Default)]
+pub struct First {
+    pub id: LaunchId,
+    pub copy: u64,
 }
 
 /// CUPTI keeps its callbacks, and the buffers that it was lent, in a forked child.
@@ -42,8 +49,7 @@ struct Pool {
 
 struct Buffer {
     words: Vec<u64>,
-    /// No launch before this one has a record in it; 0 if that is not known.
-    first_id: LaunchId,
+    first: First,
     /// The thread that asked for it.
     thread: usize,
 }
@@ -55,7 +61,16 @@ pub fn thread() -> usize {
 
 /// The calling thread is about to make this launch.
 pub fn note_launch(id: LaunchId) {
-    LAUNCHING.set(id);
+    LAUNCHING.set(First { id, ..LAUNCHING.get() });
+}
+
+/// The calling thread's earlier launches and copies have their records already.
+pub fn note_copy(first: First) {
+    LAUNCHING.set(first);
+}
+
+pub fn note_copy_returned(next: u64) {
+    LAUNCHING.set(First { copy: next, ..LAUNCHING.get() });
 }
 
 pub extern "C" fn lend(buffer: &mut *mut u64, len: &mut usize, most_records: &mut usize) {
@@ -67,13 +82,13 @@ pub extern "C" fn take_back(_context: usize, _stream: u32, buffer: usize, _len: 
     catch_panic(|| with_pool(|pool| pool.take_back(buffer, used)));
 }
 
-/// Gives `read` each filled buffer's address, length, first id and thread.
-pub fn drain(mut read: impl FnMut(usize, usize, LaunchId, usize)) {
+/// Gives `read` each filled buffer's address, length, first launch and copy, and thread.
+pub fn drain(mut read: impl FnMut(usize, usize, First, usize)) {
     let filled = with_pool(|pool| std::mem::take(&mut pool.filled));
     let total: usize = filled.iter().map(|(_, used)| used).sum();
     let mut cleared = Vec::new();
     for (mut buffer, used) in filled {
-        read(buffer.words.as_ptr() as usize, used, buffer.first_id, buffer.thread);
+        read(buffer.words.as_ptr() as usize, used, buffer.first, buffer.thread);
         buffer.words.fill(0);
         cleared.push(buffer.words);
     }
@@ -88,7 +103,7 @@ impl Pool {
         let fitting = self.spare.iter().rposition(|words| size_of_val(&words[..]) >= wanted);
         let mut words = fitting.map_or_else(|| vec![0; wanted / 8], |at| self.spare.swap_remove(at));
         let address = words.as_mut_ptr();
-        self.lent.push(Buffer { words, first_id: LAUNCHING.get(), thread: thread() });
+        self.lent.push(Buffer { words, first: LAUNCHING.get(), thread: thread() });
         (address, wanted)
     }
 
@@ -100,7 +115,7 @@ impl Pool {
         // The bound matters only while an earlier buffer is held up by a long kernel, whose
         // launches must not take these records. Otherwise it could only misjudge a race.
         if at == 0 {
-            returned.first_id = 0;
+            returned.first = First::default();
         }
         self.filled.push((returned, used));
     }

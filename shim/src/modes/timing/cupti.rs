@@ -1,25 +1,28 @@
-//! CUPTI's kernel activity records, from whichever copy of it the program or the toolkit has.
+//! CUPTI's activity records, from whichever copy of it the program or the toolkit has.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cudatrace_image::abi::ask;
-use cudatrace_image::abi::cupti::{Activity, Functions, KernelActivity, attribute, kind, result};
-use cudatrace_trace::event::{GpuSpan, GpuTime, LaunchId, Shape, TimeSource};
+use cudatrace_image::abi::cupti::{Functions, attribute, kind, result};
+use cudatrace_trace::event::{CopyTime, Direction, GpuSpan, GpuTime, LaunchId, Shape, TimeSource, Transfer};
 use libloading::os::unix::Library;
 
-use super::buffers;
+use super::buffers::{self, First};
+use super::copies::{CopyJoin, Extent, Queue, WaitingCopy};
 use super::join::{Join, Place, Signature};
+use super::records::{Record, Work};
 use crate::knowledge::graphs::Node;
-use crate::knowledge::kernels::{ResolvedKernel, symbol_hash};
-use crate::knowledge::{FunctionFinder, StreamHandle};
+use crate::knowledge::kernels::ResolvedKernel;
+use crate::knowledge::{FunctionFinder, Stream, StreamHandle};
 use crate::loader::{lookup, objects};
 use crate::modes::mode::PreparedLaunch;
-use crate::output::Trace;
-use crate::sys::foreign;
+use crate::output::{Time, Trace};
 use crate::{config, sys};
+
+const COPY_KINDS: [u32; 3] = [kind::COPY, kind::PEER_COPY, kind::MEMSET];
 
 /// What launching threads hand over.
 enum Notice {
@@ -27,6 +30,8 @@ enum Notice {
     /// Its enabled nodes have the ids after its own, and run on that device unless they name another.
     Graph(LaunchId, Arc<Vec<Node>>, u32),
     Cancel(RangeInclusive<LaunchId>),
+    Copy(Queue, WaitingCopy),
+    CancelCopies(Range<u64>),
 }
 
 /// CUPTI's number for a stream. It is attached to the stream.
@@ -38,7 +43,14 @@ pub struct Cupti {
     /// CUPTI has dropped a record. It does not say which, so from then on any could be taken for another's.
     has_dropped: AtomicBool,
     notices: Mutex<Vec<Notice>>,
-    join: Mutex<Join>,
+    joins: Mutex<Joins>,
+    copies: AtomicU64,
+}
+
+#[derive(Default)]
+struct Joins {
+    launches: Join,
+    copies: CopyJoin,
 }
 
 impl Cupti {
@@ -58,17 +70,26 @@ impl Cupti {
         let registered = call.register(buffers::lend, buffers::take_back);
         let enabled = registered.and_then(|()| call.enable(kind::CONCURRENT_KERNEL));
         enabled.map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
-        Ok(Self { call, is_per_thread, has_dropped: false.into(), notices: Mutex::default(), join: Mutex::default() })
+        // If it refuses these, only copies go without times.
+        COPY_KINDS.into_iter().for_each(|kind| _ = call.enable(kind));
+        let (has_dropped, notices, joins, copies) = Default::default();
+        Ok(Self { call, is_per_thread, has_dropped, notices, joins, copies })
     }
 
     /// Of a launch by the calling thread.
     pub fn signature(&self, launch: &PreparedLaunch) -> Signature {
-        let stream = &launch.stream;
+        let place = self.stream_id(&launch.stream).map_or(Place::UnknownStream, Place::Stream);
+        signature(place, self.thread(), &launch.kernel, &launch.record.shape)
+    }
+
+    fn stream_id(&self, stream: &Stream) -> Option<u32> {
         let is_own = stream.handle == StreamHandle::PER_THREAD;
         let ask_id = || StreamId(ask(|id| self.call.stream_id(stream.context, stream.handle.0, is_own.into(), id)));
-        let place = stream.attachments.get_or_init(ask_id).0.map_or(Place::UnknownStream, Place::Stream);
-        let thread = if self.is_per_thread { buffers::thread() } else { 0 };
-        signature(place, thread, &launch.kernel, &launch.record.shape)
+        stream.attachments.get_or_init(ask_id).0
+    }
+
+    fn thread(&self) -> usize {
+        if self.is_per_thread { buffers::thread() } else { 0 }
     }
 
     /// Called before the launch, since its record may come before the call returns.
@@ -87,35 +108,61 @@ impl Cupti {
         sys::lock(&self.notices).push(Notice::Cancel(ids));
     }
 
+    /// Numbers the parts of a call that the calling thread is about to make.
+    pub fn expect_copy(&self, stream: &Stream, parts: &mut [Transfer], from_id: LaunchId) {
+        let Some(queue) = self.stream_id(stream).map(|id| (id, self.thread())) else { return };
+        let first = self.copies.fetch_add(parts.len() as u64, Relaxed) + 1;
+        buffers::note_copy(First { id: from_id, copy: first });
+        let mut notices = sys::lock(&self.notices);
+        for (part, number) in parts.iter_mut().zip(first..) {
+            part.number = Some(number);
+            // The GPU has no part in these.
+            if part.bytes > 0 && part.direction != Direction::HostToHost {
+                let extent = Extent { is_memset: part.direction == Direction::Memset, bytes: part.bytes };
+                notices.push(Notice::Copy(queue, WaitingCopy { number, from_id, extent }));
+            }
+        }
+    }
+
+    pub fn end_copy(&self, numbers: Range<u64>, succeeded: bool) {
+        buffers::note_copy_returned(numbers.end);
+        if !succeeded {
+            sys::lock(&self.notices).push(Notice::CancelCopies(numbers));
+        }
+    }
+
     /// `forced` also brings the buffers that hold unfinished kernels.
-    pub fn flush(&self, trace: &Trace, forced: bool) -> Vec<GpuTime> {
+    pub fn flush(&self, trace: &Trace, forced: bool) -> Vec<Time> {
         let _ = self.call.flush(forced.into());
         let mut times = Vec::new();
-        buffers::drain(|buffer, len, first_id, thread| {
+        buffers::drain(|buffer, len, first, thread| {
             if ask(|count| self.call.dropped_records(0, 0, count)).is_some_and(|count| count > 0) {
                 self.has_dropped.store(true, Relaxed);
             }
             if !self.has_dropped.load(Relaxed) {
                 let records = self.read(buffer, len, if self.is_per_thread { thread } else { 0 });
-                self.join_records(trace, records, first_id, &mut times);
+                self.join_records(trace, records, first, &mut times);
             }
         });
         // The notices are taken in even when no record has come, so that they do not pile up.
-        self.caught_up().tidy();
+        let mut joins = self.caught_up();
+        joins.launches.tidy();
+        joins.copies.tidy();
         times
     }
 
     /// Returns how many launches got no time.
     pub fn stop(&self, is_handing_over: bool) -> u64 {
         if is_handing_over {
-            let _ = self.call.disable(kind::CONCURRENT_KERNEL);
+            COPY_KINDS.into_iter().chain([kind::CONCURRENT_KERNEL]).for_each(|kind| _ = self.call.disable(kind));
             let _ = self.call.set_attribute(attribute::ZEROED_BUFFERS, &mut 1, &mut 0);
         }
-        self.caught_up().untimed()
+        self.caught_up().launches.untimed()
     }
 
-    fn caught_up(&self) -> MutexGuard<'_, Join> {
-        let mut join = sys::lock(&self.join);
+    fn caught_up(&self) -> MutexGuard<'_, Joins> {
+        let mut joins = sys::lock(&self.joins);
+        let Joins { launches: join, copies } = &mut *joins;
         // The list keeps its room: growing it again would cost the launching threads.
         let notices: Vec<Notice> = sys::lock(&self.notices).drain(..).collect();
         for notice in notices {
@@ -129,9 +176,11 @@ impl Cupti {
                     }
                 }
                 Notice::Cancel(ids) => join.cancel(&ids),
+                Notice::Copy(queue, copy) => copies.wait_for(queue, copy),
+                Notice::CancelCopies(numbers) => copies.cancel(&numbers),
             }
         }
-        join
+        joins
     }
 
     fn read(&self, buffer: usize, len: usize, thread: usize) -> Vec<Record> {
@@ -145,20 +194,26 @@ impl Cupti {
         records
     }
 
-    fn join_records(&self, trace: &Trace, records: Vec<Record>, first_id: LaunchId, times: &mut Vec<GpuTime>) {
+    fn join_records(&self, trace: &Trace, records: Vec<Record>, first: First, times: &mut Vec<Time>) {
         let Some(offset) = ask(|now| self.call.timestamp(now)).map(|now| now.wrapping_sub(trace.now_ns())) else {
             return;
         };
-        let mut join = self.caught_up();
-        for Record { signature, start, end, .. } in records {
-            match join.take(signature, first_id) {
-                Some(_) if start == 0 || end < start => join.give_up_one(),
-                Some(id) => {
-                    let start_ns = (start.wrapping_sub(offset) as i64).max(0) as u64;
-                    let span = GpuSpan { start_ns, end_ns: start_ns + (end - start), source: TimeSource::Cupti };
-                    times.push(GpuTime { id, span });
+        let mut joins = self.caught_up();
+        for Record { of, start, end, .. } in records {
+            let start_ns = (start.wrapping_sub(offset) as i64).max(0) as u64;
+            let length = end.checked_sub(start).filter(|_| start != 0);
+            let span = length.map(|length| GpuSpan { start_ns, end_ns: start_ns + length, source: TimeSource::Cupti });
+            match of {
+                Work::Kernel(signature) => match (joins.launches.take(signature, first.id), span) {
+                    (Some(_), None) => joins.launches.give_up_one(),
+                    (Some(id), Some(span)) => times.push(Time::OfLaunch(GpuTime { id, span })),
+                    (None, _) => tracing::debug!("no launch for CUPTI's record of {signature:?}"),
+                },
+                Work::Copy(queue, extent) => {
+                    if let Some((copy, span)) = joins.copies.take(queue, extent, first.copy).zip(span) {
+                        times.push(Time::OfCopy(CopyTime { copy: copy.number, from_id: copy.from_id, span }));
+                    }
                 }
-                None => tracing::debug!("no launch for CUPTI's record of {signature:?}"),
             }
         }
     }
@@ -166,33 +221,6 @@ impl Cupti {
 
 fn signature(place: Place, thread: usize, kernel: &ResolvedKernel, shape: &Shape) -> Signature {
     Signature { place, thread, symbol_hash: kernel.symbol_hash, grid: shape.grid, block: shape.block }
-}
-
-struct Record {
-    signature: Signature,
-    correlation: u32,
-    start: u64,
-    end: u64,
-}
-
-impl Record {
-    /// `None` for a record of anything but a kernel.
-    ///
-    /// # Safety
-    /// `record` is one of CUPTI's.
-    unsafe fn read(record: *const Activity, thread: usize) -> Option<Self> {
-        // SAFETY: a record's kind says what it is, and CUPTI keeps a kernel's name for good.
-        let (kernel, name) = unsafe {
-            foreign::read(record).filter(|record| record.kind == kind::CONCURRENT_KERNEL)?;
-            let kernel: KernelActivity = foreign::read(record.cast())?;
-            (kernel, foreign::c_str(kernel.name).unwrap_or_default())
-        };
-        let (place, thread) =
-            if kernel.graph == 0 { (Place::Stream(kernel.stream), thread) } else { (Place::Graph(kernel.device), 0) };
-        let (symbol_hash, grid, block) = (symbol_hash(name.to_bytes()), kernel.grid, kernel.block);
-        let signature = Signature { place, thread, symbol_hash, grid, block };
-        Some(Self { signature, correlation: kernel.correlation, start: kernel.start, end: kernel.end })
-    }
 }
 
 /// The program's own copy comes first: a second one in the process would fight it for the driver.

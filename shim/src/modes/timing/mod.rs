@@ -1,23 +1,26 @@
-//! GPU times for launches: from CUPTI where it is free, else from events.
+//! GPU times: for launches and copies from CUPTI where it is free, else for launches from events.
 
 mod buffers;
+mod copies;
 mod cupti;
 mod events;
 mod join;
+mod records;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use cudatrace_trace::event::{self, Body, Loss, LossKind};
+use cudatrace_trace::event::{self, Body, Loss, LossKind, Transfer};
 use cudatrace_trace::settings::{Timing, var};
 
 use super::collector::LateSource;
 use super::mode::{Event, Mode, PreparedLaunch, Services, Submission, WarmHook, Work};
 use crate::config::{self, Config};
+use crate::knowledge::Stream;
 use crate::loader::objects;
-use crate::output::LateResult;
+use crate::output::{LateResult, Time};
 use crate::sys;
 use crate::sys::guard::without_cancellation;
 use cupti::Cupti;
@@ -115,10 +118,19 @@ impl Mode for Timer {
         }
     }
 
+    fn before_copy(&self, stream: &Stream, parts: &mut [Transfer]) {
+        if let Some(cupti) = self.cupti() {
+            cupti.expect_copy(stream, parts, self.services.trace.next_id());
+        }
+    }
+
     fn notify(&'static self, event: Event) {
         match (event, self.source.get()) {
             (Event::DriverReady, _) => self.start(),
             (Event::WarmLaunchFailed(id), Some(Source::Cupti(cupti))) => cupti.cancel(id..=id),
+            (Event::CopyReturned { first, count, succeeded }, Some(Source::Cupti(cupti))) => {
+                cupti.end_copy(first..first + count, succeeded);
+            }
             (Event::ContextEnding(context), Some(Source::Events(events))) => events.forget(context),
             (Event::CuptiTaken, _) => self.yield_cupti(),
             _ => {}
@@ -130,7 +142,9 @@ impl LateSource for Timer {
     fn collect(&self, is_last: bool) -> Vec<LateResult> {
         let times = match (self.source.get(), self.services.cuda.driver.get()) {
             (Some(Source::Cupti(cupti)), Some(_)) => cupti.flush(self.services.trace, is_last),
-            (Some(Source::Events(events)), Some(driver)) => events.collect(driver),
+            (Some(Source::Events(events)), Some(driver)) => {
+                events.collect(driver).into_iter().map(Time::OfLaunch).collect()
+            }
             _ => Vec::new(),
         };
         let untimed = match self.source.get().filter(|_| is_last) {

@@ -7,14 +7,14 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use cudatrace_trace::event::{Body, Event, GpuTime, Launch, Loss, LossKind, Note, Process};
+use cudatrace_trace::event::{Body, Event, Launch, Loss, LossKind, Note, Process};
 use cudatrace_trace::format::{DISK_FLOOR, loss_reason};
 use cudatrace_trace::json::Renderer;
 use cudatrace_trace::settings::{Format, NameStyle};
 use cudatrace_trace::text;
 
 use crate::config::{Config, Inherited};
-use crate::output::interface::{Definition, Output};
+use crate::output::interface::{Definition, Output, Time};
 use crate::output::timeline::Timeline;
 use crate::sys::descriptor::{Descriptor, Reopen};
 use crate::sys::guard::{with_reentry_guard, without_cancellation};
@@ -203,10 +203,14 @@ impl Output for Log {
         self.note(&mut String::new(), &note);
     }
 
-    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = GpuTime>) {
+    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>) {
         let mut line = String::new();
         for time in times {
-            self.note(&mut line, &Note { time_ns: time.span.end_ns, ..Note::bare(Body::GpuTime(time)) });
+            let (span, body) = match time {
+                Time::OfLaunch(time) => (time.span, Body::GpuTime(time)),
+                Time::OfCopy(time) => (time.span, Body::CopyTime(time)),
+            };
+            self.note(&mut line, &Note { time_ns: span.end_ns, ..Note::bare(body) });
         }
     }
 

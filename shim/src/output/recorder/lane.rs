@@ -4,14 +4,14 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use cudatrace_trace::event::{GpuSpan, LaunchId};
+use cudatrace_trace::event::LaunchId;
 use cudatrace_trace::format::record::{Outcome, Timed, kind};
 use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, flag};
 
 use super::file::SharedFile;
 use super::region::Region;
 use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
-use crate::output::interface::{Annotations, ChunkId, NO_ANNOTATIONS, RecordPlace, StoredShape};
+use crate::output::interface::{Annotations, ChunkId, NO_ANNOTATIONS, RecordPlace, StoredShape, Time};
 use crate::output::timeline::Timeline;
 use crate::sys::clock::Clock;
 use crate::{arch, sys};
@@ -245,10 +245,19 @@ impl Lane {
         Some(open)
     }
 
-    pub fn gpu_time(&mut self, id: LaunchId, span: GpuSpan) {
+    pub fn gpu_time(&mut self, time: Time) {
         self.make_room(0);
-        self.header.first_id = self.header.first_id.min(id);
-        self.encoder.gpu_time(id, span);
+        let from_id = match time {
+            Time::OfLaunch(time) => {
+                self.encoder.gpu_time(time.id, time.span);
+                time.id
+            }
+            Time::OfCopy(time) => {
+                self.encoder.copy_time(&time);
+                time.from_id
+            }
+        };
+        self.header.first_id = self.header.first_id.min(from_id);
         self.commit();
     }
 

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudatrace_trace::event::{GpuTime, Note, Process};
+use cudatrace_trace::event::{Note, Process};
 use cudatrace_trace::format::{Entry, GraphEntry, NodeEntry, flag};
 
 use super::file::SharedFile;
 use super::lane::Lane;
-use crate::output::interface::{Definition, Output};
+use crate::output::interface::{Definition, Output, Time};
 use crate::output::timeline::Timeline;
 use crate::sys;
 
@@ -47,13 +47,13 @@ impl Output for Recorder {
         self.file.define(&Entry::Note { note });
     }
 
-    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = GpuTime>) {
+    fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>) {
         let mut lane = sys::lock(&self.times);
         if lane.is_none() {
             *lane = Lane::new(&self.file, 0, flag::TIMES);
         }
         if let Some(lane) = lane.as_mut() {
-            times.for_each(|time| lane.gpu_time(time.id, time.span));
+            times.for_each(|time| lane.gpu_time(time));
         }
     }
 

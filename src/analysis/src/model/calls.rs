@@ -17,6 +17,7 @@ macro_rules! not_a_cuda_call {
             | Body::Range(_)
             | Body::Loss(_)
             | Body::GpuTime(_)
+            | Body::CopyTime(_)
             | Body::Stack(_)
             | Body::Operator(_)
             | Body::Marks(_)

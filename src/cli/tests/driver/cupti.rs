@@ -89,6 +89,21 @@ fn threads_streams_and_gpus_keep_their_own_times() {
 }
 
 #[test]
+fn copies_and_memsets_get_their_planted_times() {
+    for run in timed(Case::new("timed").arg("copies")).exact() {
+        assert_all_timed(&run);
+        let lines = json_lines(&done(cudatrace().args(["show", "--json"]).arg(&run.trace)).stdout);
+        let copies = Vec::from_iter(lines.iter().filter(|line| line["type"] == "copy"));
+        assert_eq!(copies.len(), 607);
+        for copy in copies {
+            let [start, end, bytes] = ["gpu_start_ns", "gpu_end_ns", "bytes"].map(|field| copy[field].as_u64());
+            let planted = bytes.filter(|_| copy["status"] == 0).map(|bytes| bytes * NUMBER_NS);
+            assert_eq!(end.zip(start).map(|(end, start)| end - start), planted, "{copy}");
+        }
+    }
+}
+
+#[test]
 fn each_kernel_of_each_replay_gets_its_own_time() {
     for run in timed(Case::new("timed").arg("graphs")).exact() {
         assert_eq!(run.of_type("graph_launch").len(), 20);

@@ -44,11 +44,59 @@ c_structs! {
         /// 0 outside a graph.
         graph: u32 = "graphId",
     }
+
+    pub struct CopyActivity = "CUpti_ActivityMemcpy4" | "CUpti_ActivityMemcpy6", .. {
+        kind: u32 = "kind",
+        kinds_and_flags: [u8; 4] = "copyKind",
+        bytes: u64 = "bytes",
+        start: u64 = "start",
+        end: u64 = "end",
+        device_and_context: [u32; 2] = "deviceId",
+        stream: u32 = "streamId",
+        correlation: u32 = "correlationId",
+        runtime_correlation: u32 = "runtimeCorrelationId",
+        reserved: *const c_void = "reserved0",
+        graph_node: u64 = "graphNodeId",
+        graph: u32 = "graphId",
+    }
+
+    pub struct PeerCopyActivity = "CUpti_ActivityMemcpyPtoP3" | "CUpti_ActivityMemcpyPtoP4", .. {
+        kind: u32 = "kind",
+        kinds_and_flags: [u8; 4] = "copyKind",
+        bytes: u64 = "bytes",
+        start: u64 = "start",
+        end: u64 = "end",
+        device_and_context: [u32; 2] = "deviceId",
+        stream: u32 = "streamId",
+        peers: [u32; 4] = "srcDeviceId",
+        correlation: u32 = "correlationId",
+        reserved: *const c_void = "reserved0",
+        graph_node: u64 = "graphNodeId",
+        graph: u32 = "graphId",
+    }
+
+    pub struct MemsetActivity = "CUpti_ActivityMemset3" | "CUpti_ActivityMemset4", .. {
+        kind: u32 = "kind",
+        value: u32 = "value",
+        bytes: u64 = "bytes",
+        start: u64 = "start",
+        end: u64 = "end",
+        device_and_context: [u32; 2] = "deviceId",
+        stream: u32 = "streamId",
+        correlation: u32 = "correlationId",
+        flags_and_memory: [u16; 2] = "flags",
+        reserved: *const c_void = "reserved0",
+        graph_node: u64 = "graphNodeId",
+        graph: u32 = "graphId",
+    }
 }
 
 c_constants! {
     pub mod kind: u32 {
+        COPY = 1, "CUPTI_ACTIVITY_KIND_MEMCPY";
+        MEMSET = 2, "CUPTI_ACTIVITY_KIND_MEMSET";
         CONCURRENT_KERNEL = 10, "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL";
+        PEER_COPY = 22, "CUPTI_ACTIVITY_KIND_MEMCPY2";
     }
 
     pub mod attribute: u32 {

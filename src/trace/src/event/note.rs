@@ -77,6 +77,8 @@ pub enum Body {
     Loss(Loss),
     /// Only in live logs; readers fold it into its launch.
     GpuTime(GpuTime),
+    /// The same, for a copy.
+    CopyTime(CopyTime),
     /// Only in JSON Lines, ahead of the first line that refers to it; readers fold it in.
     Stack(Stack),
     /// The same.
@@ -182,7 +184,10 @@ pub struct Transfer {
     pub from_span: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_span: Option<u64>,
-    /// When it ran, under `--timing`.
+    /// Under `--timing`: its number in the process, by which its time finds it.
+    #[serde(rename = "copy", skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
+    /// When it ran.
     #[serde(flatten)]
     pub gpu: Option<GpuSpan>,
 }
@@ -323,6 +328,16 @@ pub enum LossKind {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuTime {
     pub id: LaunchId,
+    #[serde(flatten)]
+    pub span: GpuSpan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CopyTime {
+    /// A [`Transfer::number`].
+    pub copy: u64,
+    /// At most the copy's `next_id`, so that a reader knows when it needs this.
+    pub from_id: LaunchId,
     #[serde(flatten)]
     pub span: GpuSpan,
 }

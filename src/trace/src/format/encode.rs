@@ -7,7 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::record::{self, Anchor, Maybe, Outcome, Timed, kind};
 use crate::event::{
-    Alloc, Body, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, Operator, Stack, TimeSource, Wait,
+    Alloc, Body, CopyTime, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, Operator, Stack, TimeSource, Wait,
 };
 
 /// A timed record's place relative to the anchor before it.
@@ -93,6 +93,11 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
         self.plain(kind::GPU_TIME, &time, &[]);
     }
 
+    pub fn copy_time(&mut self, time: &CopyTime) {
+        let timing = record::CopyTiming::new(Some(time.copy), Some(time.span));
+        self.plain(kind::COPY_TIME, &record::CopyTime { from_id: time.from_id.into(), timing }, &[]);
+    }
+
     /// Starts a pending timed record, and returns the room for its payload, rounded up to 4 bytes.
     #[inline(always)]
     pub fn timed(&mut self, kind: u8, tag: u16, stamp: Stamp, payload_len: usize) -> (Open, &mut [u8]) {
@@ -144,7 +149,7 @@ fn fill(room: &mut [u8], fields: &[u8], tail: &[u8], padding: u8) {
     for_padding.fill(padding);
 }
 
-const MAX_FIELDS_LEN: usize = size_of::<record::Transfer>() + size_of::<record::Spans>();
+const MAX_FIELDS_LEN: usize = size_of::<record::Transfer>() + size_of::<record::TimedSpans>();
 
 /// A note's body in its stored form: fixed fields for the frequent ones, JSON for the rest.
 #[derive(Debug)]
@@ -165,21 +170,22 @@ impl<'a> NotePayload<'a> {
         }
         match body {
             Body::GraphLaunch(launch) => Self::replay(launch, 0, 0),
-            Body::Copy(copy) => Self::fixed(
-                kind::COPY,
-                &record::Transfer {
+            Body::Copy(copy) => {
+                let transfer = record::Transfer {
                     bytes: copy.bytes.into(),
                     from: copy.from.unwrap_or(0).into(),
                     to: copy.to.unwrap_or(0).into(),
                     stream: copy.stream,
                     direction: index(&record::DIRECTIONS, copy.direction) as u16,
                     blocking: copy.blocking.into(),
-                },
-            )
-            .appending(&record::Spans {
-                from: copy.from_span.unwrap_or(0).into(),
-                to: copy.to_span.unwrap_or(0).into(),
-            }),
+                };
+                let [from, to] = [copy.from_span, copy.to_span].map(|span| span.unwrap_or(0).into());
+                let (payload, spans) = (Self::fixed(kind::COPY, &transfer), record::Spans { from, to });
+                if copy.number.is_none() && copy.gpu.is_none() {
+                    return payload.appending(&spans);
+                }
+                payload.appending(&record::TimedSpans { spans, timing: record::CopyTiming::new(copy.number, copy.gpu) })
+            }
             Body::Sync(wait) => Self::wait(kind::SYNC, wait),
             Body::Query(wait) => Self::wait(kind::QUERY, wait),
             Body::EventRecord(used) => Self::event_use(kind::EVENT_RECORD, used),

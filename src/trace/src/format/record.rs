@@ -5,7 +5,7 @@
 use zerocopy::little_endian::{F64, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::event::{self, Dim3, Direction, Memory};
+use crate::event::{self, Dim3, Direction, GpuSpan, Memory, TimeSource};
 
 /// Zero is no kind, so zeroed space is never taken for records.
 pub mod kind {
@@ -27,6 +27,8 @@ pub mod kind {
     pub const LABEL: u8 = 8;
     /// A `u32`: the innermost operator of the next timed record.
     pub const OPERATOR: u8 = 9;
+    /// [`CopyTime`](super::CopyTime).
+    pub const COPY_TIME: u8 = 10;
 
     /// From here on, the head is the start of a [`Timed`](super::Timed).
     pub const FIRST_TIMED: u8 = 32;
@@ -129,6 +131,24 @@ stored! {
         pub end_ns: U64,
         /// 1 if from events, 0 if from CUPTI.
         pub from_events: u32,
+    }
+
+    pub struct CopyTime {
+        pub from_id: U64,
+        pub timing: CopyTiming,
+    }
+
+    /// 0 for no number, and an end of 0 for no time.
+    pub struct CopyTiming {
+        pub number: U64,
+        pub start_ns: U64,
+        pub end_ns: U64,
+    }
+
+    /// What follows a [`Transfer`] that has a number or a time.
+    pub struct TimedSpans {
+        pub spans: Spans,
+        pub timing: CopyTiming,
     }
 
     pub struct Replay {
@@ -322,5 +342,17 @@ impl Outcome {
             (Self::WIDE, code) => (Some(code as i32), None),
             (code, ticks) => (Some(code as i32 - 1), (ticks != Self::UNKNOWN_TICKS).then_some(ticks)),
         }
+    }
+}
+
+impl CopyTiming {
+    pub fn new(number: Option<u64>, span: Option<GpuSpan>) -> Self {
+        let (start_ns, end_ns) = span.map_or((0, 0), |span| (span.start_ns, span.end_ns));
+        Self { number: number.unwrap_or(0).into(), start_ns: start_ns.into(), end_ns: end_ns.into() }
+    }
+
+    pub fn span(&self) -> Option<GpuSpan> {
+        let (start_ns, end_ns) = (self.start_ns.get(), self.end_ns.get());
+        (end_ns != 0).then_some(GpuSpan { start_ns, end_ns, source: TimeSource::Cupti })
     }
 }

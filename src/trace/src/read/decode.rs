@@ -80,6 +80,7 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
     Some(match kind {
         kind::COPY => {
             let (copy, spans): (record::Transfer, record::Spans) = extended(payload)?;
+            let (_, record::TimedSpans { timing, .. }) = extended::<record::Transfer, _>(payload)?;
             Body::Copy(Transfer {
                 direction: record::DIRECTIONS.get(usize::from(copy.direction)).copied().unwrap_or_default(),
                 bytes: copy.bytes.get(),
@@ -89,7 +90,8 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
                 blocking: copy.blocking != 0,
                 from_span: nonzero(spans.from.get()),
                 to_span: nonzero(spans.to.get()),
-                gpu: None,
+                number: nonzero(timing.number.get()),
+                gpu: timing.span(),
             })
         }
         kind::SYNC => Body::Sync(wait(payload)?),

@@ -14,7 +14,7 @@ use super::times::Times;
 use super::{Cause, Selection};
 use crate::event::{
     Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
-    Process,
+    Process, Transfer,
 };
 use crate::format::flag;
 use crate::format::record::{self, kind};
@@ -327,7 +327,10 @@ impl Events {
         match body {
             None => self.cursors[at].abandon_chunk(&mut self.found),
             Some(Body::Unknown) => {}
-            Some(body) => {
+            Some(mut body) => {
+                if let Body::Copy(Transfer { number: Some(number), gpu: gpu @ None, .. }) = &mut body {
+                    *gpu = self.times.take_copy(*number, head.id, &self.index, &mut self.found);
+                }
                 let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
                 let call = api.map(|api| Call { api, status: head.status, host_ns: head.host_ns });
                 self.stand_at(Note { body, tid: head.tid, time_ns: head.time_ns, next_id: head.id, call, stack, op });

@@ -81,6 +81,7 @@ impl Selection {
             | Body::Error(_)
             | Body::Range(_)
             | Body::GpuTime(_)
+            | Body::CopyTime(_)
             | Body::Stack(_)
             | Body::Operator(_)
             | Body::Unknown => None,

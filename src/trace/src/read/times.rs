@@ -1,6 +1,6 @@
-//! Folds GPU times, which were written later and out of order, into their launches.
+//! Folds GPU times, which were written later and out of order, into their launches and copies.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::decode::{fields, records};
 use super::index::{Chunk, Index};
@@ -17,6 +17,8 @@ pub(super) struct Times {
     listed: HashSet<(u32, u64)>,
     /// By id.
     ahead: VecDeque<(LaunchId, GpuSpan)>,
+    /// By number.
+    copies: HashMap<u64, GpuSpan>,
     pub bytes_read: u64,
 }
 
@@ -35,15 +37,31 @@ impl Times {
     /// Ids must be asked for in rising order.
     #[inline(always)]
     pub fn take(&mut self, id: LaunchId, index: &Index, losses: &mut Vec<Loss>) -> Option<GpuSpan> {
-        while let Some(chunk) = self.unread.pop_if(|chunk| chunk.header.first_id <= id) {
-            self.read(&chunk, id, index, losses);
-        }
+        self.read_up_to(id, index, losses);
         loop {
             let &(timed, span) = self.ahead.front().filter(|(timed, _)| *timed <= id)?;
             self.ahead.pop_front();
             if timed == id {
                 return Some(span);
             }
+        }
+    }
+
+    pub fn take_copy(
+        &mut self,
+        number: u64,
+        next_id: LaunchId,
+        index: &Index,
+        losses: &mut Vec<Loss>,
+    ) -> Option<GpuSpan> {
+        self.read_up_to(next_id, index, losses);
+        self.copies.remove(&number)
+    }
+
+    #[inline(always)]
+    fn read_up_to(&mut self, id: LaunchId, index: &Index, losses: &mut Vec<Loss>) {
+        while let Some(chunk) = self.unread.pop_if(|chunk| chunk.header.first_id <= id) {
+            self.read(&chunk, id, index, losses);
         }
     }
 
@@ -54,8 +72,10 @@ impl Times {
             losses.push(error.into());
         }
         self.bytes_read += chunk.header.used;
-        let times = records(&bytes).filter(|&(kind, _)| kind == kind::GPU_TIME);
-        for time in times.filter_map(|(_, record)| fields::<record::Time>(&record[4..])) {
+        let of_kind = |wanted| records(&bytes).filter(move |&(kind, _)| kind == wanted).map(|(_, record)| &record[4..]);
+        let copies = of_kind(kind::COPY_TIME).filter_map(fields::<record::CopyTime>);
+        self.copies.extend(copies.filter_map(|time| Some((time.timing.number.get(), time.timing.span()?))));
+        for time in of_kind(kind::GPU_TIME).filter_map(fields::<record::Time>) {
             let source = if time.from_events == 0 { TimeSource::Cupti } else { TimeSource::Events };
             if time.id.get() >= from {
                 let span = GpuSpan { start_ns: time.start_ns.get(), end_ns: time.end_ns.get(), source };

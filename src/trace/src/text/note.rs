@@ -65,7 +65,8 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
                 Direction::Memset => "set",
                 Direction::Unknown => "copied",
             };
-            write!(out, "{} {direction} on stream {}", Bytes(copy.bytes), copy.stream)
+            write!(out, "{} {direction} on stream {}", Bytes(copy.bytes), copy.stream)?;
+            copy.gpu.iter().try_for_each(|span| write!(out, " ran {}", Duration(span.duration_ns())))
         }
         Body::Sync(wait) | Body::Query(wait) => match (wait.event, wait.stream) {
             (Some(event), Some(stream)) => write!(out, "for event {event} on stream {stream}"),
@@ -115,6 +116,7 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
             None => write!(out, "loss: {}", Escaped(&loss.reason)),
         },
         Body::GpuTime(time) => write!(out, "launch #{} ran {}", time.id, Duration(time.span.duration_ns())),
+        Body::CopyTime(time) => write!(out, "copy {} ran {}", time.copy, Duration(time.span.duration_ns())),
         Body::Stack(stack) => write!(out, "stack {}", stack.id),
         Body::Operator(operator) => write!(out, "operator {}: {}", operator.id, Escaped(&operator.to_string())),
         Body::Marks(marks) => {

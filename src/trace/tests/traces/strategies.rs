@@ -203,8 +203,10 @@ fn note() -> impl Strategy<Value = Note> {
     let body = prop_oneof![
         image().prop_map(Body::Load),
         image().prop_map(Body::Error),
-        copy.prop_map(|(direction, from, to, (bytes, stream, blocking), from_span, to_span)| {
-            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span, gpu: None })
+        (copy, nonzero(), nonzero()).prop_map(|(copy, number, end_ns)| {
+            let (direction, from, to, (bytes, stream, blocking), from_span, to_span) = copy;
+            let gpu = end_ns.map(|end_ns| GpuSpan { start_ns: end_ns / 2, end_ns, source: TimeSource::Cupti });
+            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span, number, gpu })
         }),
         alloc.prop_map(|(memory, device, stream, name, [address, bytes], context)| {
             Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context, ..Alloc::default() })
