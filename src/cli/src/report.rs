@@ -8,6 +8,7 @@ use anyhow::ensure;
 use cudatrace_analysis::output::{self, NewFile};
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::report::{self, By, Report, Screen, Topic};
+use cudatrace_analysis::stacks::Package;
 use cudatrace_trace::read::{Selection, Trace};
 use cudatrace_trace::text::Escaped;
 
@@ -18,19 +19,24 @@ use crate::reading::{self, Narrowing, TracePaths};
 /// More would push the verdict off a terminal.
 const ROWS_ON_A_TERMINAL: usize = 20;
 
-/// Profile a trace: the repeating step, GPU use, and kernels by time
+/// Profile a trace: what costs the step its time, GPU use, and kernels by time
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
-  cudatrace record --timing -o trace -- python train.py
+  cudatrace record --ops --stacks --timing -o trace -- python train.py
   cudatrace report trace
+  cudatrace report trace --by op
+  cudatrace report trace --by line --inside transformers
   cudatrace report trace --by shape --since 30s
   cudatrace report trace --html report.html")]
 pub struct Args {
     #[command(flatten)]
     trace: TracePaths,
-    /// What a row of the table is
-    #[arg(long, value_name = "KEY", value_enum, ignore_case = true, default_value_t = Key::Kernel)]
-    by: Key,
+    /// What a row of the table is [default: kernel; with --inside, line]
+    #[arg(long, value_name = "KEY", value_enum, ignore_case = true)]
+    by: Option<Key>,
+    /// Let call sites lie in these installed Python packages, such as transformers or torch.optim
+    #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
+    inside: Vec<Package>,
     /// One JSON object, with whole names
     #[arg(long, conflicts_with = "csv")]
     json: bool,
@@ -56,6 +62,12 @@ enum Key {
     Rank,
     /// The line that launched it; needs `record --stacks`
     Line,
+    /// The innermost PyTorch operator; needs `record --ops`
+    #[value(alias = "ops", alias = "operator")]
+    Op,
+    /// The class of the innermost `forward`; needs `record --stacks`, and `--ops` for the backward pass
+    #[value(alias = "modules")]
+    Module,
 }
 
 impl From<Key> for By {
@@ -67,6 +79,8 @@ impl From<Key> for By {
             Key::Stream => Self::Stream,
             Key::Rank => Self::Rank,
             Key::Line => Self::Line,
+            Key::Op => Self::Op,
+            Key::Module => Self::Module,
         }
     }
 }
@@ -81,7 +95,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = args.html.as_deref().map(create).transpose()?;
     let progress = Progress::new("reading");
     let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
-    let report = Report::of(pass, args.by.into())?;
+    let by = args.by.unwrap_or(if args.inside.is_empty() { Key::Kernel } else { Key::Line });
+    let report = Report::looking_inside(pass, by.into(), &args.inside)?;
     drop(progress);
     if let Some((file, path)) = page {
         write_page(file, &report, &trace, &selection).map_err(|error| cannot_write(path, error))?;

@@ -11,7 +11,17 @@ const CUPTI_COST_NS: u64 = 1_490;
 const EVENTS_COST_NS: u64 = 8_900;
 const MARKS_COST_NS: u64 = 1_380;
 const STACKS_COST_NS: u64 = 1_860;
+/// An estimate: operators made a step of about 34 us a launch 1.06 times as long.
+const OPS_COST_NS: u64 = 2_000;
+/// A launch comes with about one tensor, whose allocation and free each have a stack.
+const TENSOR_STACKS: u64 = 2;
 pub(super) const GRAPH_KERNEL_COST_NS: u64 = 2_450;
+
+/// A longer gap is a pause of the host's, not the cost of getting a launch out.
+pub(super) const PAUSE_NS: u64 = 1_000_000;
+/// A launch takes some microseconds to reach an idle GPU. One that started sooner than this after
+/// its call returned was still on its way, not waiting in a queue.
+pub(super) const LAUNCH_LATENCY_NS: u64 = 10_000;
 
 const GPU_BOUND_SHARE: f64 = 0.8;
 /// The share of the time from which a kind of idleness is what holds the job back.
@@ -21,22 +31,23 @@ const NOTABLE_SHARE: f64 = 0.15;
 
 pub(super) fn cost_of_a_call_ns(modes: &Modes, by_events: bool) -> u64 {
     let timing_ns = if by_events { EVENTS_COST_NS } else { CUPTI_COST_NS };
-    timing_ns + u64::from(modes.marks) * MARKS_COST_NS + u64::from(modes.stacks) * STACKS_COST_NS
+    let stacks = u64::from(modes.stacks) * (1 + u64::from(modes.ops) * TENSOR_STACKS);
+    timing_ns + u64::from(modes.marks) * MARKS_COST_NS + stacks * STACKS_COST_NS + u64::from(modes.ops) * OPS_COST_NS
 }
 
-/// The bound, and the kinds of idle time that are worth acting on, the largest first.
+/// The bound, and the kinds of time without kernels that are worth acting on, the largest first.
 pub(super) fn judge(usage: &GpuUse) -> (Bound, Vec<Bound>) {
-    if usage.own_share(usage.busy_ns) >= GPU_BOUND_SHARE {
+    if usage.own_share(usage.working_ns()) >= GPU_BOUND_SHARE && usage.own_share(usage.copying_ns) < LIMITING_SHARE {
         return (Bound::Gpu, Vec::new());
     }
     let idle = usage.own_idle();
     let ours_ns = usage.cost_in_calls_ns().min(idle.launching_ns);
-    let untraced_ns = usage.busy_ns + idle.total_ns() - ours_ns;
+    let untraced_ns = usage.working_ns() + idle.total_ns() - ours_ns;
     let share = |ns: u64| ns as f64 / untraced_ns.max(1) as f64;
     let mut kinds =
-        [(Bound::Host, idle.paused_ns), (Bound::Queue, idle.queued_ns), (Bound::Launch, idle.launching_ns - ours_ns)];
+        [(Bound::Host, idle.paused_ns), (Bound::Queue, idle.queued_ns), (Bound::Launch, idle.launching_ns - ours_ns), (Bound::Copy, usage.copying_ns)];
     kinds.sort_by_key(|&(_, ns)| Reverse(ns));
-    let [(largest, largest_ns), (_, second_ns), _] = kinds;
+    let [(largest, largest_ns), (_, second_ns), ..] = kinds;
     if share(largest_ns) < LIMITING_SHARE {
         let looks_launch_bound = usage.own_share(idle.launching_ns) >= LIMITING_SHARE;
         return (if looks_launch_bound { Bound::LaunchOrTiming } else { Bound::Mixed }, Vec::new());

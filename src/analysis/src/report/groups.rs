@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Kernel, Launch, Process};
+use cudatrace_trace::event::{Event, Kernel, Launch, Note, Process};
 use foldhash::HashMap;
 
 use super::durations::Durations;
+use super::names::{self, GroupNames};
 use super::sample::KernelRow;
 use super::schema::{By, Dimensions, Label, Row};
 use crate::fmt::process_name;
 use crate::model::{KernelIdentities, KernelIdentity};
-use crate::stacks::Symbolizer;
 
 /// Durations that one table holds for exact medians, at four bytes each.
 const MOST_HELD: usize = 12_000_000;
@@ -18,9 +18,6 @@ const MOST_HELD: usize = 12_000_000;
 const WORTH_FOLDING: usize = 4096;
 /// Shapes, or groups, that are told apart. A job can have a new one at every launch.
 const MOST_KEYS: usize = 50_000;
-
-pub(super) const NO_RANGE: &str = "(no range)";
-pub(super) const NO_STACK: &str = "(no stack)";
 
 #[derive(Debug)]
 struct Group {
@@ -79,7 +76,7 @@ impl Table {
         for row in &mut rows {
             row.share = total(row).map(|ns| ns as f64 / all.max(1.0));
         }
-        rows.sort_by_key(|row| std::cmp::Reverse((total(row), row.count)));
+        rows.sort_by_key(|row| std::cmp::Reverse((total(row).max(row.copy_ns), row.count)));
         rows
     }
 }
@@ -98,6 +95,7 @@ enum Key {
     Whole,
     Stream(u32),
     Stack(u32),
+    Operator(u32),
 }
 
 #[derive(Default)]
@@ -111,7 +109,7 @@ pub(super) struct Tables {
     last_shapes: Vec<u32>,
     groups: Table,
     named_groups: HashMap<String, u32>,
-    symbolizer: Symbolizer,
+    pub names: GroupNames,
     current: Current,
 }
 
@@ -128,8 +126,8 @@ struct Current {
 }
 
 impl Tables {
-    pub fn new(by: By) -> Self {
-        Self { by, ..Self::default() }
+    pub fn new(by: By, names: GroupNames) -> Self {
+        Self { by, names, ..Self::default() }
     }
 
     pub fn begin(&mut self, process: &Process) {
@@ -148,6 +146,15 @@ impl Tables {
             self.add_to_group(launch, shape);
         }
         kernel
+    }
+
+    /// Takes a copy or a memset that ran for `gpu_ns`.
+    pub fn add_copy(&mut self, note: &Note, gpu_ns: u64) {
+        if matches!(self.by, By::Line | By::Module | By::Op) {
+            let group = self.origin_group(Event::Note(note));
+            let sum = self.groups.groups[group as usize].row.copy_ns.get_or_insert(0);
+            *sum = sum.saturating_add(gpu_ns);
+        }
     }
 
     pub fn kernel_name(&self, row: KernelRow) -> String {
@@ -219,20 +226,24 @@ impl Tables {
         let group = match (self.by, launch.range) {
             (By::Kernel | By::Shape, _) => shape,
             (By::Range, Some(range)) => self.range_group(range),
-            (By::Range, None) => self.keyed_group(Key::Whole, |_| NO_RANGE.into()),
+            (By::Range, None) => self.keyed_group(Key::Whole, |_| names::NO_RANGE.into()),
             (By::Rank, _) => self.keyed_group(Key::Whole, |tables| tables.current.name.clone()),
             (By::Stream, _) => self.keyed_group(Key::Stream(launch.stream), |tables| {
                 format!("stream {} of {}", launch.stream, tables.current.name)
             }),
-            (By::Line, _) => match launch.stack {
-                Some(stack) => self.keyed_group(Key::Stack(stack.id), |tables| {
-                    let site = tables.symbolizer.call_site(stack);
-                    site.unwrap_or_else(|| "(unknown call site)".into())
-                }),
-                None => self.keyed_group(Key::Whole, |_| NO_STACK.into()),
-            },
+            (By::Line | By::Module | By::Op, _) => self.origin_group(Event::Launch(launch)),
         };
         self.groups.add(group, launch);
+    }
+
+    fn origin_group(&mut self, event: Event<'_>) -> u32 {
+        match (self.by, event.op(), event.stack()) {
+            (By::Op, Some(op), _) => self.keyed_group(Key::Operator(op.id), |_| op.name.to_string()),
+            (By::Op, None, _) => self.keyed_group(Key::Whole, |_| names::NO_OPERATOR.into()),
+            (By::Module, _, Some(stack)) => self.keyed_group(Key::Stack(stack.id), |_| names::module(stack)),
+            (_, _, Some(stack)) => self.keyed_group(Key::Stack(stack.id), |tables| tables.names.line(stack)),
+            (_, _, None) => self.keyed_group(Key::Whole, |_| names::NO_STACK.into()),
+        }
     }
 
     fn keyed_group(&mut self, key: Key, name: impl FnOnce(&mut Self) -> String) -> u32 {
@@ -273,8 +284,8 @@ impl Tables {
         group
     }
 
-    /// The rows by kernel, and those of any other grouping.
-    pub fn finish(mut self) -> (Vec<Row>, Option<Vec<Row>>) {
+    /// The rows by kernel, those of any other grouping, and what naming them showed.
+    pub fn finish(mut self) -> (Vec<Row>, Option<Vec<Row>>, GroupNames) {
         self.shapes.sort_by_key(|shape| std::cmp::Reverse(shape.count));
         for shape in &self.shapes {
             let row = &mut self.kernels.groups[shape.kernel as usize].row;
@@ -283,6 +294,6 @@ impl Tables {
             row.more_shapes |= shape.dimensions.is_none();
         }
         let groups = (self.by != By::Kernel).then(|| self.groups.finish());
-        (self.kernels.finish(), groups)
+        (self.kernels.finish(), groups, self.names)
     }
 }

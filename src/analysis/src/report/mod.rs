@@ -1,15 +1,18 @@
 //! The launch-level profile: where the time went, in one pass and in bounded memory.
 //!
 //! Each launch goes into the tables of [`groups`], and as a small sample into a window of its
-//! process. A full window is searched for the repeating step and swept for GPU idle gaps.
+//! process. A full window is searched for the repeating step, swept for GPU idle gaps, and
+//! charged to [`causes`].
 
 mod bound;
+mod causes;
 mod csv;
 mod durations;
 mod groups;
 mod host;
 mod html;
 mod labels;
+mod names;
 mod profiler;
 mod sample;
 mod schema;
@@ -18,7 +21,7 @@ mod table;
 mod utilization;
 mod verdict;
 
-use cudatrace_trace::event::Event;
+use cudatrace_trace::event::{Body, Event, Transfer};
 use cudatrace_trace::read;
 
 pub use csv::write_csv;
@@ -29,14 +32,23 @@ pub use table::{Screen, write_summary, write_text};
 use crate::fmt::narrowing;
 use crate::model::{Options, TraceGaps};
 use crate::pass::Pass;
+use crate::stacks::Package;
 use groups::Tables;
+use names::GroupNames;
 use profiler::Profiler;
 
 impl Report {
     pub fn of(pass: Pass<'_>, by: By) -> Result<Self, read::Error> {
-        let mut tables = Tables::new(by);
+        Self::looking_inside(pass, by, &[])
+    }
+
+    /// A report whose call sites may lie in these installed packages.
+    pub fn looking_inside(pass: Pass<'_>, by: By, packages: &[Package]) -> Result<Self, read::Error> {
+        let mut tables = Tables::new(by, GroupNames::new(packages));
         let (mut processes, mut gaps) = (Vec::new(), TraceGaps::new(pass.trace));
         let mut has_unsuccessful_call = false;
+        // Only that of the first process with most launches is kept, which the verdict is about.
+        let (mut evidence, mut most_launches) = (None, 0);
         for (index, source) in pass.trace.sources.iter().enumerate() {
             let mut profiler = Profiler::new(&source.process);
             tables.begin(&source.process);
@@ -45,15 +57,26 @@ impl Report {
                 Event::Launch(_) if !selected => {}
                 Event::Launch(launch) if launch.captured => profiler.capture(launch),
                 Event::Launch(launch) => profiler.launch(model, launch, tables.add(launch)),
-                Event::Note(note) => profiler.note(model, note, selected),
+                Event::Note(note) => {
+                    profiler.note(model, note, selected);
+                    if let (Body::Copy(Transfer { gpu: Some(span), .. }), true) = (&note.body, selected) {
+                        tables.add_copy(note, span.duration_ns());
+                    }
+                }
             })?;
             gaps.add(&model.gaps);
             has_unsuccessful_call |= model.has_unsuccessful_call;
-            processes.push(profiler.finish(&model, &|row| tables.kernel_name(row)));
+            let (process, found) = profiler.finish(&model, &|row| tables.kernel_name(row));
+            found.stacks().for_each(|stack| tables.names.meet(stack));
+            if process.totals.launches > most_launches {
+                (evidence, most_launches) = (Some(found), process.totals.launches);
+            }
+            processes.push(process);
         }
-        let (kernels, groups) = tables.finish();
+        let (kernels, groups, mut names) = tables.finish();
         let mut report = Self {
             verdict: Vec::new(),
+            causes: Vec::new(),
             totals: processes.iter().map(|process| process.totals).sum(),
             by,
             narrowing: narrowing(pass.selection),
@@ -63,7 +86,10 @@ impl Report {
             processes,
             has_unsuccessful_call,
         };
-        report.verdict = verdict::lines(&report, pass, &gaps);
+        if let Some((evidence, (_, main))) = evidence.zip(verdict::main_process(&report)) {
+            report.causes = evidence.into_causes(verdict::main_gpu(main), &mut names.symbolizer);
+        }
+        report.verdict = verdict::lines(&report, pass, &gaps, &names);
         Ok(report)
     }
 }

@@ -1,10 +1,12 @@
 //! Profiles one process: counts its events, and passes its launches on a window at a time.
 
-use cudatrace_trace::event::{Body, Launch, LaunchId, Modes, Note, Process, TimeSource};
+use cudatrace_trace::event::{Body, Launch, LaunchId, Modes, Note, Process, TimeSource, Transfer};
+use foldhash::HashMap;
 
 use super::bound::cost_of_a_call_ns;
+use super::causes::{Evidence, Investigation};
 use super::host::HostLog;
-use super::sample::{KernelRow, Phase, Sample};
+use super::sample::{A_COPY, KernelRow, Phase, Sample};
 use super::schema::{Calls, Copies, ProcessReport, Totals};
 use super::step::{Steps, WINDOW};
 use super::utilization::Utilization;
@@ -23,6 +25,10 @@ pub(super) struct Profiler {
     steps: Steps,
     utilization: Utilization,
     host: HostLog,
+    causes: Investigation,
+    /// The launches that have become samples.
+    samples: u64,
+    stream_devices: HashMap<u32, u32>,
     modes: Modes,
     threads: Vec<u32>,
     last_thread: Option<(u32, u8)>,
@@ -62,6 +68,9 @@ impl Profiler {
             steps: Steps::default(),
             utilization: Utilization::default(),
             host: HostLog::default(),
+            causes: Investigation::new(&process.modes),
+            samples: 0,
+            stream_devices: HashMap::default(),
             modes: process.modes.clone(),
             threads: Vec::new(),
             last_thread: None,
@@ -109,16 +118,20 @@ impl Profiler {
             end_ns: launch.gpu.map_or(0, |span| span.end_ns.max(span.start_ns)),
             host_ns: call_ns.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             kernel,
+            stack: launch.stack.map_or(0, |stack| stack.id),
             node: launch.graph.map_or(0, |place| place.node as u16),
             thread: self.thread(launch.tid),
-            device: launch.device.unwrap_or(0).try_into().unwrap_or(u8::MAX),
+            device: device_number(launch.device),
             waits: std::mem::take(&mut self.waits),
             phase: Phase::OUTSIDE,
             timed: launch.gpu.is_some(),
             is_call: call_ns.is_some(),
             in_graph: launch.graph.is_some(),
             after_unseen: std::mem::take(&mut self.unseen),
+            starts_step: false,
         };
+        self.causes.launch(launch, &sample);
+        self.samples += 1;
         self.window.push(sample);
         if self.window.len() >= self.window_len {
             self.pass_window_on(model, false);
@@ -135,6 +148,12 @@ impl Profiler {
         let host_ns = note.call.as_ref().and_then(|call| call.host_ns).unwrap_or(0);
         if let Some(call) = &note.call {
             self.host.call(&call.api, note.time_ns, host_ns);
+        }
+        self.causes.note(note, || self.threads.contains(&note.tid));
+        if let Body::Stream(stream) = &note.body {
+            self.stream_devices.insert(stream.stream, stream.device.unwrap_or(0));
+        } else if let Body::Copy(copy) = &note.body {
+            self.sweep_copy(note, copy, host_ns);
         }
         if !selected {
             return;
@@ -156,11 +175,10 @@ impl Profiler {
                 let copies = &mut report.copies;
                 let known = copies.iter().position(|sum| sum.direction == copy.direction);
                 let at = known.unwrap_or_else(|| {
-                    copies.push(Copies { direction: copy.direction, bytes: 0, calls: Calls::default() });
+                    copies.push(Copies { direction: copy.direction, ..Copies::default() });
                     copies.len() - 1
                 });
-                copies[at].bytes = copies[at].bytes.saturating_add(copy.bytes);
-                copies[at].calls.add(host_ns);
+                copies[at].add(copy, host_ns);
             }
             // These have no total of their own, and show only in the gaps that they cause.
             Body::Copy(_)
@@ -170,6 +188,23 @@ impl Profiler {
             | an_ordering_call!()
             | not_a_cuda_call!() => {}
         }
+    }
+
+    fn sweep_copy(&mut self, note: &Note, copy: &Transfer, host_ns: u64) {
+        // The time that is split begins with the first launch.
+        let Some(span) = copy.gpu.filter(|_| self.samples > 0) else { return };
+        let sample = Sample {
+            time_ns: note.time_ns,
+            start_ns: span.start_ns,
+            end_ns: span.end_ns.max(span.start_ns),
+            host_ns: host_ns.try_into().unwrap_or(u32::MAX),
+            kernel: A_COPY,
+            device: device_number(self.stream_devices.get(&copy.stream).copied()),
+            timed: true,
+            is_call: true,
+            ..Sample::default()
+        };
+        self.unseen |= !self.utilization.add_copy(self.samples, sample);
     }
 
     /// Ids are consecutive, so a jump means launches that the trace or the selection lacks.
@@ -198,6 +233,7 @@ impl Profiler {
     fn pass_window_on(&mut self, model: &ProcessModel, is_last: bool) {
         let settled = self.steps.mark(&mut self.window, is_last);
         self.utilization.add(&self.window[..settled], is_last);
+        self.causes.settle(&self.window, settled);
         self.unexplained += settled;
         if is_last || self.unexplained >= WINDOW / 4 {
             self.unexplained = 0;
@@ -207,16 +243,16 @@ impl Profiler {
         self.window.drain(..settled);
     }
 
-    pub fn finish(mut self, model: &ProcessModel, kernel_name: &dyn Fn(KernelRow) -> String) -> ProcessReport {
+    pub fn finish(mut self, model: &ProcessModel, kernel_name: &dyn Fn(KernelRow) -> String) -> (ProcessReport, Evidence) {
         self.pass_window_on(model, true);
         let (phase, step) = self.steps.finish(kernel_name).unzip();
         let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;
-        let mut gpus = self.utilization.finish(phase, cost_of_a_call_ns(&self.modes, by_events), kernel_name);
+        let mut gpus = self.utilization.finish(phase, cost_of_a_call_ns(&self.modes, by_events));
         for gpu in &mut gpus {
             gpu.model = model.devices.get(&gpu.device).and_then(|device| device.model.clone());
         }
         let stuck_in = model.open_calls.last().map(|call| call.api.to_string());
-        ProcessReport {
+        let report = ProcessReport {
             step,
             gpus,
             state: model.state(),
@@ -224,6 +260,11 @@ impl Profiler {
             has_faulted: model.has_faulted(),
             losses: model.gaps.losses.clone(),
             ..self.report
-        }
+        };
+        (report, self.causes.finish(phase, model, kernel_name))
     }
+}
+
+fn device_number(device: Option<u32>) -> u8 {
+    device.unwrap_or(0).try_into().unwrap_or(u8::MAX)
 }

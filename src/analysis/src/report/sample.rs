@@ -5,6 +5,9 @@ use cudatrace_trace::event::LaunchId;
 /// A place in the table of kernels, the same for a kernel in every process.
 pub(super) type KernelRow = u32;
 
+/// Stands for the kernel in the sample of a copy or a memset, which only the GPU sweep is given.
+pub(super) const A_COPY: KernelRow = KernelRow::MAX;
+
 /// What the step search and the GPU sweep need of a launch that reached the GPU.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sample {
@@ -16,6 +19,8 @@ pub(super) struct Sample {
     /// How long its call took, if `is_call`. A graph launch's call goes to its first kernel.
     pub host_ns: u32,
     pub kernel: KernelRow,
+    /// The number of its stack; 0 for none.
+    pub stack: u32,
     /// Its place in its graph, wrapped; 0 outside one.
     pub node: u16,
     /// Threads are numbered by first launch, and all after the 63rd count as one.
@@ -29,6 +34,7 @@ pub(super) struct Sample {
     pub in_graph: bool,
     /// Launches that the trace or the selection lacks came just before it.
     pub after_unseen: bool,
+    pub starts_step: bool,
 }
 
 /// Which pattern's steps a launch falls among.

@@ -12,6 +12,7 @@ use crate::fmt::{self, counted, mean_time, number, time, wrapped};
 const NARROWEST_NAME: usize = 36;
 const SUMMARY_ROWS: usize = 5;
 const TOPIC_WIDTH: usize = 7;
+const SHARE_WIDTH: usize = 3;
 
 /// The room that there is. `None` is no limit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,9 +36,15 @@ impl Column {
 }
 
 pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::Result<()> {
-    for line in &report.verdict {
-        write_line(out, line, screen.width)?;
+    let (answer, evidence) = report.verdict.split_at(report.verdict.len().min(1));
+    write_lines(out, answer, screen.width)?;
+    for (at, cause) in report.causes.iter().enumerate() {
+        // The shares line up on the right.
+        let indent = SHARE_WIDTH.saturating_sub(cause.text.find(' ').unwrap_or(0));
+        let heading = format!("{:1$}", if at == 0 { "Causes" } else { "" }, TOPIC_WIDTH + indent);
+        write_line(out, &heading, &cause.text, screen.width)?;
     }
+    write_lines(out, evidence, screen.width)?;
     if report.rows().is_empty() {
         return Ok(());
     }
@@ -53,9 +60,7 @@ pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::
 /// The few lines that `record` ends with.
 pub fn write_summary(out: &mut impl Write, report: &Report, width: Option<usize>) -> io::Result<()> {
     let is_brief = |line: &&Line| matches!(line.topic, Topic::Trace | Topic::Step | Topic::Gpu);
-    for line in report.verdict.iter().filter(is_brief) {
-        write_line(out, line, width)?;
-    }
+    write_lines(out, report.verdict.iter().filter(is_brief), width)?;
     if !report.rows().is_empty() {
         let rows = Some(SUMMARY_ROWS);
         write_table(out, report, Screen { width, rows })?;
@@ -63,11 +68,24 @@ pub fn write_summary(out: &mut impl Write, report: &Report, width: Option<usize>
     Ok(())
 }
 
-fn write_line(out: &mut impl Write, line: &Line, width: Option<usize>) -> io::Result<()> {
-    let room = width.map(|width| width.saturating_sub(TOPIC_WIDTH));
-    let mut heading = line.topic.heading();
-    for text in wrapped(&line.text, room) {
-        writeln!(out, "{:TOPIC_WIDTH$}{text}", std::mem::take(&mut heading))?;
+/// A topic that takes several lines is named once.
+fn write_lines<'a>(
+    out: &mut impl Write,
+    lines: impl IntoIterator<Item = &'a Line>,
+    width: Option<usize>,
+) -> io::Result<()> {
+    let mut last = None;
+    for line in lines {
+        let continues = last.replace(line.topic) == Some(line.topic) && line.topic != Topic::Note;
+        write_line(out, if continues { "" } else { line.topic.heading() }, &line.text, width)?;
+    }
+    Ok(())
+}
+
+fn write_line(out: &mut impl Write, mut heading: &str, text: &str, width: Option<usize>) -> io::Result<()> {
+    let indent = TOPIC_WIDTH.max(heading.len());
+    for part in wrapped(text, width.map(|width| width.saturating_sub(indent))) {
+        writeln!(out, "{:indent$}{part}", std::mem::take(&mut heading))?;
     }
     Ok(())
 }
@@ -121,6 +139,9 @@ fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {
     if is_timed {
         add("Share", 0, &|row| row.share.map(tenths));
         add("Total", 0, &|row| Some(Duration(row.gpu?.total_ns).to_string()));
+        if rows.iter().any(|row| row.copy_ns.is_some()) {
+            add("Copies", 1, &|row| Some(Duration(row.copy_ns?).to_string()));
+        }
     } else {
         add("Share", 1, &|row| Some(tenths(row.count as f64 / totals.launches as f64)));
     }

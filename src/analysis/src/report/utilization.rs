@@ -1,18 +1,13 @@
-//! Sweeps each device's kernels in the order that they ran, for busy time and idle gaps.
+//! Sweeps each device's kernels and copies in the order that they ran, for busy time and idle gaps.
 
 use std::collections::VecDeque;
 
-use super::bound::{GRAPH_KERNEL_COST_NS, judge};
+use super::bound::{GRAPH_KERNEL_COST_NS, LAUNCH_LATENCY_NS, PAUSE_NS, judge};
 use super::host::HostLog;
-use super::sample::{KernelRow, Phase, Sample};
+use super::sample::{A_COPY, Phase, Sample};
 use super::schema::{Gap, GpuUse};
 use crate::model::Ranges;
 
-/// A launch takes some microseconds to reach an idle GPU. One that started sooner than this after
-/// its call returned was still on its way, not waiting in a queue.
-const LAUNCH_LATENCY_NS: u64 = 10_000;
-/// A longer gap is a pause of the host's, not the cost of getting a launch out.
-const PAUSE_NS: u64 = 1_000_000;
 /// How far a converted GPU time may lie before the call that launched the kernel.
 const CLOCK_SLACK_NS: u64 = 1_000_000;
 /// Kernels that are held back in case a later launch overtakes them on another stream.
@@ -25,10 +20,13 @@ const FEWEST_KERNELS: u64 = 20;
 struct Tally {
     usage: GpuUse,
     kernels: u64,
+    /// Anything has run in this phase.
+    has_begun: bool,
+    /// A kernel or a copy was running.
+    working_ns: u64,
     /// Kernels that came after a launch which is untimed or left out.
     after_unseen: u64,
     longest_ns: u64,
-    next_kernel: KernelRow,
     /// The longest gap is new, and the host's part in it has not been looked up.
     unexplained: bool,
 }
@@ -57,9 +55,10 @@ impl Tally {
         *idle_ns += length_ns;
         *in_graphs_ns += ours_ns;
         if length_ns > self.longest_ns {
-            (self.longest_ns, self.next_kernel, self.unexplained) = (length_ns, next.kernel, true);
+            (self.longest_ns, self.unexplained) = (length_ns, true);
+            let is_before_copy = next.kernel == A_COPY;
             self.usage.longest_gap =
-                Some(Gap { start_ns: from_ns, length_ns, next_id: next.id, queued, ..Gap::default() });
+                Some(Gap { start_ns: from_ns, length_ns, next_id: next.id, queued, is_before_copy, ..Gap::default() });
         }
     }
 
@@ -78,10 +77,11 @@ impl Tally {
             sum.host_ns += part.host_ns;
         }
         self.kernels += other.kernels;
+        self.working_ns += other.working_ns;
         self.after_unseen += other.after_unseen;
         if other.longest_ns > self.longest_ns {
             sum.longest_gap = part.longest_gap;
-            (self.longest_ns, self.next_kernel) = (other.longest_ns, other.next_kernel);
+            self.longest_ns = other.longest_ns;
         }
         self
     }
@@ -139,6 +139,8 @@ impl PendingKernels {
 struct Device {
     held: PendingKernels,
     busy_until: Option<u64>,
+    /// The same for kernels alone.
+    kernels_until: u64,
     /// An untimed or unseen launch has come since the last timed one.
     unseen: bool,
     /// By phase.
@@ -156,18 +158,24 @@ impl Device {
             let busy_until = self.busy_until.unwrap_or(sample.start_ns);
             if sample.start_ns > busy_until {
                 // The gap before the first step is part of start-up.
-                let is_first = self.tallies[phase].kernels == 0;
+                let is_first = !self.tallies[phase].has_begun;
                 let owner = if is_first { Phase::OUTSIDE.index() } else { phase };
                 self.tallies[owner].add_gap(busy_until, sample);
             }
             let tally = &mut self.tallies[phase];
+            tally.has_begun = true;
+            tally.working_ns += sample.end_ns.saturating_sub(busy_until.max(sample.start_ns));
+            self.busy_until = Some(busy_until.max(sample.end_ns));
+            if sample.kernel == A_COPY {
+                return;
+            }
             tally.kernels += 1;
             tally.after_unseen += u64::from(sample.after_unseen);
             let calls = if sample.in_graph { &mut tally.usage.graph_calls } else { &mut tally.usage.calls };
             calls.count += u64::from(sample.is_call);
             calls.host_ns += u64::from(sample.host_ns);
-            tally.usage.busy_ns += sample.end_ns.saturating_sub(busy_until.max(sample.start_ns));
-            self.busy_until = Some(busy_until.max(sample.end_ns));
+            tally.usage.busy_ns += sample.end_ns.saturating_sub(self.kernels_until.max(sample.start_ns));
+            self.kernels_until = self.kernels_until.max(sample.end_ns);
         });
     }
 }
@@ -175,9 +183,32 @@ impl Device {
 #[derive(Debug, Default)]
 pub(super) struct Utilization {
     devices: Vec<Device>,
+    /// Timed copies, each with the number of launches that came before it, until the next one has its phase.
+    copies: VecDeque<(u64, Sample)>,
+    launches: u64,
 }
 
 impl Utilization {
+    /// Takes a copy that came after so many launches. False if there is no room for it.
+    pub fn add_copy(&mut self, launches: u64, copy: Sample) -> bool {
+        let has_room = self.copies.len() < MOST_HELD;
+        if has_room {
+            self.copies.push_back((launches, copy));
+        }
+        has_room
+    }
+
+    /// Holds the copies that came just before `next`. One beside an unseen launch is part of an unknown gap.
+    #[cold]
+    fn hold_copies(&mut self, next: &Sample) {
+        while let Some(&(_, copy)) = self.copies.front().filter(|copy| copy.0 <= self.launches) {
+            self.copies.pop_front();
+            if let Some(device) = self.devices.get_mut(usize::from(copy.device)).filter(|device| !device.unseen) {
+                device.held.push(Sample { phase: next.phase, id: next.id, ..copy });
+            }
+        }
+    }
+
     /// `samples` are in the order of their launch.
     pub fn add(&mut self, samples: &[Sample], is_last: bool) {
         for sample in samples {
@@ -188,6 +219,10 @@ impl Utilization {
             if sample.after_unseen {
                 self.devices.iter_mut().for_each(|device| device.unseen = true);
             }
+            if self.copies.front().is_some_and(|copy| copy.0 <= self.launches) {
+                self.hold_copies(sample);
+            }
+            self.launches += 1;
             let device = &mut self.devices[at];
             let after_unseen = std::mem::replace(&mut device.unseen, !sample.timed);
             if sample.timed {
@@ -219,7 +254,6 @@ impl Utilization {
         self,
         phase: Option<Phase>,
         call_cost_ns: u64,
-        kernel_name: &dyn Fn(KernelRow) -> String,
     ) -> Vec<GpuUse> {
         let usage = |(number, device): (u32, Device)| {
             let tally = match phase {
@@ -228,14 +262,12 @@ impl Utilization {
             };
             let mut tally = tally.filter(|tally| tally.kernels > 0)?;
             tally.usage.device = number;
+            tally.usage.copying_ns = tally.working_ns.saturating_sub(tally.usage.busy_ns);
             tally.usage.typical_timing_cost_ns =
                 tally.usage.calls.count * call_cost_ns + tally.usage.in_graphs.total_ns();
             tally.usage.is_patchy = tally.after_unseen.saturating_sub(1) * 10 > tally.kernels;
             if tally.kernels >= FEWEST_KERNELS && !tally.usage.is_patchy {
                 (tally.usage.bound, tally.usage.causes) = judge(&tally.usage);
-            }
-            if let Some(gap) = &mut tally.usage.longest_gap {
-                gap.next_kernel = kernel_name(tally.next_kernel);
             }
             Some(tally.usage)
         };

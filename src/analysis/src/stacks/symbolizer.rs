@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::binary::{Binary, Call, Unusable};
 use super::origin;
+use super::packages::Package;
 
 const CALLERS_SHOWN: usize = 3;
 
@@ -18,6 +19,7 @@ pub struct Symbolizer {
     /// By path and recorded build id.
     binaries: HashMap<(String, Option<String>), Result<Binary, Unusable>>,
     places: HashMap<NativeFrame, Rc<Place>>,
+    inside: Vec<Package>,
 }
 
 /// Where a call was made. In JSON it is its line alone.
@@ -43,11 +45,18 @@ impl fmt::Debug for Symbolizer {
 }
 
 impl Symbolizer {
+    /// One whose call sites may lie in these installed packages, as they do in the user's own code.
+    pub fn looking_inside(packages: &[Package]) -> Self {
+        Self { inside: packages.to_vec(), ..Self::default() }
+    }
+
     /// The one line that a user would call the origin of the launch, such as
     /// `model.py:88 in forward`. `None` if the stack holds nothing but CUDA's own frames.
     pub fn call_site(&mut self, stack: &Stack) -> Option<String> {
         let (frames, pass) = python_frames(stack);
-        if let Some(frame) = telling_frames(frames).next().or(frames.first()) {
+        let mut below = frames.iter().take_while(|frame| origin::is_installed_python(&frame.file));
+        let inside = below.find(|frame| self.inside.iter().any(|package| package.holds(&frame.file)));
+        if let Some(frame) = inside.or_else(|| telling_frames(frames).next()).or(frames.first()) {
             return Some(format!("{}{pass}", short_python_line(frame)));
         }
         let mut launch_path = origin::LaunchPath::default();

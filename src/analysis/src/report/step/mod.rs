@@ -80,6 +80,8 @@ pub(super) struct Steps {
     /// Searching is slow, so each search that gains nothing is followed by a longer rest.
     rest: u32,
     rested: u32,
+    /// Where the steps just found begin. It is kept only for its room.
+    starts: Vec<usize>,
 }
 
 impl Steps {
@@ -127,12 +129,16 @@ impl Steps {
         // Whatever comes between two steps belongs to their phase.
         let (mut from, mut to) = (tracked.last_start.map(|_| 0), 0);
         pattern.scan(window, |first, end, launches| {
+            self.starts.push(first);
             tracked.launches += launches as u64;
             tracked.add(&window[first..end], self.settled + (start + first) as u64);
             (from, to) = (from.or(Some(first)), end);
         });
         for sample in &mut window[from.unwrap_or(0)..to] {
             sample.phase = Phase::of_pattern(at);
+        }
+        for first in self.starts.drain(..) {
+            window[first].starts_step = true;
         }
         tracked.host_times.fold_above(MOST_EXACT_TIMES);
         tracked.gpu_times.fold_above(MOST_EXACT_TIMES);

@@ -1,4 +1,4 @@
-//! The first line, which says what holds the job back, and the note on what tracing itself cost.
+//! The first line, which says what holds the job back, and the notes that qualify it.
 
 use cudatrace_trace::settings::Timing;
 
@@ -21,73 +21,74 @@ pub(super) fn bound(process: &ProcessReport, pass: Pass<'_>) -> String {
             "Unknown without GPU times, which `cudatrace record --timing -- CMD` takes.".into()
         };
     };
-    let (busy, launching) = (percent(gpu.own_share(gpu.busy_ns)), percent(gpu.own_share(gpu.own_idle().launching_ns)));
+    let (busy, launching) =
+        (percent(gpu.own_share(gpu.working_ns())), percent(gpu.own_share(gpu.own_idle().launching_ns)));
     let time = if graphs_cost_much(gpu) { "the time that is not timing's own cost" } else { "the time" };
-    let waits = listed(&Vec::from_iter(gpu.causes.iter().map(|&cause| wait(gpu, cause))));
-    let idle = format!(
-        "the GPU spends {waits}{}",
-        if graphs_cost_much(gpu) { ", with timing's own cost left out" } else { "" }
-    );
-    let mut text = match gpu.bound {
-        Bound::Unknown => return "Unknown: too few launches, or too many of them untimed or left out.".into(),
-        Bound::Gpu if graphs_cost_much(gpu) => format!("Likely GPU-bound: kernels fill {busy} of {time}."),
-        Bound::Gpu => format!("GPU-bound: kernels fill {busy} of {time}."),
-        Bound::Launch => format!("Launch-bound: {idle}."),
-        Bound::Host => format!("Held up by the host: {idle}."),
-        Bound::Queue => format!(
-            "Not held up by launching: {idle}. The trace does not show why; copies, waits for other streams, \
-             other processes and the GPU's own gap between kernels all look like this."
-        ),
+    let work = if gpu.copying_ns > 0 { "kernels and copies" } else { "kernels" };
+    let parts = gpu.causes.iter().enumerate().map(|(at, &cause)| {
+        let (ns, what) = part(gpu, cause);
+        let of = if at == 0 { format!("of {time} goes ") } else { String::new() };
+        format!("{} {of}to {what}", percent(gpu.own_share(ns)))
+    });
+    let parts = listed(&Vec::from_iter(parts));
+    match gpu.bound {
+        Bound::Unknown => "Unknown: too few launches, or too many of them untimed or left out.".into(),
+        Bound::Gpu if graphs_cost_much(gpu) => format!("Likely GPU-bound: {work} fill {busy} of {time}."),
+        Bound::Gpu => format!("GPU-bound: {work} fill {busy} of {time}."),
+        Bound::Launch => format!("Launch-bound: {parts}."),
+        Bound::Host => format!("Held up by the host: {parts}."),
+        Bound::Copy => format!("Copy-bound: {parts}."),
+        Bound::Queue => format!("Not held up by launching: {parts}."),
         Bound::LaunchOrTiming => format!(
-            "Perhaps launch-bound: the GPU waits {launching} of {time} in short gaps for the next launch, but \
-             tracing could have caused enough of that to tip it."
+            "Perhaps launch-bound: {launching} of {time} goes to short waits for a launch, but tracing could have \
+             tipped it."
         ),
-        Bound::Mixed if gpu.causes.len() > 1 => format!("More than one cause: {idle}."),
-        Bound::Mixed => {
-            format!("No one limit stands out: kernels fill {busy} of {time}, and no kind of gap a quarter.")
-        }
-    };
-    if process.step.as_ref().is_some_and(|step| step.repeats < STEPS_TO_TRUST) {
-        text += " So few steps may still be warming up.";
+        Bound::Mixed if gpu.causes.len() > 1 => format!("More than one cause: {parts}."),
+        Bound::Mixed => format!("No one limit stands out: {work} fill {busy} of {time}, and no kind of gap a quarter."),
     }
-    text
 }
 
-fn wait(gpu: &GpuUse, cause: Bound) -> String {
+fn part(gpu: &GpuUse, cause: Bound) -> (u64, &'static str) {
     let idle = gpu.own_idle();
-    let (ns, how) = match cause {
-        Bound::Host => (idle.paused_ns, "waiting out the host's pauses of 1 ms or more"),
-        Bound::Queue => (idle.queued_ns, "idle with the next launch already queued"),
-        _ => (idle.launching_ns, "in short waits for the next launch"),
-    };
-    format!("{} of the time {how}", percent(gpu.own_share(ns)))
+    match cause {
+        Bound::Host => (idle.paused_ns, "host pauses of 1 ms or more"),
+        Bound::Queue => (idle.queued_ns, "gaps with the next launch already queued"),
+        Bound::Copy => (gpu.copying_ns, "copies with no kernel running"),
+        _ => (idle.launching_ns, "short waits for a launch"),
+    }
 }
 
 fn graphs_cost_much(gpu: &GpuUse) -> bool {
     gpu.share(gpu.in_graphs.total_ns()) >= NOTABLE_COST
 }
 
-/// `None` where tracing cost too little to change the answer.
-pub(super) fn own_cost(process: &ProcessReport) -> Option<String> {
-    let gpu = main_gpu(process).filter(|gpu| gpu.bound != Bound::Unknown)?;
-    let mut parts = Vec::new();
+/// What could change the answer: too few steps, gaps of unknown cause, and what tracing itself cost.
+pub(super) fn doubts(process: &ProcessReport) -> Vec<String> {
+    let Some(gpu) = main_gpu(process).filter(|gpu| gpu.bound != Bound::Unknown) else { return Vec::new() };
+    let mut notes = Vec::new();
+    if process.step.as_ref().is_some_and(|step| step.repeats < STEPS_TO_TRUST) {
+        notes.push("So few steps may still be warming up.".into());
+    }
+    if gpu.bound == Bound::Queue {
+        notes.push(
+            "The trace does not show why; copies with no GPU time, waits for other streams and other processes look alike."
+                .into(),
+        );
+    }
     if graphs_cost_much(gpu) {
-        parts.push(format!(
-            "Timing slows graph replays, whose calls took {} on average here. Up to {} of the time is the GPU \
-             waiting for that, which Bound leaves out and the other lines include.",
+        notes.push(format!(
+            "Timing slows graph replays ({} a call here) by up to {} of the time; Bound and the causes leave that out.",
             mean_time(gpu.graph_calls.host_ns, gpu.graph_calls.count),
             percent(gpu.share(gpu.in_graphs.total_ns())),
         ));
     }
     let in_calls = gpu.share(gpu.cost_in_calls_ns().min(gpu.own_idle().launching_ns));
     if in_calls >= NOTABLE_COST || gpu.bound == Bound::LaunchOrTiming {
-        parts.push(format!(
-            "Tracing in these modes typically adds {} a launch call (not measured here), which could be {} of the \
-             time; calls here took {} on average.",
+        notes.push(format!(
+            "Tracing typically adds {} a launch (not measured here), or {} of the time; record with no flags to compare.",
             mean_time(gpu.cost_in_calls_ns(), gpu.calls.count),
             percent(in_calls),
-            mean_time(gpu.calls.host_ns, gpu.calls.count),
         ));
     }
-    (!parts.is_empty()).then(|| parts.join(" ") + " Record with no flags for the step's own time.")
+    notes
 }

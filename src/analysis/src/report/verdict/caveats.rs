@@ -8,8 +8,7 @@ use cudatrace_trace::text::Escaped;
 
 use crate::fmt::{counted, number, percent};
 use crate::model::{State, TraceGaps, is_collective};
-use crate::report::groups::{NO_RANGE, NO_STACK};
-use crate::report::schema::{By, ProcessReport, Report, Row, Topic};
+use crate::report::schema::{ProcessReport, Report, Row, Topic};
 
 /// A few kernels of one name are usual: one for each alignment, or each source file.
 const MANY_COMPILATIONS: usize = 5;
@@ -29,7 +28,6 @@ pub(super) fn say_all(report: &Report, gaps: &TraceGaps, say: &mut impl FnMut(To
         filtered(gaps),
         unreadable(gaps),
         approximate(report),
-        ungrouped(report),
     ];
     for note in notes.into_iter().flatten() {
         say(Topic::Note, note);
@@ -58,8 +56,7 @@ fn from_events(report: &Report) -> Option<String> {
         some => format!("{} of the GPU times", number(some)),
     };
     Some(format!(
-        "{which} are from events, not CUPTI. These typically read 3 to 6 us long, which inflates \
-         short kernels and the busy share."
+        "{which} are from events, which read 3 to 6 us long and so inflate short kernels and the busy share."
     ))
 }
 
@@ -76,8 +73,7 @@ fn recompiled(report: &Report) -> Option<String> {
     let named = compilations(report).into_iter().filter(|(symbol, _)| symbol.is_some());
     let rows = named.map(|(_, rows)| rows).max_by_key(Vec::len).filter(|rows| rows.len() >= MANY_COMPILATIONS)?;
     Some(format!(
-        "{} kernels have the name {}, each with a row. A just-in-time compiler makes one for each value of a \
-         constant, and for each configuration that it tries.",
+        "{} kernels have the name {}: a just-in-time compiler makes one for each constant and configuration.",
         number(rows.len() as u64),
         Escaped(&rows[0].label.text),
     ))
@@ -142,17 +138,4 @@ fn approximate(report: &Report) -> Option<String> {
     let of_steps = report.processes.iter().filter_map(|it| Some(it.step.as_ref()?.time));
     let any = of_rows.chain(of_steps).any(|spread| !spread.median_exact);
     any.then(|| "Medians of very many values (marked ~ in text) are within 0.1%, not exact.".into())
-}
-
-fn ungrouped(report: &Report) -> Option<String> {
-    let advice = match (report.by, report.rows()) {
-        (By::Line, [only]) if only.label.text == NO_STACK => {
-            "These launches have no call stacks; `cudatrace record --stacks` records them."
-        }
-        (By::Range, [only]) if only.label.text == NO_RANGE => {
-            "No launch is inside a range; mark some with NVTX, such as by torch.cuda.nvtx.range."
-        }
-        _ => return None,
-    };
-    Some(advice.into())
 }

@@ -1,11 +1,13 @@
 //! The verdict on how the GPU's time was used.
 
-use cudatrace_trace::text::{Duration, Elapsed, Escaped};
+use cudatrace_trace::event::Direction;
+use cudatrace_trace::text::{Duration, Escaped};
 
-use crate::fmt::{counted, percent};
-use crate::report::schema::{Bound, Gap, GpuUse, ProcessReport, Topic};
+use crate::fmt::percent;
+use crate::report::schema::{Bound, Copies, Gap, GpuUse, ProcessReport, Topic};
 
 const CALLS_NAMED: usize = 2;
+const TELLING_BYTES: u64 = 64 << 10;
 
 /// The device that the detailed lines are about.
 pub fn main_gpu(process: &ProcessReport) -> Option<&GpuUse> {
@@ -23,69 +25,73 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
     let device = format!("Device {}{}", gpu.device, model.unwrap_or_default());
     let (busy, whole) = (Duration(gpu.busy_ns), Duration(gpu.known_ns() + gpu.unknown_ns));
     if gpu.is_patchy {
-        return say(
-            Topic::Gpu,
-            format!(
-                "{device} ran these kernels for {busy} of {whole} {when}. Launches that are untimed \
-                 or left out fall in the rest, so how much of it was idle is not known."
-            ),
-        );
+        say(Topic::Gpu, format!("{device} ran these kernels for {busy} of {whole} {when}."));
+        return say(Topic::Gpu, "Launches that are untimed or left out fall in the rest, so its idle time is not known.".into());
     }
-    let mut text = format!(
-        "{device} ran kernels {} of the time {when} ({busy} of {}).",
-        part(gpu.busy_ns),
-        Duration(gpu.known_ns()),
-    );
-    if gpu.bound != Bound::Gpu && !process.copies.is_empty() {
-        text += " Copies and memsets do not count as busy.";
-    }
+    let copying = if gpu.copying_ns > 0 { format!(" and copies {}", part(gpu.copying_ns)) } else { String::new() };
+    say(Topic::Gpu, format!("{device} ran kernels {}{copying} of {} {when}.", part(gpu.busy_ns), Duration(gpu.known_ns())));
     if gpu.unknown_ns > 0 {
         let unknown = Duration(gpu.unknown_ns);
-        text += &format!(" Not counted: {unknown} around launches that are untimed or left out.");
+        say(Topic::Gpu, format!("Not counted: {unknown} around launches that are untimed or left out."));
     }
     let others = process.gpus.iter().filter(|other| other.device != gpu.device && !other.is_patchy);
     let others: Vec<String> =
         others.map(|other| format!("device {} {}", other.device, percent(other.share(other.busy_ns)))).collect();
     if !others.is_empty() {
-        text += &format!(" Others: {}.", others.join(", "));
+        say(Topic::Gpu, format!("Others: {}.", others.join(", ")));
     }
-    say(Topic::Gpu, text);
+    let rates = Vec::from_iter(process.copies.iter().filter_map(rate));
+    if !rates.is_empty() {
+        say(Topic::Gpu, format!("Copies in all: {}.", rates.join("; ")));
+    }
     let Some(gap) = &gpu.longest_gap else { return };
+    let lacks_copies = gpu.bound != Bound::Gpu && rates.is_empty() && !process.copies.is_empty();
     say(
         Topic::Idle,
         format!(
-            "{} before the next launch was queued ({} in gaps of 1 ms or more), and {} with it already queued.",
+            "{} before the next launch was queued ({} in gaps of 1 ms or more), {} after{}.",
             part(gpu.idle_launching_ns + gpu.idle_paused_ns),
             part(gpu.idle_paused_ns),
             part(gpu.idle_queued_ns),
+            if lacks_copies { "; untimed copies count as idle" } else { "" },
         ),
     );
     say(Topic::Gap, longest_gap(gap, process));
 }
 
+/// `to GPU 12 ms at 5.2 GB/s`, where such copies have times.
+fn rate(copies: &Copies) -> Option<String> {
+    let what = match copies.direction {
+        Direction::HostToDevice => "to GPU",
+        Direction::DeviceToHost => "from GPU",
+        Direction::DeviceToDevice => "on GPU",
+        Direction::Memset => "memsets",
+        Direction::HostToHost | Direction::Unknown => "others",
+    };
+    let speed = match copies.bytes_per_second? / 1e9 {
+        _ if copies.direction == Direction::Memset => String::new(),
+        // The rate of small copies says nothing of the link.
+        _ if copies.timed_bytes / copies.timed < TELLING_BYTES => String::new(),
+        speed @ ..100.0 => format!(" at {speed:.1} GB/s"),
+        speed => format!(" at {speed:.0} GB/s"),
+    };
+    Some(format!("{what} {}{speed}", Duration(copies.gpu_ns)))
+}
+
 fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
     let mut text = format!(
-        "The longest was {} at {}, before #{} {}{}.",
+        "Longest {}, before {}#{}{}",
         Duration(gap.length_ns),
-        Elapsed(gap.start_ns),
+        if gap.is_before_copy { "a copy ahead of " } else { "" },
         gap.next_id,
-        Escaped(&gap.next_kernel),
-        if gap.queued { ", which was already queued" } else { "" },
+        if gap.queued { " (already queued)" } else { "" },
     );
     let Some(calls) = &gap.host else {
-        return text + " The host's calls in it were too many to keep.";
+        return text + "; the host's calls in it were too many to keep.";
     };
     let notable = calls.iter().filter(|share| share.calls.host_ns >= gap.length_ns / 20);
-    let mut parts: Vec<String> = notable
-        .take(CALLS_NAMED)
-        .map(|share| {
-            let mut part = format!("{} in {}", Duration(share.calls.host_ns), Escaped(&share.api));
-            if share.calls.count > 1 {
-                part += &format!(" ({})", counted(share.calls.count, "call"));
-            }
-            part
-        })
-        .collect();
+    let named = notable.take(CALLS_NAMED).map(|it| format!("{} in {}", Duration(it.calls.host_ns), Escaped(&it.api)));
+    let mut parts = Vec::from_iter(named);
     let in_calls = calls.iter().map(|share| share.calls.host_ns).fold(0, u64::saturating_add);
     let rest = gap.length_ns.saturating_sub(in_calls);
     if rest >= gap.length_ns / 20 {
@@ -93,16 +99,16 @@ fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
         // went to another device or into a graph.
         let went_elsewhere = process.gpus.len() > 1 || process.totals.captures > 0;
         let place = if gap.queued || went_elsewhere || rest < 1_000_000 {
-            "launching or outside the traced CUDA calls"
+            "launching or outside CUDA"
         } else {
-            "outside the traced CUDA calls"
+            "outside traced calls"
         };
         parts.push(format!("{} {place}", Duration(rest)));
     }
     if parts.is_empty() {
         parts.push("it in many different CUDA calls".into());
     }
-    text += &format!(" The host spent {}", parts.join(", "));
+    text += &format!(": the host spent {}", parts.join(", "));
     if let Some(range) = &gap.range {
         text += &format!(", in range \"{}\"", Escaped(range));
     }

@@ -3,19 +3,22 @@
 mod answer;
 mod caveats;
 mod gpu;
+mod hints;
 
 use cudatrace_trace::event::Direction;
-use cudatrace_trace::text::{Bytes, Duration, Elapsed, Escaped};
+use cudatrace_trace::text::{Duration, Elapsed, Escaped};
 
+use super::names::GroupNames;
 use super::schema::{Clock, Line, ProcessReport, Report, Step, Topic};
 use crate::fmt::{self, counted, kernel_count, mean_time, number, percent, time};
 use crate::model::TraceGaps;
 use crate::pass::Pass;
 pub(super) use gpu::main_gpu;
 
-const LONGEST_COMMAND: usize = 60;
+const LONGEST_MARKER: usize = 68;
+const LONGEST_COMMAND: usize = 50;
 
-pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps) -> Vec<Line> {
+pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps, names: &GroupNames) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut say = |topic, text: String| lines.push(Line { topic, text });
     let active: Vec<&ProcessReport> = report.processes.iter().filter(|process| process.totals.launches > 0).collect();
@@ -28,17 +31,24 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps) -> Vec<Li
     say(Topic::Bound, answer::bound(main, pass).replacen(':', &format!("{whose}:"), 1));
     say(Topic::Trace, overview(report, main, active.len()));
     if active.len() > 1 {
-        say(Topic::Ranks, comparison(&active, main));
+        say(Topic::Ranks, comparison(&active));
+        let name = main.name();
+        say(Topic::Ranks, format!("The other lines are of {name} alone (--rank or --pid picks another); the table sums all."));
     }
     let selection = pass.selection;
     let has_start = selection.since_ns.is_none() && selection.range.is_none() && !gaps.has_evicted();
-    say(Topic::Step, main.step.as_ref().map_or_else(|| no_step(has_start), |found| step(found, main, has_start)));
-    gpu::say_use(main, &mut say);
-    say(Topic::Host, host(main, selection.narrows_events()));
-    if let Some(cost) = answer::own_cost(main) {
-        say(Topic::Note, cost);
+    match &main.step {
+        Some(step) => say_step(step, main, has_start, &mut say),
+        None => say(Topic::Step, no_step(has_start)),
     }
+    gpu::say_use(main, &mut say);
+    if let Some(step) = &main.step {
+        say(Topic::Host, calls_of_a_step(step));
+    }
+    say(Topic::Host, all_calls(main, selection.narrows_events()));
+    answer::doubts(main).into_iter().for_each(|doubt| say(Topic::Note, doubt));
     caveats::say_all(report, gaps, &mut say);
+    hints::all(report, main, pass, names).into_iter().for_each(|hint| say(Topic::Note, hint));
     lines
 }
 
@@ -109,7 +119,7 @@ fn extremes(
     })
 }
 
-fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
+fn comparison(processes: &[&ProcessReport]) -> String {
     let launches = extremes(processes, |it| Some(it.totals.launches as f64), |it| number(it as u64));
     let step = extremes(processes, |it| Some(it.step.as_ref()?.time.median_ns), |it| time(it).to_string());
     let busy = extremes(
@@ -119,11 +129,7 @@ fn comparison(processes: &[&ProcessReport], main: &ProcessReport) -> String {
     );
     let parts = [("Launches", launches), ("median step", step), ("GPU busy", busy)];
     let parts = parts.into_iter().filter_map(|(what, range)| Some(format!("{what} {}", range?)));
-    format!(
-        "{}. The other lines are of {} alone (--rank or --pid picks another); the table sums all.",
-        parts.collect::<Vec<_>>().join("; "),
-        main.name()
-    )
+    parts.collect::<Vec<_>>().join("; ") + "."
 }
 
 /// `has_start` says that nothing has left out the beginning of the run.
@@ -132,10 +138,10 @@ fn no_step(has_start: bool) -> String {
     format!("None found{caution}.")
 }
 
-fn step(step: &Step, process: &ProcessReport, has_start: bool) -> String {
+fn say_step(step: &Step, process: &ProcessReport, has_start: bool, say: &mut impl FnMut(Topic, String)) {
     let clock = match step.clock {
         Clock::Gpu => "",
-        Clock::Host => " on the host, which may run ahead of the GPU",
+        Clock::Host => " on the host",
     };
     let (median, least, most) = (time(step.time.median_ns), step.time.min_ns, step.time.max_ns);
     let about = if step.time.median_exact { "" } else { "~" };
@@ -143,48 +149,50 @@ fn step(step: &Step, process: &ProcessReport, has_start: bool) -> String {
         2 => format!("the first took {median}"),
         _ => format!("median {about}{median} ({} to {})", Duration(least), Duration(most)),
     };
-    let mut text = format!(
+    let text = format!(
         "{}{}{}, repeated {} times: {length}{clock}.",
         if step.marker.is_some() { "About " } else { "" },
         counted(step.launches, "launch"),
         if step.all_threads { "" } else { " by some of the threads" },
         number(step.repeats),
     );
+    say(Topic::Step, text);
     if let Some(marker) = &step.marker {
-        text += &format!(" The kernels vary, so steps are cut at each {}.", Escaped(marker));
+        say(Topic::Step, format!("The kernels vary, so steps are cut at each {}.", fmt::clipped(marker, LONGEST_MARKER)));
     }
+    let mut outside = Vec::new();
     if step.startup_launches > 0 {
         let launches = counted(step.startup_launches, "launch");
         let what = if has_start { "Start-up" } else { "Before the first" };
-        text += &format!(" {what}: {launches}, until {}.", Elapsed(step.start_ns));
+        outside.push(format!("{what}: {launches}, until {}.", Elapsed(step.start_ns)));
     }
     let ran = process.totals.launches - process.totals.failed;
     let others = ran - step.startup_launches - step.covered;
     if others >= step.launches.max(ran / 100) {
-        text += &format!(" In no step: {} after that.", counted(others, "launch"));
+        outside.push(format!("In no step: {} after that.", counted(others, "launch")));
     }
-    text
+    if !outside.is_empty() {
+        say(Topic::Step, outside.join(" "));
+    }
 }
 
-fn host(process: &ProcessReport, is_narrowed: bool) -> String {
-    let mut text = String::new();
-    if let Some(step) = &process.step {
-        let per_step = |count: u64, noun: &str| match count as f64 / step.repeats as f64 {
-            mean if (mean - mean.round()).abs() < 0.05 && (mean > 0.5 || count == 0) => {
-                counted(mean.round() as u64, noun)
-            }
-            mean if mean < 0.1 => format!("under 0.1 {noun}s"),
-            mean => format!("{mean:.1} {noun}s"),
-        };
-        text = format!(
-            "A step has {} ({} in all) and {}. ",
-            per_step(step.calls.count, "launch call"),
-            mean_time(step.calls.host_ns, step.repeats),
-            per_step(step.waits, "blocking wait"),
-        );
-    }
+fn calls_of_a_step(step: &Step) -> String {
+    let per_step = |count: u64, noun: &str| match count as f64 / step.repeats as f64 {
+        mean if (mean - mean.round()).abs() < 0.05 && (mean > 0.5 || count == 0) => counted(mean.round() as u64, noun),
+        mean if mean < 0.1 => format!("under 0.1 {noun}s"),
+        mean => format!("{mean:.1} {noun}s"),
+    };
+    format!(
+        "A step has {} ({} in all) and {}.",
+        per_step(step.calls.count, "launch call"),
+        mean_time(step.calls.host_ns, step.repeats),
+        per_step(step.waits, "blocking wait"),
+    )
+}
+
+fn all_calls(process: &ProcessReport, is_narrowed: bool) -> String {
     let calls =
-        [(process.launch_calls, "launch call"), (process.waits, "blocking wait"), (process.loads, "module load")];
+        [(process.launch_calls, "launch call"), (process.waits, "wait"), (process.loads, "load")];
     let mut parts: Vec<String> = calls
         .into_iter()
         .filter(|(calls, _)| calls.count > 0)
@@ -193,14 +201,13 @@ fn host(process: &ProcessReport, is_narrowed: bool) -> String {
     let copies = || process.copies.iter().filter(|sum| sum.direction != Direction::Memset);
     if copies().next().is_some() {
         parts.push(format!(
-            "{} in {} of {}",
+            "{} in {}",
             Duration(copies().map(|sum| sum.calls.host_ns).fold(0, u64::saturating_add)),
             counted(copies().map(|sum| sum.calls.count).sum(), "copy"),
-            Bytes(copies().map(|sum| sum.bytes).fold(0, u64::saturating_add)),
         ));
     }
     if parts.is_empty() {
-        return text + "The trace has no call's duration.";
+        return "The trace has no call's duration.".into();
     }
-    text + &format!("{}: {}.", if is_narrowed { "All that is selected" } else { "Whole trace" }, parts.join(", "))
+    format!("{}: {}.", if is_narrowed { "Selected" } else { "Whole trace" }, parts.join(", "))
 }
