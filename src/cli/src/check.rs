@@ -1,4 +1,4 @@
-//! `cudatrace check`: finds bad pointers, and launches that escaped a capture.
+//! `cudatrace check`: finds bad pointers, freed tensors, races, and launches that escaped a capture.
 
 use std::process::ExitCode;
 
@@ -6,13 +6,13 @@ use cudatrace_analysis::findings::Detail;
 
 use crate::question::Question;
 
-/// Find uses of freed memory, overrunning copies and launches that escaped a capture
+/// Find uses of freed memory or tensors, races, overrunning copies and escapes from a capture
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   cudatrace check trace
   cudatrace check --json --kernel scale trace
 
-It sees only the frees that reach CUDA, and says so when a caching allocator has hidden the rest.
+Freed tensors and races between streams need a recording with --ops; --stacks adds your lines.
 Exits 1 for a certain finding, 3 if the trace cannot tell, and otherwise 0.")]
 pub struct Args {
     /// Describe every finding, the weak guesses too

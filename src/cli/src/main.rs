@@ -18,6 +18,7 @@ mod diff;
 mod exit;
 mod export;
 mod inspect;
+mod memory;
 mod postmortem;
 mod preload;
 mod progress;
@@ -54,6 +55,7 @@ enum Verb {
     Diff(diff::Args),
     Why(why::Args),
     Check(check::Args),
+    Memory(memory::Args),
     Export(export::Args),
     Inspect(inspect::Args),
     Lib(preload::Args),
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Verb::Diff(args) => diff::run(args),
         Verb::Why(args) => why::run(args),
         Verb::Check(args) => check::run(args),
+        Verb::Memory(args) => memory::run(args),
         Verb::Inspect(args) => inspect::run(args),
         Verb::Lib(args) => preload::run(args),
         Verb::Completions(args) => completions::run(args, Verb::command()),

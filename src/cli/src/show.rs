@@ -34,7 +34,8 @@ use crate::values::parse_span;
 
 In text, a graph's kernels are listed at its first replay only, unless --all, --kernel, --id,
 --failed or --last asks for them. A pointer is followed by its allocation and offset, such as
-[alloc 3+512]. A launch recorded with --stacks has its call site, or under --id its whole stack.")]
+[alloc 3+512], and under --ops by its tensor. A launch recorded with --stacks has its call site.
+--id gives its whole stack, and its operators with their inputs.")]
 pub struct Args {
     #[command(flatten)]
     trace: TracePaths,

@@ -57,7 +57,7 @@ const CRATES: [(&str, Rules); 5] = [
                 &["dump", "fmt", "output", "spreadsheet", "stacks"],
                 &["model"],
                 &["findings", "pass"],
-                &["timeline"],
+                &["timeline", "usage"],
                 ANALYSES,
             ],
             independent: &[ANALYSES],
@@ -77,10 +77,10 @@ const CRATES: [(&str, Rules); 5] = [
     ),
 ];
 
-const ANALYSES: &[&str] = &["check", "diff", "export", "report", "why"];
+const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "why"];
 
 const VERBS: &[&str] =
-    &["check", "completions", "diff", "export", "inspect", "preload", "record", "report", "run", "show", "why"];
+    &["check", "completions", "diff", "export", "inspect", "memory", "preload", "record", "report", "run", "show", "why"];
 
 #[test]
 fn every_crate_imports_in_one_direction() {

@@ -1,19 +1,24 @@
-//! Finds mistakes that need not fault: bad pointers in launches and copies, and launches that escape a capture.
+//! Finds mistakes that need not fault: bad pointers, freed tensors, races, and launches that escape a capture.
 
-mod caching;
 mod captures;
 mod copies;
 mod pointers;
+mod races;
+mod tensors;
+mod uses;
+mod work;
 
 use cudatrace_trace::event::{Body, Event, Launch};
 use cudatrace_trace::read::{Error, Source};
 use cudatrace_trace::settings::ArgMode;
 
-use self::caching::Caching;
 use self::captures::Captures;
 use self::copies::Copies;
 use self::pointers::Pointers;
-use crate::findings::{Answer, Caveat, Finding, Kind, Sites, Verdict};
+use self::races::Races;
+use self::tensors::FreedTensors;
+use self::uses::uses_of;
+use crate::findings::{Answer, Caching, Caveat, Finding, Kind, Sites, Verdict};
 use crate::fmt::{counted, number};
 use crate::model::{Options, ProcessModel};
 use crate::pass::Pass;
@@ -24,19 +29,22 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
     let (mut findings, mut caveats, mut scope) = (Vec::new(), Vec::new(), Scope::default());
     let mut symbolizer = Symbolizer::default();
     for (index, source) in trace.sources.iter().enumerate() {
-        let mut checker = Checker::default();
-        let options = Options { memory: true, ..Options::default() };
+        let mut checker = Checker { has_ops: source.process.modes.ops, ..Checker::default() };
+        let options = Options::with_tensors();
         let model = pass.read(index, options, |model, event, selected| checker.add(model, event, selected))?;
         checker.captures.finish();
         caveats.extend(Caveat::of_gaps(source, &model.gaps));
         caveats.extend(checker.caveats(source, &model));
         scope.unchecked += checker.unchecked;
-        scope.hides_frees |= checker.caching.caveat(&model).is_some();
+        scope.hides_frees |= checker.hidden_frees(source, &model).is_some();
+        scope.has_tensors |= !model.tensors.is_empty();
         if !checker.is_blind(&model) {
             scope.checked += checker.checked;
             findings.extend(checker.pointers.findings(source, &model, &mut symbolizer));
         }
         findings.extend(checker.copies.findings(source, &model, &mut symbolizer));
+        findings.extend(checker.tensors.findings(source, &model, &mut symbolizer));
+        findings.extend(checker.races.findings(source, &model, &mut symbolizer));
         findings.extend(checker.captures.findings(source, &model, &mut symbolizer));
     }
     findings.sort_by_cached_key(|it| {
@@ -57,6 +65,7 @@ struct Scope {
     checked: u64,
     unchecked: u64,
     hides_frees: bool,
+    has_tensors: bool,
 }
 
 impl Scope {
@@ -79,6 +88,9 @@ impl Scope {
             Verdict::Clean if self.hides_frees => {
                 format!("no known use of memory that CUDA had freed in {launches}; freed tensors were not checked")
             }
+            Verdict::Clean if self.has_tensors => {
+                format!("no known bad pointer, freed tensor or race in {launches}; a race shows only where a write is known")
+            }
             Verdict::Clean if findings.is_empty() => format!("no bad pointer in {launches}"),
             Verdict::Clean => format!("no pointer that is known to be bad in {launches}"),
         })
@@ -91,7 +103,10 @@ struct Checker {
     pointers: Pointers,
     copies: Copies,
     captures: Captures,
+    tensors: FreedTensors,
+    races: Races,
     caching: Caching,
+    has_ops: bool,
     checked: u64,
     unchecked: u64,
 }
@@ -101,6 +116,9 @@ impl Checker {
         self.sites.add(event);
         self.caching.add(model, event);
         self.captures.add(model, event, selected);
+        if self.has_ops || !model.tensors.is_empty() {
+            self.add_uses(model, event, selected);
+        }
         match event {
             Event::Launch(launch) if selected => self.add_launch(model, launch),
             // A call that failed did nothing, and its error is for `why` to judge.
@@ -111,6 +129,31 @@ impl Checker {
             }
             _ => {}
         }
+    }
+
+    /// Work that the flags leave out can still be the earlier half of a race.
+    fn add_uses(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
+        match event {
+            Event::Launch(launch) if launch.captured || launch.failed() => {}
+            Event::Launch(launch) => {
+                let uses = uses_of(model, launch);
+                if selected {
+                    self.tensors.add_launch(model, launch, &uses, &self.sites);
+                }
+                self.races.add_launch(model, launch, &uses, &self.sites, selected);
+            }
+            Event::Note(note) if note.failure().is_none() => {
+                if selected {
+                    self.tensors.add_note(model, note);
+                }
+                self.races.add_note(model, note, selected);
+            }
+            Event::Note(_) => {}
+        }
+    }
+
+    fn hidden_frees(&self, source: &Source, model: &ProcessModel) -> Option<String> {
+        self.caching.caveat(model, &source.process.modes, "the frees of its tensors")
     }
 
     fn add_launch(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
@@ -144,13 +187,21 @@ impl Checker {
         if self.is_blind(model) {
             add("the trace holds no allocation to check against", true);
         }
-        if let Some(reason) = self.caching.caveat(model) {
+        if let Some(reason) = self.hidden_frees(source, model) {
             add(&reason, false);
+        }
+        if let count @ 1.. = self.tensors.unbound {
+            let kernels = counted(count, "replayed kernel");
+            add(&format!("the capture of {kernels} is not in the trace, so their tensors were not checked"), false);
+        }
+        if self.races.has_forgotten {
+            add("too much work was unfinished at once to hold all of it against races", false);
         }
         if model.has_faulted() {
             add("the GPU faulted; `cudatrace why` looks for the cause beyond pointers", false);
         }
-        if self.pointers.overflowed || self.copies.overflowed || self.captures.overflowed {
+        let has_more = self.pointers.overflowed || self.copies.overflowed || self.captures.overflowed;
+        if has_more || self.tensors.mistakes.overflowed || self.races.mistakes.overflowed {
             add("there are more findings than are listed", false);
         }
         caveats

@@ -43,7 +43,9 @@ pub struct Pointers {
 impl Pointers {
     pub fn add(&mut self, model: &ProcessModel, launch: &Launch<'_>, sites: &Sites) {
         model.for_each_pointer(launch, |pointer| {
-            if pointer.is_bad() {
+            // That a graph has outlived its tensor is the finding, whatever became of the memory afterwards.
+            let is_told_as_a_tensor = launch.graph.is_some() && pointer.is_meant() && pointer.has_lost_its_tensor();
+            if pointer.is_bad() && !is_told_as_a_tensor {
                 self.add_bad(launch, model.order.latest(launch.stream).copied(), pointer, sites);
             }
         });

@@ -78,6 +78,8 @@ pub enum Kind {
     UnknownPointer,
     CopyOverrun,
     EscapedCapture,
+    FreedTensor,
+    Race,
 }
 
 #[derive(Debug, Serialize)]

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, ContextEnd, Event, Launch, LaunchId, Stack};
+use cudatrace_trace::event::{Body, ContextEnd, Event, Launch, LaunchId, Note, Stack};
 use foldhash::HashMap;
 
 use super::suspect::OwnedLaunch;
-use crate::model::{Allocation, Cause, Target};
+use crate::model::{Allocation, Cause, Target, Tensor};
 use crate::stacks::Symbolizer;
 
 /// Of captures, and of frees. Past it the oldest are forgotten.
@@ -39,6 +39,11 @@ pub struct FreeSite {
 
 impl Sites {
     pub fn add(&mut self, event: Event<'_>) {
+        match event {
+            Event::Note(Note { body: Body::Alloc(alloc), .. }) if alloc.is_tensor() => return,
+            Event::Note(Note { body: Body::Free(free), .. }) if free.tensor => return,
+            _ => {}
+        }
         let is_replayed = matches!(event, Event::Launch(Launch { graph: Some(_), .. }));
         if let Some(stack) = event.stack().filter(|stack| !stack.python.is_empty() && !is_replayed) {
             self.last_python = Some(stack.clone());
@@ -117,6 +122,14 @@ impl Sites {
 
 pub fn allocated_in_words(allocation: &Allocation, symbolizer: &mut Symbolizer) -> Option<String> {
     Some(format!("allocated from {}", symbolizer.call_site(allocation.stack.as_ref()?)?))
+}
+
+/// The lines that made a tensor and let go of it, as far as they are known.
+pub fn tensor_in_words(tensor: &Tensor, symbolizer: &mut Symbolizer) -> Option<String> {
+    let stacks = [("made", tensor.block.stack.as_ref()), ("freed", tensor.end().and_then(|end| end.stack.as_ref()))];
+    let lines = stacks.map(|(verb, stack)| Some(format!("{verb} at {}", symbolizer.call_site(stack?)?)));
+    let lines = Vec::from_iter(lines.into_iter().flatten());
+    (!lines.is_empty()).then(|| format!("that tensor was {}", lines.join(", and ")))
 }
 
 impl FreeSite {

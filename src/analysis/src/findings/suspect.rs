@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{GraphPlace, Launch, LaunchId, Shape, Stack};
+use cudatrace_trace::event::{GraphPlace, Launch, LaunchId, Operator, Shape, Stack};
 use cudatrace_trace::settings::NameStyle;
 use cudatrace_trace::text;
 use serde::Serialize;
@@ -22,6 +22,7 @@ pub(crate) struct OwnedLaunch {
     pub stack: Option<Arc<Stack>>,
     /// Of a graph's kernel whose `stack` is known to be its capture's.
     pub replay_stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
     range: Option<Arc<str>>,
 }
 
@@ -34,6 +35,12 @@ pub struct Suspect {
     pub call: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graph: Option<GraphPlace>,
+    /// The operators that were open, outermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ops: Vec<String>,
+    /// The innermost, with its inputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
     /// What is known of its arguments and its state.
     pub remarks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +62,7 @@ impl OwnedLaunch {
             graph: launch.graph,
             stack: launch.stack.cloned(),
             replay_stack: None,
+            op: launch.op.cloned(),
             range: launch.range.cloned(),
         }
     }
@@ -71,7 +79,8 @@ impl OwnedLaunch {
             .and_then(|it| it.call_site.as_ref())
             .filter(|_| !lacks_python)
             .map(|site| format!(" at {}", site.line));
-        format!("launch #{} of {name}{}", self.id, site.unwrap_or_default())
+        let op = self.op.as_ref().map(|op| format!(" for {}", op.name));
+        format!("launch #{} of {name}{}{}", self.id, op.unwrap_or_default(), site.unwrap_or_default())
     }
 
     pub fn describe(&self, mut remarks: Vec<String>, symbolizer: &mut Symbolizer) -> Suspect {
@@ -90,6 +99,8 @@ impl OwnedLaunch {
             name: self.shape.kernel.names().map(|names| names.full.clone()),
             call,
             graph: self.graph,
+            ops: self.op.iter().flat_map(|op| op.path()).map(str::to_owned).collect(),
+            operator: self.op.as_ref().map(ToString::to_string),
             remarks,
             call_site: self.stack.as_ref().and_then(|stack| symbolizer.site(stack)),
             replay_site: self.replay_stack.as_ref().and_then(|stack| symbolizer.call_site(stack)),

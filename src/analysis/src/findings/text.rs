@@ -82,31 +82,34 @@ impl Answer {
         }
         write_survived(out, &survived)?;
         write_weak_guesses(out, &weak)?;
-        self.write_caveats(out)
-    }
-
-    /// One line a reason, however many ranks share it.
-    fn write_caveats(&self, out: &mut String) -> fmt::Result {
-        let mut reasons: Vec<(&Caveat, u64)> = Vec::new();
-        let names_owner = |caveat: &Caveat| self.processes > 1 && !caveat.is_of_job;
         let is_said = |caveat: &&Caveat| self.conclusion.as_ref().is_some_and(|it| it.contains(&caveat.reason));
-        for caveat in self.caveats.iter().filter(|caveat| !is_said(caveat)) {
-            match reasons.iter_mut().find(|known| known.0.reason == caveat.reason) {
-                Some((.., others)) => *others += 1,
-                None => reasons.push((caveat, 0)),
-            }
-        }
-        for (caveat, others) in reasons {
-            let owner = process_on_host(&caveat.owner.0);
-            write!(out, "note: {}", Escaped(&caveat.reason))?;
-            match others {
-                0 if !names_owner(caveat) => writeln!(out)?,
-                0 => writeln!(out, " ({owner})")?,
-                _ => writeln!(out, " ({owner} and {})", counted(others, "other"))?,
-            }
-        }
-        Ok(())
+        write_caveats(out, self.caveats.iter().filter(|caveat| !is_said(caveat)), self.processes)
     }
+}
+
+/// One line a reason, however many of the trace's `processes` share it.
+pub(crate) fn write_caveats<'a>(
+    out: &mut String,
+    caveats: impl Iterator<Item = &'a Caveat>,
+    processes: usize,
+) -> fmt::Result {
+    let mut reasons: Vec<(&Caveat, u64)> = Vec::new();
+    for caveat in caveats {
+        match reasons.iter_mut().find(|known| known.0.reason == caveat.reason) {
+            Some((.., others)) => *others += 1,
+            None => reasons.push((caveat, 0)),
+        }
+    }
+    for (caveat, others) in reasons {
+        let owner = process_on_host(&caveat.owner.0);
+        write!(out, "note: {}", Escaped(&caveat.reason))?;
+        match others {
+            0 if processes <= 1 || caveat.is_of_job => writeln!(out)?,
+            0 => writeln!(out, " ({owner})")?,
+            _ => writeln!(out, " ({owner} and {})", counted(others, "other"))?,
+        }
+    }
+    Ok(())
 }
 
 /// Where a call failed or is stuck, the cause is the answer, and the call only how it showed.
@@ -157,6 +160,11 @@ fn write_suspect(out: &mut String, suspect: &Suspect, in_list: bool, is_first: b
         writeln!(out, "  {}", suspect.call)?;
     }
     write_lines(out, indent, &suspect.remarks)?;
+    if let Some(operator) = &suspect.operator {
+        let outermost = suspect.ops.first().filter(|_| suspect.ops.len() > 1);
+        let inside = outermost.map(|name| format!(", inside {name}")).unwrap_or_default();
+        write_lines(out, indent, [&format!("for {operator}{inside}")])?;
+    }
     if let Some(site) = &suspect.call_site {
         write_site(out, indent, if suspect.replay_site.is_some() { "captured" } else { "launched" }, site, is_first)?;
     }
@@ -242,7 +250,8 @@ fn write_survived(out: &mut String, survived: &[&Finding]) -> fmt::Result {
 
 /// Healthy jobs give `check` many of these.
 fn is_weak_guess(finding: &Finding) -> bool {
-    finding.may_be_harmless && matches!(finding.kind, Kind::FreedPointer | Kind::UnknownPointer | Kind::EscapedCapture)
+    use Kind::{EscapedCapture, FreedPointer, FreedTensor, Race, UnknownPointer};
+    finding.may_be_harmless && matches!(finding.kind, FreedPointer | UnknownPointer | EscapedCapture | FreedTensor | Race)
 }
 
 fn write_weak_guesses(out: &mut String, weak: &[&Finding]) -> fmt::Result {

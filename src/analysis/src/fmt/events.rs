@@ -1,6 +1,6 @@
 //! Processes, launches and notes.
 
-use cudatrace_trace::event::{Dim3, Launch, Note, Process};
+use cudatrace_trace::event::{Dim3, Launch, LaunchId, Note, Process};
 use cudatrace_trace::settings::NameStyle;
 use cudatrace_trace::text::{self, Dims, Escaped};
 
@@ -39,6 +39,14 @@ pub fn process_title(process: &Process) -> String {
 /// The file name of a command's program.
 pub fn program(argv: &[String]) -> Option<&str> {
     argv.first()?.rsplit('/').next()
+}
+
+/// When something happened, given the last launch before it.
+pub fn after_launch(id: LaunchId) -> String {
+    match id {
+        0 => "before the first launch".to_owned(),
+        id => format!("after launch #{id}"),
+    }
 }
 
 /// `<<<(64,64), 256, 4096>>>`

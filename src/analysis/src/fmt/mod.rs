@@ -6,7 +6,7 @@ mod flags;
 mod quantities;
 mod width;
 
-pub use events::{call_parts, note_line, process_name, process_on_host, process_title, program, shape};
+pub use events::{after_launch, call_parts, note_line, process_name, process_on_host, process_title, program, shape};
 pub use flags::narrowing;
 pub use quantities::{
     counted, exact_bytes, growth, index3, kernel_count, listed, mean_time, number, percent, rank_list, signed_time,

@@ -3,13 +3,15 @@
 use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use cudatrace_trace::event::{Alloc, Free, LaunchId, Memory, Note, Stack};
+use cudatrace_trace::event::{Alloc, Free, LaunchId, Memory, Note, Operator, Stack};
 use cudatrace_trace::text::Bytes;
 use rangemap::RangeMap;
 
 use super::calls::{is_call_of, returned_ns};
 use super::order::StreamOp;
+use crate::fmt::after_launch;
 
 #[derive(Debug)]
 pub struct Allocation {
@@ -19,8 +21,38 @@ pub struct Allocation {
     /// The last launch before it; 0 if there was none.
     pub after_id: LaunchId,
     pub stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
+    /// It has turned out to be part of a graph's private pool.
+    pub(super) is_private: AtomicBool,
     tid: u32,
     returned_ns: u64,
+}
+
+impl Allocation {
+    pub(super) fn new(number: u64, note: &Note, alloc: &Alloc) -> Self {
+        Self {
+            number,
+            facts: alloc.clone(),
+            after_id: note.next_id.saturating_sub(1),
+            stack: note.stack.clone(),
+            op: note.op.clone(),
+            is_private: AtomicBool::new(false),
+            tid: note.tid,
+            returned_ns: returned_ns(note).unwrap_or(note.time_ns),
+        }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.facts.address..self.facts.address.saturating_add(self.facts.bytes)
+    }
+}
+
+/// Some or all of an allocation or a tensor has been taken, or given back.
+#[derive(Debug)]
+pub struct Change {
+    pub allocation: Arc<Allocation>,
+    pub bytes: u64,
+    pub is_free: bool,
 }
 
 impl PartialEq for Allocation {
@@ -69,7 +101,9 @@ pub struct AddressSpace {
     extents: RangeMap<u64, Extent>,
     /// From the lowest address ever allocated to the highest, which rules out most numbers at once.
     span: Range<u64>,
-    allocations: u64,
+    pub(super) allocations: u64,
+    /// What the latest note did, to tensors too.
+    pub changes: Vec<Change>,
 }
 
 impl AddressSpace {
@@ -84,15 +118,13 @@ impl AddressSpace {
         }
         self.span = if self.is_empty() { start..end } else { self.span.start.min(start)..self.span.end.max(end) };
         self.allocations += 1;
-        let allocation = Arc::new(Allocation {
-            number: self.allocations,
-            facts: alloc.clone(),
-            after_id: note.next_id.saturating_sub(1),
-            stack: note.stack.clone(),
-            tid: note.tid,
-            returned_ns: returned_ns(note).unwrap_or(note.time_ns),
-        });
+        let allocation = Arc::new(Allocation::new(self.allocations, note, alloc));
         // What it overlaps is gone, even if unfreed: unloading a module frees memory without a word.
+        for (range, old) in self.extents.overlapping(start..end).filter(|(_, old)| old.release.is_none()) {
+            let bytes = range.end.min(end) - range.start.max(start);
+            self.changes.push(Change { allocation: old.allocation.clone(), bytes, is_free: true });
+        }
+        self.changes.push(Change { allocation: allocation.clone(), bytes: end - start, is_free: false });
         self.extents.insert(start..end, Extent { allocation, release: None });
     }
 
@@ -120,7 +152,7 @@ impl AddressSpace {
                 freed.push((range, Extent { allocation: allocation.clone(), release: Some(release) }));
             }
         }
-        self.extents.extend(freed);
+        self.release(freed);
     }
 
     /// Frees all that a context owned.
@@ -130,7 +162,15 @@ impl AddressSpace {
         let is_owned = |it: &Extent| it.release.is_none() && it.allocation.facts.context == Some(context);
         let owned = self.extents.iter().filter(|(_, extent)| is_owned(extent));
         let freed = Vec::from_iter(owned.map(|(range, extent)| (range.clone(), Extent { release, ..extent.clone() })));
-        self.extents.extend(freed);
+        self.release(freed);
+    }
+
+    fn release(&mut self, freed: Vec<(Range<u64>, Extent)>) {
+        for (range, extent) in freed {
+            let (allocation, bytes) = (extent.allocation.clone(), range.end - range.start);
+            self.changes.push(Change { allocation, bytes, is_free: true });
+            self.extents.insert(range, extent);
+        }
     }
 
     /// Whether no allocation has come by, so that nothing can be said of any address.
@@ -185,9 +225,10 @@ impl Display for Allocation {
             Memory::Graph => "graph allocation",
             Memory::Tensor => "tensor",
         };
-        match &self.facts.name {
-            Some(name) => write!(f, "the {size} {kind} {name}"),
-            None => write!(f, "a {size} {kind}"),
+        match (&self.facts.name, self.facts.tensor_type()) {
+            (Some(name), _) => write!(f, "the {size} {kind} {name}"),
+            (None, Some(ty)) => write!(f, "the {kind} {ty}"),
+            (None, None) => write!(f, "a {size} {kind}"),
         }
     }
 }
@@ -199,10 +240,7 @@ impl Display for Release {
         } else {
             "freed"
         })?;
-        match self.after_id {
-            0 => f.write_str(" before the first launch")?,
-            id => write!(f, " after launch #{id}")?,
-        }
+        write!(f, " {}", after_launch(self.after_id))?;
         self.stream().map_or(Ok(()), |stream| write!(f, " on stream {stream}"))
     }
 }

@@ -12,13 +12,15 @@ mod order;
 mod pointer;
 mod process;
 mod ranges;
+mod tensors;
 
 pub use calls::{UnsuccessfulCall, is_hardware_fault};
 pub(crate) use calls::{an_ordering_call, not_a_cuda_call};
 pub use gaps::{Gaps, TraceGaps};
 pub use kernels::{KernelIdentities, KernelIdentity, is_collective};
-pub use memory::{AddressSpace, Allocation, Cause, Release};
+pub use memory::{AddressSpace, Allocation, Cause, Change, Release};
 pub use order::{GraphOrder, Order, StreamOp, Submission};
 pub use pointer::{Doubt, Origin, Pointer, Target};
 pub use process::{Options, ProcessModel, State};
 pub use ranges::{Ranges, Span};
+pub use tensors::{Tensor, TensorEnd, TensorRef, Tensors, elements};

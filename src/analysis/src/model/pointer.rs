@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Argument, Launch, Memory};
 use cudatrace_trace::names::ArgClass;
-use cudatrace_trace::text::Escaped;
+use cudatrace_trace::text::{Bytes, Escaped};
 
 use super::memory::{Allocation, Cause, Release};
 use super::order::StreamOp;
-use super::process::ProcessModel;
-use crate::fmt::counted;
+use super::process::{Given, ProcessModel};
+use super::tensors::TensorRef;
+use crate::fmt::{after_launch, counted};
 use crate::stacks::is_cuda_library;
 
 /// `show` names this many of the pointers that it finds in one struct.
@@ -66,6 +67,8 @@ pub struct Pointer {
     pub is_declared: bool,
     pub address: u64,
     pub target: Target,
+    /// For a graph's kernel, the one that it was captured with.
+    pub tensor: Option<TensorRef>,
 }
 
 /// These need [`Options::memory`](super::process::Options::memory).
@@ -134,7 +137,16 @@ impl ProcessModel {
                 _ => true,
             };
             if counts {
-                visit(Pointer { argument: index, origin, is_declared, address, target });
+                let tensor = match self.given {
+                    _ if self.tensors.is_empty() => None,
+                    // Padding is full of the addresses of freed tensors.
+                    Given::Now if !is_declared && origin != Origin::Untyped => {
+                        self.tensors.live_at(address).map(TensorRef::now)
+                    }
+                    Given::Now => self.tensors.at(address),
+                    Given::AtCapture(id) => id.and_then(|id| self.tensors.at_capture(id, address)),
+                };
+                visit(Pointer { argument: index, origin, is_declared, address, target, tensor });
             }
         }
     }
@@ -217,6 +229,15 @@ impl Pointer {
             && self.address != facts.address
     }
 
+    /// Whether it is a whole argument or is declared, and so is no stale word in a struct's padding.
+    pub fn is_meant(&self) -> bool {
+        self.is_declared || self.origin == Origin::Untyped
+    }
+
+    pub fn has_lost_its_tensor(&self) -> bool {
+        self.tensor.as_ref().is_some_and(|it| it.is_gone)
+    }
+
     pub fn allocation(&self) -> Option<&Arc<Allocation>> {
         match &self.target {
             Target::Live(it) | Target::End(it) | Target::Freed(it, ..) => Some(it),
@@ -243,6 +264,17 @@ impl Pointer {
             },
             None => out.push_str("unknown"),
         }
+        if let Some(TensorRef { tensor, is_gone }) = &self.tensor {
+            let facts = &tensor.block.facts;
+            out.push_str(if *is_gone { ", freed " } else { ", " });
+            match facts.tensor_type() {
+                Some(ty) => write!(out, "{ty}")?,
+                None => write!(out, "tensor[{}]", Bytes(facts.bytes))?,
+            }
+            if self.address != facts.address {
+                write!(out, "+{}", self.address - facts.address)?;
+            }
+        }
         if !self.is_declared || matches!(self.target, Target::Freed(_, _, Some(_))) {
             out.push('?');
         }
@@ -260,18 +292,23 @@ impl Display for Pointer {
             Origin::Field(at) if self.is_declared => write!(f, "element {} of argument {argument} ", at / 8)?,
             Origin::Field(at) => write!(f, "{address:#x} at byte {at} of argument {argument}, if it is a pointer, ")?,
         }
-        match (self.allocation(), self.offset(), &self.target) {
-            (None, _, Target::Null) => f.write_str("is null")?,
-            (None, ..) => f.write_str("points into no known allocation")?,
-            (Some(it), _, Target::End(_)) => write!(f, "points one past the end of {it}")?,
-            (Some(it), None | Some(0), _) => write!(f, "points at the start of {it}")?,
-            (Some(it), Some(offset), _) => {
-                write!(f, "points {} into {it}", counted(offset, "byte"))?;
-            }
+        let holder = self.tensor.as_ref().map(|it| &it.tensor.block).or(self.allocation());
+        match (holder, &self.target) {
+            (None, Target::Null) => f.write_str("is null")?,
+            (None, _) => f.write_str("points into no known allocation")?,
+            (Some(it), Target::End(_)) => write!(f, "points one past the end of {it}")?,
+            (Some(it), _) if address == it.facts.address => write!(f, "points at the start of {it}")?,
+            (Some(it), _) => write!(f, "points {} into {it}", counted(address - it.facts.address, "byte"))?,
         }
-        let Target::Freed(_, release, doubt) = &self.target else {
+        if let Some(end) = self.tensor.as_ref().filter(|it| it.is_gone).and_then(|it| it.tensor.end()) {
+            write!(f, ", which was freed {}", after_launch(end.after_id))?;
+        }
+        let Target::Freed(allocation, release, doubt) = &self.target else {
             return Ok(());
         };
+        if self.tensor.is_some() {
+            write!(f, ", in {allocation}")?;
+        }
         write!(f, " that was {release}")?;
         f.write_str(doubt.map_or("", Doubt::in_words))
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use cudatrace_trace::event::{
-    Blame, Body, CommandEnd, ContextEnd, Device, Event, Fault, Launch, Marks, Note, StreamMark,
+    Blame, Body, CommandEnd, ContextEnd, Device, Event, Fault, Launch, LaunchId, Marks, Note, StreamMark,
 };
 use cudatrace_trace::read::{Events, Source};
 use serde::Serialize;
@@ -14,6 +14,7 @@ use super::gaps::Gaps;
 use super::memory::AddressSpace;
 use super::order::{Finished, Order, Proof, Submission};
 use super::ranges::Ranges;
+use super::tensors::Tensors;
 
 /// A thread is in one call at a time, so only a damaged trace has more open than this.
 const MOST_OPEN_CALLS: usize = 4096;
@@ -24,6 +25,8 @@ pub struct Options {
     /// Follow each launch onto its stream, for [`ProcessModel::submission`] and for the marks.
     pub submissions: bool,
     pub memory: bool,
+    /// Follow the tensors inside that memory too.
+    pub tensors: bool,
     pub ranges: bool,
     /// Leave memory as it stood at this time.
     pub memory_until_ns: Option<u64>,
@@ -51,6 +54,7 @@ pub struct ProcessModel {
     /// As it stood at the fault, if there was one.
     pub order: Order,
     pub memory: AddressSpace,
+    pub tensors: Tensors,
     pub ranges: Ranges,
     pub gaps: Gaps,
     pub has_unsuccessful_call: bool,
@@ -75,6 +79,17 @@ pub struct ProcessModel {
     /// The last submission, and whether the current event began it.
     current: (Submission, bool),
     before_dump: Option<BeforeDump>,
+    /// Of the latest launch, once there are tensors.
+    pub(super) given: Given,
+}
+
+/// When a launch was given its arguments.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Given {
+    #[default]
+    Now,
+    /// It is a graph's kernel, made by this captured launch if that is known.
+    AtCapture(Option<LaunchId>),
 }
 
 /// What the waits had proved by the time that a fault dump was written.
@@ -98,6 +113,13 @@ impl BeforeDump {
             dumped_ns: second.map_or(0..u64::MAX, |it| own_clock(it)..own_clock(it + 1)),
             finished: Finished::default(),
         }
+    }
+}
+
+impl Options {
+    /// Memory, and the tensors in it.
+    pub fn with_tensors() -> Self {
+        Self { memory: true, tensors: true, ..Self::default() }
     }
 }
 
@@ -145,11 +167,33 @@ impl ProcessModel {
         if self.follows_launches() && !launch.captured && !self.current.0.holds(launch.id) {
             self.submit(Submission::of_launch(launch), launch.status == Some(0));
         }
+        if !self.tensors.is_empty() {
+            self.bind_tensors(launch);
+        }
+    }
+
+    /// A graph keeps addresses, so what they stood for is noted at the capture.
+    #[inline(never)]
+    fn bind_tensors(&mut self, launch: &Launch<'_>) {
+        self.given = if launch.graph.is_some() { Given::AtCapture(self.capture_of(launch)) } else { Given::Now };
+        if launch.captured {
+            let arguments = launch.arguments().filter_map(|argument| argument.bytes);
+            let words = arguments.flat_map(|bytes| bytes.as_chunks::<8>().0).map(|word| u64::from_le_bytes(*word));
+            let tensors = words.filter_map(|address| Some((address, self.tensors.live_at(address)?.clone())));
+            self.tensors.add_captured(launch.id, tensors.collect());
+        }
+    }
+
+    /// The captured launch that made a graph's kernel.
+    pub fn capture_of(&self, launch: &Launch<'_>) -> Option<LaunchId> {
+        let place = launch.graph?;
+        self.order.graph(place.id)?.capture_of(place.node)
     }
 
     #[inline(never)]
     fn add_note(&mut self, note: &Note, selected: bool) {
         self.gaps.add_next_id(note.next_id);
+        self.memory.changes.clear();
         self.add_body(note, selected);
     }
 
@@ -159,6 +203,9 @@ impl ProcessModel {
         let succeeded = note.call.as_ref().is_none_or(|call| call.status == Some(0));
         let changes_memory =
             succeeded && self.options.memory && self.options.memory_until_ns.is_none_or(|ns| note.time_ns <= ns);
+        if changes_memory && self.options.tensors {
+            self.add_to_tensors(note);
+        }
         if let Some(proof) = self.order.add_note(note, succeeded) {
             self.prove(note, &proof);
         }
@@ -173,6 +220,7 @@ impl ProcessModel {
                     self.submit(Submission::of_graph(note, graph), succeeded);
                 }
             }
+            // A tensor is no call to CUDA, and leaves the allocation around it alone.
             Body::Alloc(alloc) if alloc.is_tensor() => {}
             Body::Free(free) if free.tensor => {}
             Body::Alloc(alloc) if changes_memory => self.memory.allocate(note, alloc),
@@ -193,6 +241,17 @@ impl ProcessModel {
             Body::Sync(_) | Body::Copy(_) | Body::Stream(_) | Body::Graph(_) | an_ordering_call!() => {}
             // The reader folds these into launches, or drops them.
             Body::GpuTime(_) | Body::CopyTime(_) | Body::Stack(_) | Body::Operator(_) | Body::Unknown => {}
+        }
+    }
+
+    fn add_to_tensors(&mut self, note: &Note) {
+        match &note.body {
+            Body::Alloc(alloc) if alloc.is_tensor() => self.tensors.allocate(note, alloc, &mut self.memory),
+            Body::Alloc(alloc) => self.tensors.forget_within(alloc),
+            Body::Free(free) if free.tensor => self.tensors.free(note, free.address, &mut self.memory),
+            Body::Copy(copy) => copy.to.into_iter().for_each(|address| self.tensors.add_copy_to(address)),
+            Body::StreamCapture(capture) => self.tensors.add_capture_edge(note, capture, self.memory.allocations),
+            _ => {}
         }
     }
 

@@ -76,6 +76,11 @@ impl Addresses {
     pub fn sign(&self, model: &ProcessModel, launch: &Launch<'_>, pointer: &Pointer, symptom: Symptom) -> Option<Sign> {
         let sign = match (&pointer.target, symptom) {
             _ if pointer.is_surely_bad() => Some(Sign::new(DAMNING, pointer.to_string())),
+            // The memory is still mapped, so only what another tensor has put there can do harm.
+            (Target::Live(_), _) if pointer.is_meant() && pointer.has_lost_its_tensor() => {
+                let can_be_the_data = symptom == Symptom::Assert || symptom.may_be_an_address();
+                can_be_the_data.then(|| Sign::new(LIKELY, pointer.to_string()).given_bad_data())
+            }
             (Target::Live(_), Symptom::Assert) => self.fresh_from_the_host(launch, pointer),
             (Target::Live(_), Symptom::Misaligned) => misalignment(launch, pointer),
             (Target::Live(allocation), _) if symptom.may_be_an_address() => {
@@ -112,10 +117,15 @@ impl Addresses {
             let text = format!("{place} is memory of GPU {other}, which a launch on GPU {own} needs peer access for");
             return Some(Sign::new(if place.offset.is_none() { LIKELY } else { FITTING }, text));
         }
-        if room > TWO_GIB && self.large.get(&allocation.number).is_none_or(|seen| seen.len() <= ARENA_POINTERS) {
+        let is_one_array = || self.large.get(&allocation.number).is_none_or(|seen| seen.len() <= ARENA_POINTERS);
+        let array = match &pointer.tensor {
+            Some(it) => Some(&*it.tensor.block),
+            None => Some(allocation).filter(|_| room > TWO_GIB && is_one_array()),
+        };
+        if let Some(array) = array.filter(|it| it.range().end - pointer.address > TWO_GIB) {
             // The libraries that pass pointers in structs mostly split such work, or use 64 bits.
             let weight = if place.offset.is_none() { FITTING } else { SLIGHT };
-            let text = format!("{place} points into {allocation}: past 2 GiB, a 32-bit offset can wrap");
+            let text = format!("{place} points into {array}: past 2 GiB, a 32-bit offset can wrap");
             return Some(Sign::new(weight, text).given_bad_data());
         }
         overrun(launch, pointer, room)

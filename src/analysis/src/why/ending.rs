@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{CommandEnd, Process};
+use cudatrace_trace::event::{CommandEnd, LossKind, Process};
 use cudatrace_trace::text::{Duration, Elapsed};
 
 use super::activity::Pause;
@@ -61,6 +61,9 @@ impl Standing {
             State::Exited | State::Unfinished => (quiet.max(Some(activity.trailing)), activity.longest_pause_ns()),
         };
         let held = Held::on_gpu(model, None);
+        // An allocator that reports its tensors reports a refusal too.
+        let may_hide_a_refusal =
+            model.tensors.is_empty() || !shows_every_call || model.gaps.losses.iter().any(|it| it.kind == LossKind::Ops);
         Self {
             process: source.process.clone(),
             state,
@@ -69,6 +72,7 @@ impl Standing {
             left_work: !model.has_awaited_the_last_launch(),
             growth: held
                 .growth()
+                .filter(|_| may_hide_a_refusal)
                 .map(|growth| (format!("it held {}, and took {growth}", held.in_words()), held.holders(symbolizer))),
             has_launched: activity.launches > 0,
             is_recording: source.is_recording(),
@@ -171,6 +175,9 @@ pub fn failed(all: &[Standing]) -> Option<Finding> {
         (Some(stall), ..) => format!("it had stalled: {}", first.stall_in_words(stall)),
         (None, Some((growing, (growth, holders))), _) => {
             finding.evidence.clone_from(holders);
+            if !growing.process.modes.ops {
+                finding.notes.push("under PyTorch, --ops records a refusal and who holds each tensor".to_owned());
+            }
             let name = process_name(growing.process.rank, growing.process.pid);
             let whose = if all.len() > 1 { format!(" in {name}") } else { String::new() };
             format!("it may have run out of memory{whose}, which an allocator can refuse with no CUDA error: {growth}")

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Alloc, Body, Event, Image, LaunchId, Memory, Note, Stack};
 use cudatrace_trace::read::Error;
-use cudatrace_trace::text::Bytes;
 
-use super::memory::{self, Held};
 use super::query::{Query, Selected};
-use super::{meanings, rejection};
+use super::refusal::{self, Refusals};
+use super::{meanings, memory, rejection};
 use crate::findings::{Finding, Kind, MAX_LAUNCHES, OwnedLaunch};
 use crate::fmt::counted;
-use crate::model::{Options, ProcessModel, UnsuccessfulCall};
+use crate::model::{ProcessModel, UnsuccessfulCall};
 use crate::stacks::{Symbolizer, is_cuda_library};
 
 /// Of different errors in one process.
@@ -70,6 +69,8 @@ struct Group {
     count: u64,
     last_next_id: LaunchId,
     last_ns: u64,
+    /// PyTorch's allocator passed the last of them on as a refusal, which is then the finding.
+    is_passed_on: bool,
 }
 
 /// Repeats of one error are one finding.
@@ -82,6 +83,7 @@ pub struct Errors {
     last_gpu_allocation_ns: u64,
     last_allocation_ns: u64,
     has_spoiled_capture: bool,
+    refusals: Refusals,
 }
 
 impl Errors {
@@ -90,6 +92,9 @@ impl Errors {
     pub fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
         match (UnsuccessfulCall::of(event, selected), event) {
             (Some(call), _) if call.status.is_some() && model.fault.is_none() => self.add_error(model, call, event),
+            (None, Event::Note(note @ Note { body: Body::Alloc(alloc), .. })) if alloc.is_tensor() => {
+                self.add_tensor(note, alloc, selected);
+            }
             (None, Event::Note(Note { body: Body::Alloc(alloc), time_ns, .. })) => {
                 self.last_allocation_ns = *time_ns;
                 if !matches!(alloc.memory, Memory::Pinned | Memory::Global) {
@@ -98,6 +103,20 @@ impl Errors {
             }
             _ => {}
         }
+    }
+
+    fn add_tensor(&mut self, note: &Note, alloc: &Alloc, selected: bool) {
+        if alloc.address != 0 {
+            return self.refusals.add_granted();
+        }
+        let is_behind_it = |it: &&mut Group| {
+            it.last_next_id == note.next_id && !it.shown.call.is_launch && it.shown.call.error() == OUT_OF_MEMORY
+        };
+        let mut cause = None;
+        for group in self.groups.iter_mut().filter(is_behind_it) {
+            (group.is_passed_on, cause) = (true, Some(group.shown.call.clone()));
+        }
+        self.refusals.add(note, alloc, cause, selected);
     }
 
     fn add_error(&mut self, model: &ProcessModel, call: UnsuccessfulCall, event: Event<'_>) {
@@ -122,7 +141,8 @@ impl Errors {
         }
         let failure = || Failure::of(model, &call, event);
         let at = *self.places.entry(key).or_insert_with(|| {
-            self.groups.push(Group { shown: failure(), launches: Vec::new(), count: 0, last_next_id: 0, last_ns: 0 });
+            let (shown, launches) = (failure(), Vec::new());
+            self.groups.push(Group { shown, launches, count: 0, last_next_id: 0, last_ns: 0, is_passed_on: false });
             self.groups.len() - 1
         });
         let group = &mut self.groups[at];
@@ -131,15 +151,15 @@ impl Errors {
             group.shown = failure();
         }
         group.count += 1;
-        (group.last_next_id, group.last_ns) = (call.next_id, call.time_ns);
+        (group.last_next_id, group.last_ns, group.is_passed_on) = (call.next_id, call.time_ns, false);
         if call.is_launch && group.launches.len() < MAX_LAUNCHES {
             group.launches.push(call.next_id);
         }
     }
 
     pub fn explain(&self, query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Vec<Selected>, Error> {
-        let mut findings = Vec::new();
-        for group in &self.groups {
+        let mut findings = Vec::from_iter(self.refusals.explain(query, symbolizer)?);
+        for group in self.groups.iter().filter(|group| !group.is_passed_on) {
             let is_survived = self.is_survived(group, query);
             if !(is_survived && group.shown.is_a_probe()) {
                 findings.push((group.explain(query, is_survived, symbolizer)?, group.shown.call.selected));
@@ -259,7 +279,7 @@ impl Group {
             finding.summary += &format!("; it was returned {}", counted(self.count - 1, "more time"));
         }
         if kind == Kind::OutOfMemory {
-            add_holders(query, call, alloc, &mut finding, symbolizer)?;
+            refusal::add_holders(query, call.time_ns, alloc, &mut finding, symbolizer)?;
         }
         if !is_survived && !meanings::is_failure_to_start(&error) {
             finding.notes.extend(query.record_again(None));
@@ -272,38 +292,4 @@ impl Group {
             ..finding
         })
     }
-}
-
-/// Reads the process again, for its memory as it stood when `call` was refused.
-fn add_holders(
-    query: &Query<'_>,
-    call: &UnsuccessfulCall,
-    alloc: Option<&Alloc>,
-    finding: &mut Finding,
-    symbolizer: &mut Symbolizer,
-) -> Result<(), Error> {
-    let options =
-        Options { submissions: true, memory: true, memory_until_ns: Some(call.time_ns), ..Options::default() };
-    let then = query.pass.read(query.index, options, |_, _, _| {})?;
-    let held = match alloc {
-        Some(Alloc { memory: Memory::Pinned, .. }) => Held::pinned(&then),
-        _ => Held::on_gpu(&then, alloc.and_then(|it| it.device)),
-    };
-    finding.reason += &format!("; the process held {}", held.in_words());
-    finding.reason.extend(held.growth().map(|growth| format!(", and took {growth}")));
-    finding.evidence = held.holders(symbolizer);
-    match (alloc.map(|it| it.bytes), held.capacity()) {
-        (Some(wanted), Some(capacity)) if wanted > capacity => {
-            finding.notes.push("that one allocation is more than the GPU has".to_owned());
-        }
-        // The context, the loaded code and fragmentation take about a tenth.
-        (wanted, Some(capacity)) if held.bytes().saturating_add(wanted.unwrap_or(0)) < capacity / 10 * 9 => {
-            let rest = Bytes(capacity - held.bytes());
-            let note =
-                format!("the other {rest} is in no allocation of this trace; nvidia-smi lists who else is on the GPU");
-            finding.notes.push(note);
-        }
-        _ => {}
-    }
-    Ok(())
 }

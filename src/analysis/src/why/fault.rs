@@ -47,7 +47,7 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Selecte
     let dump = model.dump.as_ref().map(Dump::new);
     let (mut scorer, mut pools, mut copies) = (Scorer::new(symptom, model), Pools::default(), Copies::default());
     let memory_until_ns = model.fault.as_ref().map(|it| it.returned_ns);
-    let options = Options { memory: true, memory_until_ns, ..Options::default() };
+    let options = Options { memory_until_ns, ..Options::with_tensors() };
     let (queues, at_fault) = Queues::walk(query, options, |then, event, progress, selected| {
         copies.add(model, then, event);
         let (Some(candidate), Event::Launch(launch)) = (scorer.add(then, event, progress), event) else { return };

@@ -34,7 +34,7 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
     }
 
     let (mut scorer, mut ranking, mut last_oldest) = (Scorer::new(Symptom::Hang, model), Ranking::default(), None);
-    let options = Options { memory: true, ..Options::default() };
+    let options = Options::with_tensors();
     let (queues, _) = Queues::walk(query, options, |then, event, progress, selected| {
         let (Some(candidate), Event::Launch(launch)) = (scorer.add(then, event, progress), event) else { return };
         // A live process has launched more since its marks were read.

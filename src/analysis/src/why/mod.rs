@@ -17,6 +17,7 @@ mod memory;
 mod novelty;
 mod occupancy;
 mod query;
+mod refusal;
 mod rejection;
 mod sign;
 mod suspicion;
@@ -45,7 +46,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
     let mut symbolizer = Symbolizer::default();
     for (index, (source, evidence)) in trace.sources.iter().zip(evidence).enumerate() {
         let (marks, dump) = (evidence.marks.clone(), evidence.fault.clone());
-        let options = Options { submissions: true, memory: true, marks, dump, ..Options::default() };
+        let options = Options { submissions: true, marks, dump, ..Options::with_tensors() };
         let (mut errors, mut activity) = (Errors::default(), Activity::default());
         let model = pass.read(index, options, |model, event, selected| {
             launches += u64::from(selected && matches!(event, Event::Launch(launch) if !launch.captured));

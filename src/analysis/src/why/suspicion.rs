@@ -12,7 +12,7 @@ use super::novelty::History;
 use super::occupancy::Excess;
 use super::sign::{CHANGED, FITTING, LIKELY, SLIGHT, Sign, Weight};
 use super::symptom::Symptom;
-use crate::findings::{FreeSite, OwnedLaunch, Sites, Suspect};
+use crate::findings::{FreeSite, OwnedLaunch, Sites, Suspect, tensor_in_words};
 use crate::model::{Pointer, ProcessModel, Target};
 use crate::stacks::Symbolizer;
 
@@ -202,7 +202,10 @@ impl Candidate {
     /// `further` are remarks to put after its signs.
     pub fn describe(&self, further: Option<String>, symbolizer: &mut Symbolizer) -> Suspect {
         let mut remarks: Vec<_> = self.signs.iter().map(|sign| sign.text.clone()).collect();
-        remarks.extend(self.freed.as_ref().and_then(|site| site.in_words(symbolizer)));
+        // The allocator gives memory back to CUDA long after the program has let go of the tensor.
+        let lost = self.pointers.iter().find(|it| it.has_lost_its_tensor() && remarks.contains(&it.to_string()));
+        let lines = lost.and_then(|pointer| tensor_in_words(&pointer.tensor.as_ref()?.tensor, symbolizer));
+        remarks.extend(lines.or_else(|| self.freed.as_ref()?.in_words(symbolizer)));
         remarks.extend(further);
         if let Some(site) = self.python_before.as_ref().and_then(|stack| symbolizer.call_site(stack)) {
             remarks.push(format!("it has no Python frames, as in a backward pass; the last line before it was {site}"));

@@ -20,7 +20,7 @@ pub struct Style {
     pub all_notes: bool,
     /// The kernels of every replay, not only of a graph's first.
     pub all_replays: bool,
-    /// Every frame of a stack, not only its call site.
+    /// Every frame of a stack, not only its call site, and every operator.
     pub whole_stacks: bool,
 }
 
@@ -43,7 +43,7 @@ impl Text {
             process: process.clone(),
             style,
             listed_replays: HashMap::new(),
-            model: ProcessModel::new(Options { memory: true, ..Options::default() }),
+            model: ProcessModel::new(Options::with_tensors()),
             symbolizer,
             stacks: HashMap::new(),
             replay_stack: None,
@@ -59,6 +59,10 @@ impl Text {
         text::write_annotated_launch(out, &self.process, launch, self.style.names, &mut |out, _, argument| {
             self.model.annotate(out, launch.stream, argument);
         });
+        for op in launch.op.iter().filter(|_| self.style.whole_stacks).flat_map(|op| op.outwards()) {
+            let forward = op.forward.as_ref().map(|name| format!(", the gradient of {name}")).unwrap_or_default();
+            let _ = writeln!(out, "    in {}", Escaped(&format!("{op}{forward}")));
+        }
         match (launch.stack, launch.graph) {
             (Some(stack), None) => self.print_stack(out, stack),
             (Some(stack), Some(_)) if self.replay_stack != Some(stack.id) => {

@@ -236,6 +236,11 @@ impl Order {
         self.streams.are_declared
     }
 
+    /// How many streams have been declared or used.
+    pub fn stream_count(&self) -> usize {
+        self.streams.count()
+    }
+
     /// Whether all of a stream's launches up to `id` have finished, the unrecorded ones too.
     pub fn stream_is_past(&self, stream: u32, device: Option<u32>, id: LaunchId) -> bool {
         self.points(stream, device).any(|point| point.reach.next_id > id)

@@ -191,6 +191,10 @@ impl Streams {
         stream.and_then(|it| self.streams.get(&it)).is_some_and(|it| it.is_capturing)
     }
 
+    pub fn count(&self) -> usize {
+        self.streams.len()
+    }
+
     pub fn latest(&self, stream: u32) -> Option<&StreamOp> {
         self.streams.get(&stream)?.latest.as_ref()
     }

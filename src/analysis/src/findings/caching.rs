@@ -1,6 +1,6 @@
 //! Whether a framework's allocator kept the frees of its tensors from CUDA, and so from the trace.
 
-use cudatrace_trace::event::{Body, Event, Kernel, Launch, Memory};
+use cudatrace_trace::event::{Body, Event, Kernel, Launch, Memory, Modes};
 
 use crate::model::{ProcessModel, Target};
 
@@ -49,7 +49,7 @@ impl Caching {
         match event {
             Event::Launch(launch) => self.add_launch(launch),
             Event::Note(note) => match note.body {
-                Body::Free(free) => {
+                Body::Free(free) if !free.tensor => {
                     let freed = model.locate(free.address, 0);
                     self.frees +=
                         u64::from(matches!(freed, Target::Freed(it, ..) if it.facts.memory != Memory::Pinned));
@@ -72,20 +72,28 @@ impl Caching {
         }
     }
 
-    pub fn caveat(&self, model: &ProcessModel) -> Option<String> {
+    /// The framework whose allocator hid its tensors, if one did.
+    fn hider(&self, model: &ProcessModel) -> Option<Framework> {
         let has_torch = model.libraries.keys().any(|name| name.starts_with("libtorch"));
         let framework = self.framework.or(has_torch.then_some(Framework::PyTorch))?;
-        if self.launches == 0 || self.frees_before_a_launch >= (self.launches / LAUNCHES_A_FREE).max(FEWEST_FREES) {
-            return None;
-        }
+        let is_seen_through = framework == Framework::PyTorch && !model.tensors.is_empty();
+        let has_no_cache = self.frees_before_a_launch >= (self.launches / LAUNCHES_A_FREE).max(FEWEST_FREES);
+        (self.launches > 0 && !is_seen_through && !has_no_cache).then_some(framework)
+    }
+
+    /// What was hidden, such as `the frees of its tensors`, and how to see it.
+    pub fn caveat(&self, model: &ProcessModel, modes: &Modes, hidden: &str) -> Option<String> {
+        let framework = self.hider(model)?;
         let (name, cure) = match framework {
+            Framework::PyTorch if !modes.ops => ("PyTorch", "record with --ops"),
             Framework::PyTorch => ("PyTorch", "record with PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
             Framework::CuPy => ("CuPy", "call cupy.cuda.set_allocator(None)"),
             Framework::Jax => ("JAX", "record with XLA_PYTHON_CLIENT_ALLOCATOR=platform"),
         };
-        let hidden = format!("{name}'s caching allocator hid the frees of its tensors");
+        let hidden = format!("{name}'s caching allocator hid {hidden}");
         // Without a cache each tensor is a cudaMalloc, which a capture forbids. JAX allocates ahead of its graphs.
-        Some(if self.has_capture && framework != Framework::Jax {
+        let needs_its_cache = framework == Framework::CuPy || framework == Framework::PyTorch && modes.ops;
+        Some(if self.has_capture && needs_its_cache {
             format!("{hidden}, and a graph cannot be captured without it; keep alive every tensor that a graph uses")
         } else {
             format!("{hidden}; to see them, {cure}")

@@ -1,0 +1,97 @@
+//! Finds a launch that comes once a step, so that memory can be compared at the same point of each.
+//!
+//! Such a launch recurs at even distances. So can one of an inner loop, and one that comes every hundredth step.
+//! Many launches share the step's own count, so the outermost loop that has a fair share of them is taken.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use cudatrace_trace::event::{Body, Event, LaunchId, Note, Stack};
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+
+/// Launches of further kinds are not followed.
+const MOST_KINDS: usize = 1 << 16;
+/// The first step sets things up, and it takes two more to show a trend.
+const FEWEST_BEATS: u64 = 4;
+
+/// The kind of launch that a step is counted by.
+#[derive(Clone, Debug)]
+pub struct Beat {
+    pub kind: u64,
+    pub count: u64,
+    pub stack: Option<Arc<Stack>>,
+    /// Its kernel, or its graph.
+    pub name: String,
+    first_id: LaunchId,
+    last_id: LaunchId,
+    last_gap: u64,
+    /// The launches from its third time on, and those of them in a gap like the one before.
+    judged: u64,
+    even: u64,
+}
+
+/// The kind and id of a launch or a graph launch. A graph's kernels are part of theirs.
+pub fn kind_of(event: Event<'_>) -> Option<(u64, LaunchId)> {
+    let (what, id) = match event {
+        Event::Launch(launch) if launch.graph.is_none() && !launch.captured => (Ok(launch.kernel().index), launch.id),
+        Event::Note(Note { body: Body::GraphLaunch(graph), .. }) => (Err(graph.graph), graph.id),
+        _ => return None,
+    };
+    let (stack, op) = (event.stack().map(|it| it.id), event.op().and_then(|op| op.outwards().last()));
+    Some((FixedState::default().hash_one((what, stack, op.map(|it| &it.name))), id))
+}
+
+#[derive(Default)]
+pub struct Beats {
+    kinds: HashMap<u64, Beat>,
+    last_id: LaunchId,
+}
+
+impl Beats {
+    pub fn add(&mut self, event: Event<'_>) {
+        let Some((kind, id)) = kind_of(event) else { return };
+        self.last_id = id;
+        if let Some(beat) = self.kinds.get_mut(&kind) {
+            let gap = id.saturating_sub(beat.last_id);
+            beat.count += 1;
+            if beat.count >= FEWEST_BEATS {
+                beat.judged += gap;
+                beat.even += if gap.abs_diff(beat.last_gap) <= gap / 4 { gap } else { 0 };
+            }
+            (beat.last_id, beat.last_gap) = (id.max(beat.last_id), gap);
+        } else if self.kinds.len() < MOST_KINDS {
+            let name = match event {
+                Event::Launch(launch) => launch.kernel().short_name().to_owned(),
+                Event::Note(_) => "a graph".to_owned(),
+            };
+            let stack = event.stack().cloned();
+            let beat = Beat { kind, count: 1, stack, name, first_id: id, last_id: id, last_gap: 0, judged: 0, even: 0 };
+            self.kinds.insert(kind, beat);
+        }
+    }
+
+    /// The beat of the longest loop; or, if `prefers_last`, of the loop that was still going at the end.
+    pub fn choose(self, prefers_last: bool) -> Option<Beat> {
+        let is_even = |it: &Beat| it.count >= FEWEST_BEATS && it.even > it.judged / 2;
+        let mut beats = Vec::from_iter(self.kinds.into_values().filter(is_even));
+        let span = |it: &Beat| it.last_id - it.first_id;
+        let is_going = |it: &Beat| self.last_id.saturating_sub(it.last_id) / 2 <= it.last_gap;
+        if prefers_last && beats.iter().any(is_going) {
+            beats.retain(is_going);
+        } else {
+            // A short loop, such as the one that sets up the weights, is no step.
+            let first_id = beats.iter().map(|it| it.first_id).min()?;
+            beats.retain(|it| span(it) >= self.last_id.saturating_sub(first_id) / 4);
+        }
+        let longest = beats.iter().map(span).max()?;
+        beats.retain(|it| span(it) >= longest / 2);
+        beats.sort_by_key(|it| (it.count, it.first_id));
+        // The trace can end in the middle of a step, so counts that differ by one go together.
+        let up_to = |count: u64| beats.partition_point(|it| it.count <= count);
+        let votes = |beat: &Beat| up_to(beat.count + 1) - up_to(beat.count - 1);
+        let most = beats.iter().map(votes).max()?;
+        let outermost = beats.iter().find(|it| 4 * votes(it) >= most)?.count;
+        beats.iter().filter(|it| (outermost..=outermost + 1).contains(&it.count)).min_by_key(|it| it.first_id).cloned()
+    }
+}
