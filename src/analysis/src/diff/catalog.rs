@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::digest::digest;
 use super::kernel_names;
+use super::origin::Origins;
 use super::structs::{LARGEST_STRUCT, Opaque};
 
 pub type NameId = u32;
@@ -88,6 +89,7 @@ impl std::hash::Hash for Dimensions {
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub names: Vec<Name>,
+    pub origins: Origins,
     builds: Vec<Build>,
     /// Each with a digest that leaves out how its kernel was compiled.
     configs: Vec<(Config, u64)>,

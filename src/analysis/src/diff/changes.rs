@@ -9,6 +9,8 @@ use serde::{Serialize, Serializer};
 
 use super::catalog::{Catalog, NameId};
 use super::digest::digest;
+use super::origin::{Origin, OriginId};
+use crate::stacks::Symbolizer;
 
 /// How many of a change's values and launches are listed.
 const MOST_VALUES: usize = 8;
@@ -91,6 +93,8 @@ pub struct Location {
     pub rank: Option<u32>,
     pub a: Option<LaunchId>,
     pub b: Option<LaunchId>,
+    #[serde(skip)]
+    pub origins: [OriginId; 2],
 }
 
 impl Location {
@@ -131,6 +135,15 @@ pub struct Change {
     pub by: Option<KernelName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub argument: Option<usize>,
+    /// Where most of the listed launches came from: in A, or in B if A does not say.
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// B's operator there, where it is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_op: Option<String>,
+    /// Some of them came from elsewhere.
+    #[serde(skip)]
+    pub is_spread: bool,
     pub values: Vec<Values>,
     pub launches: Vec<Location>,
 }
@@ -152,6 +165,8 @@ pub struct FirstDivergence {
     pub kernel: KernelName,
     #[serde(flatten)]
     pub location: Location,
+    #[serde(flatten)]
+    pub origin: Origin,
     /// The change as it is at that launch.
     #[serde(skip)]
     pub change: Change,
@@ -266,6 +281,9 @@ impl Tally {
             count: launches,
             by: None,
             argument: None,
+            origin: Origin::default(),
+            by_op: None,
+            is_spread: false,
             values: vec![Values { a, b, count: launches, digest: 0 }],
             launches: Vec::new(),
         });
@@ -283,11 +301,20 @@ impl Tally {
     }
 
     /// The changes by kind and then by count, and the first of them.
-    pub fn into_changes(self, catalog: &Catalog) -> (Vec<Change>, Option<FirstDivergence>) {
-        let change = |key: ChangeKey, mut entry: Occurrences| {
+    pub fn into_changes(
+        self,
+        catalog: &Catalog,
+        symbolizer: &mut Symbolizer,
+    ) -> (Vec<Change>, Option<FirstDivergence>) {
+        let mut change = |key: ChangeKey, mut entry: Occurrences| {
             let named = |name| KernelName::of(&catalog.name(name).kernel);
             entry.values.sort_by_key(|values| Reverse(values.count));
+            let (origin, by_op, is_spread) =
+                catalog.origins.commonest(entry.locations.iter().map(|it| it.origins), symbolizer);
             Change {
+                origin,
+                by_op,
+                is_spread,
                 kind: key.kind,
                 kernel: named(key.name),
                 count: entry.count,
@@ -300,7 +327,13 @@ impl Tally {
         let first = self.first.map(|(key, location, values)| {
             let change =
                 change(key, Occurrences { count: 1, values: values.into_iter().collect(), locations: vec![location] });
-            FirstDivergence { kind: key.kind, kernel: change.kernel.clone(), location, change }
+            FirstDivergence {
+                kind: key.kind,
+                kernel: change.kernel.clone(),
+                location,
+                origin: change.origin.clone(),
+                change,
+            }
         });
         let mut entries: Vec<_> = self.entries.into_iter().collect();
         entries.sort_by_key(|(key, entry)| (key.kind, Reverse(entry.count), *key));

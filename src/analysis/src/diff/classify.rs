@@ -212,8 +212,9 @@ impl Classifier<'_> {
     }
 
     fn location(&self, a: Option<LaunchRef<'_>>, b: Option<LaunchRef<'_>>) -> Location {
+        let origins = [a, b].map(|launch| launch.map_or(0, LaunchRef::origin));
         let [a, b] = [a, b].map(|launch| launch.map(|launch| launch.entry().id));
-        Location { rank: self.rank, a, b }
+        Location { rank: self.rank, a, b, origins }
     }
 
     /// Counts two launches that stand in the same place.

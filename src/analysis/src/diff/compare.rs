@@ -11,17 +11,18 @@ use foldhash::HashMap;
 
 use super::align::LEAST_IN_ORDER;
 use super::catalog::{Catalog, NameId};
-use super::changes::{ChangeKey, KernelName, Kind, Tally};
+use super::changes::{ChangeKey, Kind, Tally};
 use super::classify::{Classifier, Coverage};
 use super::gate::Condition;
 use super::pairing::Pairing;
 use super::process::{ProcessLaunches, Totals};
 use super::schema::{Diff, Side};
-use super::time::{KernelTime, TimeChange};
+use super::time_change::time_change;
 use super::trust;
 use super::verdict::{Caveat, Verdict};
 use crate::fmt::{narrowing, process_name};
 use crate::pass::Pass;
+use crate::stacks::Symbolizer;
 
 /// Runs are unrelated if less than this share of the shorter has kernels of a family that the other
 /// has.
@@ -162,12 +163,14 @@ fn describe(catalog: &Catalog, [a, b]: &[Totals; 2], tally: Tally, aligned: bool
         argv: own.argv.clone(),
         processes: own.processes,
         launches: own.launches(),
+        launches_in_graphs: own.in_graphs,
         kernels: own.kernels(),
         names: own.names(),
         own_words: own_words(catalog, own, other),
     };
     let (summary, factors, launches_by_kind) = (tally.summary, tally.common_factors(), tally.launches.clone());
-    let (changes, first_divergence) = tally.into_changes(catalog);
+    let mut symbolizer = Symbolizer::default();
+    let (changes, first_divergence) = tally.into_changes(catalog, &mut symbolizer);
     Diff {
         verdict: Verdict::Inconclusive,
         failed: Vec::new(),
@@ -179,7 +182,7 @@ fn describe(catalog: &Catalog, [a, b]: &[Totals; 2], tally: Tally, aligned: bool
         summary,
         first_divergence,
         changes,
-        time: time_change(catalog, a, b),
+        time: time_change(catalog, a, b, &mut symbolizer),
         launches_by_kind,
         factors,
         knows_environment: a.environment.is_known() && b.environment.is_known(),
@@ -204,19 +207,6 @@ fn own_words(catalog: &Catalog, own: &Totals, other: &Totals) -> Vec<(String, u6
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(word, count)| Reverse((*count, word.len())));
     counts
-}
-
-fn time_change(catalog: &Catalog, a: &Totals, b: &Totals) -> Option<TimeChange> {
-    let kernel = |name| {
-        let (a, b) = (a.usage(name), b.usage(name));
-        let kernel = KernelName::of(&catalog.name(name).kernel);
-        KernelTime { kernel, a_ns: a.gpu_ns, b_ns: b.gpu_ns, a_count: a.launches, b_count: b.launches }
-    };
-    (a.time.timed > 0 && b.time.timed > 0).then(|| {
-        let mut kernels: Vec<KernelTime> = names(catalog).map(kernel).collect();
-        kernels.sort_by_key(|kernel| Reverse(kernel.a_ns.abs_diff(kernel.b_ns)));
-        TimeChange { a: a.time, b: b.time, kernels }
-    })
 }
 
 fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, question: Question<'_>) {

@@ -14,6 +14,7 @@ mod environment;
 mod gate;
 mod kernel_names;
 mod myers;
+mod origin;
 mod pair;
 mod pairing;
 mod process;
@@ -24,6 +25,7 @@ mod sequence;
 mod structs;
 mod text;
 mod time;
+mod time_change;
 mod trust;
 mod verdict;
 

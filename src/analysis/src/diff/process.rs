@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Event, Launch, Process};
 use cudatrace_trace::read::{Error, Trace};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::address::comparable_bits;
 use super::catalog::{BuildId, Catalog, Config, Dimensions, NameId};
 use super::environment::Environment;
+use super::origin::OriginId;
 use super::sequence::{PerSequence, Sequence};
 use super::time::{ProcessTimes, TimeSplit};
 use super::verdict::Trouble;
@@ -40,6 +41,10 @@ pub struct Totals {
     identities: HashSet<KernelIdentity>,
     /// By name. It stops at the last name that this trace has.
     usage: Vec<Usage>,
+    /// The GPU time of the launches of each origin.
+    pub origins_ns: HashMap<OriginId, u64>,
+    /// The launches that graph replays made.
+    pub in_graphs: u64,
     pub environment: Environment,
     pub time: TimeSplit,
 }
@@ -57,6 +62,8 @@ impl Totals {
             without_values: 0,
             identities: HashSet::default(),
             usage: Vec::new(),
+            origins_ns: HashMap::default(),
+            in_graphs: 0,
             environment: Environment::default(),
             time: TimeSplit::default(),
         }
@@ -97,6 +104,7 @@ impl ProcessLaunches {
         catalog: &mut Catalog,
         totals: &mut Totals,
     ) -> Result<Option<Self>, Error> {
+        catalog.origins.begin_process();
         let mut reader = Reader {
             catalog,
             totals,
@@ -163,6 +171,7 @@ impl Reader<'_> {
             has_values: launch.args.is_some(),
         });
 
+        let origin = self.catalog.origins.add(launch);
         let args = launch.args.unwrap_or_default();
         let build = self.catalog.build(build);
         let scalars = if launch.args.is_some() { &build.scalars[..] } else { &[] };
@@ -170,6 +179,12 @@ impl Reader<'_> {
             scalars.iter().map(|it| comparable_bits(args.get(it.at..it.at + it.size).unwrap_or_default(), memory));
         let sequence = self.sequences.of(launch);
         sequence.push(launch, config, self.catalog.config_digest(config), values);
+        let gpu_ns = launch.gpu.map_or(0, |span| span.duration_ns());
+        if origin != 0 {
+            sequence.set_origin(origin);
+            let sum = self.totals.origins_ns.entry(origin).or_default();
+            *sum = sum.saturating_add(gpu_ns);
+        }
         if self.keeps_opaques {
             sequence.push_opaques(|out| {
                 for opaque in &build.opaques {
@@ -188,7 +203,8 @@ impl Reader<'_> {
 
         let usage = &mut self.totals.usage[name as usize];
         usage.launches += 1;
-        usage.gpu_ns = usage.gpu_ns.saturating_add(launch.gpu.map_or(0, |span| span.duration_ns()));
+        usage.gpu_ns = usage.gpu_ns.saturating_add(gpu_ns);
+        self.totals.in_graphs += u64::from(launch.graph.is_some());
         self.times.launch(launch);
     }
 

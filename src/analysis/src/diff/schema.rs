@@ -45,6 +45,8 @@ pub struct Side {
     pub argv: Vec<String>,
     pub processes: usize,
     pub launches: u64,
+    /// Those of the launches that graph replays made.
+    pub launches_in_graphs: u64,
     pub kernels: usize,
     /// Fewer than `kernels` where one name has several compilations.
     #[serde(skip)]

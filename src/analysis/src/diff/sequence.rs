@@ -5,6 +5,7 @@ use foldhash::HashMap;
 
 use super::catalog::ConfigId;
 use super::digest::digest;
+use super::origin::OriginId;
 
 /// One launch.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,8 @@ pub struct Sequence {
     pub stream: u32,
     pub entries: Vec<Entry>,
     scalars: Vec<u64>,
+    /// Up to the last launch that has one, so that a trace without any pays nothing.
+    origins: Vec<OriginId>,
     /// Under `--structs`: each launch's opaque arguments, end to end, and where each launch's end.
     opaque_bytes: Vec<u8>,
     opaque_ends: Vec<usize>,
@@ -43,6 +46,12 @@ impl Sequence {
         self.entries.push(Entry { id: launch.id, config, key: key as u32, scalars: start });
         self.order_digest = digest((self.order_digest, key));
         self.content_digest = self.content_digest.wrapping_add(digest((key, config)));
+    }
+
+    /// Gives the last launch its origin.
+    pub fn set_origin(&mut self, origin: OriginId) {
+        self.origins.resize(self.entries.len() - 1, 0);
+        self.origins.push(origin);
     }
 
     /// Has `copy` append the opaque arguments of the last launch. Call it for every launch or for none.
@@ -67,6 +76,10 @@ impl<'a> LaunchRef<'a> {
     pub fn scalars(self) -> &'a [u64] {
         let Sequence { entries, scalars, .. } = self.sequence;
         &scalars[self.entry().scalars..entries.get(self.at + 1).map_or(scalars.len(), |next| next.scalars)]
+    }
+
+    pub fn origin(self) -> OriginId {
+        self.sequence.origins.get(self.at).copied().unwrap_or(0)
     }
 
     /// Empty unless they were kept.

@@ -5,20 +5,23 @@ use std::fmt::{self, Write};
 use cudatrace_trace::text::{Duration, Escaped};
 
 use super::changes::{Change, FirstDivergence, Kind};
+use super::origin::Origin;
 use super::schema::{Diff, Side};
 use super::time::TimeChange;
 use super::verdict::{Verdict, write_answer, write_caveats};
-use crate::fmt::{clipped, counted, growth, kernel_count, listed, number, renamed, signed_time};
+use crate::fmt::{clipped, counted, elided, growth, kernel_count, listed, number, percent, renamed, signed_time};
 
 /// Lines for the changes and their headings. Each kind gets its heading and one change regardless.
 const CHANGE_LINES: usize = 14;
-const TIMED_KERNELS: usize = 4;
+const TIMED_ROWS: usize = 4;
 const ENVIRONMENT_LINES: usize = 6;
 const WORDS: usize = 3;
 /// Fewer changed names than this speak for themselves.
 const NAMES_WORTH_SUMMING_UP: usize = 4;
 const NAME_WIDTH: usize = 84;
 const PAIRED_NAME_WIDTH: usize = 52;
+const NAME_BESIDE_ORIGIN: usize = 44;
+const ORIGIN_WIDTH: usize = 48;
 const COMMAND_WIDTH: usize = 72;
 
 impl Diff {
@@ -46,7 +49,15 @@ impl Page<'_> {
             Verdict::Pass if diff.is_gated => Some("Passed: nothing that --fail-on names was seen to change".into()),
             _ => None,
         };
+        // A gate's answer, and the reason that there is none, come before all else.
+        let time = diff.time.as_ref().filter(|_| has_both);
+        let opens_with_time = gate.is_none() && diff.verdict != Verdict::Inconclusive;
+        time.filter(|_| opens_with_time).map_or(Ok(()), |time| self.time_in_brief(time))?;
         write_answer(&mut self.out, gate.as_ref().unwrap_or(&summary), diff.verdict, &diff.caveats)?;
+        time.filter(|_| !opens_with_time).map_or(Ok(()), |time| self.time_in_brief(time))?;
+        if has_both {
+            self.graphs()?;
+        }
         self.side("A", &diff.a)?;
         self.side("B", &diff.b)?;
         if has_both {
@@ -70,6 +81,25 @@ impl Page<'_> {
 
     fn most(&self, limit: usize) -> usize {
         if self.in_full { usize::MAX } else { limit }
+    }
+
+    fn time_in_brief(&mut self, TimeChange { a, b, .. }: &TimeChange) -> fmt::Result {
+        let which = if a.untimed + b.untimed > 0 { " of the timed launches" } else { "" };
+        let (kernels, elapsed) = (growth(a.kernel_total_ns, b.kernel_total_ns), growth(a.elapsed_ns, b.elapsed_ns));
+        writeln!(self.out, "Kernel time{which}: {kernels}; elapsed: {elapsed}.")
+    }
+
+    /// Launches compare alike in a graph and out of one, which would hide the very change that was made.
+    fn graphs(&mut self) -> fmt::Result {
+        let (label, side, other) = match (&self.diff.a, &self.diff.b) {
+            (a, b) if a.launches_in_graphs > 0 && b.launches_in_graphs == 0 => ("A", a, "B"),
+            (a, b) if b.launches_in_graphs > 0 && a.launches_in_graphs == 0 => ("B", b, "A"),
+            _ => return Ok(()),
+        };
+        let share = percent(side.launches_in_graphs as f64 / side.launches as f64);
+        let caution =
+            if self.diff.time.is_some() { " Timing slows replays, so its elapsed time reads long." } else { "" };
+        writeln!(self.out, "{label} uses CUDA graphs, for {share} of its launches, and {other} does not.{caution}")
     }
 
     fn side(&mut self, label: &str, side: &Side) -> fmt::Result {
@@ -199,12 +229,35 @@ impl Page<'_> {
     }
 
     fn describe(&self, change: &Change) -> String {
-        let name = |name: &str, width| clipped(name, self.most(width));
+        let Origin { op, call_site } = &change.origin;
+        let [op, by_op, site] =
+            [op, &change.by_op, call_site].map(|it| it.as_ref().map(|it| clipped(it, self.most(ORIGIN_WIDTH))));
+        let op = op.map(|op| format!(" in {op}{}", by_op.map(|by| format!(" -> {by}")).unwrap_or_default()));
+        let place = op.unwrap_or_default() + &site.map(|site| format!(" at {site}")).unwrap_or_default();
+        match (place.as_str(), change.is_spread) {
+            ("", _) => self.what_changed(change, usize::MAX),
+            (_, is_spread) => {
+                format!(
+                    "{};{}{place}",
+                    self.what_changed(change, NAME_BESIDE_ORIGIN),
+                    if is_spread { " most" } else { "" }
+                )
+            }
+        }
+    }
+
+    /// No name is wider than `widest`, unless all is asked for.
+    fn what_changed(&self, change: &Change, widest: usize) -> String {
+        let name = |name: &str, width: usize| match self.most(widest) {
+            // A name's end, which for PyTorch is the functor, says more than its start.
+            room if room < width => elided(&Escaped(name).to_string(), room, room / 4),
+            _ => clipped(name, self.most(width)),
+        };
         if let (Kind::Replaced, Some(by)) = (change.kind, &change.by) {
             let [a, b] = [&change.kernel, by].map(|kernel| &kernel.short);
             return match self.in_full {
                 true => format!("{} -> {}", Escaped(a), Escaped(b)),
-                false => renamed(a, b, 2 * PAIRED_NAME_WIDTH),
+                false => renamed(a, b, 2 * PAIRED_NAME_WIDTH.min(widest)),
             };
         }
         let values = change.values.iter().take(self.most(1));
@@ -230,19 +283,27 @@ impl Page<'_> {
         writeln!(
             self.out,
             "\nTime: {}, of which kernels {}, loads {}, waits {}, host gaps {}",
-            growth(a.elapsed_ns, b.elapsed_ns),
+            signed_time(a.elapsed_ns, b.elapsed_ns),
             signed_time(a.kernels_ns, b.kernels_ns),
             signed_time(a.loads_ns, b.loads_ns),
             signed_time(a.waits_ns, b.waits_ns),
             signed_time(a.host_gaps_ns, b.host_gaps_ns),
         )?;
-        writeln!(self.out, "Kernel time: {}", growth(a.kernel_total_ns, b.kernel_total_ns))?;
-        let shown = if self.diff.aligned { TIMED_KERNELS } else { 0 };
-        for kernel in time.kernels.iter().take(self.most(shown)).filter(|kernel| kernel.a_ns != kernel.b_ns) {
-            let [a, b] = [(kernel.a_count, kernel.a_ns), (kernel.b_count, kernel.b_ns)]
-                .map(|(count, ns)| if count == 0 { "absent".to_owned() } else { Duration(ns).to_string() });
-            let name = clipped(&kernel.kernel.short, self.most(NAME_WIDTH));
-            writeln!(self.out, "  {:>8}  {a:>7} -> {b:<7}  {name}", signed_time(kernel.a_ns, kernel.b_ns))?;
+        let ops = time.ops.iter().map(|op| {
+            let site = op.origin.call_site.as_ref().map(|site| format!(", most at {site}")).unwrap_or_default();
+            ([op.a_ns, op.b_ns].map(|ns| (ns > 0).then_some(ns)), op.origin.op.clone().unwrap_or_default() + &site)
+        });
+        let kernels = time.kernels.iter().map(|kernel| {
+            let sides = [(kernel.a_count, kernel.a_ns), (kernel.b_count, kernel.b_ns)];
+            (sides.map(|(count, ns)| (count > 0).then_some(ns)), kernel.kernel.short.clone())
+        });
+        // Operators say the same as kernels in the user's words, and keep their names when kernels do not.
+        let kernels_shown = if self.diff.aligned && time.ops.is_empty() { TIMED_ROWS } else { 0 };
+        let rows = ops.take(self.most(TIMED_ROWS)).chain(kernels.take(self.most(kernels_shown)));
+        for (sides, name) in rows.filter(|([a, b], _)| a.unwrap_or(0) != b.unwrap_or(0)) {
+            let change = signed_time(sides[0].unwrap_or(0), sides[1].unwrap_or(0));
+            let [a, b] = sides.map(|ns| ns.map_or("absent".to_owned(), |ns| Duration(ns).to_string()));
+            writeln!(self.out, "  {change:>8}  {a:>7} -> {b:<7}  {}", clipped(&name, self.most(NAME_WIDTH)))?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use cudatrace_trace::event::{Body, Launch, Note, TimeSource};
 use serde::Serialize;
 
 use super::changes::KernelName;
+use super::origin::Origin;
 use crate::model::{an_ordering_call, not_a_cuda_call};
 
 /// Each moment goes to the first of kernels, loads and waits that was under way, else to the host gaps.
@@ -30,6 +31,17 @@ pub struct TimeChange {
     pub b: TimeSplit,
     /// The greatest change first.
     pub kernels: Vec<KernelTime>,
+    /// The same by the operator that the program called. Empty unless both sides have operators.
+    pub ops: Vec<OperatorTime>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OperatorTime {
+    /// The call site is where it takes longest, on the side where it takes longer.
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub a_ns: u64,
+    pub b_ns: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]

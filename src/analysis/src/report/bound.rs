@@ -44,8 +44,12 @@ pub(super) fn judge(usage: &GpuUse) -> (Bound, Vec<Bound>) {
     let ours_ns = usage.cost_in_calls_ns().min(idle.launching_ns);
     let untraced_ns = usage.working_ns() + idle.total_ns() - ours_ns;
     let share = |ns: u64| ns as f64 / untraced_ns.max(1) as f64;
-    let mut kinds =
-        [(Bound::Host, idle.paused_ns), (Bound::Queue, idle.queued_ns), (Bound::Launch, idle.launching_ns - ours_ns), (Bound::Copy, usage.copying_ns)];
+    let mut kinds = [
+        (Bound::Host, idle.paused_ns),
+        (Bound::Queue, idle.queued_ns),
+        (Bound::Launch, idle.launching_ns - ours_ns),
+        (Bound::Copy, usage.copying_ns),
+    ];
     kinds.sort_by_key(|&(_, ns)| Reverse(ns));
     let [(largest, largest_ns), (_, second_ns), ..] = kinds;
     if share(largest_ns) < LIMITING_SHARE {

@@ -76,7 +76,9 @@ impl Table {
         for row in &mut rows {
             row.share = total(row).map(|ns| ns as f64 / all.max(1.0));
         }
-        rows.sort_by_key(|row| std::cmp::Reverse((total(row).max(row.copy_ns), row.count)));
+        rows.sort_by_key(|row| {
+            std::cmp::Reverse((total(row).into_iter().chain(row.copy_ns).reduce(u64::saturating_add), row.count))
+        });
         rows
     }
 }

@@ -17,16 +17,23 @@ pub(super) struct GroupNames {
     looks_inside: bool,
     /// The packages to look inside that no stack has passed through.
     pub unmet: Vec<Package>,
+    pub has_met_a_stack: bool,
     /// By call site, an installed package that makes launches for it.
     pub libraries: HashMap<String, String>,
 }
 
 impl GroupNames {
     pub fn new(inside: &[Package]) -> Self {
-        Self { symbolizer: Symbolizer::looking_inside(inside), looks_inside: !inside.is_empty(), unmet: inside.to_vec(), ..Self::default() }
+        Self {
+            symbolizer: Symbolizer::looking_inside(inside),
+            looks_inside: !inside.is_empty(),
+            unmet: inside.to_vec(),
+            ..Self::default()
+        }
     }
 
     pub fn meet(&mut self, stack: &Stack) {
+        self.has_met_a_stack = true;
         let frames = || stack.python.iter().chain(&stack.forward);
         self.unmet.retain(|package| !frames().any(|frame| package.holds(&frame.file)));
     }

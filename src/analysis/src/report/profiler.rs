@@ -34,6 +34,8 @@ pub(super) struct Profiler {
     last_thread: Option<(u32, u8)>,
     first_ns: Option<u64>,
     next_id: LaunchId,
+    /// Where the last graph was replayed from. Its kernels have the stacks of their capture.
+    replay_stack: u32,
     /// These three wait for the next sample.
     unseen: bool,
     waits: u8,
@@ -76,6 +78,7 @@ impl Profiler {
             last_thread: None,
             first_ns: None,
             next_id: 1,
+            replay_stack: 0,
             unseen: false,
             waits: 0,
             graph_call_ns: None,
@@ -118,7 +121,7 @@ impl Profiler {
             end_ns: launch.gpu.map_or(0, |span| span.end_ns.max(span.start_ns)),
             host_ns: call_ns.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             kernel,
-            stack: launch.stack.map_or(0, |stack| stack.id),
+            stack: if launch.graph.is_some() { self.replay_stack } else { launch.stack.map_or(0, |stack| stack.id) },
             node: launch.graph.map_or(0, |place| place.node as u16),
             thread: self.thread(launch.tid),
             device: device_number(launch.device),
@@ -164,6 +167,7 @@ impl Profiler {
                 report.totals.graph_launches += 1;
                 report.launch_calls.add(host_ns);
                 self.graph_call_ns = Some(host_ns);
+                self.replay_stack = note.stack.as_ref().map_or(0, |stack| stack.id);
                 self.pass_id(launch.id);
             }
             Body::Sync(_) => {
@@ -243,7 +247,11 @@ impl Profiler {
         self.window.drain(..settled);
     }
 
-    pub fn finish(mut self, model: &ProcessModel, kernel_name: &dyn Fn(KernelRow) -> String) -> (ProcessReport, Evidence) {
+    pub fn finish(
+        mut self,
+        model: &ProcessModel,
+        kernel_name: &dyn Fn(KernelRow) -> String,
+    ) -> (ProcessReport, Evidence) {
         self.pass_window_on(model, true);
         let (phase, step) = self.steps.finish(kernel_name).unzip();
         let by_events = self.report.totals.timed_by_events * 2 > self.report.totals.timed;

@@ -19,7 +19,7 @@ pub(super) struct Sample {
     /// How long its call took, if `is_call`. A graph launch's call goes to its first kernel.
     pub host_ns: u32,
     pub kernel: KernelRow,
-    /// The number of its stack; 0 for none.
+    /// The number of its call's stack; 0 for none.
     pub stack: u32,
     /// Its place in its graph, wrapped; 0 outside one.
     pub node: u16,

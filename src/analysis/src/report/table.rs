@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use cudatrace_trace::text::Duration;
 
 use super::labels;
-use super::schema::{By, Line, Report, Row, Topic};
+use super::schema::{By, Cause, Line, Report, Row, Topic};
 use crate::fmt::{self, counted, mean_time, number, time, wrapped};
 
 /// Less than this says too little of a kernel, so columns are dropped to keep it.
 const NARROWEST_NAME: usize = 36;
 const SUMMARY_ROWS: usize = 5;
+const SUMMARY_CAUSES: usize = 3;
 const TOPIC_WIDTH: usize = 7;
 const SHARE_WIDTH: usize = 3;
 
@@ -38,12 +39,7 @@ impl Column {
 pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::Result<()> {
     let (answer, evidence) = report.verdict.split_at(report.verdict.len().min(1));
     write_lines(out, answer, screen.width)?;
-    for (at, cause) in report.causes.iter().enumerate() {
-        // The shares line up on the right.
-        let indent = SHARE_WIDTH.saturating_sub(cause.text.find(' ').unwrap_or(0));
-        let heading = format!("{:1$}", if at == 0 { "Causes" } else { "" }, TOPIC_WIDTH + indent);
-        write_line(out, &heading, &cause.text, screen.width)?;
-    }
+    write_causes(out, &report.causes, screen.width)?;
     write_lines(out, evidence, screen.width)?;
     if report.rows().is_empty() {
         return Ok(());
@@ -60,10 +56,23 @@ pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::
 /// The few lines that `record` ends with.
 pub fn write_summary(out: &mut impl Write, report: &Report, width: Option<usize>) -> io::Result<()> {
     let is_brief = |line: &&Line| matches!(line.topic, Topic::Trace | Topic::Step | Topic::Gpu);
-    write_lines(out, report.verdict.iter().filter(is_brief), width)?;
+    let mut brief = Vec::from_iter(report.verdict.iter().filter(is_brief));
+    brief.dedup_by_key(|line| line.topic);
+    write_lines(out, brief, width)?;
+    write_causes(out, &report.causes[..report.causes.len().min(SUMMARY_CAUSES)], width)?;
     if !report.rows().is_empty() {
         let rows = Some(SUMMARY_ROWS);
         write_table(out, report, Screen { width, rows })?;
+    }
+    Ok(())
+}
+
+fn write_causes(out: &mut impl Write, causes: &[Cause], width: Option<usize>) -> io::Result<()> {
+    for (at, cause) in causes.iter().enumerate() {
+        // The shares line up on the right.
+        let indent = SHARE_WIDTH.saturating_sub(cause.text.find(' ').unwrap_or(0));
+        let heading = format!("{:1$}", if at == 0 { "Causes" } else { "" }, TOPIC_WIDTH + indent);
+        write_line(out, &heading, &cause.text, width)?;
     }
     Ok(())
 }

@@ -250,11 +250,7 @@ impl Utilization {
     }
 
     /// Each device's use during `phase`, or throughout.
-    pub fn finish(
-        self,
-        phase: Option<Phase>,
-        call_cost_ns: u64,
-    ) -> Vec<GpuUse> {
+    pub fn finish(self, phase: Option<Phase>, call_cost_ns: u64) -> Vec<GpuUse> {
         let usage = |(number, device): (u32, Device)| {
             let tally = match phase {
                 Some(phase) => device.tallies.into_iter().nth(phase.index()),

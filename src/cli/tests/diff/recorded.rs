@@ -54,3 +54,24 @@ fn diff_and_report_count_a_recompiled_kernel_alike() {
     let report = succeed(cudatrace_without_shim().arg("report").arg(&trace));
     assert!(report.contains(count) && report.contains("16 kernels have the name rotate"), "{report}");
 }
+
+#[test]
+fn a_fallback_opens_with_its_time_and_is_placed_by_operator_and_line() {
+    let runs = [recorded("attention-fallback-fixed-ops"), recorded("attention-fallback-ops")];
+    let answer = diff(&[&runs[0], &runs[1]], &[]).exits(1).opens("Kernel time: 13.3 ms -> 25.9 ms");
+    let place = json!(["aten::scaled_dot_product_attention", "attention_fallback.py:16 in <module>"]);
+    for found in [&answer.json["first_divergence"], &answer.json["changes"][0], &answer.json["time"]["ops"][0]] {
+        assert_eq!(json!([found["op"], found["call_site"]]), place);
+    }
+    assert!(!answer.text.contains("graphs"), "{}", answer.text);
+    answer.says("; in aten::scaled_dot_product_attention at attention_fallback.py:16");
+    diff(&[&runs[0], &runs[1]], &["--fail-on", "time"]).exits(1).opens("Failed on: time").says("Kernel time");
+}
+
+#[test]
+fn the_one_side_that_replays_graphs_is_named() {
+    let (graphs, eager) = (recorded("graph-decode-timed"), recorded("attention-fused"));
+    let answer = diff(&[&eager, &graphs], &[]).says("B uses CUDA graphs, for 100% of its launches, and A does not");
+    assert_eq!(answer.json["a"]["launches_in_graphs"], 0);
+    assert!(!diff(&[&graphs, &graphs], &[]).text.contains("uses CUDA graphs"));
+}

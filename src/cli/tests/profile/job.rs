@@ -30,6 +30,7 @@ pub struct Job {
     pub status: Option<i32>,
     pub capturing: bool,
     pub stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
     pub exits: bool,
     /// How long a graph launch takes, in which the GPU starts none of its kernels.
     pub graph_call_ns: u64,
@@ -68,6 +69,7 @@ impl Job {
             status: Some(0),
             capturing: false,
             stack: None,
+            op: None,
             exits: true,
             graph_call_ns: CALL_NS,
             writer: Writer::new(BufWriter::new(file), &process).unwrap(),
@@ -146,7 +148,7 @@ impl Job {
             next_id: self.next_id,
             call: call.map(|(api, host_ns)| Call { api: api.into(), status: self.status, host_ns: Some(host_ns) }),
             stack: call.and(self.stack.clone()),
-            op: None,
+            op: call.and(self.op.clone()),
         };
         self.writer.note(&note).unwrap();
     }
@@ -198,6 +200,7 @@ impl Job {
             graph,
             gpu,
             stack: self.stack.as_ref(),
+            op: self.op.as_ref(),
             ..Launch::new(self.next_id, "cuLaunchKernel", &shape)
         };
         self.writer.launch(&launch).unwrap();

@@ -3,10 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod causes;
+mod copies;
 mod exports;
 mod job;
+mod origins;
 mod page;
 mod recorded;
+mod script;
 mod steps;
 mod table;
 mod verdict;

@@ -30,10 +30,7 @@ fn short_kernels_are_launch_bound_whatever_start_up_did() {
         }
     });
     assert_eq!(split(&gpu(&recording, &[])), json!(["launch", 50_000, 49 * 9_000, 0, 0]));
-    assert_has(
-        &recording.report(&[]),
-        &["Launch-bound", "typically adds 1.49 us", "not measured here", "took 3.00 us"],
-    );
+    assert_has(&recording.report(&[]), &["Launch-bound", "typically adds 1.49 us", "not measured here"]);
 }
 
 #[test]
@@ -100,8 +97,7 @@ fn the_longest_gap_says_what_the_host_did() {
     let gap = &gpu["longest_gap"];
     assert_eq!(json!([gpu["bound"], gap["length_ns"], gap["next_id"]]), json!(["host", 8_005_200, 61]));
     assert_eq!(gap["host"], json!([{"api": "cuModuleLoadData", "count": 1, "host_ns": 6_000_000}]));
-    let said =
-        ["before #61 forward", "6.00 ms in cuModuleLoadData", "2.01 ms outside", "\"load batch\"", "1 blocking wait"];
+    let said = ["before #61", "6.00 ms in cuModuleLoadData", "2.01 ms outside", "\"load batch\"", "1 blocking wait"];
     assert_has(&recording.report(&[]), &said);
 }
 

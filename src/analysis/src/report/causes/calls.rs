@@ -67,7 +67,8 @@ impl HostCalls {
         };
         let gpu = copy.gpu.map(|span| (span.start_ns, span.end_ns));
         // A copy to the GPU is kept even so, since it tells what a pause before it was for.
-        let matters = manner != Manner::Queued || gpu.is_some() || launches && copy.direction == Direction::HostToDevice;
+        let matters =
+            manner != Manner::Queued || gpu.is_some() || launches && copy.direction == Direction::HostToDevice;
         matters.then_some(Role::Copy(copy.direction, manner, gpu))
     }
 }

@@ -82,7 +82,7 @@ impl Accountant {
         }
         self.reached_ns = reached_ns;
         progress.host_ns = progress.host_ns.max(launch.time_ns.saturating_add(launch.host_ns.into()));
-        progress.stack = if launch.in_graph { 0 } else { launch.stack };
+        progress.stack = launch.stack;
         progress.gpu_ns = progress.gpu_ns.max(launch.end_ns);
     }
 
@@ -227,7 +227,8 @@ impl Interval<'_> {
     fn add_waste(&mut self, kind: CauseKind, subject: Subject, suspect: &Suspect, next: Option<&Sample>) {
         let (start_ns, end_ns) = (self.launch.start_ns, self.launch.end_ns);
         let middle_ns = start_ns.midpoint(end_ns);
-        let has_company = self.progress.gpu_ns > middle_ns || next.is_some_and(|it| it.timed && it.start_ns < middle_ns);
+        let has_company =
+            self.progress.gpu_ns > middle_ns || next.is_some_and(|it| it.timed && it.start_ns < middle_ns);
         // Other streams' kernels can use what a small grid leaves.
         if kind != CauseKind::SmallGrid || !has_company {
             let key = self.occur(kind, subject, suspect);

@@ -77,6 +77,8 @@ impl Investigation {
     pub fn note(&mut self, note: &Note, launches: impl FnOnce() -> bool) {
         if let Body::Device(device) = &note.body {
             self.kernels.meet_device(device);
+        } else if let Body::GraphLaunch(_) = &note.body {
+            self.keep(note.stack.as_ref());
         }
         if let Some(suspect) = self.calls.suspect(note, launches).filter(|_| self.launches > 0) {
             self.keep(note.stack.as_ref());

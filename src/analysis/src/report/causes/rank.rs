@@ -26,6 +26,8 @@ const MANY_WAITS: u64 = 4;
 /// The least shares of the time: for what a program seldom needs to do, and for what every program does some of.
 const LEAST_SHARE: f64 = 0.03;
 const LEAST_SHARE_OF_USUAL: f64 = 0.05;
+/// Nearly every loop waits once or twice a step, to read its loss.
+const LEAST_SHARE_OF_FEW_WAITS: f64 = 0.1;
 /// A kernel is measured against the other kernels, since idle time would hide it.
 const LEAST_SHARE_OF_KERNELS: f64 = 0.025;
 const LEAST_SHARE_FOR_A_KERNEL: f64 = 0.0025;
@@ -124,7 +126,12 @@ impl Evidence {
             // Without steps, start-up cannot be told from the rest, and is made of these.
             CauseKind::HostPause | CauseKind::ModuleLoad | CauseKind::Allocation if !self.has_steps => false,
             CauseKind::HostPause | CauseKind::Copy | CauseKind::LaunchOverhead => share >= LEAST_SHARE_OF_USUAL,
-            CauseKind::BlockingWait if self.has_steps && count > (MANY_WAITS - 1) * self.ledger.occasions => true,
+            CauseKind::BlockingWait
+                if self.has_steps && count >= MANY_WAITS * self.ledger.occasions.saturating_sub(1).max(1) =>
+            {
+                true
+            }
+            CauseKind::BlockingWait => self.ledger.kernels_ns > 0 && share >= LEAST_SHARE_OF_FEW_WAITS,
             _ => share >= LEAST_SHARE,
         }
     }

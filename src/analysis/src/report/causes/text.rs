@@ -30,7 +30,7 @@ impl Finding {
     pub fn into_cause(self, elapsed_ns: u64, steps: Option<u64>, knows_pinned: bool) -> Cause {
         let Entry { total_ns, count, first_id, .. } = self.entry;
         let share = (total_ns as f64 / elapsed_ns as f64).min(1.0);
-        let text = format!("{} {}{}", percent(share), self.what(&self.how_often(steps), knows_pinned), self.place());
+        let text = format!("{} {}{}", percent(share), self.what(steps, knows_pinned), self.place());
         Cause {
             kind: self.kind,
             text,
@@ -56,8 +56,8 @@ impl Finding {
         }
     }
 
-    fn what(&self, often: &str, knows_pinned: bool) -> String {
-        let entry = &self.entry;
+    fn what(&self, steps: Option<u64>, knows_pinned: bool) -> String {
+        let (entry, often) = (&self.entry, self.how_often(steps));
         let (each, size) = (mean_time(entry.total_ns, entry.count), Bytes(entry.bytes / entry.count.max(1)));
         let [kernel, op] = [&self.kernel, &self.op].map(|name| name.as_ref().map(|name| clipped(name, NAME_WIDTH)));
         let in_op = op.as_ref().map(|op| format!(" in {op}")).unwrap_or_default();
@@ -81,13 +81,22 @@ impl Finding {
             (CauseKind::Recompile, _) => format!("{kernel} is compiled and loaded anew {often}, {each} each"),
             (CauseKind::ModuleLoad, _) => format!("Module loads, with any compiling for them, take {each} {often}"),
             (CauseKind::Allocation, _) => format!("The driver allocates and frees memory, {often}"),
-            (CauseKind::LaunchOverhead, _) => format!("Launch overhead between calls, {often}"),
-            (CauseKind::LayoutCopy, Subject::Channels) => format!("cuDNN converts layouts (try channels_last), {often}"),
+            (CauseKind::LaunchOverhead, _) => match steps {
+                Some(steps) => {
+                    format!("Launch overhead of {} a step", counted((entry.count + steps / 2) / steps.max(1), "call"))
+                }
+                None => format!("Launch overhead of {}", counted(entry.count, "call")),
+            },
+            (CauseKind::LayoutCopy, Subject::Channels) => {
+                format!("cuDNN converts layouts (try channels_last), {often}")
+            }
             (CauseKind::LayoutCopy, _) => format!("Layout copies{in_op} take {each} each, {often}"),
             (CauseKind::SlowKernel, Subject::Scatter(_)) if entry.bytes == 0 => {
                 format!("{name} takes {each} (repeated indices?)")
             }
-            (CauseKind::SlowKernel, Subject::Scatter(_)) => format!("{name} takes {each} for {size} (repeated indices?)"),
+            (CauseKind::SlowKernel, Subject::Scatter(_)) => {
+                format!("{name} takes {each} for {size} (repeated indices?)")
+            }
             (CauseKind::SlowKernel, _) => format!("{name} takes {each} for only {size}"),
             (CauseKind::SmallGrid, Subject::Grid(_, blocks)) => {
                 format!("{name} runs for {each} on only {}", counted(blocks.into(), "block"))
@@ -99,7 +108,9 @@ impl Finding {
     fn place(&self) -> String {
         let Some(site) = self.site.as_deref() else {
             return match (self.kind, self.subject, &self.kernel) {
-                (CauseKind::HostPause, Subject::Copy(Direction::HostToDevice), _) => ", before a copy to the GPU".into(),
+                (CauseKind::HostPause, Subject::Copy(Direction::HostToDevice), _) => {
+                    ", before a copy to the GPU".into()
+                }
                 (CauseKind::HostPause, Subject::Copy(_), _) => ", before a copy".into(),
                 (CauseKind::HostPause, _, Some(kernel)) => format!(", before {}", clipped(kernel, 2 * NAME_WIDTH)),
                 _ => String::new(),

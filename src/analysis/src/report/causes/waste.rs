@@ -11,6 +11,8 @@ use crate::report::schema::CauseKind;
 
 /// In a shorter kernel, fixed costs can explain a low rate or a small grid.
 const LONG_KERNEL_NS: u64 = 200_000;
+/// A shorter copy costs its launch, not its bytes.
+const SHORTEST_COPY_NS: u64 = 10_000;
 /// In GB/s. It is a tenth of what the memory of the slowest GPUs in use gives.
 const SLOW_BYTES_PER_NS: u64 = 30;
 /// A grid is small if it has a block for less than one multiprocessor in this many.
@@ -118,7 +120,7 @@ impl Kernels {
         if family == Family::Channels {
             return Some((CauseKind::LayoutCopy, Subject::Channels, 0));
         }
-        if op.map_or(family == Family::StridedCopy, is_strided_clone) {
+        if ns >= SHORTEST_COPY_NS && op.map_or(family == Family::StridedCopy, is_strided_clone) {
             return Some((CauseKind::LayoutCopy, Subject::None, 0));
         }
         if ns < LONG_KERNEL_NS || family == Family::Collective {
@@ -145,8 +147,9 @@ fn is_strided_clone(op: &Operator) -> bool {
 
 /// `None` if no input's size is known.
 fn input_bytes(op: &Operator) -> Option<u64> {
-    let sizes = op.inputs.iter().flatten().filter_map(|input| {
-        Some(input.shape.iter().copied().fold(input.dtype.element_bytes()?, u64::saturating_mul))
-    });
+    let sizes =
+        op.inputs.iter().flatten().filter_map(|input| {
+            Some(input.shape.iter().copied().fold(input.dtype.element_bytes()?, u64::saturating_mul))
+        });
     sizes.reduce(u64::saturating_add)
 }

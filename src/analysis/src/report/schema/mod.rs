@@ -292,4 +292,3 @@ pub enum Clock {
     Gpu,
     Host,
 }
-

@@ -5,14 +5,20 @@ use cudatrace_trace::settings::Timing;
 use super::gpu::main_gpu;
 use crate::fmt::{listed, mean_time, percent};
 use crate::pass::Pass;
-use crate::report::schema::{Bound, GpuUse, ProcessReport};
+use crate::report::schema::{Bound, Cause, GpuUse, ProcessReport};
 
 const STEPS_TO_TRUST: u64 = 5;
+const MOST_OF_THE_TIME: f64 = 0.5;
 /// Less than this share of the time changes no figure by much.
 const NOTABLE_COST: f64 = 0.05;
 
-pub(super) fn bound(process: &ProcessReport, pass: Pass<'_>) -> String {
+pub(super) fn bound(process: &ProcessReport, causes: &[Cause], pass: Pass<'_>) -> String {
     let Some(gpu) = main_gpu(process) else {
+        // A host that waits for the GPU in every step, and yet spends most of it elsewhere, is not running ahead.
+        let keeps_pace = process.step.as_ref().is_some_and(|step| step.waits + 1 >= step.repeats);
+        if let Some(first) = causes.first().filter(|first| keeps_pace && first.share >= MOST_OF_THE_TIME) {
+            return format!("Likely held up by the host: the first cause takes {} of its time.", percent(first.share));
+        }
         let source = pass.trace.sources.iter().find(|it| it.process.key == process.process);
         let was_on = source.is_some_and(|source| source.process.modes.timing != Timing::Off);
         return if was_on || process.totals.timed > 0 {

@@ -23,7 +23,7 @@ pub(super) fn say_all(report: &Report, gaps: &TraceGaps, say: &mut impl FnMut(To
         collectives(report),
         recompiled(report),
         in_state(report, State::Running, "Still running, so this is only the trace so far"),
-        in_state(report, State::Unfinished, "No clean exit is recorded (killed, crashed or left by _exit or exec)"),
+        in_state(report, State::Unfinished, "No clean exit (killed, crashed, _exit or exec)"),
         losses(gaps),
         filtered(gaps),
         unreadable(gaps),
@@ -55,9 +55,7 @@ fn from_events(report: &Report) -> Option<String> {
         all if all == report.totals.timed => "GPU times".to_owned(),
         some => format!("{} of the GPU times", number(some)),
     };
-    Some(format!(
-        "{which} are from events, which read 3 to 6 us long and so inflate short kernels and the busy share."
-    ))
+    Some(format!("{which} are from events, which read 3 to 6 us long and so inflate short kernels and the busy share."))
 }
 
 /// By name, the rows of the kernels that have it. `diff` counts names alike.

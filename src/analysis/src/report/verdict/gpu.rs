@@ -26,10 +26,16 @@ pub(super) fn say_use(process: &ProcessReport, say: &mut impl FnMut(Topic, Strin
     let (busy, whole) = (Duration(gpu.busy_ns), Duration(gpu.known_ns() + gpu.unknown_ns));
     if gpu.is_patchy {
         say(Topic::Gpu, format!("{device} ran these kernels for {busy} of {whole} {when}."));
-        return say(Topic::Gpu, "Launches that are untimed or left out fall in the rest, so its idle time is not known.".into());
+        return say(
+            Topic::Gpu,
+            "Launches that are untimed or left out fall in the rest, so its idle time is not known.".into(),
+        );
     }
     let copying = if gpu.copying_ns > 0 { format!(" and copies {}", part(gpu.copying_ns)) } else { String::new() };
-    say(Topic::Gpu, format!("{device} ran kernels {}{copying} of {} {when}.", part(gpu.busy_ns), Duration(gpu.known_ns())));
+    say(
+        Topic::Gpu,
+        format!("{device} ran kernels {}{copying} of {} {when}.", part(gpu.busy_ns), Duration(gpu.known_ns())),
+    );
     if gpu.unknown_ns > 0 {
         let unknown = Duration(gpu.unknown_ns);
         say(Topic::Gpu, format!("Not counted: {unknown} around launches that are untimed or left out."));
@@ -89,7 +95,7 @@ fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
     let Some(calls) = &gap.host else {
         return text + "; the host's calls in it were too many to keep.";
     };
-    let notable = calls.iter().filter(|share| share.calls.host_ns >= gap.length_ns / 20);
+    let notable = calls.iter().filter(|share| share.calls.host_ns >= gap.length_ns / 10);
     let named = notable.take(CALLS_NAMED).map(|it| format!("{} in {}", Duration(it.calls.host_ns), Escaped(&it.api)));
     let mut parts = Vec::from_iter(named);
     let in_calls = calls.iter().map(|share| share.calls.host_ns).fold(0, u64::saturating_add);
@@ -106,9 +112,9 @@ fn longest_gap(gap: &Gap, process: &ProcessReport) -> String {
         parts.push(format!("{} {place}", Duration(rest)));
     }
     if parts.is_empty() {
-        parts.push("it in many different CUDA calls".into());
+        parts.push("in many different CUDA calls".into());
     }
-    text += &format!(": the host spent {}", parts.join(", "));
+    text += &format!(". Host: {}", parts.join(", "));
     if let Some(range) = &gap.range {
         text += &format!(", in range \"{}\"", Escaped(range));
     }

@@ -15,7 +15,7 @@ const SITE_WIDTH: usize = 48;
 pub(super) fn all(report: &Report, main: &ProcessReport, pass: Pass<'_>, names: &GroupNames) -> Vec<String> {
     let Some(source) = pass.trace.sources.iter().find(|it| it.process.key == main.process) else { return Vec::new() };
     let modes = &source.process.modes;
-    let hints = [ungrouped(report, main, modes), unmet(names, modes), library(report, names), causes(report, main, modes)];
+    let hints = [ungrouped(report, main, modes), unmet(names), library(report, names), causes(report, main, modes)];
     hints.into_iter().flatten().collect()
 }
 
@@ -29,10 +29,18 @@ fn ungrouped(report: &Report, main: &ProcessReport, modes: &Modes) -> Option<Str
     let loss = main.losses.iter().find(|loss| loss.kind == LossKind::Ops);
     let advice = match (report.by, only, loss) {
         (By::Line, NO_STACK, _) => "These launches have no call stacks; `cudatrace record --stacks` records them.",
-        (By::Module, NO_STACK, _) => "These launches have no call stacks; `cudatrace record --ops --stacks` gives modules.",
-        (By::Range, NO_RANGE, _) => "No launch is inside a range; mark some with NVTX, such as by torch.cuda.nvtx.range.",
-        (By::Op | By::Module, _, Some(loss)) => return Some(format!("--ops left something out: {}.", Escaped(&loss.reason))),
-        (By::Op, NO_OPERATOR, _) if modes.ops => "No launch is inside a PyTorch operator; --by line or --by kernel may tell more.",
+        (By::Module, NO_STACK, _) => {
+            "These launches have no call stacks; `cudatrace record --ops --stacks` gives modules."
+        }
+        (By::Range, NO_RANGE, _) => {
+            "No launch is inside a range; mark some with NVTX, such as by torch.cuda.nvtx.range."
+        }
+        (By::Op | By::Module, _, Some(loss)) => {
+            return Some(format!("--ops left something out: {}.", Escaped(&loss.reason)));
+        }
+        (By::Op, NO_OPERATOR, _) if modes.ops => {
+            "No launch is inside a PyTorch operator; --by line or --by kernel may tell more."
+        }
         (By::Op, NO_OPERATOR, _) => "These launches have no operators; `cudatrace record --ops` records PyTorch's.",
         (By::Module, NO_MODULE | NO_PYTHON, _) => "No launch has a Python function called forward on its stack.",
         (By::Module, ..) if lacks_python && !modes.ops => {
@@ -43,9 +51,9 @@ fn ungrouped(report: &Report, main: &ProcessReport, modes: &Modes) -> Option<Str
     Some(advice.into())
 }
 
-fn unmet(names: &GroupNames, modes: &Modes) -> Option<String> {
+fn unmet(names: &GroupNames) -> Option<String> {
     let unmet = Vec::from_iter(names.unmet.iter().map(|package| Escaped(&package.name).to_string()));
-    (modes.stacks && !unmet.is_empty())
+    (names.has_met_a_stack && !unmet.is_empty())
         .then(|| format!("--inside: no call stack passes through an installed package called {}.", listed(&unmet)))
 }
 
@@ -58,8 +66,13 @@ fn library(report: &Report, names: &GroupNames) -> Option<String> {
 
 fn causes(report: &Report, main: &ProcessReport, modes: &Modes) -> Option<String> {
     let lacks_lines = !modes.stacks && report.causes.iter().all(|cause| cause.call_site.is_none());
+    let is_in_pytorch =
+        report.causes.iter().flat_map(|cause| &cause.call_site).any(|site| site.starts_with("libtorch"));
     let text = match (main.totals.timed > 0, lacks_lines) {
         _ if report.causes.is_empty() => return None,
+        (true, false) if is_in_pytorch && !modes.ops => {
+            "`cudatrace record --ops --stacks` gives the backward pass its lines."
+        }
         (true, false) => return None,
         (true, true) => "`cudatrace record --stacks` gives each cause its line; for PyTorch, add --ops.",
         (false, false) => "Without --timing the causes' shares are of the host's time, and the GPU may work meanwhile.",

@@ -16,7 +16,9 @@ use crate::pass::Pass;
 pub(super) use gpu::main_gpu;
 
 const LONGEST_MARKER: usize = 68;
-const LONGEST_COMMAND: usize = 50;
+/// What is left of 120 columns after a line's heading. A command is cut to fit, but keeps its start.
+const LINE_WIDTH: usize = 113;
+const SHORTEST_COMMAND: usize = 24;
 
 pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps, names: &GroupNames) -> Vec<Line> {
     let mut lines = Vec::new();
@@ -28,12 +30,15 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps, names: &G
         return lines;
     };
     let whose = if active.len() > 1 { format!(" ({})", main.name()) } else { String::new() };
-    say(Topic::Bound, answer::bound(main, pass).replacen(':', &format!("{whose}:"), 1));
+    say(Topic::Bound, answer::bound(main, &report.causes, pass).replacen(':', &format!("{whose}:"), 1));
     say(Topic::Trace, overview(report, main, active.len()));
     if active.len() > 1 {
         say(Topic::Ranks, comparison(&active));
         let name = main.name();
-        say(Topic::Ranks, format!("The other lines are of {name} alone (--rank or --pid picks another); the table sums all."));
+        say(
+            Topic::Ranks,
+            format!("The other lines are of {name} alone (--rank or --pid picks another); the table sums all."),
+        );
     }
     let selection = pass.selection;
     let has_start = selection.since_ns.is_none() && selection.range.is_none() && !gaps.has_evicted();
@@ -77,7 +82,7 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     let extras = [
         (totals.failed, format!("{} failed", number(totals.failed))),
         (totals.graph_launches, counted(totals.graph_launches, "graph replay")),
-        (totals.captures, format!("not counting {} into graphs", counted(totals.captures, "capture"))),
+        (totals.captures, format!("{} left out", counted(totals.captures, "capture"))),
     ];
     let extras: Vec<&str> = extras.iter().filter(|it| it.0 > 0).map(|it| it.1.as_str()).collect();
     if !extras.is_empty() {
@@ -95,7 +100,8 @@ fn overview(report: &Report, main: &ProcessReport, processes: usize) -> String {
     };
     let words = program.map(str::to_owned).into_iter().chain(main.argv.iter().skip(1).map(shorten));
     let command = words.collect::<Vec<_>>().join(" ");
-    match fmt::head(&command, LONGEST_COMMAND) {
+    let room = LINE_WIDTH.saturating_sub(fmt::width(&text) + ": …".len()).max(SHORTEST_COMMAND);
+    match fmt::head(&command, room) {
         "" => text + ".",
         whole if whole == command => format!("{text}: {}", Escaped(whole)),
         start => format!("{text}: {}…", Escaped(start.trim_end_matches([' ', '…']))),
@@ -158,7 +164,10 @@ fn say_step(step: &Step, process: &ProcessReport, has_start: bool, say: &mut imp
     );
     say(Topic::Step, text);
     if let Some(marker) = &step.marker {
-        say(Topic::Step, format!("The kernels vary, so steps are cut at each {}.", fmt::clipped(marker, LONGEST_MARKER)));
+        say(
+            Topic::Step,
+            format!("The kernels vary, so steps are cut at each {}.", fmt::clipped(marker, LONGEST_MARKER)),
+        );
     }
     let mut outside = Vec::new();
     if step.startup_launches > 0 {
@@ -191,8 +200,7 @@ fn calls_of_a_step(step: &Step) -> String {
 }
 
 fn all_calls(process: &ProcessReport, is_narrowed: bool) -> String {
-    let calls =
-        [(process.launch_calls, "launch call"), (process.waits, "wait"), (process.loads, "load")];
+    let calls = [(process.launch_calls, "launch call"), (process.waits, "wait"), (process.loads, "load")];
     let mut parts: Vec<String> = calls
         .into_iter()
         .filter(|(calls, _)| calls.count > 0)
