@@ -79,8 +79,20 @@ const CRATES: [(&str, Rules); 5] = [
 
 const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "why"];
 
-const VERBS: &[&str] =
-    &["check", "completions", "diff", "export", "inspect", "memory", "preload", "record", "report", "run", "show", "why"];
+const VERBS: &[&str] = &[
+    "check",
+    "completions",
+    "diff",
+    "export",
+    "inspect",
+    "memory",
+    "preload",
+    "record",
+    "report",
+    "run",
+    "show",
+    "why",
+];
 
 #[test]
 fn every_crate_imports_in_one_direction() {

@@ -36,7 +36,8 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
         caveats.extend(Caveat::of_gaps(source, &model.gaps));
         caveats.extend(checker.caveats(source, &model));
         scope.unchecked += checker.unchecked;
-        scope.hides_frees |= checker.hidden_frees(source, &model).is_some();
+        let hides_frees = checker.hidden_frees(source, &model).is_some();
+        scope.hides_frees |= hides_frees;
         scope.has_tensors |= !model.tensors.is_empty();
         if !checker.is_blind(&model) {
             scope.checked += checker.checked;
@@ -44,7 +45,7 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
         }
         findings.extend(checker.copies.findings(source, &model, &mut symbolizer));
         findings.extend(checker.tensors.findings(source, &model, &mut symbolizer));
-        findings.extend(checker.races.findings(source, &model, &mut symbolizer));
+        findings.extend(checker.races.findings(source, &model, hides_frees, &mut symbolizer));
         findings.extend(checker.captures.findings(source, &model, &mut symbolizer));
     }
     findings.sort_by_cached_key(|it| {
@@ -89,7 +90,9 @@ impl Scope {
                 format!("no known use of memory that CUDA had freed in {launches}; freed tensors were not checked")
             }
             Verdict::Clean if self.has_tensors => {
-                format!("no known bad pointer, freed tensor or race in {launches}; a race shows only where a write is known")
+                format!(
+                    "no known bad pointer, freed tensor or race in {launches}; a race shows only where a write is known"
+                )
             }
             Verdict::Clean if findings.is_empty() => format!("no bad pointer in {launches}"),
             Verdict::Clean => format!("no pointer that is known to be bad in {launches}"),

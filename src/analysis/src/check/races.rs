@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Direction, Launch, Note, Transfer};
+use cudatrace_trace::event::{Body, Direction, Launch, Memory, Note, Transfer};
 use cudatrace_trace::read::Source;
 use rangemap::RangeMap;
 
@@ -72,7 +72,14 @@ pub struct Races {
 }
 
 impl Races {
-    pub fn add_launch(&mut self, model: &ProcessModel, launch: &Launch<'_>, uses: &[Use], sites: &Sites, selected: bool) {
+    pub fn add_launch(
+        &mut self,
+        model: &ProcessModel,
+        launch: &Launch<'_>,
+        uses: &[Use],
+        sites: &Sites,
+        selected: bool,
+    ) {
         let Some(&op) = model.order.latest(launch.stream).filter(|_| model.order.stream_count() > 1) else { return };
         let work = Rc::new(Work::Launch(sites.hold(launch)));
         let accesses = uses.iter().filter(|it| it.tie == Tie::Sure && !is_seeding(launch, it)).filter_map(|used| {
@@ -149,7 +156,9 @@ impl Races {
         selected: bool,
         is_over: bool,
     ) {
-        let accesses = Vec::from_iter(accesses.into_iter().filter(|it| !it.range.is_empty()).map(Rc::new));
+        // The host has a part in the use of its own memory, and the trace does not show that.
+        let is_on_gpu = |it: &Access| it.holder.facts.memory != Memory::Pinned && !it.range.is_empty();
+        let accesses = Vec::from_iter(accesses.into_iter().filter(is_on_gpu).map(Rc::new));
         let order = &model.order;
         self.streams.retain(|_, pending| !order.has_finished(&pending.latest));
         let is_unordered = |earlier: &StreamOp| {
@@ -194,9 +203,17 @@ impl Races {
         }
     }
 
-    pub fn findings(&self, source: &Source, model: &ProcessModel, symbolizer: &mut Symbolizer) -> Vec<Finding> {
-        let mistakes = self.mistakes.iter(model.gaps.may_lack_anything() || !model.order.knows_joins());
-        mistakes.map(|(grade, mistake)| finding(grade, mistake, source, symbolizer)).collect()
+    /// An allocator that `hides_its_tensors` may order their uses from the host, as JAX's does with callbacks.
+    pub fn findings(
+        &self,
+        source: &Source,
+        model: &ProcessModel,
+        hides_its_tensors: bool,
+        symbolizer: &mut Symbolizer,
+    ) -> Vec<Finding> {
+        let may_lack_order = hides_its_tensors || model.gaps.may_lack_anything() || !model.order.knows_joins();
+        let most = if may_lack_order { Grade::Weak } else { Grade::Certain };
+        self.mistakes.iter().map(|(grade, mistake)| finding(grade.min(most), mistake, source, symbolizer)).collect()
     }
 }
 
@@ -210,8 +227,10 @@ impl Race {
     /// Of two unordered uses whose ranges overlap.
     fn of(earlier: &Rc<Access>, later: &Rc<Access>) -> Option<Self> {
         let mut race = Self { earlier: earlier.clone(), later: later.clone(), doubt: None };
-        let covers = |a: &Access, b: &Access| a.is_exact && a.range.start <= b.range.start && b.range.end <= a.range.end;
-        if !(race.is_reuse() || earlier.is_exact && later.is_exact || covers(earlier, later) || covers(later, earlier)) {
+        let covers =
+            |a: &Access, b: &Access| a.is_exact && a.range.start <= b.range.start && b.range.end <= a.range.end;
+        if !(race.is_reuse() || earlier.is_exact && later.is_exact || covers(earlier, later) || covers(later, earlier))
+        {
             // A plain allocation is often an arena, or is worked on in parts.
             earlier.tensor.as_ref().and(later.tensor.as_ref())?;
             race.doubt = Some("nothing orders them, but each may keep to its own part");
@@ -227,7 +246,7 @@ impl Race {
 fn finding(grade: Grade, mistake: &Mistake<Race>, source: &Source, symbolizer: &mut Symbolizer) -> Finding {
     let race @ Race { earlier, later, doubt } = &mistake.first;
     let certain = grade == Grade::Certain;
-    let [(title, suspect), (other, other_suspect)] = [later, earlier].map(|it| it.work.describe(Vec::new(), symbolizer));
+    let [(title, suspect), (other, other_suspect)] = [later, earlier].map(|it| it.work.describe(symbolizer));
     let (stream, other_stream) = (later.op.stream, earlier.op.stream);
     let verb = if certain { "races" } else { "may race" };
     let mut summary = format!("{title} {verb} with {other}");
@@ -240,7 +259,9 @@ fn finding(grade: Grade, mistake: &Mistake<Race>, source: &Source, symbolizer: &
             format!("a new tensor in the memory of {}", earlier.holder),
             "call record_stream() on the old tensor with the stream that uses it, or wait for that stream before the free",
         ),
-        false => (later.holder.to_string(), "make the later stream wait for the earlier; in PyTorch, with wait_stream()"),
+        false => {
+            (later.holder.to_string(), "make the later stream wait for the earlier; in PyTorch, with wait_stream()")
+        }
     };
     let order = doubt.unwrap_or(if certain { "nothing orders them" } else { "the trace may lack what orders them" });
     let fact = format!("on stream {stream} it {deed} {what}, which stream {other_stream} {other_deed}");

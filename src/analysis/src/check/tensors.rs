@@ -72,8 +72,18 @@ impl FreedTensors {
     }
 
     pub fn findings(&self, source: &Source, model: &ProcessModel, symbolizer: &mut Symbolizer) -> Vec<Finding> {
-        let mistakes = self.mistakes.iter(model.gaps.may_lack_anything());
-        mistakes.map(|(grade, mistake)| finding(grade, mistake, source, symbolizer)).collect()
+        // A capture that the trace lacks may have put the tensor in a graph's pool. A replay's own is known.
+        let doubt = |lost: &Lost| match model.gaps.may_lack_anything() {
+            true if lost.replay.is_some() => Some(Grade::Guess),
+            is_lossy => (lost.replay.is_none() && (is_lossy || model.gaps.evicted.is_some())).then_some(Grade::Weak),
+        };
+        let findings = self.mistakes.iter().map(|(grade, mistake)| match doubt(&mistake.first) {
+            Some(most) if most < grade => {
+                finding(most, "the trace may lack what keeps its memory", mistake, source, symbolizer)
+            }
+            _ => finding(grade, mistake.first.grounds, mistake, source, symbolizer),
+        });
+        findings.collect()
     }
 }
 
@@ -102,7 +112,8 @@ fn of_direct(
         return None;
     }
     let before = pointer.address.checked_sub(1).and_then(|last| model.tensors.live_at(last));
-    let is_given = |tensor: &Arc<Tensor>| all.iter().any(|it| it.pointer.tensor.as_ref().is_some_and(|it| it.tensor == *tensor));
+    let is_given =
+        |tensor: &Arc<Tensor>| all.iter().any(|it| it.pointer.tensor.as_ref().is_some_and(|it| it.tensor == *tensor));
     let is_pytorch_s = launch.op.is_some_and(|op| op.name.starts_with("aten::"));
     let doubt = match pointer.origin {
         Origin::Field(_) => None,
@@ -118,10 +129,16 @@ fn of_direct(
     })
 }
 
-fn finding(grade: Grade, mistake: &Mistake<Lost>, source: &Source, symbolizer: &mut Symbolizer) -> Finding {
-    let Lost { work, time_ns, tensor, pointer, replay, heir, grounds } = &mistake.first;
+fn finding(
+    grade: Grade,
+    grounds: &str,
+    mistake: &Mistake<Lost>,
+    source: &Source,
+    symbolizer: &mut Symbolizer,
+) -> Finding {
+    let Lost { work, time_ns, tensor, pointer, replay, heir, .. } = &mistake.first;
     let certain = grade == Grade::Certain;
-    let (title, suspect) = work.describe(Vec::from_iter(pointer.iter().map(Pointer::to_string)), symbolizer);
+    let (title, suspect) = work.describe(symbolizer);
     let freed = match tensor.end() {
         Some(end) => match end.stack.as_ref().and_then(|stack| symbolizer.call_site(stack)) {
             Some(site) => format!("at {site}"),
@@ -132,11 +149,13 @@ fn finding(grade: Grade, mistake: &Mistake<Lost>, source: &Source, symbolizer: &
     let verb = if certain { "uses" } else { "may use" };
     let mut summary = format!("{title} {verb} a tensor that was freed {freed}");
     summary += &match replay {
-        Some((graph, first)) => format!("; in {} of graph {graph}, from replay {first} on", counted(mistake.count, "replay")),
+        Some((graph, first)) => {
+            format!("; in {} of graph {graph}, from replay {first} on", counted(mistake.count, "replay"))
+        }
         None if mistake.count > 1 => format!("; likewise {} more", mistake.count - 1),
         None => String::new(),
     };
-    let mut evidence = vec![format!("it is {}", tensor.block)];
+    let mut evidence = vec![pointer.as_ref().map_or_else(|| format!("it is {}", tensor.block), Pointer::to_string)];
     evidence.extend(tensor_in_words(tensor, symbolizer));
     if let Some(heir) = heir {
         let site = heir.block.stack.as_ref().and_then(|stack| symbolizer.call_site(stack));

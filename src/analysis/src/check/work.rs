@@ -33,10 +33,10 @@ impl Work {
     }
 
     /// Its title, and for a launch its description.
-    pub fn describe(&self, remarks: Vec<String>, symbolizer: &mut Symbolizer) -> (String, Option<Suspect>) {
+    pub fn describe(&self, symbolizer: &mut Symbolizer) -> (String, Option<Suspect>) {
         let note = match self {
             Self::Launch(launch) => {
-                let suspect = launch.describe(remarks, symbolizer);
+                let suspect = launch.describe(Vec::new(), symbolizer);
                 return (launch.title(Some(&suspect)), Some(suspect));
             }
             Self::Copy(note) => note,
@@ -98,9 +98,7 @@ impl<K: Ord, T> Mistakes<K, T> {
         }
     }
 
-    /// In a trace that `may_lack_anything`, nothing is certain.
-    pub fn iter(&self, may_lack_anything: bool) -> impl Iterator<Item = (Grade, &Mistake<T>)> {
-        let most = if may_lack_anything { Grade::Guess } else { Grade::Certain };
-        self.by_grade.iter().flat_map(move |(grade, known)| known.values().map(move |it| (most.min(*grade), it)))
+    pub fn iter(&self) -> impl Iterator<Item = (Grade, &Mistake<T>)> {
+        self.by_grade.iter().flat_map(|(grade, known)| known.values().map(|it| (*grade, it)))
     }
 }

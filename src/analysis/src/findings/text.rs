@@ -161,7 +161,7 @@ fn write_suspect(out: &mut String, suspect: &Suspect, in_list: bool, is_first: b
     }
     write_lines(out, indent, &suspect.remarks)?;
     if let Some(operator) = &suspect.operator {
-        let outermost = suspect.ops.first().filter(|_| suspect.ops.len() > 1);
+        let outermost = suspect.ops.first().filter(|&name| suspect.ops.last() != Some(name));
         let inside = outermost.map(|name| format!(", inside {name}")).unwrap_or_default();
         write_lines(out, indent, [&format!("for {operator}{inside}")])?;
     }
@@ -251,7 +251,8 @@ fn write_survived(out: &mut String, survived: &[&Finding]) -> fmt::Result {
 /// Healthy jobs give `check` many of these.
 fn is_weak_guess(finding: &Finding) -> bool {
     use Kind::{EscapedCapture, FreedPointer, FreedTensor, Race, UnknownPointer};
-    finding.may_be_harmless && matches!(finding.kind, FreedPointer | UnknownPointer | EscapedCapture | FreedTensor | Race)
+    finding.may_be_harmless
+        && matches!(finding.kind, FreedPointer | UnknownPointer | EscapedCapture | FreedTensor | Race)
 }
 
 fn write_weak_guesses(out: &mut String, weak: &[&Finding]) -> fmt::Result {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Write};
 
 use cudatrace_trace::text::{Bytes, Elapsed, Escaped};
+use foldhash::{HashMap, HashSet};
 
 use super::report::MemoryReport;
 use crate::findings::{Detail, write_caveats};
@@ -76,9 +77,12 @@ fn answer(sections: &[Section<'_>]) -> String {
         answer += &format!(", {} from {}", percent(first.bytes as f64 / peak.moment.bytes as f64), first.maker);
     }
     let growing = fastest(sections).map(|at| &sections[at]);
-    let growth = growing.and_then(|it| Some(format!("memory{} {}", whose(it), it.usage.growth_in_words()?)));
-    let growth = growth.unwrap_or_else(|| match &highest.process.steps {
-        Some(steps) => format!("nothing keeps growing in {}", counted(steps.count, "step")),
+    let growth = growing.and_then(|it| Some(format!("memory{} grows {}", whose(it), it.usage.growth_in_words()?)));
+    // Where the line that holds the most is the one that grows, it is named once.
+    let same = peak.holders.first().map(|it| format!("from {}", it.maker)).filter(|_| sections.len() == 1);
+    let shortened = same.and_then(|same| Some(format!("{}from there", growth.as_ref()?.strip_suffix(&same)?)));
+    let growth = shortened.or(growth).unwrap_or_else(|| match &highest.process.steps {
+        Some(steps) => format!("no growth in {}", counted(steps.count, "step")),
         None => "growth was not judged, since no loop of four steps was found".to_owned(),
     });
     format!("{answer}; {growth}")
@@ -92,7 +96,7 @@ impl Section<'_> {
     fn write_line(&self, out: &mut String) -> fmt::Result {
         let Usage { peak, end, .. } = self.usage;
         let (peak, end) = (Bytes(peak.moment.bytes), Bytes(end.moment.bytes));
-        let growth = self.usage.growth_in_words().map(|it| format!("; {it}")).unwrap_or_default();
+        let growth = self.usage.growth_in_words().map(|it| format!("; grows {it}")).unwrap_or_default();
         let who = process_on_host(&self.process.owner.0);
         writeln!(out, "{who}, {}: {peak} at the peak, {end} at the end{}", self.gpu(), Escaped(&growth))
     }
@@ -104,20 +108,27 @@ impl Section<'_> {
         self.write_moment(out, "peak", peak)?;
         self.write_moment(out, "end", end)?;
         if let Some(steps) = &self.process.steps {
-            writeln!(out, "  {}", Escaped(&steps.to_string()))?;
+            let slight = self.usage.slight_growth.first();
+            let slight = slight.map(|it| format!("; {} keeps a mere {} a step", it.maker, Bytes(it.bytes_per_step)));
+            writeln!(out, "  {}", Escaped(&format!("{steps}{}", slight.unwrap_or_default())))?;
         }
         let (most, fewer) = (detail.at_most(ROWS_SHOWN), detail.at_most(ROWS_SHOWN / 2));
         let largest = peak.holders.iter().take(most).chain(end.holders.iter().take(fewer)).map(|it| &it.maker);
-        let mut shown = foldhash::HashSet::default();
+        let mut shown = HashSet::default();
         let makers = largest.chain(growth.iter().take(fewer).map(|it| &it.maker)).filter(|it| shown.insert(*it));
-        let holders = [peak, end].map(|it| foldhash::HashMap::from_iter(it.holders.iter().map(|it| (&it.maker, it))));
+        let holders = [peak, end].map(|it| HashMap::from_iter(it.holders.iter().map(|it| (&it.maker, it))));
         writeln!(out, "\n{:>11} {:>10} {:>11}  made by", "peak", "end", "a step")?;
         let mut rest = [peak, end].map(|it| it.moment.bytes.saturating_sub(it.unknown_bytes));
         for maker in makers {
             let own = holders.each_ref().map(|it| it.get(maker).copied());
             let bytes = own.map(|it| it.map_or(0, |it| it.bytes));
             rest = [0, 1].map(|at| rest[at].saturating_sub(bytes[at]));
-            write_row(out, bytes, self.usage.growth_of(maker), &self.label(maker, own[0].or(own[1])))?;
+            write_row(
+                out,
+                bytes,
+                self.usage.growth_of(maker),
+                &self.label(maker, own.into_iter().flatten().max_by_key(|it| it.bytes)),
+            )?;
         }
         for (bytes, label) in [
             (rest, "the rest, which --all lists"),

@@ -13,6 +13,11 @@ use crate::model::{Allocation, Change};
 /// Past this many accounts, new ones are told apart only by their line, or else their operator.
 const MOST_ACCOUNTS: usize = 1 << 16;
 
+/// The engine wraps each node of the backward pass in an operator of this name and the node's own.
+const BACKWARD_NODE: &str = "autograd::engine::evaluate_function: ";
+/// Growth is slight if it is less than this a step, and less than a thousandth of the peak. A list of losses is.
+const SLIGHT_BYTES: u64 = 64 << 10;
+
 /// The moments that are kept.
 #[derive(Clone, Copy)]
 pub enum When {
@@ -116,7 +121,8 @@ impl Ledger {
     /// Accounts are never closed, so a free finds the same one as its allocation did.
     fn account_of(&mut self, allocation: &Allocation, site: Option<&Arc<str>>) -> usize {
         let (facts, is_full) = (&allocation.facts, self.accounts.len() >= MOST_ACCOUNTS);
-        let op = allocation.op.as_ref().and_then(|op| op.outwards().last()).map(|op| op.name.clone());
+        let op = allocation.op.as_ref().and_then(|op| op.outwards().last()).map(|op| &op.name);
+        let op = op.map(|name| name.strip_prefix(BACKWARD_NODE).map_or_else(|| name.clone(), Arc::from));
         let mut maker = match (site, &op) {
             (Some(site), _) => Maker { call_site: Some(site.clone()), ..Maker::default() },
             (None, Some(op)) => Maker { op: Some(op.clone()), ..Maker::default() },
@@ -167,7 +173,8 @@ impl Ledger {
     pub fn usage(&self, window: Window) -> Option<Usage> {
         let grows = |it: &&Total| it.trends.iter().any(|trend| trend.grows(window));
         let growth = self.totals.iter().filter(grows);
-        let growth = growth.map(|it| Growth { maker: it.maker.clone(), bytes_per_step: it.trends[0].rise_a_step(window) });
+        let growth =
+            growth.map(|it| Growth { maker: it.maker.clone(), bytes_per_step: it.trends[0].rise_a_step(window) });
         let mut growth = Vec::from_iter(growth.filter(|it| it.bytes_per_step > 0));
         growth.sort_by_key(|it| Reverse(it.bytes_per_step));
         // What one line gains another may have lost, as when a queue is worked off.
@@ -176,7 +183,12 @@ impl Ledger {
         }
         let bytes_per_step = growth.iter().fold(0, |sum: u64, it| sum.saturating_add(it.bytes_per_step));
         let (peak, end) = (self.holding(When::Peak), self.holding(When::End));
-        (peak.moment.bytes > 0).then_some(Usage { peak, end, bytes_per_step, growth })
+        let (bytes_per_step, growth, slight_growth) = match bytes_per_step < SLIGHT_BYTES.min(peak.moment.bytes / 1000)
+        {
+            true => (0, Vec::new(), growth),
+            false => (bytes_per_step, growth, Vec::new()),
+        };
+        (peak.moment.bytes > 0).then_some(Usage { peak, end, bytes_per_step, growth, slight_growth })
     }
 
     fn holding(&self, when: When) -> Holding {

@@ -3,18 +3,18 @@
 //! A first pass finds the launch that steps are counted by, and a second keeps the accounts.
 
 mod ledger;
+mod lines;
 mod schema;
 mod steps;
 mod trend;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use cudatrace_trace::event::{Body, Event, LaunchId, Memory, Note};
 use cudatrace_trace::read::Error;
-use foldhash::HashMap;
 
 use self::ledger::{Ledger, When};
+use self::lines::Lines;
 pub use self::schema::{Alike, DeviceUsage, Growth, Holder, Holding, Maker, Moment, ProcessUsage, Steps, Usage};
 use self::steps::{Beats, kind_of};
 use self::trend::Window;
@@ -32,11 +32,11 @@ pub(crate) fn measure(
     mut visit: impl FnMut(&ProcessModel, Event<'_>),
 ) -> Result<(ProcessUsage, ProcessModel), Error> {
     let counts = |event: Event<'_>| until_ns.is_none_or(|ns| event.time_ns() <= ns);
-    let (mut beats, mut ends_refused) = (Beats::default(), false);
+    let (mut beats, mut lines, mut ends_refused) = (Beats::default(), Lines::new(symbolizer), false);
     let first = pass.read(index, Options::default(), |_, event, selected| {
         // A refusal is what it is about, whichever flags chose the finding.
         if counts(event) && (selected || until_ns.is_some()) {
-            beats.add(event);
+            beats.add(event, &mut lines);
             if let Event::Note(Note { body: Body::Alloc(alloc), .. }) = event {
                 ends_refused = alloc.address == 0;
             }
@@ -53,7 +53,7 @@ pub(crate) fn measure(
     let model = pass.read(index, options, |model, event, selected| {
         visit(model, event);
         if counts(event) {
-            books.add(model, event, selected || until_ns.is_some(), symbolizer);
+            books.add(model, event, selected || until_ns.is_some(), &mut lines);
         }
     })?;
     let devices = books.devices.iter().map(|(&device, ledgers)| DeviceUsage {
@@ -63,11 +63,7 @@ pub(crate) fn measure(
         allocations: ledgers.allocations.usage(books.window),
     });
     let devices = devices.filter(|it| it.tensors.is_some() || it.allocations.is_some()).collect();
-    let steps = beat.map(|beat| Steps {
-        count: beat.count,
-        call_site: beat.stack.and_then(|stack| symbolizer.call_site(&stack)),
-        kernel: beat.name,
-    });
+    let steps = beat.map(|beat| Steps { count: beat.count, call_site: beat.call_site, kernel: beat.name });
     Ok((ProcessUsage { owner: Owner(pass.trace.sources[index].process.clone()), steps, devices }, model))
 }
 
@@ -81,19 +77,17 @@ struct Ledgers {
 struct Books {
     devices: BTreeMap<Option<u32>, Ledgers>,
     only_device: Option<u32>,
-    /// By stack.
-    sites: HashMap<u32, Option<Arc<str>>>,
     beat: Option<u64>,
     window: Window,
     step: u64,
 }
 
 impl Books {
-    fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool, symbolizer: &mut Symbolizer) {
+    fn add(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool, lines: &mut Lines<'_>) {
         let (is_work, after_id) = match event {
             Event::Launch(launch) => (true, launch.id),
             Event::Note(note) => {
-                self.add_note(model, note, symbolizer);
+                self.add_note(model, note, lines);
                 let is_work = matches!(note.body, Body::Alloc(_) | Body::Copy(_) | Body::GraphLaunch(_));
                 (is_work, note.next_id.saturating_sub(1))
             }
@@ -104,7 +98,7 @@ impl Books {
             return;
         }
         self.mark(event.time_ns(), after_id);
-        if self.beat.is_some() && kind_of(event).map(|it| it.0) == self.beat && self.step <= self.window.last {
+        if self.beat.is_some() && kind_of(event, lines).map(|it| it.0) == self.beat && self.step <= self.window.last {
             for ledger in self.devices.values_mut().flat_map(|it| [&mut it.tensors, &mut it.allocations]) {
                 ledger.add_step(self.step, self.window);
             }
@@ -112,15 +106,13 @@ impl Books {
         }
     }
 
-    fn add_note(&mut self, model: &ProcessModel, note: &Note, symbolizer: &mut Symbolizer) {
+    fn add_note(&mut self, model: &ProcessModel, note: &Note, lines: &mut Lines<'_>) {
         for change in &model.memory.changes {
             let facts = &change.allocation.facts;
             if matches!(facts.memory, Memory::Pinned | Memory::Imported) {
                 continue;
             }
-            let site = change.allocation.stack.as_ref().and_then(|stack| {
-                self.sites.entry(stack.id).or_insert_with(|| symbolizer.call_site(stack).map(Arc::from)).as_ref()
-            });
+            let site = lines.of(change.allocation.stack.as_ref());
             let ledgers = self.devices.entry(facts.device.or(self.only_device)).or_default();
             if facts.is_tensor() { &mut ledgers.tensors } else { &mut ledgers.allocations }.apply(change, site);
         }

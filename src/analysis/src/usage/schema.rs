@@ -24,7 +24,7 @@ pub struct ProcessUsage {
 pub struct Steps {
     pub count: u64,
     pub kernel: String,
-    pub call_site: Option<String>,
+    pub call_site: Option<Arc<str>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -44,6 +44,8 @@ pub struct Usage {
     pub bytes_per_step: u64,
     /// The fastest first.
     pub growth: Vec<Growth>,
+    /// In its place, where all of it together is too little to matter.
+    pub slight_growth: Vec<Growth>,
 }
 
 #[derive(Debug, Serialize)]
@@ -126,19 +128,19 @@ impl Usage {
         self.growth.iter().find(|it| it.maker == *maker).map(|it| it.bytes_per_step)
     }
 
-    /// `grows by 608 MiB a step, from train.py:21 in main`
+    /// `by 608 MiB a step, from train.py:21 in main`
     pub fn growth_in_words(&self) -> Option<String> {
         let first = self.growth.first()?;
         let share = match first.bytes_per_step {
             own if own >= self.bytes_per_step - self.bytes_per_step / 100 => String::new(),
             own => format!("{} of it ", Bytes(own)),
         };
-        Some(format!("grows by {} a step, {share}from {}", Bytes(self.bytes_per_step), first.maker))
+        Some(format!("by {} a step, {share}from {}", Bytes(self.bytes_per_step), first.maker))
     }
 }
 
 impl Holder {
-    /// `32 bfloat16[4096, 8192] by aten::gelu`, or where it holds others too, what share those are.
+    /// `32 x bfloat16[4096, 8192] by aten::gelu`, or where it holds others too, what share those are.
     pub fn largest_in_words(&self) -> Option<String> {
         let Alike { op, ty, bytes, count } = self.largest.as_ref()?;
         let share = if *bytes < self.bytes { format!("{} in ", Bytes(*bytes)) } else { String::new() };

@@ -6,9 +6,11 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Event, LaunchId, Note, Stack};
+use cudatrace_trace::event::{Body, Event, LaunchId, Note};
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
+
+use super::lines::Lines;
 
 /// Launches of further kinds are not followed.
 const MOST_KINDS: usize = 1 << 16;
@@ -20,7 +22,7 @@ const FEWEST_BEATS: u64 = 4;
 pub struct Beat {
     pub kind: u64,
     pub count: u64,
-    pub stack: Option<Arc<Stack>>,
+    pub call_site: Option<Arc<str>>,
     /// Its kernel, or its graph.
     pub name: String,
     first_id: LaunchId,
@@ -31,15 +33,16 @@ pub struct Beat {
     even: u64,
 }
 
-/// The kind and id of a launch or a graph launch. A graph's kernels are part of theirs.
-pub fn kind_of(event: Event<'_>) -> Option<(u64, LaunchId)> {
+/// The kind and id of a launch or a graph launch. A graph's kernels are part of theirs. It goes by the line and
+/// not the whole stack, since a step is often called from one loop to warm up and then from another.
+pub fn kind_of(event: Event<'_>, lines: &mut Lines<'_>) -> Option<(u64, LaunchId)> {
     let (what, id) = match event {
         Event::Launch(launch) if launch.graph.is_none() && !launch.captured => (Ok(launch.kernel().index), launch.id),
         Event::Note(Note { body: Body::GraphLaunch(graph), .. }) => (Err(graph.graph), graph.id),
         _ => return None,
     };
-    let (stack, op) = (event.stack().map(|it| it.id), event.op().and_then(|op| op.outwards().last()));
-    Some((FixedState::default().hash_one((what, stack, op.map(|it| &it.name))), id))
+    let (line, op) = (lines.of(event.stack()), event.op().and_then(|op| op.outwards().last()));
+    Some((FixedState::default().hash_one((what, line, op.map(|it| &it.name))), id))
 }
 
 #[derive(Default)]
@@ -49,8 +52,8 @@ pub struct Beats {
 }
 
 impl Beats {
-    pub fn add(&mut self, event: Event<'_>) {
-        let Some((kind, id)) = kind_of(event) else { return };
+    pub fn add(&mut self, event: Event<'_>, lines: &mut Lines<'_>) {
+        let Some((kind, id)) = kind_of(event, lines) else { return };
         self.last_id = id;
         if let Some(beat) = self.kinds.get_mut(&kind) {
             let gap = id.saturating_sub(beat.last_id);
@@ -65,8 +68,9 @@ impl Beats {
                 Event::Launch(launch) => launch.kernel().short_name().to_owned(),
                 Event::Note(_) => "a graph".to_owned(),
             };
-            let stack = event.stack().cloned();
-            let beat = Beat { kind, count: 1, stack, name, first_id: id, last_id: id, last_gap: 0, judged: 0, even: 0 };
+            let call_site = lines.of(event.stack()).cloned();
+            let beat =
+                Beat { kind, count: 1, call_site, name, first_id: id, last_id: id, last_gap: 0, judged: 0, even: 0 };
             self.kinds.insert(kind, beat);
         }
     }

@@ -62,8 +62,9 @@ impl Standing {
         };
         let held = Held::on_gpu(model, None);
         // An allocator that reports its tensors reports a refusal too.
-        let may_hide_a_refusal =
-            model.tensors.is_empty() || !shows_every_call || model.gaps.losses.iter().any(|it| it.kind == LossKind::Ops);
+        let may_hide_a_refusal = model.tensors.is_empty()
+            || !shows_every_call
+            || model.gaps.losses.iter().any(|it| it.kind == LossKind::Ops);
         Self {
             process: source.process.clone(),
             state,
@@ -216,7 +217,7 @@ fn usual_cause(end: CommandEnd) -> &'static str {
             "that is a crash on the host, as from reading GPU memory there; a core dump has its stack"
         }
         _ => {
-            "its own output should say why; the host's work and the results were not examined (`cudatrace check` looks at pointers and captures)"
+            "its own output should say why; the host's work and the results were not examined (`cudatrace check` looks at pointers, races and captures)"
         }
     }
 }

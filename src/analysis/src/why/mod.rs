@@ -134,11 +134,11 @@ fn conclusion(verdict: Verdict, launches: u64, standings: &[Standing], caveats: 
         }
         _ => {
             return format!(
-                "{scope}; the exit code and the results were not examined (`cudatrace check` looks at pointers)"
+                "{scope}; the exit code and the results were not examined (`cudatrace check` looks at pointers and races)"
             );
         }
     };
-    format!("{scope}{ending}; the results were not examined (`cudatrace check` looks at pointers)")
+    format!("{scope}{ending}; the results were not examined (`cudatrace check` looks at pointers and races)")
 }
 
 /// What a process's trace lacks, unless its findings stand whatever that is.

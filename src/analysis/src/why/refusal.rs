@@ -55,9 +55,9 @@ impl Refusals {
         let Some(refusal @ Refusal { note, wanted, cause, selected }) = &self.last else { return Ok(None) };
         let is_survived = self.is_survived(refusal, query);
         let kind = if is_survived { Kind::RecoveredCall } else { Kind::OutOfMemory };
-        let mut summary = "PyTorch's allocator refused it".to_owned();
-        summary.extend(wanted.tensor_type().map(|ty| format!(", a tensor {ty},")));
-        summary.extend(note.op.as_ref().and_then(|op| op.outwards().last()).map(|op| format!(" in {}", op.name)));
+        let what = wanted.tensor_type().map_or_else(|| "it".to_owned(), |ty| format!("the tensor {ty}"));
+        let mut summary = format!("PyTorch's allocator refused {what}");
+        summary.extend(note.op.as_ref().and_then(|op| op.outwards().last()).map(|op| format!(" for {}", op.name)));
         summary += &format!(" at {}", Elapsed(note.time_ns));
         summary.extend(cause.as_ref().map(|call| format!(", after {} returned {}", call.api, call.error())));
         let mut finding = Finding {
@@ -127,7 +127,7 @@ fn add_tensors(tensors: &Usage, steps: Option<&Steps>, wanted_bytes: u64, findin
     let grown = tensors.bytes_per_step.saturating_mul(steps.map_or(0, |it| it.count));
     let growth = tensors.growth_in_words().filter(|_| grown >= moment.bytes / 20);
     finding.reason.extend(match &growth {
-        Some(growth) => Some(format!(", and that {growth}")),
+        Some(growth) => Some(format!(", and grew {growth}")),
         None => holders.first().map(|it| format!(", {} of it from {}", Bytes(it.bytes), it.maker)),
     });
     let line = |it: &Holder| {

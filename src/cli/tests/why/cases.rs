@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use crate::answer::{Answer, ask, command};
 use crate::support::{json_lines, repo, test_program};
 
-fn recording(name: &str) -> PathBuf {
+pub fn recording(name: &str) -> PathBuf {
     repo().join("src/cli/tests/recordings").join(name)
 }
 
@@ -21,14 +21,14 @@ fn name(source: &str, variant: &str) -> String {
 }
 
 /// The line that a Python program marks with a comment. A compiled one's lines are in its binary, which is not kept.
-fn line(source: &str, mark: &str) -> String {
+pub fn line(source: &str, mark: &str) -> String {
     let text = fs::read_to_string(test_program("cases").join(source)).unwrap();
     let number = text.lines().position(|line| line.ends_with(&format!("  # {mark}"))).unwrap() + 1;
     format!("{source}:{number} in")
 }
 
 /// The id of the `nth` launch whose name holds `kernel`.
-fn nth_launch(name: &str, kernel: &str, nth: usize) -> u64 {
+pub fn nth_launch(name: &str, kernel: &str, nth: usize) -> u64 {
     let lines = json_lines(&command("show --json", &recording(name)).stdout);
     let mut launches =
         lines.iter().filter(|it| it["type"] == "launch" && it["name"].as_str().unwrap().contains(kernel));

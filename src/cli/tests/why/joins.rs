@@ -24,12 +24,12 @@ pub fn declared() -> Story {
 }
 
 impl Story {
-    fn record(&mut self, event: u32) -> &mut Self {
+    pub fn record(&mut self, event: u32) -> &mut Self {
         let used = EventUse { event: Some(event), stream: Some(self.stream), context: None };
         self.call("cuEventRecord", Body::EventRecord(used))
     }
 
-    fn join(&mut self, event: u32) -> &mut Self {
+    pub fn join(&mut self, event: u32) -> &mut Self {
         let used = EventUse { event: Some(event), stream: Some(self.stream), context: None };
         self.call("cuStreamWaitEvent", Body::StreamWait(used))
     }

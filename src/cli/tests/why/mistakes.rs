@@ -6,6 +6,7 @@ use crate::answer::{Answer, command};
 use crate::core_file::longs;
 use crate::joins::declared;
 use crate::story::*;
+use crate::torch::torch;
 
 const ESCAPED: &str = "escaped_capture";
 const FREED: &str = "freed_pointer";
@@ -18,7 +19,7 @@ impl Story {
         self.launch(&shape(TORCH_FILL, &[4, 8, 8]), Some(&[vec![0; 4], longs(&[0, address])].concat()))
     }
 
-    fn edge(&mut self, edge: Edge) -> &mut Self {
+    pub fn edge(&mut self, edge: Edge) -> &mut Self {
         self.call("cuStreamCapture", Body::StreamCapture(StreamCapture { stream: 3, edge }))
     }
 
@@ -39,7 +40,7 @@ impl Story {
 }
 
 #[track_caller]
-fn has_one_line_of_guesses(answer: &Answer) {
+pub fn has_one_line_of_guesses(answer: &Answer) {
     assert_eq!(answer.exits(0).text.lines().filter(|line| line.contains("guess")).count(), 1, "{}", answer.text);
     assert!(answer.text.lines().count() <= 3, "{}", answer.text);
 }
@@ -149,9 +150,11 @@ fn where_captures_are_not_marked_a_replay_tells_one_capture_from_two() {
 #[test]
 fn a_caching_allocator_is_named_with_a_cure_only_where_that_breaks_no_capture() {
     const CURE: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
-    let eager = Story::new().fill(X).ask("check");
+    Story::new().fill(X).replay(1, &[X]).ask("check").says("record with --ops").lacks(CURE);
+    // Another allocator of PyTorch's reports no tensors.
+    let eager = torch().fill(X).ask("check");
     eager.exits(0).says("freed tensors were not checked").says("PyTorch's caching allocator").says(CURE);
-    let graphed = Story::new().fill(X).replay(1, &[X]).ask("check");
+    let graphed = torch().fill(X).replay(1, &[X]).ask("check");
     assert!(!graphed.says("PyTorch's caching allocator").text.contains(CURE), "{}", graphed.text);
     Story::new().launch(&shape("cupy_fill", &[8]), Some(&longs(&[X]))).ask("check").says("CuPy's caching allocator");
 

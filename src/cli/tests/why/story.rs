@@ -71,6 +71,7 @@ pub struct Story {
     pub device: u32,
     pub status: Option<i32>,
     pub stack: Option<Arc<Stack>>,
+    pub op: Option<Arc<Operator>>,
     pub captured: bool,
     pub aborts: bool,
 }
@@ -105,6 +106,7 @@ impl Story {
             device: 0,
             status: Some(0),
             stack: None,
+            op: None,
             captured: false,
             aborts: false,
         };
@@ -179,15 +181,20 @@ impl Story {
     }
 
     pub fn call(&mut self, api: &str, body: Body) -> &mut Self {
+        let call = Call { api: api.into(), status: self.status, host_ns: self.status.map(|_| self.host_ns) };
+        self.note(Some(call), body)
+    }
+
+    pub fn note(&mut self, call: Option<Call>, body: Body) -> &mut Self {
         self.now_ns += STEP_NS;
         let note = Note {
             body,
             tid: self.tid,
             time_ns: self.now_ns,
             next_id: self.next_id,
-            call: Some(Call { api: api.into(), status: self.status, host_ns: self.status.map(|_| self.host_ns) }),
+            call,
             stack: self.stack.clone(),
-            op: None,
+            op: self.op.clone(),
         };
         self.writer.as_mut().unwrap().note(&note).unwrap();
         self.returning(0)
@@ -296,6 +303,7 @@ impl Story {
             device: Some(self.device),
             captured: self.captured,
             stack: self.stack.as_ref(),
+            op: self.op.as_ref(),
             args,
             graph,
             ..Launch::new(self.next_id, "cuLaunchKernel", shape)
