@@ -44,8 +44,7 @@ impl Pointers {
     pub fn add(&mut self, model: &ProcessModel, launch: &Launch<'_>, sites: &Sites) {
         model.for_each_pointer(launch, |pointer| {
             // That a graph has outlived its tensor is the finding, whatever became of the memory afterwards.
-            let is_told_as_a_tensor = launch.graph.is_some() && pointer.is_meant() && pointer.has_lost_its_tensor();
-            if pointer.is_bad() && !is_told_as_a_tensor {
+            if pointer.is_bad() && !pointer.is_outlived_by(launch) {
                 self.add_bad(launch, model.order.latest(launch.stream).copied(), pointer, sites);
             }
         });

@@ -77,7 +77,7 @@ fn answer(sections: &[Section<'_>]) -> String {
         answer += &format!(", {} from {}", percent(first.bytes as f64 / peak.moment.bytes as f64), first.maker);
     }
     let growing = fastest(sections).map(|at| &sections[at]);
-    let growth = growing.and_then(|it| Some(format!("memory{} grows {}", whose(it), it.usage.growth_in_words()?)));
+    let growth = growing.and_then(|it| Some(format!("memory{} grows {}", whose(it), it.growth()?)));
     // Where the line that holds the most is the one that grows, it is named once.
     let same = peak.holders.first().map(|it| format!("from {}", it.maker)).filter(|_| sections.len() == 1);
     let shortened = same.and_then(|same| Some(format!("{}from there", growth.as_ref()?.strip_suffix(&same)?)));
@@ -93,10 +93,14 @@ impl Section<'_> {
         self.device.device.map_or_else(|| "an unknown GPU".to_owned(), |device| format!("GPU {device}"))
     }
 
+    fn growth(&self) -> Option<String> {
+        self.usage.growth_in_words(self.process.steps.as_ref())
+    }
+
     fn write_line(&self, out: &mut String) -> fmt::Result {
         let Usage { peak, end, .. } = self.usage;
         let (peak, end) = (Bytes(peak.moment.bytes), Bytes(end.moment.bytes));
-        let growth = self.usage.growth_in_words().map(|it| format!("; grows {it}")).unwrap_or_default();
+        let growth = self.growth().map(|it| format!("; grows {it}")).unwrap_or_default();
         let who = process_on_host(&self.process.owner.0);
         writeln!(out, "{who}, {}: {peak} at the peak, {end} at the end{}", self.gpu(), Escaped(&growth))
     }

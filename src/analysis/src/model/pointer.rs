@@ -238,6 +238,11 @@ impl Pointer {
         self.tensor.as_ref().is_some_and(|it| it.is_gone)
     }
 
+    /// Whether `launch` is a graph's kernel that was surely captured with a tensor which is now gone.
+    pub fn is_outlived_by(&self, launch: &Launch<'_>) -> bool {
+        launch.graph.is_some() && self.is_meant() && self.has_lost_its_tensor()
+    }
+
     pub fn allocation(&self) -> Option<&Arc<Allocation>> {
         match &self.target {
             Target::Live(it) | Target::End(it) | Target::Freed(it, ..) => Some(it),

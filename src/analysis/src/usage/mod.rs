@@ -63,7 +63,12 @@ pub(crate) fn measure(
         allocations: ledgers.allocations.usage(books.window),
     });
     let devices = devices.filter(|it| it.tensors.is_some() || it.allocations.is_some()).collect();
-    let steps = beat.map(|beat| Steps { count: beat.count, call_site: beat.call_site, kernel: beat.name });
+    let steps = beat.map(|beat| Steps {
+        count: beat.count,
+        call_site: beat.call_site,
+        kernel: beat.name,
+        may_be_layers: beat.may_be_a_layer,
+    });
     Ok((ProcessUsage { owner: Owner(pass.trace.sources[index].process.clone()), steps, devices }, model))
 }
 

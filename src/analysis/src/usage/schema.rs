@@ -25,6 +25,8 @@ pub struct Steps {
     pub count: u64,
     pub kernel: String,
     pub call_site: Option<Arc<str>>,
+    /// All that repeats is inside a module, so these may be the layers of a single step.
+    pub may_be_layers: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -129,13 +131,14 @@ impl Usage {
     }
 
     /// `by 608 MiB a step, from train.py:21 in main`
-    pub fn growth_in_words(&self) -> Option<String> {
+    pub fn growth_in_words(&self, steps: Option<&Steps>) -> Option<String> {
         let first = self.growth.first()?;
         let share = match first.bytes_per_step {
             own if own >= self.bytes_per_step - self.bytes_per_step / 100 => String::new(),
             own => format!("{} of it ", Bytes(own)),
         };
-        Some(format!("by {} a step, {share}from {}", Bytes(self.bytes_per_step), first.maker))
+        let unit = if steps?.may_be_layers { "step or layer" } else { "step" };
+        Some(format!("by {} a {unit}, {share}from {}", Bytes(self.bytes_per_step), first.maker))
     }
 }
 
@@ -161,7 +164,8 @@ impl Display for Maker {
 
 impl Display for Steps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, counted by ", counted(self.count, "step"))?;
+        let layers = if self.may_be_layers { " or layers" } else { "" };
+        write!(f, "{}{layers}, counted by ", counted(self.count, "step"))?;
         match &self.call_site {
             Some(site) => f.write_str(site),
             None => write!(f, "the launches of {}", self.kernel),

@@ -18,13 +18,15 @@ const MOST_KINDS: usize = 1 << 16;
 const FEWEST_BEATS: u64 = 4;
 
 /// The kind of launch that a step is counted by.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Beat {
     pub kind: u64,
     pub count: u64,
     pub call_site: Option<Arc<str>>,
     /// Its kernel, or its graph.
     pub name: String,
+    /// It is part of a module's `forward`, so its loop may be that over a model's layers.
+    pub may_be_a_layer: bool,
     first_id: LaunchId,
     last_id: LaunchId,
     last_gap: u64,
@@ -43,6 +45,15 @@ pub fn kind_of(event: Event<'_>, lines: &mut Lines<'_>) -> Option<(u64, LaunchId
     };
     let (line, op) = (lines.of(event.stack()), event.op().and_then(|op| op.outwards().last()));
     Some((FixedState::default().hash_one((what, line, op.map(|it| &it.name))), id))
+}
+
+/// Without Python's frames, only the backward pass and an optimizer's operators are known not to be.
+fn may_be_in_a_module(event: Event<'_>) -> bool {
+    match (event.stack().filter(|it| !it.python.is_empty()), event.op().and_then(|op| op.outwards().last())) {
+        (Some(stack), _) => stack.python.iter().any(|frame| frame.function == "forward"),
+        (None, Some(op)) => !["autograd::", "aten::_foreach", "aten::_fused"].iter().any(|it| op.name.starts_with(it)),
+        (None, None) => false,
+    }
 }
 
 #[derive(Default)]
@@ -69,8 +80,9 @@ impl Beats {
                 Event::Note(_) => "a graph".to_owned(),
             };
             let call_site = lines.of(event.stack()).cloned();
+            let may_be_a_layer = may_be_in_a_module(event);
             let beat =
-                Beat { kind, count: 1, call_site, name, first_id: id, last_id: id, last_gap: 0, judged: 0, even: 0 };
+                Beat { kind, count: 1, call_site, name, may_be_a_layer, first_id: id, last_id: id, ..Beat::default() };
             self.kinds.insert(kind, beat);
         }
     }
@@ -96,6 +108,8 @@ impl Beats {
         let votes = |beat: &Beat| up_to(beat.count + 1) - up_to(beat.count - 1);
         let most = beats.iter().map(votes).max()?;
         let outermost = beats.iter().find(|it| 4 * votes(it) >= most)?.count;
-        beats.iter().filter(|it| (outermost..=outermost + 1).contains(&it.count)).min_by_key(|it| it.first_id).cloned()
+        beats.retain(|it| (outermost..=outermost + 1).contains(&it.count));
+        let may_be_a_layer = beats.iter().all(|it| it.may_be_a_layer);
+        beats.into_iter().min_by_key(|it| it.first_id).map(|beat| Beat { may_be_a_layer, ..beat })
     }
 }

@@ -77,7 +77,7 @@ impl Addresses {
         let sign = match (&pointer.target, symptom) {
             _ if pointer.is_surely_bad() => Some(Sign::new(DAMNING, pointer.to_string())),
             // The memory is still mapped, so only what another tensor has put there can do harm.
-            (Target::Live(_), _) if pointer.is_meant() && pointer.has_lost_its_tensor() => {
+            (Target::Live(_), _) if pointer.is_outlived_by(launch) => {
                 let can_be_the_data = symptom == Symptom::Assert || symptom.may_be_an_address();
                 can_be_the_data.then(|| Sign::new(LIKELY, pointer.to_string()).given_bad_data())
             }

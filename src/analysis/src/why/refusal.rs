@@ -125,8 +125,9 @@ fn add_tensors(tensors: &Usage, steps: Option<&Steps>, wanted_bytes: u64, findin
     finding.reason += &format!("; tensors held {}", Bytes(moment.bytes));
     // A list of losses grows too, and is not what filled the GPU.
     let grown = tensors.bytes_per_step.saturating_mul(steps.map_or(0, |it| it.count));
-    let growth = tensors.growth_in_words().filter(|_| grown >= moment.bytes / 20);
-    finding.reason.extend(match &growth {
+    let growth = tensors.growth_in_words(steps).filter(|_| grown >= moment.bytes / 20);
+    // Memory grows with each layer of any forward pass, so that is no leak to lead with.
+    finding.reason.extend(match growth.as_ref().filter(|_| steps.is_some_and(|it| !it.may_be_layers)) {
         Some(growth) => Some(format!(", and grew {growth}")),
         None => holders.first().map(|it| format!(", {} of it from {}", Bytes(it.bytes), it.maker)),
     });

@@ -125,7 +125,8 @@ fn a_forked_child() {
 fn memory_that_an_allocator_refuses() {
     let source = "out_of_memory.py";
     why(source, "plain").suspects("job_failed", &[]).exits(3).says("may have run out of memory");
-    why(source, "flags").says(&format!("allocations from {}", line(source, "cause"))).lacks("libc10");
+    // Without --ops these are the lines that made the pool grow, and not the one that keeps the tensors.
+    why(source, "flags").says(&format!("allocations from {source}:")).says("--ops").lacks("libc10");
 }
 
 #[test]
@@ -142,10 +143,12 @@ fn what_no_cuda_call_shows_gets_no_all_clear() {
 fn every_fixed_twin_is_clean() {
     for entry in fs::read_dir(test_program("cases")).unwrap() {
         let source = entry.unwrap().file_name().into_string().unwrap();
-        // The profiler's recording of this long job serves here too.
-        let name =
-            if source == "slow_finetune.py" { "finetune-timed".to_owned() } else { name(&source, "fixed-plain") };
-        assert_finds_nothing(&name);
+        if source == "slow_finetune.py" {
+            // The profiler's recording of this long job serves here too. It is cut down, so it gets no all-clear.
+            ask("why", &recording("finetune-timed")).finds_nothing();
+        } else {
+            assert_finds_nothing(&name(&source, "fixed-plain"));
+        }
     }
 }
 

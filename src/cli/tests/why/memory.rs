@@ -174,3 +174,15 @@ fn a_refusal_is_about_the_loop_that_was_running() {
     }
     story.tensor_of(0, MIB).exit().ask("why").is_sure_of(REFUSED, &[]).says("grew by 1 MiB a step, from job.py:21");
 }
+
+#[test]
+fn the_layers_of_a_first_forward_pass_are_not_called_a_leak() {
+    let mut story = torch();
+    let frame = PythonFrame { file: "/srv/net.py".into(), line: 7, function: "forward".into(), class: None };
+    story.stack = Some(Stack { id: 1, python: vec![frame], ..Stack::default() }.into());
+    for layer in 0..8 {
+        story.tensor(Y + layer * MIB).scale(X);
+    }
+    let answer = story.tensor_of(0, MIB).exit().ask("why");
+    answer.says("tensors held 8 MiB, 8 MiB of it from net.py:7").says("8 steps or layers").lacks("grew");
+}

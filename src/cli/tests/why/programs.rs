@@ -103,7 +103,8 @@ fn a_fault_that_the_driver_swallowed_does_not_pass_quietly() {
 
 #[test]
 fn check_finds_a_replay_that_outlived_its_memory() {
-    let run = Traced::new(program()).format(Format::Recording).arg("replay").run().success();
+    // The fourth kernel to run faults, as it would on a GPU.
+    let run = Traced::new(program()).format(Format::Recording).arg("replay").env("STAND_IN_FAULT_AT", "4").run();
     ask("check", &run.trace).is_sure_of("freed_pointer", &[8]).says("replay 2");
 }
 
