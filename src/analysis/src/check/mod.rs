@@ -20,7 +20,7 @@ use self::tensors::FreedTensors;
 use self::uses::uses_of;
 use crate::findings::{Answer, Caching, Caveat, Finding, Kind, Sites, Verdict};
 use crate::fmt::{counted, number};
-use crate::model::{Options, ProcessModel};
+use crate::model::{Options, Pointer, ProcessModel};
 use crate::pass::Pass;
 use crate::stacks::Symbolizer;
 
@@ -119,39 +119,23 @@ impl Checker {
         self.sites.add(event);
         self.caching.add(model, event);
         self.captures.add(model, event, selected);
-        if self.has_ops || !model.tensors.is_empty() {
-            self.add_uses(model, event, selected);
-        }
+        let sees_uses = self.has_ops || !model.tensors.is_empty();
         match event {
-            Event::Launch(launch) if selected => self.add_launch(model, launch),
+            // A capture is checked at each replay, and a rejected launch never ran.
+            Event::Launch(launch) if launch.captured || launch.failed() => {}
+            // Work that the flags leave out can still be the earlier half of a race.
+            Event::Launch(launch) if selected || sees_uses => self.add_launch(model, launch, selected, sees_uses),
             // A call that failed did nothing, and its error is for `why` to judge.
-            Event::Note(note) if selected && note.failure().is_none() => {
-                if let Body::Copy(copy) = &note.body {
+            Event::Note(note) if note.failure().is_none() => {
+                if let (Body::Copy(copy), true) = (&note.body, selected) {
                     self.copies.add(model, note, copy, &self.sites);
+                    self.tensors.add_copy(model, note, copy);
+                }
+                if sees_uses {
+                    self.races.add_note(model, note, selected);
                 }
             }
             _ => {}
-        }
-    }
-
-    /// Work that the flags leave out can still be the earlier half of a race.
-    fn add_uses(&mut self, model: &ProcessModel, event: Event<'_>, selected: bool) {
-        match event {
-            Event::Launch(launch) if launch.captured || launch.failed() => {}
-            Event::Launch(launch) => {
-                let uses = uses_of(model, launch);
-                if selected {
-                    self.tensors.add_launch(model, launch, &uses, &self.sites);
-                }
-                self.races.add_launch(model, launch, &uses, &self.sites, selected);
-            }
-            Event::Note(note) if note.failure().is_none() => {
-                if selected {
-                    self.tensors.add_note(model, note);
-                }
-                self.races.add_note(model, note, selected);
-            }
-            Event::Note(_) => {}
         }
     }
 
@@ -159,17 +143,33 @@ impl Checker {
         self.caching.caveat(model, &source.process.modes, "the frees of its tensors")
     }
 
-    fn add_launch(&mut self, model: &ProcessModel, launch: &Launch<'_>) {
-        // A capture is checked at each replay, and a rejected launch never ran.
-        if launch.captured || launch.failed() {
-            return;
-        }
+    fn add_launch(&mut self, model: &ProcessModel, launch: &Launch<'_>, selected: bool, sees_uses: bool) {
         let layout = launch.kernel().facts.layout.as_ref();
         if layout.is_none_or(|layout| launch.args.is_none() && !layout.params.is_empty()) {
-            self.unchecked += 1;
-        } else {
-            self.checked += 1;
-            self.pointers.add(model, launch, &self.sites);
+            self.unchecked += u64::from(selected);
+            return;
+        }
+        self.checked += u64::from(selected);
+        let mut pointers = Vec::new();
+        model.for_each_pointer(launch, |pointer| {
+            if selected {
+                self.pointers.add(model, launch, &pointer, &self.sites);
+            }
+            if sees_uses {
+                pointers.push(pointer);
+            }
+        });
+        if !sees_uses {
+            return;
+        }
+        let may_race = model.order.stream_count() > 1;
+        let is_of_interest = may_race || pointers.iter().any(Pointer::has_lost_its_tensor);
+        let uses = if is_of_interest { uses_of(model, launch, pointers) } else { Vec::new() };
+        if selected {
+            self.tensors.add_launch(model, launch, &uses, &self.sites);
+        }
+        if may_race {
+            self.races.add_launch(model, launch, &uses, &self.sites, selected);
         }
     }
 

@@ -41,13 +41,12 @@ pub struct Pointers {
 }
 
 impl Pointers {
-    pub fn add(&mut self, model: &ProcessModel, launch: &Launch<'_>, sites: &Sites) {
-        model.for_each_pointer(launch, |pointer| {
-            // That a graph has outlived its tensor is the finding, whatever became of the memory afterwards.
-            if pointer.is_bad() && !pointer.is_outlived_by(launch) {
-                self.add_bad(launch, model.order.latest(launch.stream).copied(), pointer, sites);
-            }
-        });
+    #[inline]
+    pub fn add(&mut self, model: &ProcessModel, launch: &Launch<'_>, pointer: &Pointer, sites: &Sites) {
+        // That a graph has outlived its tensor is the finding, whatever became of the memory afterwards.
+        if pointer.is_bad() && !pointer.is_outlived_by(launch) {
+            self.add_bad(launch, model.order.latest(launch.stream).copied(), pointer.clone(), sites);
+        }
     }
 
     fn add_bad(&mut self, launch: &Launch<'_>, op: Option<StreamOp>, pointer: Pointer, sites: &Sites) {

@@ -80,7 +80,7 @@ impl Races {
         sites: &Sites,
         selected: bool,
     ) {
-        let Some(&op) = model.order.latest(launch.stream).filter(|_| model.order.stream_count() > 1) else { return };
+        let Some(&op) = model.order.latest(launch.stream) else { return };
         let work = Rc::new(Work::Launch(sites.hold(launch)));
         let accesses = uses.iter().filter(|it| it.tie == Tie::Sure && !is_seeding(launch, it)).filter_map(|used| {
             let Target::Live(allocation) = &used.pointer.target else { return None };
@@ -140,7 +140,7 @@ impl Races {
                 tensor,
             })
         }));
-        // Programs rely on these being over when they return, as in practice they are.
+        // Programs rely on these, and their stream's earlier work, being over when they return. In practice they are.
         let is_to_pageable = copy.direction == Direction::DeviceToHost && !accesses.iter().any(|it| it.is_write);
         let is_over = is_to_pageable || copy.blocking && copy.direction == Direction::HostToDevice;
         self.add(model, op, accesses, None, selected, is_over);
@@ -180,7 +180,9 @@ impl Races {
                 }
             }
         }
-        if !is_over && !accesses.is_empty() {
+        if is_over {
+            self.streams.remove(&op.stream);
+        } else if !accesses.is_empty() {
             self.remember(op, accesses);
         }
     }

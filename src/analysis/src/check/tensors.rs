@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Body, Launch, Note, Operator, Transfer};
+use cudatrace_trace::event::{Launch, Note, Operator, Transfer};
 use cudatrace_trace::read::Source;
 
 use super::uses::{Tie, Use, share_an_operator};
@@ -57,9 +57,8 @@ impl FreedTensors {
         }
     }
 
-    pub fn add_note(&mut self, model: &ProcessModel, note: &Note) {
-        let Body::Copy(copy @ Transfer { bytes: 1.., .. }) = &note.body else { return };
-        for address in copy.from.into_iter().chain(copy.to) {
+    pub fn add_copy(&mut self, model: &ProcessModel, note: &Note, copy: &Transfer) {
+        for address in copy.from.into_iter().chain(copy.to).filter(|_| copy.bytes > 0) {
             let Some(TensorRef { tensor, is_gone: true }) = model.tensors.at(address) else { continue };
             // Memory that CUDA has freed too is a finding of its own.
             let is_mapped = matches!(model.locate_data(address, copy.stream), Target::Live(_));
@@ -155,7 +154,11 @@ fn finding(
         None if mistake.count > 1 => format!("; likewise {} more", mistake.count - 1),
         None => String::new(),
     };
-    let mut evidence = vec![pointer.as_ref().map_or_else(|| format!("it is {}", tensor.block), Pointer::to_string)];
+    let mut evidence = vec![match pointer {
+        Some(pointer) if certain => format!("{pointer:#}"),
+        Some(pointer) => pointer.to_string(),
+        None => format!("it is {}", tensor.block),
+    }];
     evidence.extend(tensor_in_words(tensor, symbolizer));
     if let Some(heir) = heir {
         let site = heir.block.stack.as_ref().and_then(|stack| symbolizer.call_site(stack));

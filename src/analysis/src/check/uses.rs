@@ -31,18 +31,15 @@ pub struct Use {
     pub reach: Option<Range<u64>>,
 }
 
-/// For the current launch.
-pub fn uses_of(model: &ProcessModel, launch: &Launch<'_>) -> Vec<Use> {
-    let mut pointers = Vec::new();
-    model.for_each_pointer(launch, |pointer| {
-        if pointer.tensor.is_some() || pointer.is_meant() && pointer.allocation().is_some() {
-            pointers.push(pointer);
-        }
-    });
+/// For the current launch, given its pointers.
+pub fn uses_of(model: &ProcessModel, launch: &Launch<'_>, mut pointers: Vec<Pointer>) -> Vec<Use> {
+    pointers.retain(|pointer| pointer.tensor.is_some() || pointer.is_meant() && pointer.allocation().is_some());
     let name = launch.kernel().short_name().split(['<', '#']).next().unwrap_or_default();
     let mut context =
         Context { launch, name, given_id: model.capture_of(launch).unwrap_or(launch.id), older: Vec::new() };
-    for tensor in pointers.iter().filter_map(|pointer| Some(&pointer.tensor.as_ref()?.tensor)) {
+    // An operator on lists of tensors has hundreds, and no inputs to hold them against.
+    let has_inputs = context.inputs().next().is_some();
+    for tensor in pointers.iter().filter(|_| has_inputs).filter_map(|pointer| Some(&pointer.tensor.as_ref()?.tensor)) {
         if tensor.elements().is_some() && !context.is_output(tensor) && !context.older.contains(tensor) {
             context.older.push(tensor.clone());
         }

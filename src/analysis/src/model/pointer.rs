@@ -288,14 +288,16 @@ impl Pointer {
 }
 
 /// A sentence: `argument 0 points 512 bytes into a 4 MiB allocation that was freed after launch #31`.
+/// The alternate form is for a word that is otherwise known to be a pointer.
 impl Display for Pointer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (argument, address) = (self.argument, self.address);
+        let doubt = if f.alternate() { "" } else { ", if it is a pointer," };
         match self.origin {
             Origin::Typed => write!(f, "argument {argument} ")?,
-            Origin::Untyped => write!(f, "argument {argument}, if it is a pointer, ")?,
+            Origin::Untyped => write!(f, "argument {argument}{doubt} ")?,
             Origin::Field(at) if self.is_declared => write!(f, "element {} of argument {argument} ", at / 8)?,
-            Origin::Field(at) => write!(f, "{address:#x} at byte {at} of argument {argument}, if it is a pointer, ")?,
+            Origin::Field(at) => write!(f, "{address:#x} at byte {at} of argument {argument}{doubt} ")?,
         }
         let holder = self.tensor.as_ref().map(|it| &it.tensor.block).or(self.allocation());
         match (holder, &self.target) {

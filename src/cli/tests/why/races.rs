@@ -44,6 +44,7 @@ fn a_side_stream_that_reads_a_fresh_tensor_must_wait() {
     written().on(SIDE).copy(None, Some(A + 512), 8).ask("check").is_sure_of(RACE, &[1]);
 
     written().map(B, A, COUNT).ask("check").finds_nothing();
+    written().copy(None, Some(C), 8).on(SIDE).map(B, A, COUNT).ask("check").finds_nothing();
     written().record(1).on(SIDE).join(1).map(B, A, COUNT).ask("check").finds_nothing();
     written().by(2).wait().by(1).on(SIDE).map(B, A, COUNT).ask("check").finds_nothing();
     // The event was recorded too early.
