@@ -4,18 +4,18 @@ use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use cudatrace_trace::event::{Body, Launch, Note, Process};
+use cudatrace_trace::event::{Body, Direction, Launch, Note, Process};
 use serde::Serialize;
 use serde_json::json;
 
 use super::call_sites::CallSites;
 use super::launches::{Exported, error_name, full_name, source_name};
-use super::timeline_writer::TimelineWriter;
+use super::timeline_writer::{Origin, TimelineWriter};
 use crate::fmt::{call_parts, note_line, process_title};
 use crate::model::Span;
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::timeline;
+use crate::timeline::{self, GpuCopy};
 
 /// HolisticTraceAnalysis knows a launch by this name alone; the real call goes in `args.api`.
 const LAUNCH: &str = "cudaLaunchKernel";
@@ -107,8 +107,8 @@ struct CallArgs<'a> {
     kernel: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    call_site: Option<&'a str>,
+    #[serde(flatten)]
+    origin: &'a Origin<'a>,
 }
 
 /// PyTorch's names, where it has one.
@@ -126,8 +126,27 @@ struct KernelArgs<'a> {
     id: u64,
     gpu_time_from: &'static str,
     arguments: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    call_site: Option<&'a str>,
+    #[serde(flatten)]
+    origin: &'a Origin<'a>,
+}
+
+#[derive(Serialize)]
+struct NoteArgs<'a> {
+    correlation: u64,
+    what: &'a str,
+    #[serde(flatten)]
+    origin: &'a Origin<'a>,
+}
+
+#[derive(Serialize)]
+struct CopyArgs<'a> {
+    device: u32,
+    stream: u32,
+    bytes: u64,
+    #[serde(rename = "memory bandwidth (GB/s)")]
+    bandwidth: f64,
+    #[serde(flatten)]
+    call: &'a NoteArgs<'a>,
 }
 
 struct ProcessWriter<'a, W> {
@@ -144,6 +163,16 @@ struct ProcessWriter<'a, W> {
 impl<W: Write> ProcessWriter<'_, W> {
     fn thread(&self, tid: u32) -> Track {
         (self.process.pid.into(), tid)
+    }
+
+    fn stream(&mut self, device: u32, stream: u32) -> io::Result<Track> {
+        let track = (self.first_device_pid + u64::from(device % 256), stream);
+        if self.streams.insert(track) {
+            let title = format!("GPU {device} ({})", process_title(self.process));
+            self.file.name("process_name", (track.0, 0), &title)?;
+            self.file.name("thread_name", track, &format!("stream {stream}"))?;
+        }
+        Ok(track)
     }
 
     fn at(&self, time_ns: u64) -> Micros {
@@ -176,7 +205,7 @@ impl<W: Write> ProcessWriter<'_, W> {
     }
 
     /// Writes a launch's call, and returns its correlation.
-    fn call(&mut self, launch: &Launch<'_>, call_site: Option<&str>) -> io::Result<u64> {
+    fn call(&mut self, launch: &Launch<'_>, origin: &Origin<'_>) -> io::Result<u64> {
         let error = error_name(launch);
         let args = CallArgs {
             correlation: self.next_correlation(),
@@ -184,7 +213,7 @@ impl<W: Write> ProcessWriter<'_, W> {
             id: launch.id,
             kernel: launch.kernel().short_name(),
             error: error.as_deref(),
-            call_site,
+            origin,
         };
         let name = match launch {
             Launch { captured: true, .. } => "capture into a graph",
@@ -195,25 +224,32 @@ impl<W: Write> ProcessWriter<'_, W> {
         self.slice(("cuda_runtime", name), self.thread(launch.tid), when, &args)?;
         Ok(args.correlation)
     }
+
+    /// Draws on its stream the copy that `note`'s call made.
+    fn copy(&mut self, note: &Note, copy: GpuCopy<'_>, call: &NoteArgs<'_>) -> io::Result<()> {
+        let GpuCopy { transfer, device, span } = copy;
+        let stream = self.stream(device, transfer.stream)?;
+        let bandwidth = transfer.bytes as f64 / span.duration_ns().max(1) as f64;
+        let args = CopyArgs { device, stream: transfer.stream, bytes: transfer.bytes, bandwidth, call };
+        let category = if transfer.direction == Direction::Memset { "gpu_memset" } else { "gpu_memcpy" };
+        self.slice((category, copy.name()), stream, (span.start_ns, span.duration_ns()), &args)?;
+        self.arrow('s', call.correlation, self.thread(note.tid), note.time_ns)?;
+        self.arrow('f', call.correlation, stream, span.start_ns)
+    }
 }
 
 impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
-    fn launch(&mut self, launch: &Launch<'_>, call_site: Option<&str>) -> io::Result<()> {
+    fn launch(&mut self, launch: &Launch<'_>, origin: &Origin<'_>) -> io::Result<()> {
         let thread = self.thread(launch.tid);
         let correlation = match self.replay.filter(|_| launch.graph.is_some()) {
             Some(replay) => replay,
-            None => self.call(launch, call_site)?,
+            None => self.call(launch, origin)?,
         };
         let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
             return Ok(());
         };
         let device = launch.device.unwrap_or(0);
-        let stream = (self.first_device_pid + u64::from(device % 256), launch.stream);
-        if self.streams.insert(stream) {
-            let title = format!("GPU {device} ({})", process_title(self.process));
-            self.file.name("process_name", (stream.0, 0), &title)?;
-            self.file.name("thread_name", stream, &format!("stream {}", launch.stream))?;
-        }
+        let stream = self.stream(device, launch.stream)?;
         let static_shared = launch.kernel().facts.static_shared_bytes.unwrap_or(0);
         let mut call = String::new();
         let args = KernelArgs {
@@ -227,7 +263,7 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
             id: launch.id,
             gpu_time_from: source_name(span.source),
             arguments: call_parts(&mut call, launch).1,
-            call_site,
+            origin,
         };
         self.slice(("kernel", full_name(launch)), stream, (span.start_ns, span.duration_ns()), &args)?;
         // An arrow has one end, so each kernel of a graph needs its own.
@@ -239,25 +275,23 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         self.arrow('f', arrow, stream, span.start_ns)
     }
 
-    fn note(&mut self, note: &Note, call_site: Option<&str>) -> io::Result<()> {
-        let (thread, what) = (self.thread(note.tid), note_line(note));
+    fn note(&mut self, note: &Note, copy: Option<GpuCopy<'_>>, origin: &Origin<'_>) -> io::Result<()> {
+        let thread = self.thread(note.tid);
         match (&note.body, &note.call) {
             (body, Some(call)) => {
                 let correlation = self.next_correlation();
                 let is_replay = matches!(body, Body::GraphLaunch(_));
                 self.replay = is_replay.then_some(correlation);
                 let name = if is_replay { GRAPH_LAUNCH } else { &call.api };
-                let mut args = json!({ "correlation": correlation, "what": what });
-                if let Some(site) = call_site {
-                    args["call_site"] = site.into();
-                }
-                self.slice(("cuda_runtime", name), thread, (note.time_ns, call.host_ns.unwrap_or(0)), &args)
+                let args = NoteArgs { correlation, what: &note_line(note), origin };
+                self.slice(("cuda_runtime", name), thread, (note.time_ns, call.host_ns.unwrap_or(0)), &args)?;
+                copy.map_or(Ok(()), |copy| self.copy(note, copy, &args))
             }
             (Body::Loss(_), None) => {
                 let time = self.at(note.time_ns);
                 self.file.open('i', "loss", thread)?;
                 write!(self.file.out, r#","s":"p","ts":{time}"#)?;
-                self.file.close(&json!({ "what": what }))
+                self.file.close(&json!({ "what": note_line(note) }))
             }
             _ => Ok(()),
         }
@@ -268,5 +302,12 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         let track = self.thread(if span.nests { span.tid } else { 0 });
         let when = (span.start_ns, span.end_ns - span.start_ns);
         self.slice(("user_annotation", &span.name), track, when, &json!({}))
+    }
+
+    fn counter(&mut self, name: &str, time_ns: u64, bytes: u64) -> io::Result<()> {
+        let time = self.at(time_ns);
+        self.file.open('C', name, self.thread(0))?;
+        write!(self.file.out, r#","ts":{time}"#)?;
+        self.file.close(&json!({ "bytes": bytes }))
     }
 }

@@ -4,7 +4,7 @@ use cudatrace_trace::event::{Event, Launch, Process};
 use cudatrace_trace::json::Renderer;
 
 use super::call_sites::CallSites;
-use super::launches::{Exported, error_name, source_name};
+use super::launches::{Exported, Operators, error_name, source_name};
 use crate::model::Options;
 use crate::output::Error;
 use crate::pass::Pass;
@@ -16,6 +16,8 @@ pub(super) struct Row<'a> {
     error: Option<&'a str>,
     args: Option<&'a str>,
     call_site: Option<&'a str>,
+    operators: Option<&'a Operators<'a>>,
+    chain: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +71,9 @@ pub(super) const COLUMNS: &[(&str, Cell)] = &[
     ("range", Text(|row| Some(row.launch.range?))),
     ("args", Json(|row| row.args)),
     ("call_site", Text(|row| row.call_site)),
+    ("op", Text(|row| Some(row.operators?.op))),
+    ("ops", Text(|row| row.chain)),
+    ("op_inputs", Text(|row| row.operators?.op_inputs.as_deref())),
 ];
 
 /// Hands `visit` a row for each launch of the processes at `indices`. Captures are not launches.
@@ -86,12 +91,15 @@ pub(super) fn read_rows(
                 done.count(launch);
                 args.clear();
                 Renderer::arguments(&mut args, launch);
+                let operators = Operators::of(launch.op);
                 visit(Row {
                     process: &pass.trace.sources[index].process,
                     launch,
                     error: error_name(launch).as_deref(),
                     args: launch.kernel().facts.layout.is_some().then_some(&args),
                     call_site: sites.of(event),
+                    operators: operators.as_ref(),
+                    chain: operators.as_ref().map(Operators::chain).as_deref(),
                 })
             }
             Event::Launch(_) | Event::Note(_) => Ok(()),

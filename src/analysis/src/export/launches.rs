@@ -1,9 +1,11 @@
 //! What every format says of a launch, and counts of them.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use cudatrace_trace::event::{Launch, TimeSource};
+use cudatrace_trace::event::{Launch, Operator, TensorType, TimeSource};
 use cudatrace_trace::status;
+use serde::Serialize;
 
 /// What was written.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,6 +23,31 @@ impl Exported {
             self.untimed += u64::from(launch.gpu.is_none() && !launch.failed());
             self.timed_by_events += u64::from(launch.gpu.is_some_and(|span| span.source == TimeSource::Events));
         }
+    }
+}
+
+/// The operators that were open at a call. The field names are those of every format.
+#[derive(Debug, Serialize)]
+pub(super) struct Operators<'a> {
+    /// The innermost.
+    pub op: &'a str,
+    /// All, outermost first.
+    pub ops: Vec<&'a str>,
+    /// The tensors that the innermost was given: `half[8, 128], half[128, 64]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub op_inputs: Option<String>,
+}
+
+impl<'a> Operators<'a> {
+    pub fn of(operator: Option<&'a Arc<Operator>>) -> Option<Self> {
+        let operator = operator?;
+        let tensors = Vec::from_iter(operator.inputs.iter().flatten().map(TensorType::to_string));
+        Some(Self { op: &operator.name, ops: operator.path(), op_inputs: (!tensors.is_empty()).then(|| tensors.join(", ")) })
+    }
+
+    /// `aten::linear > aten::addmm`, for a format that has no lists.
+    pub fn chain(&self) -> String {
+        self.ops.join(" > ")
     }
 }
 

@@ -11,19 +11,21 @@ use cudatrace_trace::text::Dims;
 
 use super::call_sites::CallSites;
 use super::launches::{Exported, error_name, full_name, source_name};
-use super::timeline_writer::TimelineWriter;
+use super::timeline_writer::{Origin, TimelineWriter};
 use crate::fmt::{note_line, process_title};
 use crate::model::Span;
 use crate::output::Error;
 use crate::pass::Pass;
-use crate::timeline;
-use proto::{DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value};
+use crate::timeline::{self, GpuCopy};
+use proto::{CounterDescriptor, DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value};
 use sequence::{PacketSequence, Track};
 
 /// Linux gives no pid this large, so multiples of it keep processes with one pid apart.
 const PID_SPAN: u32 = 1 << 22;
 /// More kernels than this in one graph launch can only be damage.
 const MOST_ARROWS: u32 = 1 << 20;
+/// The arrows of a process's copies are numbered from here, above those of its launches.
+const FIRST_COPY_ARROW: u64 = 1 << 43;
 /// Of a struct, this many bytes are shown.
 const MOST_BYTES_SHOWN: usize = 64;
 
@@ -52,6 +54,8 @@ pub(super) fn write(out: impl Write, pass: Pass<'_>, done: &mut Exported) -> Res
             offset_ns: timeline::offset_ns(pass.trace, process),
             threads: HashMap::new(),
             tracks: HashMap::new(),
+            counters: HashMap::new(),
+            copies: 0,
         };
         writer.write_process(pass, index, &mut sites, done)?;
     }
@@ -75,6 +79,8 @@ struct ProcessWriter<'a, W> {
     threads: HashMap<u32, Track>,
     /// Each row's tracks, and when each is free from.
     tracks: HashMap<Row, Vec<(Track, u64)>>,
+    counters: HashMap<String, Track>,
+    copies: u64,
 }
 
 impl<W: Write> ProcessWriter<'_, W> {
@@ -124,7 +130,13 @@ impl<W: Write> ProcessWriter<'_, W> {
         self.first_arrow.wrapping_add(id)
     }
 
-    fn annotations(&mut self, launch: &Launch<'_>, site: Option<&str>) -> Vec<DebugAnnotation> {
+    fn note_annotations(&mut self, note: &Note, origin: &Origin<'_>) -> Vec<DebugAnnotation> {
+        let mut all = vec![self.sequence.text("what", &note_line(note))];
+        all.extend(origin_annotations(self.sequence, origin));
+        all
+    }
+
+    fn annotations(&mut self, launch: &Launch<'_>, origin: &Origin<'_>) -> Vec<DebugAnnotation> {
         let (out, shape) = (&mut *self.sequence, launch.shape);
         let mut all = vec![
             out.value("id", Value::Unsigned(launch.id)),
@@ -137,7 +149,7 @@ impl<W: Write> ProcessWriter<'_, W> {
         ];
         all.extend(error_name(launch).map(|error| out.text("error", &error)));
         all.extend(launch.range.map(|range| out.text("range", range)));
-        all.extend(site.map(|site| out.text("call site", site)));
+        all.extend(origin_annotations(out, origin));
         all.extend(launch.gpu.map(|span| out.text("gpu_time_from", source_name(span.source))));
         if let Some(graph) = launch.graph {
             all.push(out.value("graph", Value::Unsigned(graph.id.into())));
@@ -166,13 +178,13 @@ impl<W: Write> ProcessWriter<'_, W> {
 }
 
 impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
-    fn launch(&mut self, launch: &Launch<'_>, site: Option<&str>) -> io::Result<()> {
+    fn launch(&mut self, launch: &Launch<'_>, origin: &Origin<'_>) -> io::Result<()> {
         let kernel = launch.kernel().short_name();
         let Some(span) = launch.gpu.filter(|_| !launch.failed()) else {
             // With nothing to draw on the GPU, the call itself carries the kernel.
             let event = TrackEvent {
                 track_uuid: self.thread(launch.tid)?,
-                debug_annotations: self.annotations(launch, site),
+                debug_annotations: self.annotations(launch, origin),
                 ..TrackEvent::default()
             };
             let name = match launch {
@@ -194,13 +206,13 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         let event = TrackEvent {
             track_uuid: self.free_track(Row::Stream { device, stream }, span.start_ns, span.end_ns)?,
             terminating_flow_ids: vec![self.arrow(launch.id)],
-            debug_annotations: self.annotations(launch, site),
+            debug_annotations: self.annotations(launch, origin),
             ..TrackEvent::default()
         };
         self.slice(kernel, span.start_ns, Some(span.duration_ns()), event)
     }
 
-    fn note(&mut self, note: &Note, site: Option<&str>) -> io::Result<()> {
+    fn note(&mut self, note: &Note, copy: Option<GpuCopy<'_>>, origin: &Origin<'_>) -> io::Result<()> {
         let (name, length_ns) = match (&note.call, &note.body) {
             (Some(call), _) => (&*call.api, call.host_ns),
             (None, Body::Loss(_)) => ("loss", None),
@@ -208,15 +220,27 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         };
         let mut event = TrackEvent {
             track_uuid: if note.call.is_some() { self.thread(note.tid)? } else { self.root },
-            debug_annotations: vec![self.sequence.text("what", &note_line(note))],
+            debug_annotations: self.note_annotations(note, origin),
             ..TrackEvent::default()
         };
-        event.debug_annotations.extend(site.map(|site| self.sequence.text("call site", site)));
         if let Body::GraphLaunch(replay) = note.body {
             let nodes = 1..=replay.kernels.min(MOST_ARROWS);
             event.flow_ids = nodes.map(|nth| self.arrow(replay.id.saturating_add(nth.into()))).collect();
         }
-        self.slice(name, note.time_ns, length_ns, event)
+        let Some(copy @ GpuCopy { transfer, device, span }) = copy else {
+            return self.slice(name, note.time_ns, length_ns, event);
+        };
+        self.copies += 1;
+        let arrow = self.arrow(FIRST_COPY_ARROW + self.copies);
+        self.slice(name, note.time_ns, length_ns, TrackEvent { flow_ids: vec![arrow], ..event })?;
+        let mut event = TrackEvent {
+            track_uuid: self.free_track(Row::Stream { device, stream: transfer.stream }, span.start_ns, span.end_ns)?,
+            terminating_flow_ids: vec![arrow],
+            debug_annotations: self.note_annotations(note, origin),
+            ..TrackEvent::default()
+        };
+        event.debug_annotations.push(self.sequence.value("bytes", Value::Unsigned(transfer.bytes)));
+        self.slice(copy.name(), span.start_ns, Some(span.duration_ns()), event)
     }
 
     fn range(&mut self, span: &Span) -> io::Result<()> {
@@ -230,6 +254,28 @@ impl<W: Write> TimelineWriter for ProcessWriter<'_, W> {
         };
         self.slice(&span.name, span.start_ns, Some(span.end_ns - span.start_ns), event)
     }
+
+    fn counter(&mut self, name: &str, time_ns: u64, bytes: u64) -> io::Result<()> {
+        if !self.counters.contains_key(name) {
+            let track = self.sequence.track(TrackDescriptor {
+                name: name.into(),
+                parent_uuid: self.root,
+                counter: Some(CounterDescriptor { unit: proto::UNIT_SIZE_BYTES }),
+                ..TrackDescriptor::default()
+            })?;
+            self.counters.insert(name.into(), track);
+        }
+        self.sequence.count(self.counters[name], self.offset_ns.saturating_add(time_ns), bytes)
+    }
+}
+
+fn origin_annotations(out: &mut PacketSequence<impl Write>, origin: &Origin<'_>) -> Vec<DebugAnnotation> {
+    let mut all = Vec::from_iter(origin.call_site.map(|site| out.text("call site", site)));
+    if let Some(operators) = &origin.operators {
+        all.extend([out.text("op", operators.op), out.text("ops", &operators.chain())]);
+        all.extend(operators.op_inputs.as_ref().map(|inputs| out.text("op_inputs", inputs)));
+    }
+    all
 }
 
 /// `16 bytes: 00ff…`, in memory order.

@@ -11,6 +11,9 @@ pub const NEEDS_INCREMENTAL_STATE: u32 = 2;
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
 pub const INSTANT: i32 = 3;
+pub const COUNTER: i32 = 4;
+
+pub const UNIT_SIZE_BYTES: i32 = 3;
 
 #[derive(Message)]
 pub struct TracePacket {
@@ -40,6 +43,14 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, tag = "5")]
     pub parent_uuid: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
+}
+
+#[derive(Message)]
+pub struct CounterDescriptor {
+    #[prost(int32, tag = "3")]
+    pub unit: i32,
 }
 
 #[derive(Message)]
@@ -70,6 +81,8 @@ pub struct TrackEvent {
     pub name_iid: u64,
     #[prost(uint64, tag = "11")]
     pub track_uuid: u64,
+    #[prost(int64, optional, tag = "30")]
+    pub counter_value: Option<i64>,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
     pub flow_ids: Vec<u64>,
     #[prost(fixed64, repeated, packed = "false", tag = "48")]

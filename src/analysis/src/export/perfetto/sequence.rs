@@ -92,6 +92,11 @@ impl<W: Write> PacketSequence<W> {
         Ok(())
     }
 
+    pub fn count(&mut self, track_uuid: Track, time_ns: u64, value: u64) -> io::Result<()> {
+        let counter_value = Some(value.try_into().unwrap_or(i64::MAX));
+        self.event(time_ns, TrackEvent { r#type: proto::COUNTER, track_uuid, counter_value, ..TrackEvent::default() })
+    }
+
     fn event(&mut self, time_ns: u64, event: TrackEvent) -> io::Result<()> {
         let tables = [&mut self.names, &mut self.keys, &mut self.values];
         let new = tables.map(|strings| std::mem::take(&mut strings.new));

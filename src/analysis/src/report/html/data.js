@@ -1,17 +1,19 @@
-// Unpacks the page's data (see packed.rs), and words quantities. The four scripts form one module.
+// Unpacks the page's data (see packed.rs), and words quantities. The scripts form one module.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const LEFT_OUT = "(left out)";
-// Bars that overlap in one track are stacked, at most this deep.
-const DEEPEST = 12;
-// A stream's kernels often overlap by a hair, which is not worth a row.
-const HAIR_NS = 2000;
+const Style = { plain: 0, failed: 1, open: 2, copy: 3, spread: 4, gap: 5 };
+const processes = new Map(data.timeline.processes.map((process) => [process.process, process]));
+
+const byId = (id) => document.getElementById(id);
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }
+
+const number = (value) => value.toLocaleString("en-US");
 
 function duration(ns) {
   if (ns < 999.5) return `${Math.round(ns)} ns`;
@@ -20,12 +22,23 @@ function duration(ns) {
   return `${value.toFixed((value < 9.995) + (value < 99.95))} ${unit}`;
 }
 
-const elapsed = (ns, decimals = 6) => `${ns < 0 ? "" : "+"}${(ns / 1e9).toFixed(decimals)}s`;
+function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const value = bytes / 1024 ** power;
+  return `${value.toFixed(Number.isInteger(value) ? 0 : 1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+// Cut rather than rounded, as in the command's own output.
+function elapsed(ns, decimals = 6) {
+  const unit = 10 ** (9 - decimals);
+  return `${ns < 0 ? "" : "+"}${((Math.trunc(ns / unit) * unit) / 1e9).toFixed(decimals)}s`;
+}
 
 function colourOf(name) {
   let hash = 0;
   for (const letter of name) hash = Math.imul(hash ^ letter.codePointAt(0), 0x9e3779b1) >>> 1;
-  return `hsl(${hash % 360} 62% ${62 + ((hash >> 12) % 12)}%)`;
+  // Red is kept for what failed.
+  return `hsl(${25 + (hash % 300)} 62% ${62 + ((hash >> 12) % 12)}%)`;
 }
 
 async function inflate(base64) {
@@ -49,6 +62,8 @@ function varints(bytes, count) {
   return values;
 }
 
+const unpackColumns = ({ columns, count }) => Promise.all(columns.map(async (column) => varints(await inflate(column), count)));
+
 const signed = (change) => (change % 2 ? -(change + 1) / 2 : change / 2);
 
 function accumulate(changes) {
@@ -56,10 +71,10 @@ function accumulate(changes) {
 }
 
 // Every bar, as columns. Times are on the clock of the bar's own process.
-async function unpackBars({ count, columns, texts, tracks }) {
-  const [track, id, start, length, call, host, name, shape, args, context] = await Promise.all(
-    columns.map(async (column) => varints(await inflate(column), count)),
-  );
+async function unpackBars() {
+  const { count, texts, tracks } = data.timeline;
+  const [track, id, start, length, call, host, name, shape, args, context, site, operators, row, style] =
+    await unpackColumns(data.timeline);
   [id, call, shape, args, context].forEach(accumulate);
   const trackEnds = new Float64Array(tracks.length);
   for (let bar = 0; bar < count; bar++) {
@@ -67,38 +82,19 @@ async function unpackBars({ count, columns, texts, tracks }) {
     trackEnds[track[bar]] = start[bar] + length[bar];
   }
   const text = `${LEFT_OUT}\n${new TextDecoder().decode(await inflate(texts))}`.split("\n");
-  return { count, track, id, start, length, call, host, name, shape, args, context, text };
+  return { count, track, id, start, length, call, host, name, shape, args, context, site, operators, row, style, text };
 }
 
-// The timeline's rows, top to bottom. A row's bars are in order and, but for the deepest row of a
-// track, hardly overlap; `filled` is the sum of their lengths so far.
-function arrangeRows(bars, tracks) {
-  const members = tracks.map(() => []);
-  for (let bar = 0; bar < bars.count; bar++) members[bars.track[bar]].push(bar);
-  const kinds = ["ranges", "calls", "untimed", "kernels"];
-  const place = (track) => [track.process, kinds.indexOf(track.kind), ...track.key];
-  const byPlace = (a, b) => place(a.track).map((part, at) => part - place(b.track)[at]).find(Boolean) ?? 0;
-  const ordered = tracks.map((track, at) => ({ track, own: members[at] })).sort(byPlace);
-  return ordered.flatMap(({ track, own }) => {
-    own.sort((a, b) => bars.start[a] - bars.start[b] || bars.length[b] - bars.length[a]);
-    const stack = [];
-    for (const bar of own) {
-      const hair = track.kind === "kernels" ? Math.min(HAIR_NS, bars.length[bar] / 2) : 0;
-      let row = stack.find((row) => row.end - hair <= bars.start[bar]) ?? stack[DEEPEST - 1];
-      if (!row) stack.push((row = { end: 0, bars: [] }));
-      row.end = Math.max(row.end, bars.start[bar] + bars.length[bar]);
-      row.bars.push(bar);
-    }
-    return stack.map((row, depth) => {
-      const starts = new Float64Array(row.bars.length);
-      const filled = new Float64Array(row.bars.length + 1);
-      row.bars.forEach((bar, at) => {
-        starts[at] = track.offset_ns + bars.start[bar];
-        filled[at + 1] = filled[at] + bars.length[bar];
-      });
-      return { track, depth, bars: row.bars, starts, filled, end: track.offset_ns + row.end, matches: null };
-    });
-  });
+// Each device's memory over time. Its times are on the axis, which all processes share.
+function unpackCurves() {
+  const unpack = async (process, curve) => {
+    const columns = await unpackColumns(curve);
+    columns.forEach(accumulate);
+    const [times, used, reserved] = columns;
+    const top = [used, reserved].reduce((most, values) => values.reduce((a, b) => Math.max(a, b), most), 1);
+    return { ...curve, process, times: times.map((ns) => ns + process.offset_ns), used, reserved, top };
+  };
+  return Promise.all(data.timeline.processes.flatMap((process) => process.memory.map((curve) => unpack(process, curve))));
 }
 
 // The first place in `sorted`, from `low` on, that holds more than `value`.

@@ -13,10 +13,26 @@ use serde::Serialize;
 /// Details get this much of the page, and this much memory; after that, only known ones are kept.
 const MOST_DETAIL_BYTES: usize = 3 << 20;
 const MOST_DETAIL_MEMORY: usize = 48 << 20;
+/// Call sites and operators say more than arguments do, so their room is larger by one part in this many.
+const ORIGIN_SHARE: usize = 3;
 const ENTRY_BYTES: usize = 64;
 
 /// A string's number, from 1. 0 stands for one that was left out.
 pub(super) type TextId = u64;
+
+/// What sets a bar apart from the others of its track. `data.js` has the same numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Style {
+    #[default]
+    Plain = 0,
+    Failed = 1,
+    /// Its call never returned, so the page draws it to the end.
+    Open = 2,
+    Copy = 3,
+    /// An untimed kernel of a graph, which has a share of the replay's call.
+    Spread = 4,
+    Gap = 5,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bar {
@@ -32,6 +48,12 @@ pub(super) struct Bar {
     pub shape: TextId,
     pub arguments: TextId,
     pub context: TextId,
+    /// Where it came from: 0 where the trace does not say, else one more than the text's number.
+    pub site: u64,
+    pub operators: u64,
+    /// Of a launch, one more than the number of its row in the table; else 0.
+    pub row: u64,
+    pub style: Style,
 }
 
 struct Column(BufWriter<DeflateEncoder<Vec<u8>>>);
@@ -68,9 +90,18 @@ fn change(from: u64, to: u64) -> u64 {
     (difference << 1 ^ difference >> 63).cast_unsigned()
 }
 
+/// One column of its own, as the change from each value to the next.
+pub(super) fn pack_changes(values: impl IntoIterator<Item = u64>) -> io::Result<String> {
+    let (mut column, mut last) = (Column::default(), 0);
+    for value in values {
+        column.push(change(std::mem::replace(&mut last, value), value))?;
+    }
+    column.finish()
+}
+
 #[derive(Default)]
 pub(super) struct Packer {
-    columns: [Column; 10],
+    columns: [Column; 14],
     count: u64,
     last: Bar,
     /// By track, where its last bar ended.
@@ -104,7 +135,17 @@ impl Packer {
 
     /// Like [`name`](Self::name), while there is room.
     pub fn detail(&mut self, text: &str) -> io::Result<TextId> {
-        if self.texts.len() < MOST_DETAIL_BYTES && self.text_memory < MOST_DETAIL_MEMORY {
+        self.within(text, MOST_DETAIL_BYTES, MOST_DETAIL_MEMORY)
+    }
+
+    /// The same for a call site or operators.
+    pub fn origin(&mut self, text: &str) -> io::Result<TextId> {
+        let more = |most: usize| most + most / ORIGIN_SHARE;
+        self.within(text, more(MOST_DETAIL_BYTES), more(MOST_DETAIL_MEMORY))
+    }
+
+    fn within(&mut self, text: &str, most_bytes: usize, most_memory: usize) -> io::Result<TextId> {
+        if self.texts.len() < most_bytes && self.text_memory < most_memory {
             self.name(text)
         } else {
             Ok(self.text_ids.get(text).copied().unwrap_or(0))
@@ -127,6 +168,10 @@ impl Packer {
             change(last.shape, bar.shape),
             change(last.arguments, bar.arguments),
             change(last.context, bar.context),
+            bar.site,
+            bar.operators,
+            bar.row,
+            bar.style as u64,
         ];
         self.count += 1;
         std::iter::zip(&mut self.columns, values).try_for_each(|(column, value)| column.push(value))

@@ -1,24 +1,20 @@
-// Zooming, panning, and showing what a bar is.
+// Zooming, panning, and choosing a bar.
 
 const NARROWEST_NS = 100;
 const REACH_PIXELS = 4;
+// A bar that is gone to is zoomed until it is this wide.
+const REVEALED_PIXELS = 3;
 
-// Dims the launches whose names `isWanted` refuses; null dims none. Set once the bars are there.
-let highlight = () => {};
-
+// Resolves to null where there is nothing to draw.
 async function startTimeline() {
-  const canvas = document.getElementById("timeline");
-  const detail = document.getElementById("detail");
-  const bars = await unpackBars(data.timeline);
-  const rows = arrangeRows(bars, data.timeline.tracks);
-  if (!rows.length) {
-    canvas.parentElement.hidden = true;
-    detail.textContent = "There is no launch to draw.";
-    return;
-  }
+  const [canvas, tracks] = [byId("timeline"), byId("tracks")];
+  const [bars, curves] = await Promise.all([unpackBars(), unpackCurves()]);
+  const rows = arrangeRows(bars, curves);
+  if (!rows.length) return null;
+  byId("extent").style.height = `${rows.at(-1).top + rows.at(-1).height + 2}px`;
   const first = Math.min(...rows.map((row) => row.starts[0]));
   const last = Math.max(first + NARROWEST_NS, ...rows.map((row) => row.end));
-  const scene = { bars, rows, colours: [], from: first, to: last, chosen: null };
+  const scene = { bars, rows, colours: [], from: first, to: last, last, chosen: null };
 
   let isQueued = false;
   function repaint() {
@@ -38,27 +34,50 @@ async function startTimeline() {
   const pixels = (count) => (count * (scene.to - scene.from)) / scene.width;
   const timeAt = (event) => scene.from + pixels(event.offsetX - scene.left);
   const pan = (count) => show(scene.from + pixels(count), scene.to + pixels(count));
-  function zoom(factor, about = (scene.from + scene.to) / 2) {
+  const isInView = (spot) => startOf(spot) + lengthOf(spot) >= scene.from && startOf(spot) <= scene.to;
+  function zoom(factor, about) {
+    about ??= scene.chosen && isInView(scene.chosen) ? Math.max(startOf(scene.chosen), scene.from) : (scene.from + scene.to) / 2;
     const allowed = Math.max(factor, NARROWEST_NS / (scene.to - scene.from));
     show(about - (about - scene.from) * allowed, about + (scene.to - about) * allowed);
   }
 
-  // The bar under the pointer, or else the nearest within reach.
-  function barAt(event) {
-    const row = rows[Math.floor((event.offsetY - AXIS_HEIGHT) / ROW_HEIGHT)];
-    if (!row || event.offsetX < scene.left) return null;
+  // Within reach of the pointer, a marked bar comes first and then one that failed, as in the painting.
+  function spotAt(event) {
+    const y = event.offsetY + tracks.scrollTop;
+    const row = rows.find((row) => y >= row.top && y < row.top + row.height);
+    if (!row || event.offsetX < scene.left || event.offsetY < AXIS_HEIGHT) return null;
     const time = timeAt(event);
-    const next = after(row.starts, time);
-    const before = next > 0 ? time - row.starts[next - 1] - bars.length[row.bars[next - 1]] : Infinity;
-    const ahead = (row.starts[next] ?? Infinity) - time;
-    if (Math.min(before, ahead) > pixels(REACH_PIXELS)) return null;
-    return { row, bar: row.bars[before <= ahead ? next - 1 : next] };
+    if (row.track.curve) return [{ row, at: after(row.starts, time) - 1 }].find(({ at }) => at >= 0) ?? null;
+    const spots = [row.matches ?? [], row.alarms, null].map((wanted) => nearest(row, time, wanted));
+    return spots.find(({ distance }) => distance <= pixels(REACH_PIXELS)) ?? null;
   }
 
-  function choose(chosen) {
-    scene.chosen = chosen;
-    detail.replaceChildren(...(chosen ? describe(bars, chosen) : ["Click a bar to see what it is."]));
+  function choose(spot) {
+    scene.chosen = spot;
+    if (spot) byId("detail").replaceChildren(...describe(bars, spot));
+    else sayInDetail("Click a bar to see what it is.");
+    marks.tell();
     repaint();
+  }
+
+  // Chooses a bar and brings it into view, with `span` around it if that is given.
+  function reveal(spot, span) {
+    const [start, length] = [startOf(spot), lengthOf(spot)];
+    const wide = span ?? Math.min(scene.to - scene.from, length ? (length * scene.width) / REVEALED_PIXELS : Infinity);
+    const middle = start + Math.min(length, wide / 2) / 2;
+    if (wide !== scene.to - scene.from || start < scene.from || start > scene.to - pixels(20)) show(middle - wide / 2, middle + wide / 2);
+    const { top, height } = spot.row;
+    tracks.scrollTop = Math.min(Math.max(tracks.scrollTop, top + height + 2 - tracks.clientHeight), top - AXIS_HEIGHT);
+    choose(spot);
+  }
+
+  // Along the chosen bar's row, or to the nearest bar of another row.
+  function move(along, down) {
+    const { chosen } = scene;
+    if (!chosen) return reveal(nearest(rows.find(holdsLaunches) ?? rows[0], (scene.from + scene.to) / 2));
+    const row = rows[rows.indexOf(chosen.row) + down];
+    const spot = row && (down ? nearest(row, startOf(chosen)) : { row, at: chosen.at + along });
+    if (spot && startOf(spot) !== undefined) reveal(spot, isInView(spot) ? undefined : scene.to - scene.from);
   }
 
   let drag = null;
@@ -68,15 +87,17 @@ async function startTimeline() {
   });
   canvas.addEventListener("pointermove", (event) => {
     if (!drag) {
-      const found = barAt(event);
-      canvas.title = found ? `${bars.text[bars.name[found.bar]]} (${duration(bars.length[found.bar])})` : "";
+      const spot = spotAt(event);
+      const bar = spot?.row.bars[spot.at];
+      const length = bar !== undefined && [Style.plain, Style.copy, Style.gap].includes(bars.style[bar]) ? ` (${duration(bars.length[bar])})` : "";
+      canvas.title = !spot ? "" : bar === undefined ? size(spot.row.track.curve.used[spot.at]) : titleOf(bars, bar) + length;
     } else if ((drag.moved ||= Math.abs(event.clientX - drag.start) > 3)) {
       pan(drag.last - event.clientX);
       drag.last = event.clientX;
     }
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (drag && !drag.moved) choose(barAt(event));
+    if (drag && !drag.moved) choose(spotAt(event));
     drag = null;
   });
   canvas.addEventListener("pointercancel", () => (drag = null));
@@ -88,63 +109,32 @@ async function startTimeline() {
     if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX * scale);
     else zoom(Math.exp((event.deltaY * scale) / 300), timeAt(event));
   }, { passive: false });
-  const keys = {
-    "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2),
-    ArrowLeft: () => pan(-100), ArrowRight: () => pan(100),
-  };
-  canvas.addEventListener("keydown", (event) => {
-    if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    keys[event.key]();
+  onKeys(canvas, {
+    ArrowLeft: () => pan(-100), ArrowRight: () => pan(100), ArrowUp: () => move(0, -1), ArrowDown: () => move(0, 1),
   });
-  canvas.parentElement.addEventListener("scroll", repaint);
-  addEventListener("resize", repaint);
+  onKeys(document, {
+    "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2),
+    "[": () => move(-1, 0), "]": () => move(1, 0),
+    n: () => marks.step(1), p: () => marks.step(-1), N: () => marks.step(-1),
+    "/": () => byId("search").focus(),
+  });
+  tracks.addEventListener("scroll", repaint);
+  new ResizeObserver(repaint).observe(tracks);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
 
-  highlight = (isWanted) => {
-    const wanted = [];
-    for (const row of rows) {
-      // How many bars match, up to each.
-      row.matches = isWanted && new Uint32Array(row.bars.length + 1);
-      if (!isWanted) continue;
-      row.bars.forEach((bar, at) => {
-        const name = bars.name[bar];
-        row.matches[at + 1] = row.matches[at] + (wanted[name] ??= isWanted(bars.text[name]));
-      });
-    }
-    repaint();
-  };
-
-  const views = data.timeline.views.flatMap(({ label, process, id, before_ns, after_ns }) => {
-    const trackOf = (bar) => data.timeline.tracks[bars.track[bar]];
-    const bar = bars.id.findIndex((own, bar) => own === id && trackOf(bar).process === process);
-    if (bar < 0) return [];
-    const start = trackOf(bar).offset_ns + bars.start[bar];
-    const margin = (before_ns + after_ns) / 50;
-    return [{ label, go: () => show(start - before_ns - margin, start + after_ns + margin) }];
-  });
-  const whole = { label: "Everything", go: () => show(-Infinity, Infinity) };
-  const buttons = [whole, ...views].map(({ label, go }) => element("button", { onclick: go }, label));
-  document.getElementById("views").append(...buttons);
-  (views.find(({ label }) => label === "One step") ?? whole).go();
-  choose(null);
+  const marks = startMarks({ scene, reveal, repaint });
   paint(canvas, scene);
+  choose(null);
+  return { scene, show, choose, reveal, ...marks };
 }
 
-function describe(bars, { row, bar }) {
-  const text = (column) => bars.text[column[bar]];
-  const [start, length, id] = [bars.start[bar], bars.length[bar], bars.id[bar]];
-  const lines = (...lines) => lines.map((line) => element("div", {}, line));
-  if (row.track.kind === "calls" || row.track.kind === "ranges") {
-    return lines(element("code", {}, text(bars.name)), `${duration(length)} from ${elapsed(start)}. ${text(bars.context)}.`);
-  }
-  const call = element("code", {}, element("b", {}, `#${id} ${text(bars.name)}`), `${text(bars.shape)}(${text(bars.args)})`);
-  const wait = start >= bars.call[bar] ? `, ${duration(start - bars.call[bar])} after its call began` : "";
-  const ran = row.track.kind === "kernels" ? `Ran ${duration(length)} from ${elapsed(start)}${wait}.` : "No GPU time.";
-  const took = bars.host[bar] ? ` The call took ${duration(bars.host[bar])}.` : "";
-  return lines(call, `${ran} Launched at ${elapsed(bars.call[bar])} by ${text(bars.context)}.${took}`);
+function onKeys(target, actions) {
+  target.addEventListener("keydown", (event) => {
+    const isShortcut = event.metaKey || ((event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph"));
+    if (!actions[event.key] || isShortcut || event.target instanceof HTMLInputElement) return;
+    event.preventDefault();
+    actions[event.key]();
+  });
 }
 
-startTimeline()
-  .catch((error) => (document.getElementById("detail").textContent = `This browser cannot show the timeline: ${error}`))
-  .finally(() => (document.body.dataset.ready = true));
+const sayInDetail = (text) => byId("detail").replaceChildren(element("dd", { className: "alone" }, text));
