@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use cudatrace_analysis::findings::Detail;
 use cudatrace_analysis::output::{self, NewFile};
 use cudatrace_analysis::pass::Pass;
-use cudatrace_analysis::report::{self, By, Report, Screen, Topic};
+use cudatrace_analysis::report::{self, By, Page, Report, Screen, Tables, Topic};
 use cudatrace_analysis::stacks::Package;
-use cudatrace_trace::read::{Selection, Trace};
+use cudatrace_analysis::why::why;
+use cudatrace_trace::read::Selection;
 use cudatrace_trace::text::Escaped;
 
 use crate::console::{cannot_write, width_of};
+use crate::postmortem;
 use crate::progress::Progress;
 use crate::reading::{self, Narrowing, TracePaths};
 
@@ -94,12 +97,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let create = |path| NewFile::create(path).map(|file| (file, path)).map_err(|error| cannot_write(path, error));
     let page = args.html.as_deref().map(create).transpose()?;
     let progress = Progress::new("reading");
-    let pass = Pass { trace: &trace, selection: &selection, progress: &|done| progress.set(done) };
+    let quiet = Pass { trace: &trace, selection: &selection, progress: &|_| {} };
+    let pass = Pass { progress: &|done| progress.set(done), ..quiet };
     let by = args.by.unwrap_or(if args.inside.is_empty() { Key::Kernel } else { Key::Line });
-    let report = Report::looking_inside(pass, by.into(), &args.inside)?;
+    let (report, tables) = Report::looking_inside(pass, by.into(), &args.inside)?;
     drop(progress);
     if let Some((file, path)) = page {
-        write_page(file, &report, &trace, &selection).map_err(|error| cannot_write(path, error))?;
+        write_page(file, quiet, &report, tables, &args.inside).map_err(|error| cannot_write(path, error))?;
         eprintln!("cudatrace: wrote the page to {}", Escaped(&path.to_string_lossy()));
     }
 
@@ -124,9 +128,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_page(mut file: NewFile, report: &Report, trace: &Trace, selection: &Selection) -> Result<(), output::Error> {
+fn write_page(mut file: NewFile, pass: Pass<'_>, report: &Report, tables: Tables, inside: &[Package]) -> Result<(), output::Error> {
     let progress = Progress::new("drawing");
-    let pass = Pass { trace, selection, progress: &|done| progress.set(done) };
-    report::write_html(&mut file.out, report, pass)?;
+    let pass = Pass { progress: &|done| progress.set(done), ..pass };
+    // A job that failed has failed in whichever part of it is drawn.
+    let whole = Selection { ranks: pass.selection.ranks.clone(), ..Selection::default() };
+    let why = why(Pass { selection: &whole, ..pass }, &postmortem::gather(pass.trace), Detail::Usual)?;
+    report::write_html(&mut file.out, pass, Page { report, tables, inside, why: &why, memory: None })?;
     Ok(file.finish()?)
 }

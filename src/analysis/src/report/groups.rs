@@ -30,6 +30,8 @@ struct Table {
     groups: Vec<Group>,
     /// No fewer than the durations that the groups hold.
     held: usize,
+    /// Once it is finished, where each group is among the sorted rows.
+    places: Vec<usize>,
 }
 
 impl Table {
@@ -68,18 +70,22 @@ impl Table {
         self.held = self.held.min(MOST_HELD / 2);
     }
 
-    fn finish(self) -> Vec<Row> {
-        let complete = |group: Group| Row { timed: group.durations.count(), gpu: group.durations.stats(), ..group.row };
-        let mut rows: Vec<Row> = self.groups.into_iter().map(complete).collect();
+    fn finish(&mut self) -> Vec<Row> {
+        let complete = |group: &mut Group| {
+            let durations = std::mem::take(&mut group.durations);
+            Row { timed: durations.count(), gpu: durations.stats(), ..std::mem::take(&mut group.row) }
+        };
+        let mut rows: Vec<Row> = self.groups.iter_mut().map(complete).collect();
         let total = |row: &Row| row.gpu.map(|gpu| gpu.total_ns);
         let all: f64 = rows.iter().filter_map(total).map(|ns| ns as f64).sum();
         for row in &mut rows {
             row.share = total(row).map(|ns| ns as f64 / all.max(1.0));
         }
-        rows.sort_by_key(|row| {
-            std::cmp::Reverse((total(row).into_iter().chain(row.copy_ns).reduce(u64::saturating_add), row.count))
-        });
-        rows
+        let mut rows = Vec::from_iter(rows.into_iter().enumerate());
+        rows.sort_by_key(|(_, row)| std::cmp::Reverse((total(row).max(row.copy_ns), row.count)));
+        self.places = Vec::from_iter(0..rows.len());
+        self.places.sort_by_key(|&place| rows[place].0);
+        rows.into_iter().map(|(_, row)| row).collect()
     }
 }
 
@@ -89,6 +95,7 @@ struct ShapeCount {
     /// `None` for all that came after the limit.
     dimensions: Option<Dimensions>,
     count: u64,
+    gpu_ns: u64,
 }
 
 /// What a process's launches are grouped by, where that is a number.
@@ -100,8 +107,9 @@ enum Key {
     Operator(u32),
 }
 
+/// Once finished, they still know which row each launch went to.
 #[derive(Default)]
-pub(super) struct Tables {
+pub struct Tables {
     by: By,
     kernels: Table,
     kernel_rows: HashMap<KernelIdentity, KernelRow>,
@@ -111,7 +119,7 @@ pub(super) struct Tables {
     last_shapes: Vec<u32>,
     groups: Table,
     named_groups: HashMap<String, u32>,
-    pub names: GroupNames,
+    pub(super) names: GroupNames,
     current: Current,
 }
 
@@ -128,30 +136,55 @@ struct Current {
 }
 
 impl Tables {
-    pub fn new(by: By, names: GroupNames) -> Self {
+    pub(super) fn new(by: By, names: GroupNames) -> Self {
         Self { by, names, ..Self::default() }
     }
 
-    pub fn begin(&mut self, process: &Process) {
+    pub(super) fn begin(&mut self, process: &Process) {
         self.current = Current { name: process_name(process.rank, process.pid), ..Current::default() };
     }
 
     #[inline]
-    pub fn add(&mut self, launch: &Launch<'_>) -> KernelRow {
-        let kernel = match self.current.rows.get(launch.kernel().index) {
-            Some(&Some(row)) => row,
-            _ => self.meet_kernel(launch.kernel()),
-        };
+    pub(super) fn add(&mut self, launch: &Launch<'_>) -> KernelRow {
+        let kernel = self.kernel_row(launch.kernel());
         self.kernels.add(kernel, launch);
         let shape = self.count_shape(kernel, launch.shape.into());
+        if let Some(span) = launch.gpu.filter(|_| !launch.failed()) {
+            let sum = &mut self.shapes[shape as usize].gpu_ns;
+            *sum = sum.saturating_add(span.duration_ns());
+        }
         if self.by != By::Kernel {
-            self.add_to_group(launch, shape);
+            let group = self.group(launch, shape);
+            self.groups.add(group, launch);
         }
         kernel
     }
 
+    /// The finished row of a launch or a timed copy that is read again.
+    pub(super) fn row_of(&mut self, event: Event<'_>) -> Option<usize> {
+        let group = match (event, self.by) {
+            (Event::Launch(launch), By::Kernel) => self.kernel_row(launch.kernel()),
+            (Event::Launch(launch), _) => {
+                let kernel = self.kernel_row(launch.kernel());
+                let shape = self.count_shape(kernel, launch.shape.into());
+                self.group(launch, shape)
+            }
+            (Event::Note(_), By::Line | By::Module | By::Op) => self.origin_group(event),
+            (Event::Note(_), _) => return None,
+        };
+        if self.by == By::Kernel { &self.kernels } else { &self.groups }.places.get(group as usize).copied()
+    }
+
+    #[inline(always)]
+    fn kernel_row(&mut self, kernel: &Kernel) -> KernelRow {
+        match self.current.rows.get(kernel.index) {
+            Some(&Some(row)) => row,
+            _ => self.meet_kernel(kernel),
+        }
+    }
+
     /// Takes a copy or a memset that ran for `gpu_ns`.
-    pub fn add_copy(&mut self, note: &Note, gpu_ns: u64) {
+    pub(super) fn add_copy(&mut self, note: &Note, gpu_ns: u64) {
         if matches!(self.by, By::Line | By::Module | By::Op) {
             let group = self.origin_group(Event::Note(note));
             let sum = self.groups.groups[group as usize].row.copy_ns.get_or_insert(0);
@@ -159,7 +192,7 @@ impl Tables {
         }
     }
 
-    pub fn kernel_name(&self, row: KernelRow) -> String {
+    pub(super) fn kernel_name(&self, row: KernelRow) -> String {
         self.kernels.groups[row as usize].row.label.text.clone()
     }
 
@@ -218,14 +251,14 @@ impl Tables {
                     ..Row::default()
                 });
             }
-            self.shapes.push(ShapeCount { kernel, dimensions, count: 0 });
+            self.shapes.push(ShapeCount { kernel, dimensions, count: 0, gpu_ns: 0 });
             self.shapes.len() as u32 - 1
         })
     }
 
     #[inline(never)]
-    fn add_to_group(&mut self, launch: &Launch<'_>, shape: u32) {
-        let group = match (self.by, launch.range) {
+    fn group(&mut self, launch: &Launch<'_>, shape: u32) -> u32 {
+        match (self.by, launch.range) {
             (By::Kernel | By::Shape, _) => shape,
             (By::Range, Some(range)) => self.range_group(range),
             (By::Range, None) => self.keyed_group(Key::Whole, |_| names::NO_RANGE.into()),
@@ -234,8 +267,7 @@ impl Tables {
                 format!("stream {} of {}", launch.stream, tables.current.name)
             }),
             (By::Line | By::Module | By::Op, _) => self.origin_group(Event::Launch(launch)),
-        };
-        self.groups.add(group, launch);
+        }
     }
 
     fn origin_group(&mut self, event: Event<'_>) -> u32 {
@@ -286,16 +318,18 @@ impl Tables {
         group
     }
 
-    /// The rows by kernel, those of any other grouping, and what naming them showed.
-    pub fn finish(mut self) -> (Vec<Row>, Option<Vec<Row>>, GroupNames) {
-        self.shapes.sort_by_key(|shape| std::cmp::Reverse(shape.count));
-        for shape in &self.shapes {
+    /// The rows by kernel, and those of any other grouping.
+    pub(super) fn finish(&mut self) -> (Vec<Row>, Option<Vec<Row>>) {
+        let mut shapes = Vec::from_iter(&self.shapes);
+        shapes.sort_by_key(|shape| std::cmp::Reverse(shape.count));
+        for shape in shapes {
             let row = &mut self.kernels.groups[shape.kernel as usize].row;
             row.shape = row.shape.or(shape.dimensions);
+            row.costliest_shape = row.costliest_shape.max(shape.dimensions.map(|it| (shape.gpu_ns, it)));
             *row.shapes.get_or_insert(0) += u64::from(shape.dimensions.is_some());
             row.more_shapes |= shape.dimensions.is_none();
         }
         let groups = (self.by != By::Kernel).then(|| self.groups.finish());
-        (self.kernels.finish(), groups, self.names)
+        (self.kernels.finish(), groups)
     }
 }

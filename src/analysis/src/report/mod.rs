@@ -25,7 +25,8 @@ use cudatrace_trace::event::{Body, Event, Transfer};
 use cudatrace_trace::read;
 
 pub use csv::write_csv;
-pub use html::write_html;
+pub use groups::Tables;
+pub use html::{Page, write_html};
 pub use schema::*;
 pub use table::{Screen, write_summary, write_text};
 
@@ -33,17 +34,16 @@ use crate::fmt::narrowing;
 use crate::model::{Options, TraceGaps};
 use crate::pass::Pass;
 use crate::stacks::Package;
-use groups::Tables;
 use names::GroupNames;
 use profiler::Profiler;
 
 impl Report {
     pub fn of(pass: Pass<'_>, by: By) -> Result<Self, read::Error> {
-        Self::looking_inside(pass, by, &[])
+        Ok(Self::looking_inside(pass, by, &[])?.0)
     }
 
-    /// A report whose call sites may lie in these installed packages.
-    pub fn looking_inside(pass: Pass<'_>, by: By, packages: &[Package]) -> Result<Self, read::Error> {
+    /// A report whose call sites may lie in these installed packages, and the tables that its page needs.
+    pub fn looking_inside(pass: Pass<'_>, by: By, packages: &[Package]) -> Result<(Self, Tables), read::Error> {
         let mut tables = Tables::new(by, GroupNames::new(packages));
         let (mut processes, mut gaps) = (Vec::new(), TraceGaps::new(pass.trace));
         let mut has_unsuccessful_call = false;
@@ -73,7 +73,7 @@ impl Report {
             }
             processes.push(process);
         }
-        let (kernels, groups, mut names) = tables.finish();
+        let (kernels, groups) = tables.finish();
         let mut report = Self {
             verdict: Vec::new(),
             causes: Vec::new(),
@@ -87,9 +87,9 @@ impl Report {
             has_unsuccessful_call,
         };
         if let Some((evidence, (_, main))) = evidence.zip(verdict::main_process(&report)) {
-            report.causes = evidence.into_causes(verdict::main_gpu(main), &mut names.symbolizer);
+            report.causes = evidence.into_causes(verdict::main_gpu(main), &mut tables.names.symbolizer);
         }
-        report.verdict = verdict::lines(&report, pass, &gaps, &names);
-        Ok(report)
+        report.verdict = verdict::lines(&report, pass, &gaps, &tables.names);
+        Ok((report, tables))
     }
 }

@@ -68,6 +68,10 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    pub fn new(origins: Origins) -> Self {
+        Self { origins, ..Self::default() }
+    }
+
     pub fn begin_process(&mut self, room: Room) {
         (self.room, self.replay) = (room, Default::default());
         self.track_numbers.clear();
@@ -131,7 +135,7 @@ impl Layout {
             context: self.packer.detail(&self.context)?,
             site,
             operators,
-            row: row.map_or(0, |row| row as u64 + 1),
+            row: row_number(row),
             style,
         };
         self.launches += 1;
@@ -161,7 +165,7 @@ impl Layout {
         }
     }
 
-    pub fn note(&mut self, note: &Note, copy: Option<GpuCopy<'_>>) -> io::Result<()> {
+    pub fn note(&mut self, note: &Note, copy: Option<GpuCopy<'_>>, row: Option<usize>) -> io::Result<()> {
         let (name, style, length_ns) = match (&note.call, &note.body) {
             (Some(call), _) => (&*call.api, style_of(call.status), call.host_ns.unwrap_or(0)),
             (None, Body::Alloc(alloc)) if alloc.is_tensor() && alloc.address == 0 => ("out of memory", Style::Failed, 0),
@@ -181,7 +185,7 @@ impl Layout {
         self.other((Kind::Calls, (note.tid, 0)), name, &context, call)?;
         let Some(copy @ GpuCopy { transfer, device, span }) = copy else { return Ok(()) };
         let (start_ns, host_ns) = (span.start_ns, length_ns);
-        let on_gpu = Bar { start_ns, length_ns: span.duration_ns(), host_ns, style: Style::Copy, ..call };
+        let on_gpu = Bar { start_ns, length_ns: span.duration_ns(), host_ns, row: row_number(row), style: Style::Copy, ..call };
         self.other((Kind::Kernels, (device, transfer.stream)), copy.name(), &context, on_gpu)
     }
 
@@ -208,6 +212,10 @@ impl Layout {
 
 pub(super) fn spanning(start_ns: u64, length_ns: u64) -> Bar {
     Bar { start_ns, length_ns, call_ns: start_ns, ..Bar::default() }
+}
+
+fn row_number(row: Option<usize>) -> u64 {
+    row.map_or(0, |row| row as u64 + 1)
 }
 
 fn style_of(status: Option<i32>) -> Style {

@@ -18,6 +18,8 @@ function goToPlace(timeline, { process, id, time_ns }) {
   const spot = id == null ? findCall(timeline.scene, process, time_ns) : findLaunch(timeline.scene, process, id);
   if (spot) return goToSpot(timeline, spot);
   timeline.choose(null);
+  const time = processes.get(process)?.offset_ns + time_ns;
+  if (id == null && time <= timeline.scene.last + 1e9) timeline.show(time - 1e8, time + 1e7);
   const what = id == null ? `The call at ${elapsed(time_ns)}` : `Launch #${id}`;
   sayInDetail(`${what} is not in the timeline. \`cudatrace show\` has what the page leaves out.`);
 }

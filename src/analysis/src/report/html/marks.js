@@ -6,8 +6,7 @@ function startMarks(view) {
   const marked = () => scene.rows.filter((row) => row.matches?.length);
   // Spots are in the order of time, then of rows.
   const order = (a, b) => startOf(a) - startOf(b) || a.row.top - b.row.top || a.at - b.at;
-  let total = 0;
-  let expected = 0;
+  let [total, copies, undrawn] = [0, 0, 0];
 
   // How many of a row's marked bars come before `spot`.
   function before(row, spot) {
@@ -24,8 +23,8 @@ function startMarks(view) {
 
   function tell() {
     const place = isMarked(scene.chosen) ? marked().reduce((sum, row) => sum + before(row, scene.chosen), 1) : 0;
-    const undrawn = expected > total ? `; ${number(expected - total)} more are not drawn` : "";
-    byId("marked").textContent = `${place ? `${number(place)} of ` : ""}${number(total)} marked${undrawn}`;
+    const others = (copies ? `, ${number(copies)} of them copies` : "") + (undrawn > 0 ? `; ${number(undrawn)} more are not drawn` : "");
+    byId("marked").textContent = `${place ? `${number(place)} of ` : ""}${number(total)} marked${others}`;
     byId("previous").disabled = byId("next").disabled = !total;
   }
 
@@ -53,7 +52,8 @@ function startMarks(view) {
       if (row.matches) row.bars.forEach((bar, at) => wanted[scene.bars.row[bar]] && row.matches.push(at));
     }
     total = marked().reduce((sum, row) => sum + row.matches.length, 0);
-    expected = rows?.reduce((sum, row) => sum + row.count, 0) ?? 0;
+    copies = marked().reduce((sum, row) => sum + row.matches.filter((at) => !scene.bars.id[row.bars[at]]).length, 0);
+    undrawn = (rows?.reduce((sum, row) => sum + row.count, 0) ?? 0) - (total - copies);
     byId("finder").hidden = !rows;
     tell();
     view.repaint();

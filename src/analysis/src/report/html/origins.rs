@@ -7,7 +7,7 @@ use cudatrace_trace::text::Escaped;
 use foldhash::HashMap;
 
 use super::packed::Packer;
-use crate::stacks::Symbolizer;
+use crate::stacks::{Package, Symbolizer, called_operator};
 
 #[derive(Default)]
 pub(super) struct Origins {
@@ -18,6 +18,10 @@ pub(super) struct Origins {
 }
 
 impl Origins {
+    pub fn new(inside: &[Package]) -> Self {
+        Self { symbolizer: Symbolizer::looking_inside(inside), ..Self::default() }
+    }
+
     /// Stacks and operators are numbered by process.
     pub fn begin_process(&mut self) {
         self.sites.clear();
@@ -34,7 +38,9 @@ impl Origins {
             })?;
         }
         let Some(operator) = event.op() else { return Ok((site, 0)) };
-        let outwards = || operator.outwards().map(described).collect();
+        // The engine's frame around a node of the backward pass only repeats the node's name.
+        let is_telling = |it: &&Operator| it.id == operator.id || !it.name.ends_with(&format!(": {}", called_operator(operator).name));
+        let outwards = || operator.outwards().filter(is_telling).map(described).collect();
         Ok((site, remembered(&mut self.operators, operator.id, packer, outwards)?))
     }
 }

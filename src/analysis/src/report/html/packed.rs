@@ -51,7 +51,7 @@ pub(super) struct Bar {
     /// Where it came from: 0 where the trace does not say, else one more than the text's number.
     pub site: u64,
     pub operators: u64,
-    /// Of a launch, one more than the number of its row in the table; else 0.
+    /// Of a launch or a copy, one more than the number of its row in the table; else 0.
     pub row: u64,
     pub style: Style,
 }

@@ -101,9 +101,9 @@ function findLaunch({ bars, rows }, process, id) {
   return found;
 }
 
-// The call that began at this moment of its process.
+// The call that was being made at this moment of its process; of two, the one that began later.
 function findCall({ rows }, process, time_ns) {
-  const own = rows.filter(({ track }) => track.process.process === process && track.kind === "calls");
-  const spots = own.map((row) => ({ row, at: row.starts.indexOf(row.track.process.offset_ns + time_ns) }));
-  return spots.find(({ at }) => at >= 0) ?? null;
+  const own = rows.filter(({ track }) => track.process.process === process && ["calls", "untimed"].includes(track.kind));
+  const spots = own.map((row) => nearest(row, row.track.process.offset_ns + time_ns));
+  return spots.filter(({ distance }) => distance === 0).sort((a, b) => startOf(b) - startOf(a))[0] ?? null;
 }

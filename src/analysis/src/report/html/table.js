@@ -10,6 +10,7 @@ function startTable(listener) {
   const columns = [
     { key: "share", heading: "Share", show: (share) => `${(share * 100).toFixed(1)}%`, when: data.timed },
     { key: "total_ns", heading: "Total", show: duration, when: data.timed },
+    { key: "copy_ns", heading: "Copies", show: duration, when: data.rows.some((row) => row.copy_ns != null) },
     { key: "count", heading: "Count", show: number },
     { key: "failed", heading: "Failed", show: number, when: data.rows.some((row) => row.failed) },
     { key: "mean_ns", heading: "Mean", show: duration, when: data.timed },

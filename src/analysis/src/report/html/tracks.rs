@@ -1,15 +1,18 @@
 //! Shares the timeline's room among a trace's processes, and says what is left out.
 
+use cudatrace_trace::event::Event;
 use cudatrace_trace::read;
 use serde::Serialize;
 
 use super::curves::{Curve, Curves};
 use super::layout::{Layout, Room, Track};
+use super::origins::Origins;
 use super::packed::Packed;
 use super::steps::Steps;
 use crate::fmt::{counted, number, process_name};
 use crate::output::Error;
 use crate::pass::Pass;
+use crate::report::groups::Tables;
 use crate::report::schema::Report;
 use crate::timeline::{self, Item};
 
@@ -55,8 +58,8 @@ impl From<read::Error> for Stop {
 
 impl Timeline {
     /// The timeline, and a sentence for each thing that it leaves out. The processes at `wanted` come
-    /// before any other, and the table has the first `rows` of the report's.
-    pub fn of(report: &Report, pass: Pass<'_>, wanted: &[usize], rows: usize) -> Result<(Self, Vec<String>), Error> {
+    /// before any other.
+    pub fn of(report: &Report, pass: Pass<'_>, wanted: &[usize], mut tables: Tables, origins: Origins) -> Result<(Self, Vec<String>), Error> {
         let launches = |index: usize| report.processes[index].totals.launches;
         let is_drawn = |index: &usize| launches(*index) > 0 || wanted.contains(index);
         let mut indices = Vec::from_iter((0..report.processes.len()).filter(is_drawn));
@@ -65,8 +68,7 @@ impl Timeline {
         indices.truncate(MOST_PROCESSES);
         // The smallest go first, and leave the room that they do not need to the others.
         indices.sort_by_key(|&index| launches(index));
-        let (mut layout, mut processes) = (Layout::default(), Vec::new());
-        let mut membership = super::membership::Membership::new(report);
+        let (mut layout, mut processes) = (Layout::new(origins), Vec::new());
         for (nth, &index) in indices.iter().enumerate() {
             let (process, sharers) = (&pass.trace.sources[index].process, indices.len() - nth);
             let most_bytes = layout.packer.bytes() + MOST_BYTES.saturating_sub(layout.packer.bytes()) / sharers;
@@ -76,7 +78,7 @@ impl Timeline {
                 most_others: layout.others + MOST_OTHERS.saturating_sub(layout.others) / sharers as u64,
                 most_tracks: layout.tracks.len() + (MOST_TRACKS - layout.tracks.len()) / sharers,
             });
-            membership.begin(process);
+            tables.begin(process);
             let mut steps = Steps::new(&report.processes[index]);
             let mut curves = Curves::new(MOST_MEMORY_POINTS / indices.len());
             let read = timeline::read(pass, index, |item| {
@@ -86,9 +88,9 @@ impl Timeline {
                     Item::Launch(launch) if launch.captured => Ok(()),
                     Item::Launch(launch) => {
                         steps.add(launch);
-                        layout.launch(launch, membership.row_of(launch).filter(|&row| row < rows))
+                        layout.launch(launch, tables.row_of(Event::Launch(launch)))
                     }
-                    Item::Note(note, copy) => layout.note(note, copy),
+                    Item::Note(note, copy) => layout.note(note, copy, copy.and_then(|_| tables.row_of(Event::Note(note)))),
                     Item::Range(span) => layout.range(span),
                     Item::Memory(now) => {
                         curves.add(now);
@@ -109,7 +111,11 @@ impl Timeline {
                 memory: curves.finish(is_cut)?,
             });
         }
-        let omissions = omissions(&layout, report.totals.launches, active);
+        let mut omissions = omissions(&layout, report.totals.launches, active);
+        let mut steps = indices.iter().filter_map(|&index| report.processes[index].step.as_ref());
+        if let Some(step) = steps.find(|step| step.repeats > step.bounds.len() as u64) {
+            omissions.push(format!("Steps past the first {} are not outlined.", number(step.bounds.len() as u64)));
+        }
         Ok((Self { processes, tracks: layout.tracks, bars: layout.packer.finish()? }, omissions))
     }
 }

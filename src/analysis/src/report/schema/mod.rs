@@ -167,6 +167,9 @@ pub struct Row {
     /// It had more shapes than could be told apart.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub more_shapes: bool,
+    /// Of a kernel, the GPU time of the shape that took most, and that shape.
+    #[serde(skip)]
+    pub costliest_shape: Option<(u64, Dimensions)>,
     #[serde(skip)]
     pub label: Label,
 }
@@ -268,9 +271,9 @@ pub struct Step {
     pub first_id: LaunchId,
     pub start_ns: u64,
     pub startup_launches: u64,
-    /// The first launch of a step that is past any warming up, to show as an example.
+    /// The first and last launch of each of the earliest steps, for drawing them.
     #[serde(skip)]
-    pub later_id: LaunchId,
+    pub bounds: Vec<(LaunchId, LaunchId)>,
     /// From the start of one step to the start of the next.
     pub time: DurationStats,
     pub clock: Clock,

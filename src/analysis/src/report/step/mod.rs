@@ -24,6 +24,7 @@ const LEAST_COVER: u64 = 5;
 /// Each costs memory for its times and its GPU use.
 const MOST_PATTERNS: usize = 32;
 const MOST_EXACT_TIMES: usize = 1 << 16;
+const MOST_BOUNDS: usize = 10_000;
 const LONGEST_REST: u32 = 16;
 
 /// The steps of one pattern that have been met.
@@ -34,7 +35,7 @@ struct Tracked {
     launches: u64,
     /// The first step's first launch, and how many launches came before it.
     first: Option<(Sample, u64)>,
-    later_id: LaunchId,
+    bounds: Vec<(LaunchId, LaunchId)>,
     /// When the last step began on the host, and on the GPU.
     last_start: Option<(u64, Option<u64>)>,
     host_times: Durations,
@@ -49,9 +50,9 @@ impl Tracked {
         let start = &step[0];
         let gpu_ns = start.timed.then_some(start.start_ns);
         self.repeats += 1;
-        if self.repeats <= FEWEST_REPEATS {
+        if self.bounds.len() < MOST_BOUNDS {
             self.first.get_or_insert((*start, launches_before));
-            self.later_id = start.id;
+            self.bounds.push((start.id, step[step.len() - 1].id));
         }
         if let Some((last_ns, last_gpu_ns)) = self.last_start.replace((start.time_ns, gpu_ns)) {
             self.host_times.add(start.time_ns.saturating_sub(last_ns));
@@ -174,7 +175,7 @@ impl Steps {
             repeats: 0,
             launches: 0,
             first: None,
-            later_id: 0,
+            bounds: Vec::new(),
             last_start: None,
             host_times: Durations::default(),
             gpu_times: Durations::default(),
@@ -206,7 +207,7 @@ impl Steps {
             first_id: first.id,
             start_ns: first.time_ns,
             startup_launches,
-            later_id: best.later_id,
+            bounds: best.bounds,
             time: times.stats()?,
             clock,
             calls: best.calls,
