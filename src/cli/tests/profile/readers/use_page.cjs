@@ -133,7 +133,7 @@ async function main(name, steps) {
     const page = await browser.newPage();
     page.setDefaultTimeout(PATIENCE_MS);
     const [addresses, requests, errors, seen] = [[], [], [], []];
-    page.on("request", (request) => [...addresses, "data:,"].includes(request.url()) || requests.push(request.url()));
+    page.on("request", (request) => addresses.includes(request.url()) || request.url().startsWith("data:") || requests.push(request.url()));
     page.on("pageerror", (error) => errors.push(String(error)));
     page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
     await page.evaluateOnNewDocument(watchCanvas);
