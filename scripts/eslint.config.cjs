@@ -1,8 +1,9 @@
-// The rules for the HTML report's scripts. `scripts/test` puts the kit's packages on NODE_PATH.
+// The rules for the HTML report's scripts, and for the one that tests use it with.
+// `scripts/test` puts the kit's packages on NODE_PATH.
 
 const fs = require("node:fs");
 const { configs } = require("@eslint/js");
-const { browser } = require("globals");
+const { browser, node } = require("globals");
 
 const FOLDER = "src/analysis/src/report/html";
 const TOP_LEVEL = /^(?:const|let|class|(?:async )?function\*?) (\w+)/gm;
@@ -14,7 +15,7 @@ const scripts = fs
 const declaredIn = ({ text }) => Array.from(text.matchAll(TOP_LEVEL), ([, name]) => name);
 
 // The page joins the scripts into one module, so each sees what the others declare.
-module.exports = scripts.map((script) => {
+const page = scripts.map((script) => {
   const others = scripts.filter((other) => other !== script);
   const isShared = (name) => others.some(({ text }) => new RegExp(`\\b${name}\\b`).test(text));
   const inherited = Object.fromEntries(others.flatMap(declaredIn).map((name) => [name, "readonly"]));
@@ -27,3 +28,7 @@ module.exports = scripts.map((script) => {
     },
   };
 });
+// Parts of it run in the page.
+const driver = { files: ["**/*.cjs"], languageOptions: { globals: { ...browser, ...node } }, rules: configs.recommended.rules };
+
+module.exports = [...page, driver];

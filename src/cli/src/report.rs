@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use cudatrace_analysis::findings::Detail;
+use cudatrace_analysis::memory;
 use cudatrace_analysis::output::{self, NewFile};
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::report::{self, By, Page, Report, Screen, Tables, Topic};
@@ -134,6 +135,8 @@ fn write_page(mut file: NewFile, pass: Pass<'_>, report: &Report, tables: Tables
     // A job that failed has failed in whichever part of it is drawn.
     let whole = Selection { ranks: pass.selection.ranks.clone(), ..Selection::default() };
     let why = why(Pass { selection: &whole, ..pass }, &postmortem::gather(pass.trace), Detail::Usual)?;
-    report::write_html(&mut file.out, pass, Page { report, tables, inside, why: &why, memory: None })?;
+    let held = memory::memory(pass)?;
+    let held = (!held.processes.is_empty()).then(|| memory::to_text(&held, Detail::Usual));
+    report::write_html(&mut file.out, pass, Page { report, tables, inside, why: &why, memory: held.as_deref() })?;
     Ok(file.finish()?)
 }

@@ -1,8 +1,10 @@
 //! GPU memory over time, at a pace that can be drawn.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use cudatrace_trace::event::{Alloc, Body, Free, Memory, Note};
+use cudatrace_trace::event::Memory;
+
+use crate::model::Change;
 
 /// What a process held on one device, from a moment on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,93 +31,45 @@ impl MemoryUse {
             None => (None, self.cuda_bytes),
         }
     }
-}
 
-struct Block {
-    bytes: u64,
-    device: u32,
-    context: Option<u32>,
+    fn apply(&mut self, Change { allocation, bytes, is_free }: &Change) {
+        let changed = |total: u64| if *is_free { total.saturating_sub(*bytes) } else { total.saturating_add(*bytes) };
+        if allocation.facts.is_tensor() {
+            let stated = |total: Option<u64>| total.filter(|_| !is_free);
+            let tensors = self.tensors.get_or_insert_default();
+            tensors.allocated_bytes = stated(allocation.facts.allocated_bytes).unwrap_or(changed(tensors.allocated_bytes));
+            tensors.reserved_bytes = stated(allocation.facts.reserved_bytes).unwrap_or(tensors.reserved_bytes);
+            return;
+        }
+        let before = self.cuda_bytes;
+        self.cuda_bytes = changed(before);
+        // The allocator reports nothing when it empties its cache, but it cannot hold more than CUDA gave.
+        if let Some(tensors) = self.tensors.as_mut().filter(|tensors| tensors.reserved_bytes <= before) {
+            tensors.reserved_bytes = tensors.reserved_bytes.min(self.cuda_bytes);
+        }
+    }
 }
 
 /// Follows the totals of one process.
 #[derive(Default)]
-pub(super) struct Totals {
-    uses: BTreeMap<u32, MemoryUse>,
-    /// Both are by address, since a free does not name its device.
-    blocks: BTreeMap<u64, Block>,
-    tensor_devices: HashMap<u64, u32>,
-}
+pub(super) struct Totals(BTreeMap<u32, MemoryUse>);
 
 impl Totals {
-    /// The use that the note leaves, if it changes one.
-    pub fn add(&mut self, note: &Note) -> Option<MemoryUse> {
-        let device = match &note.body {
-            _ if note.call.as_ref().is_some_and(|call| call.status != Some(0)) => None,
-            Body::Alloc(alloc) if alloc.address == 0 => None,
-            Body::Alloc(alloc) if alloc.is_tensor() => Some(self.add_tensor(alloc)),
-            Body::Alloc(alloc) if matches!(alloc.memory, Memory::Pinned | Memory::Imported) => None,
-            Body::Alloc(alloc) => Some(self.add_block(alloc)),
-            Body::Free(free) if free.tensor => self.free_tensor(free),
-            Body::Free(free) => {
-                let freed = self.blocks.range(free.address..=free.address.saturating_add(free.bytes.unwrap_or(1).max(1) - 1));
-                self.free_blocks(Vec::from_iter(freed.map(|(&address, _)| address)))
+    /// Takes what the latest note did, and gives the use of each device that it bore on.
+    pub fn add(&mut self, changes: &[Change], time_ns: u64) -> impl Iterator<Item = MemoryUse> {
+        let on_gpu = changes.iter().filter(|it| !matches!(it.allocation.facts.memory, Memory::Pinned | Memory::Imported));
+        let mut devices = Vec::new();
+        for change in on_gpu {
+            let device = change.allocation.facts.device.unwrap_or(0);
+            let now = self.0.entry(device).or_insert(MemoryUse { device, ..MemoryUse::default() });
+            // Threads' notes can come slightly out of order, and a curve cannot go back.
+            now.time_ns = now.time_ns.max(time_ns);
+            now.apply(change);
+            if !devices.contains(&device) {
+                devices.push(device);
             }
-            Body::ContextEnd(end) if end.context.is_some() => {
-                let owned = self.blocks.iter().filter(|(_, block)| block.context == end.context);
-                self.free_blocks(Vec::from_iter(owned.map(|(&address, _)| address)))
-            }
-            _ => None,
-        };
-        let now = self.use_of(device?);
-        // Threads' notes can come slightly out of order, and a curve cannot go back.
-        now.time_ns = now.time_ns.max(note.time_ns);
-        Some(*now)
-    }
-
-    fn use_of(&mut self, device: u32) -> &mut MemoryUse {
-        self.uses.entry(device).or_insert(MemoryUse { device, ..MemoryUse::default() })
-    }
-
-    fn add_tensor(&mut self, alloc: &Alloc) -> u32 {
-        let device = alloc.device.unwrap_or(0);
-        self.tensor_devices.insert(alloc.address, device);
-        let tensors = self.use_of(device).tensors.get_or_insert_default();
-        tensors.allocated_bytes = alloc.allocated_bytes.unwrap_or(tensors.allocated_bytes.saturating_add(alloc.bytes));
-        tensors.reserved_bytes = alloc.reserved_bytes.unwrap_or(tensors.reserved_bytes).max(tensors.allocated_bytes);
-        device
-    }
-
-    fn free_tensor(&mut self, free: &Free) -> Option<u32> {
-        let device = self.tensor_devices.remove(&free.address)?;
-        let tensors = self.use_of(device).tensors.as_mut()?;
-        tensors.allocated_bytes = tensors.allocated_bytes.saturating_sub(free.bytes?);
-        Some(device)
-    }
-
-    fn add_block(&mut self, alloc: &Alloc) -> u32 {
-        // A global is noted each time that it is looked up.
-        self.free_blocks([alloc.address]);
-        let device = alloc.device.unwrap_or(0);
-        self.blocks.insert(alloc.address, Block { bytes: alloc.bytes, device, context: alloc.context });
-        let now = self.use_of(device);
-        now.cuda_bytes = now.cuda_bytes.saturating_add(alloc.bytes);
-        device
-    }
-
-    fn free_blocks(&mut self, addresses: impl IntoIterator<Item = u64>) -> Option<u32> {
-        let mut device = None;
-        for address in addresses {
-            let Some(block) = self.blocks.remove(&address) else { continue };
-            let now = self.use_of(block.device);
-            let before = now.cuda_bytes;
-            now.cuda_bytes = before.saturating_sub(block.bytes);
-            // The allocator reports nothing when it empties its cache, but it cannot hold more than CUDA gave.
-            if let Some(tensors) = now.tensors.as_mut().filter(|tensors| tensors.reserved_bytes <= before) {
-                tensors.reserved_bytes = tensors.reserved_bytes.min(now.cuda_bytes).max(tensors.allocated_bytes);
-            }
-            device = Some(block.device);
         }
-        device
+        devices.into_iter().map(|device| self.0[&device])
     }
 }
 

@@ -68,14 +68,13 @@ pub(crate) fn read<E: From<read::Error>>(
     mut visit: impl FnMut(Item<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (mut last_ns, mut totals) = (0, Totals::default());
-    let model = pass.try_read(index, Options { ranges: true, ..Options::default() }, |model, event, selected| {
+    let model = pass.try_read(index, Options { ranges: true, ..Options::with_tensors() }, |model, event, selected| {
         if selected {
             last_ns = event.time_ns().max(last_ns);
         }
-        if let Event::Note(note) = event
-            && let Some(now) = totals.add(note).filter(|_| selected)
-        {
-            visit(Item::Memory(now))?;
+        if let Event::Note(note) = event {
+            let changed = totals.add(&model.memory.changes, note.time_ns);
+            changed.filter(|_| selected).try_for_each(|now| visit(Item::Memory(now)))?;
         }
         match event {
             Event::Note(Note { body: Body::Range(_), .. }) => match model.ranges.just_ended() {

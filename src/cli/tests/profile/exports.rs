@@ -1,5 +1,7 @@
 //! Each export, read back by the tool that it is for.
 
+mod pytorch;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -4,9 +4,12 @@ use cudatrace_trace::event::LaunchId;
 use serde::Serialize;
 
 use crate::findings::{Answer, Detail, Finding, Verdict};
+use crate::fmt::counted;
 use crate::report::schema::{Line, Report, Topic};
 
 const MOST_FAILURE_BUTTONS: usize = 8;
+/// More of the answer than this is folded, so that the timeline stays near.
+const LINES_UNFOLDED: usize = 8;
 
 /// Where a button leads: to a launch, or else to the call that was being made at a moment.
 #[derive(Serialize)]
@@ -54,13 +57,19 @@ impl Answers {
         };
         let text = why.to_text(Detail::Usual);
         let (answer, evidence) = text.split_once('\n').unwrap_or((&text, ""));
+        let evidence = Vec::from_iter(evidence.trim_matches('\n').lines());
+        let (shown, rest) = evidence.split_at(if evidence.len() > LINES_UNFOLDED + 2 { LINES_UNFOLDED } else { evidence.len() });
+        let rest = match rest {
+            [] => String::new(),
+            _ => folded("<details>", &counted(rest.len() as u64, "more line"), &rest.join("\n")),
+        };
         let buttons = serious.iter().flat_map(|finding| places_of(report, finding)).take(MOST_FAILURE_BUTTONS);
         let buttons: String = buttons.map(|(place, label)| self.button(place, &label)).collect();
         format!(
             "<section id=\"why\" class=\"{class}\"><h2>{heading} <span class=\"hint\">as <code>cudatrace why</code> \
-             answers</span></h2>\n<p>{}</p>\n<pre>\n{}</pre>\n{buttons}</section>\n",
+             answers</span></h2>\n<p>{}</p>\n<pre>\n{}</pre>\n{rest}{buttons}</section>\n",
             escaped(answer),
-            escaped(evidence.trim_start_matches('\n').trim_end()),
+            escaped(&shown.join("\n")),
         )
     }
 
@@ -73,7 +82,7 @@ impl Answers {
             };
             items += &format!("<li>{item}</li>\n");
         }
-        if items.is_empty() { items } else { format!("<dt>Causes</dt><dd><ol id=\"causes\">\n{items}</ol></dd>\n") }
+        if items.is_empty() { items } else { format!("<dt>Causes</dt><dd><ul id=\"causes\">\n{items}</ul></dd>\n") }
     }
 
     /// The script enables it once there is a timeline to go to.
@@ -117,8 +126,11 @@ fn lines(lines: &[Line]) -> String {
 /// `memory`'s answer, folded to its first line.
 pub(super) fn holders(text: &str) -> String {
     let (answer, evidence) = text.split_once('\n').unwrap_or((text, ""));
-    let evidence = escaped(evidence.trim_matches('\n'));
-    format!("<dl><dt>Memory</dt><dd><details id=\"holders\"><summary>{}</summary><pre>\n{evidence}</pre></details></dd></dl>\n", escaped(answer))
+    format!("<dl><dt>Memory</dt><dd>{}</dd></dl>\n", folded("<details id=\"holders\">", answer, evidence.trim_matches('\n')))
+}
+
+fn folded(tag: &str, summary: &str, text: &str) -> String {
+    format!("{tag}<summary>{}</summary><pre>\n{}</pre></details>", escaped(summary), escaped(text))
 }
 
 pub(super) fn omissions(omissions: &[String]) -> String {

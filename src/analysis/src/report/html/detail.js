@@ -30,7 +30,7 @@ function describe(bars, { row, at }) {
   const what = element("code", {}, element("b", {}, text(bars.name)));
   const time =
     style === Style.copy ? `${ran} Called at ${moment(call)}.${ownClock(call)}${took}`
-    : style === Style.open ? `Never returned. Called at ${moment(start)}.${ownClock(start)}`
+    : style === Style.open ? `${process.is_running ? "It had not returned when the page was made" : "It never returned"}. Called at ${moment(start)}.${ownClock(start)}`
     : `${length ? `${duration(length)} from` : "At"} ${moment(start)}.${ownClock(start)}`;
   return detailLines([[heading, what, ` ${text(bars.context)}`], ...origin, ["Time", time]]);
 }

@@ -3,7 +3,8 @@
 const FONT = "11px system-ui, sans-serif";
 const DIMMED = 0.12;
 const GREY = "#aab4c0";
-const STYLE_COLOURS = { [Style.failed]: "#f4655f", [Style.open]: "#f4655f", [Style.copy]: "#8391a3", [Style.gap]: "#f2c14e" };
+const RED = "#f4655f";
+const STYLE_COLOURS = { [Style.open]: RED, [Style.copy]: "#8391a3", [Style.gap]: "#f2c14e" };
 
 // `scene` holds the bars, the rows, the visible span (from, to), and the chosen spot. The canvas is
 // only as high as what shows of the rows, which scroll under the axis.
@@ -20,7 +21,7 @@ function paint(canvas, scene) {
   const ink = (name) => style.getPropertyValue(`--${name}`);
   const clip = (...sides) => (pen.beginPath(), pen.rect(...sides), pen.clip());
 
-  scene.left ??= Math.ceil(Math.max(40, ...scene.rows.map((row) => pen.measureText(row.label).width))) + 16;
+  scene.left ??= Math.ceil(Math.max(40, ...scene.rows.flatMap((row) => [row.label, legendOf(row)]).map((text) => pen.measureText(text).width))) + 16;
   scene.width = Math.max(1, width - scene.left);
   paintAxis(pen, scene, height, ink);
   clip(0, AXIS_HEIGHT, width, height);
@@ -32,14 +33,15 @@ function paint(canvas, scene) {
     pen.fillStyle = ink("text");
     pen.fillText(row.label, 8, row.top + ROW_HEIGHT / 2 + 1);
     pen.fillStyle = ink("faint");
-    const legend = row.track.curve && (row.track.curve.of_tensors ? ["■ tensors", "— reserved"] : ["■ allocations"]);
-    legend?.forEach((text, at) => pen.fillText(text, 8, row.top + ROW_HEIGHT + 8 + 15 * at));
+    pen.fillText(legendOf(row), 8, row.top + ROW_HEIGHT + 8);
   }
   pen.translate(scene.left, 0);
   clip(0, scrollTop, scene.width, height);
   for (const row of visible) (row.track.curve ? paintMemory : paintRow)(pen, scene, row, ink);
   paintChosen(pen, scene, ink);
 }
+
+const legendOf = ({ track: { curve } }) => (!curve ? "" : curve.of_tensors ? "■ tensors  — reserved" : "■ allocations");
 
 const xOf = ({ from, to, width }, ns) => ((ns - from) * width) / (to - from);
 
@@ -64,7 +66,7 @@ function paintRow(pen, scene, row) {
   const [top, height] = [row.top + 3, ROW_HEIGHT - 5];
   const isGrey = row.track.kind === "calls" || row.track.kind === "steps";
   const colour = (name) => (isGrey ? GREY : (colours[name] ??= colourOf(bars.text[name])));
-  const fill = (bar) => STYLE_COLOURS[bars.style[bar]] ?? colour(bars.name[bar]);
+  const fill = (bar) => (isAlarm(bars, bar) ? RED : (STYLE_COLOURS[bars.style[bar]] ?? colour(bars.name[bar])));
   // The first of the listed places from `at` up to `next`.
   const firstOf = (places, at, next) => [places?.[after(places, at - 1)]].find((place) => place < next);
 
@@ -94,14 +96,17 @@ function paintRow(pen, scene, row) {
       pen.globalAlpha = dimmed ? DIMMED : 1;
       pen.fillStyle = fill(bar);
       if (shown > 0) pen.fillRect(left, top, Math.max(1, shown - (row.track.kind === "steps" ? 1.5 : 0.5)), height);
-      if (shown > 30 && !dimmed) paintLabel(pen, titleOf(bars, bar), left + 3, top + height / 2, shown - 6);
+      if (shown > 30 && !dimmed) paintLabel(pen, titleOf(bars, row, bar), left + 3, top + height / 2, shown - 6);
     }
     at = next;
   }
   pen.globalAlpha = 1;
 }
 
-const titleOf = (bars, bar) => bars.text[bars.name[bar]] + (bars.style[bar] === Style.open ? ", never returned" : "");
+function titleOf(bars, { track }, bar) {
+  const open = track.process.is_running ? ", not yet returned" : ", never returned";
+  return bars.text[bars.name[bar]] + (bars.style[bar] === Style.open ? open : "");
+}
 
 function paintLabel(pen, text, x, y, room) {
   const width = pen.measureText(text).width;

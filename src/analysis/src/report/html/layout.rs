@@ -152,7 +152,7 @@ impl Layout {
         let _ = match launch.status {
             Some(0) => Ok(()),
             Some(code) => write!(text, ", which FAILED with {}", status::name(launch.api, code)),
-            None => write!(text, ", which never returned"),
+            None => write!(text, ", which had not returned when the trace ended"),
         };
         if let Some(place) = launch.graph {
             let _ = write!(text, "; node {} of graph {}", place.node, place.id);

@@ -1,6 +1,6 @@
 // Starts the page, and joins its answers and its table to the timeline.
 
-// A launch that is gone to has about this many of its row's bars on each side.
+// A launch that is gone to has up to this many of its row's bars on each side.
 const NEIGHBOURS = 40;
 
 const scrollToTimeline = () => byId("view").scrollIntoView({ block: "nearest" });
@@ -8,7 +8,9 @@ const scrollToTimeline = () => byId("view").scrollIntoView({ block: "nearest" })
 // Shows a bar among those around it. One that never ends is shown by its start.
 function goToSpot(timeline, spot) {
   const { starts } = spot.row;
-  const reach = Math.max(startOf(spot) - starts[Math.max(0, spot.at - NEIGHBOURS)], starts[Math.min(starts.length - 1, spot.at + NEIGHBOURS)] - startOf(spot));
+  const count = Math.min(NEIGHBOURS, Math.ceil(starts.length / 4));
+  const [earlier, later] = [Math.max(0, spot.at - count), Math.min(starts.length - 1, spot.at + count)];
+  const reach = Math.max(startOf(spot) - starts[earlier], starts[later] - startOf(spot));
   const isOpen = timeline.scene.bars.style[spot.row.bars[spot.at]] === Style.open;
   timeline.reveal(spot, Math.max(2.2 * reach, isOpen ? 0 : 4 * lengthOf(spot)) || Infinity);
 }
@@ -21,7 +23,7 @@ function goToPlace(timeline, { process, id, time_ns }) {
   const time = processes.get(process)?.offset_ns + time_ns;
   if (id == null && time <= timeline.scene.last + 1e9) timeline.show(time - 1e8, time + 1e7);
   const what = id == null ? `The call at ${elapsed(time_ns)}` : `Launch #${id}`;
-  sayInDetail(`${what} is not in the timeline. \`cudatrace show\` has what the page leaves out.`);
+  sayInDetail(`${what} is not in the timeline. --since draws another part of the trace, and \`cudatrace show\` has all of it.`);
 }
 
 // The buttons above the timeline, of which the page opens with the last that `opens`.
@@ -36,9 +38,8 @@ function viewsOf(timeline) {
   const [memory] = rows.filter((row) => row.track.curve).sort((a, b) => b.track.curve.peak_bytes - a.track.curve.peak_bytes);
   const showStep = () => timeline.show(startOf(step) - lengthOf(step) / 50, startOf(step) + lengthOf(step) * 1.02);
   const showPeak = () => {
-    const { peak_ns, process } = memory.track.curve;
-    const near = memory.starts.indexOf(process.offset_ns + peak_ns);
-    const at = memory.track.curve.used.indexOf(memory.track.curve.peak_bytes, Math.max(0, near));
+    const { used, peak_bytes, peak_ns, process } = memory.track.curve;
+    const at = used.findIndex((bytes, at) => bytes === peak_bytes && memory.starts[at] >= process.offset_ns + peak_ns);
     timeline.reveal({ row: memory, at }, step ? 2 * lengthOf(step) : Infinity);
   };
   return [

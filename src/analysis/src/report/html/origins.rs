@@ -61,7 +61,9 @@ fn remembered(
     if let Some(&text) = known.get(&id) {
         return Ok(text);
     }
-    let lines = Vec::from_iter(lines().iter().map(|line| Escaped(line).to_string()));
+    let mut lines = Vec::from_iter(lines().iter().map(|line| Escaped(line).to_string()));
+    // An operator that dispatches to itself is open twice.
+    lines.dedup();
     let text = if lines.is_empty() { 0 } else { packer.origin(&lines.join("\t"))? + 1 };
     known.insert(id, text);
     Ok(text)

@@ -3,7 +3,8 @@
 
 const AXIS_HEIGHT = 22;
 const ROW_HEIGHT = 22;
-const MEMORY_HEIGHT = 70;
+// A curve that is alone has more room.
+const [MEMORY_HEIGHT, LONE_MEMORY_HEIGHT] = [44, 70];
 // Bars that overlap in one track are stacked, at most this deep.
 const DEEPEST = 12;
 // A stream's kernels often overlap by a hair, which is not worth a row.
@@ -21,7 +22,7 @@ function arrangeRows(bars, curves) {
   }
   const place = (track) => [track.process.process, KINDS.indexOf(track.kind), ...track.key];
   tracks.sort((a, b) => place(a).map((part, at) => part - place(b)[at]).find(Boolean) ?? 0);
-  const rows = tracks.flatMap((track) => (track.curve ? [memoryRow(track)] : stackedRows(bars, track)));
+  const rows = tracks.flatMap((track) => (track.curve ? [memoryRow(track, curves.length > 1 ? MEMORY_HEIGHT : LONE_MEMORY_HEIGHT)] : stackedRows(bars, track)));
   let top = AXIS_HEIGHT;
   for (const row of rows) {
     const { label, process } = row.track;
@@ -64,16 +65,19 @@ function stackedRows(bars, track) {
     row.bars.forEach((bar, at) => {
       starts[at] = offset_ns + bars.start[bar];
       filled[at + 1] = filled[at] + bars.length[bar];
-      if (bars.style[bar] === Style.failed) alarms.push(at);
+      if (isAlarm(bars, bar)) alarms.push(at);
     });
     return { track, depth, height: ROW_HEIGHT, bars: row.bars, starts, filled, alarms, end: offset_ns + row.end };
   });
 }
 
+// Healthy jobs have failed calls too, as when a library probes for what the GPU can run.
+const isAlarm = (bars, bar) => bars.style[bar] === Style.failed && (data.failure != null || bars.id[bar] > 0);
+
 // Its points stand for bars.
-function memoryRow(track) {
+function memoryRow(track, height) {
   const { times } = track.curve;
-  return { track, depth: 0, height: MEMORY_HEIGHT, bars: [], starts: times, end: times.at(-1) };
+  return { track, depth: 0, height, bars: [], starts: times, end: times.at(-1) };
 }
 
 const holdsLaunches = (row) => row.track.kind === "kernels" || row.track.kind === "untimed";
@@ -90,15 +94,11 @@ function nearest(row, time, wanted) {
   return { row, at: behind <= ahead ? earlier : later, distance: Math.min(behind, ahead) };
 }
 
-// The launch with this id or, where it was a capture or a graph's own, the next.
+// The launch with this id or, where that is a graph launch's own, the graph's first kernel, which has no call.
 function findLaunch({ bars, rows }, process, id) {
-  let [found, foundId] = [null, Infinity];
-  for (const row of rows.filter((row) => row.track.process.process === process && holdsLaunches(row))) {
-    row.bars.forEach((bar, at) => {
-      if (bars.id[bar] >= id && bars.id[bar] < foundId) [found, foundId] = [{ row, at }, bars.id[bar]];
-    });
-  }
-  return found;
+  const own = rows.filter((row) => row.track.process.process === process && holdsLaunches(row));
+  const find = (isWanted) => own.map((row) => ({ row, at: row.bars.findIndex(isWanted) })).find(({ at }) => at >= 0);
+  return id > 0 && (find((bar) => bars.id[bar] === id) ?? find((bar) => bars.id[bar] === id + 1 && !bars.host[bar]));
 }
 
 // The call that was being made at this moment of its process; of two, the one that began later.

@@ -77,8 +77,8 @@ fn shape_text(row: &Row) -> String {
     match (row.costliest_shape, row.gpu, row.shapes) {
         (Some((gpu_ns, it)), Some(gpu), Some(shapes @ 2..)) => {
             let shape = fmt::shape(it.grid, it.block, it.shared_bytes);
-            let others = if row.more_shapes { "many".into() } else { number(shapes - 1) };
-            format!("{shape} {}, +{others}", percent(gpu_ns as f64 / gpu.total_ns.max(1) as f64))
+            let others = if row.more_shapes { "many others".into() } else { counted(shapes - 1, "other") };
+            format!("{shape} ({} of its time; {others})", percent(gpu_ns as f64 / gpu.total_ns.max(1) as f64))
         }
         _ => row.shape_text(),
     }

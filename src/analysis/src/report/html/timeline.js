@@ -90,7 +90,7 @@ async function startTimeline() {
       const spot = spotAt(event);
       const bar = spot?.row.bars[spot.at];
       const length = bar !== undefined && [Style.plain, Style.copy, Style.gap].includes(bars.style[bar]) ? ` (${duration(bars.length[bar])})` : "";
-      canvas.title = !spot ? "" : bar === undefined ? size(spot.row.track.curve.used[spot.at]) : titleOf(bars, bar) + length;
+      canvas.title = !spot ? "" : bar === undefined ? size(spot.row.track.curve.used[spot.at]) : titleOf(bars, spot.row, bar) + length;
     } else if ((drag.moved ||= Math.abs(event.clientX - drag.start) > 3)) {
       pan(drag.last - event.clientX);
       drag.last = event.clientX;

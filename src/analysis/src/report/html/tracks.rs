@@ -10,6 +10,7 @@ use super::origins::Origins;
 use super::packed::Packed;
 use super::steps::Steps;
 use crate::fmt::{counted, number, process_name};
+use crate::model::State;
 use crate::output::Error;
 use crate::pass::Pass;
 use crate::report::groups::Tables;
@@ -33,6 +34,7 @@ struct Drawn {
     name: Option<String>,
     /// How much later than the first it began.
     offset_ns: u64,
+    is_running: bool,
     memory: Vec<Curve>,
 }
 
@@ -108,6 +110,7 @@ impl Timeline {
                 process: index,
                 name: (active > 1).then(|| process_name(process.rank, process.pid)),
                 offset_ns: timeline::offset_ns(pass.trace, process),
+                is_running: report.processes[index].state == State::Running,
                 memory: curves.finish(is_cut)?,
             });
         }

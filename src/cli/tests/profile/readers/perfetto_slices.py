@@ -1,4 +1,4 @@
-"""usage: FILE  The slices of a trace, read with Perfetto's published schema."""
+"""usage: FILE  The slices and counters of a trace, read with Perfetto's published schema."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ whole = trace.ByteSize()
 trace.DiscardUnknownFields()
 assert trace.ByteSize() == whole, "a field is not in the schema"
 
-tracks, events, interned = {}, [], None
+tracks, events, counters, interned = {}, [], defaultdict(list), None
 for packet in trace.packet:
     assert packet.trusted_packet_sequence_id
     if packet.sequence_flags & TracePacket.SEQ_INCREMENTAL_STATE_CLEARED:
@@ -24,7 +24,11 @@ for packet in trace.packet:
             interned[table.name][entry.iid] = text
     if packet.HasField("track_descriptor"):
         tracks[packet.track_descriptor.uuid] = packet.track_descriptor
-    if packet.HasField("track_event"):
+    if packet.track_event.type == TrackEvent.TYPE_COUNTER:
+        track = tracks[packet.track_event.track_uuid]
+        assert track.counter.unit == track.counter.UNIT_SIZE_BYTES
+        counters[track.name].append(packet.track_event.counter_value)
+    elif packet.HasField("track_event"):
         event, args = packet.track_event, {}
         for annotation in event.debug_annotations:
             kind = annotation.WhichOneof("value")
@@ -53,4 +57,4 @@ for time, event, name, args in sorted(events, key=lambda event: event[0]):
         stacks[track.uuid].append(found)
     slices.append(found)
 assert not any(stacks.values()), "a slice has no end"
-print(json.dumps({"pids": len(processes), "slices": slices}))
+print(json.dumps({"pids": len(processes), "slices": slices, "counters": counters}))
