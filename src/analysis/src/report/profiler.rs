@@ -14,6 +14,7 @@ use crate::model::{ProcessModel, State, an_ordering_call, not_a_cuda_call};
 
 /// A launch call that takes this long is doing something else too, such as loading its kernel.
 const SLOW_LAUNCH_NS: u64 = 50_000;
+const THREADS_TOLD_APART: usize = u64::BITS as usize - 1;
 
 #[derive(Debug)]
 pub(super) struct Profiler {
@@ -152,7 +153,7 @@ impl Profiler {
         if let Some(call) = &note.call {
             self.host.call(&call.api, note.time_ns, host_ns);
         }
-        self.causes.note(note, || self.threads.contains(&note.tid));
+        self.causes.note(note, || self.threads.len() == THREADS_TOLD_APART || self.threads.contains(&note.tid));
         if let Body::Stream(stream) = &note.body {
             self.stream_devices.insert(stream.stream, stream.device.unwrap_or(0));
         } else if let Body::Copy(copy) = &note.body {
@@ -220,13 +221,12 @@ impl Profiler {
 
     #[inline]
     fn thread(&mut self, tid: u32) -> u8 {
-        const SHARED: usize = u64::BITS as usize - 1;
         if let Some((_, number)) = self.last_thread.filter(|last| last.0 == tid) {
             return number;
         }
         let known = self.threads.iter().position(|&known| known == tid);
         let number = known.unwrap_or(self.threads.len());
-        if known.is_none() && number < SHARED {
+        if known.is_none() && number < THREADS_TOLD_APART {
             self.threads.push(tid);
         }
         self.last_thread = Some((tid, number as u8));

@@ -131,7 +131,8 @@ fn new_code_under_an_old_name_is_charged_the_time_before_its_load() {
         });
         let cause = first(&recording);
         assert_eq!(json!([cause["kind"], cause["call_site"]]), json!(["recompile", "train.py:20 in step"]));
-        assert_share(&cause, 0.9);
+        // Of 19 steps, all but the first, whose kernel is new and not yet new again.
+        assert_share(&cause, 0.9 * 18.0 / 19.0);
         assert!(!causes(&recording, &[]).concat().contains("host_pause"));
     }
 }

@@ -55,6 +55,7 @@ fn timed_copies(kernel_ns: u64, overlaps: bool) -> Recording {
     edited(&recording, |line| {
         if line["type"] == "copy" {
             let start_ns = line["time_ns"].as_u64().unwrap() + LATENCY_NS;
+            line["copy"] = line["next_id"].clone();
             (line["gpu_start_ns"], line["gpu_end_ns"]) = (start_ns.into(), (start_ns + COPY_NS).into());
         }
     })

@@ -102,10 +102,7 @@ fn a_replay_is_one_step_and_takes_the_gpus_time() {
         job.capturing = false;
         (0..50).for_each(|_| job.replay("a a a a", 25_000));
     });
-    assert_has(
-        &recording.report(&[]),
-        &["200 launches of 1 kernel (50 graph replays, not counting 4 captures into graphs)"],
-    );
+    assert_has(&recording.report(&[]), &["200 launches of 1 kernel (50 graph replays, 4 captures left out)"]);
     let step = &recording.json(&[])["processes"][0]["step"];
     assert_eq!(outline(step), json!([4, 50, 0]));
     assert_eq!(

@@ -83,7 +83,7 @@ pub(super) fn doubts(process: &ProcessReport) -> Vec<String> {
     }
     if graphs_cost_much(gpu) {
         notes.push(format!(
-            "Timing slows graph replays ({} a call here) by up to {} of the time; Bound and the causes leave that out.",
+            "Timing slows graph replays ({} a call here) by up to {} of the time; Bound leaves that out.",
             mean_time(gpu.graph_calls.host_ns, gpu.graph_calls.count),
             percent(gpu.share(gpu.in_graphs.total_ns())),
         ));
