@@ -82,7 +82,9 @@ impl Table {
             row.share = total(row).map(|ns| ns as f64 / all.max(1.0));
         }
         let mut rows = Vec::from_iter(rows.into_iter().enumerate());
-        rows.sort_by_key(|(_, row)| std::cmp::Reverse((total(row).max(row.copy_ns), row.count)));
+        rows.sort_by_key(|(_, row)| {
+            std::cmp::Reverse((total(row).into_iter().chain(row.copy_ns).reduce(u64::saturating_add), row.count))
+        });
         self.places = Vec::from_iter(0..rows.len());
         self.places.sort_by_key(|&place| rows[place].0);
         rows.into_iter().map(|(_, row)| row).collect()

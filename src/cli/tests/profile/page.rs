@@ -34,8 +34,8 @@ fn the_table_sorts_and_searches_and_the_timeline_zooms_and_answers_clicks() {
     });
     let seen = tour(CHROMIUM, json!([
         {"title": ["open", recording.page(&[])]}, {"verdict": ["text", "#verdict"]}, {"why": ["text", "#why"]},
-        {"by_total": ["texts", "td.label"]}, {"awkward": ["click", "td.label", "=1+1"]}, {"whole": ["text", ".whole"]},
-        ["press", "Escape"],
+        {"by_total": ["texts", "td.label"]}, {"awkward": ["click", "td.label", "=1+1"]},
+        ["click", "td.label", "saxpy"], {"whole": ["text", ".whole"]}, ["press", "Escape"],
         ["click", "th button", "Count"], {"by_count": ["texts", "td.label"]},
         ["click", "th button", "Count"], {"rising": ["texts", "td.label"]},
         ["type", "FLOAT*"], {"searched": ["texts", "td.label"]},
@@ -47,7 +47,8 @@ fn the_table_sorts_and_searches_and_the_timeline_zooms_and_answers_clicks() {
     assert_has(text(&seen["verdict"]), &["5 launches, repeated 10 times", "<b>.py:7"]);
     assert_has(text(&seen["why"]), &["</script><img src=x", "<b>.py:7"]);
     assert_eq!(seen["by_total"][0], "saxpy");
-    assert_has(text(&seen["whole"]), &["</script><img src=x"]);
+    assert_has(text(&seen["by_total"][2]), &["</script><img src=x"]);
+    assert_eq!(seen["whole"], "saxpy(int, float, float*, float*)");
     assert_has(text(&seen["awkward"]), &["Operator\n=1+1,\"q\"\\n\\u{1b}[2J</script>", "<b>.py:7 in =1+1"]);
     assert_eq!(json!([seen["by_count"][0], seen["rising"][2], seen["searched"]]), json!(["relu", "relu", ["saxpy"]]));
     assert_has(text(&seen["clicked"]), &["#11 saxpy<<<4, 256>>>(int:4=3, float:4=2.5, float*:8=0x7f000000000c", "Ran 800 us"]);
@@ -114,8 +115,8 @@ fn copies_are_drawn_on_their_streams_and_a_kernels_shape_is_the_one_that_took_it
         job.launch("gemm", 470_000);
     });
     let seen = tour(CHROMIUM, json!([
-        ["open", recording.page(&[])], {"shape": ["text", "td.shape"]}, {"bars": ["click_bright", STREAM, 2]},
-        {"memset": ["click_painted", "Memset"]},
+        ["open", recording.page(&[])], {"shape": ["text", "td.shape"]}, ["click", "#views button", "Everything"],
+        {"bars": ["click_bright", STREAM, 2]}, {"memset": ["click_painted", "Memset"]},
         ["open", recording.page(&["--by", "op"])], ["click", "td.label", "aten::copy_"], {"marked": ["text", "#marked"]},
     ]));
     assert_eq!(seen["shape"], "<<<4096, 256>>> (94% of its time; 1 other)");

@@ -52,7 +52,7 @@ impl Answers {
             return String::new();
         }
         let (class, heading) = match serious[..] {
-            [] => ("unsure", "The job may have failed"),
+            [] => ("unsure", "The trace cannot tell whether the job failed"),
             _ => ("failed", "What went wrong"),
         };
         let text = why.to_text(Detail::Usual);

@@ -33,7 +33,7 @@ function paint(canvas, scene) {
     pen.fillStyle = ink("text");
     pen.fillText(row.label, 8, row.top + ROW_HEIGHT / 2 + 1);
     pen.fillStyle = ink("faint");
-    pen.fillText(legendOf(row), 8, row.top + ROW_HEIGHT + 8);
+    if (row.track.curve) pen.fillText(legendOf(row), 8, row.top + ROW_HEIGHT + 8);
   }
   pen.translate(scene.left, 0);
   clip(0, scrollTop, scene.width, height);

@@ -179,14 +179,15 @@ impl Layout {
         // The bar gives the duration, and without it one text serves many calls.
         let mut timeless = note.clone();
         timeless.call.iter_mut().for_each(|call| call.host_ns = None);
-        let context = note_line(&timeless);
+        let line = note_line(&timeless);
+        let context = line.strip_prefix(name).filter(|_| note.call.is_some()).unwrap_or(&line).trim_start();
         let (site, operators) = self.origins.of(Event::Note(note), &mut self.packer)?;
         let call = Bar { site, operators, style, ..spanning(note.time_ns, length_ns) };
-        self.other((Kind::Calls, (note.tid, 0)), name, &context, call)?;
+        self.other((Kind::Calls, (note.tid, 0)), name, context, call)?;
         let Some(copy @ GpuCopy { transfer, device, span }) = copy else { return Ok(()) };
         let (start_ns, host_ns) = (span.start_ns, length_ns);
         let on_gpu = Bar { start_ns, length_ns: span.duration_ns(), host_ns, row: row_number(row), style: Style::Copy, ..call };
-        self.other((Kind::Kernels, (device, transfer.stream)), copy.name(), &context, on_gpu)
+        self.other((Kind::Kernels, (device, transfer.stream)), copy.name(), &format!("{context}, by {}", Escaped(name)), on_gpu)
     }
 
     pub fn range(&mut self, span: &Span) -> io::Result<()> {

@@ -49,6 +49,6 @@ fn a_crash_is_told_whatever_the_filter_and_a_healthy_job_has_none() {
     assert_has(text(&seen["absent"]), &["is not in the timeline"]);
     assert_eq!(seen["refused"], printed("why", &refused, &[]).lines().next().unwrap());
     assert_has(text(&seen["refusal"]), &["is refused: out of memory", "aten::", "out_of_memory.py:17"]);
-    assert_has(text(&seen["last"]), &["host_deadlock.py:"]);
+    assert_has(text(&seen["last"]), &["cuStreamSynchronize for stream 26", "3.68 ms from +9.523291s"]);
     assert_eq!(seen["healthy"], json!([]));
 }

@@ -15,7 +15,7 @@ fn a_marked_launch_is_painted_counted_and_reached_by_mouse_and_keys() {
     let room = Recording::empty();
     let trace = fixture("finetune-timed");
     let (page, report) = (room.page_of(&trace, &[]), report("finetune-timed", &[]));
-    let is_sought = |launch: &&Value| text(&launch["name"]).contains("vectorized_layer_norm_kernel");
+    let is_sought = |launch: &&Value| text(&launch["name"]).contains("cunn_SoftMaxForward");
     let sought = Vec::from_iter(shown(&trace, "launch").iter().filter(is_sought).map(|it| it["id"].as_u64().unwrap()));
     let (process, last) = (&report["processes"][0], sought.len() - 1);
     for browser in BROWSERS {
@@ -23,9 +23,9 @@ fn a_marked_launch_is_painted_counted_and_reached_by_mouse_and_keys() {
             ["open", page], {"step": ["click_painted", "step "]},
             {"gap": ["click", "#views button", "Longest gap"]}, {"gap_painting": ["painting"]},
             ["click", "#views button", "Everything"], {"ink": ["ink", STREAM]},
-            ["press", "/"], ["type", "vectorized_layer_norm_kernel"],
+            ["press", "/"], ["type", "cunn_SoftMaxForward"],
             {"marked_ink": ["ink", STREAM]}, {"count": ["text", "#marked"]},
-            {"clicked": ["click_bright", STREAM, 12]}, ["click", "#views button", "Everything"],
+            {"clicked": ["click_bright", STREAM, 8]}, ["click", "#views button", "Everything"],
             ["click_painted", STREAM], {"next": ["walk", "n", 3]}, {"place": ["text", "#marked"]},
             {"back": ["walk", "p", 3]}, {"span": ["span"]}, {"button": ["click", "#next"]},
             ["press", "Escape"], ["click", "tbody tr:last-child td.label"], {"scrolled": ["in_view", "#timeline"]},
