@@ -28,7 +28,8 @@ def write_fixtures(logs: Path, cases: list[Case], cudatrace: Path) -> None:
             require(recordings, f"{logs} holds no recording of {case.name}")
             shown = subprocess.run([cudatrace, "show", "--json", recordings[0]], stdout=subprocess.PIPE, check=True)
             group, name = case.name.split("/")
-            write_fixture(FOLDER / (f"{name}-ops" if group == "ops" else name) / "trace.jsonl.zst", shown.stdout)
+            suffix = "-ops" if group in ("ops", "answers") else ""
+            write_fixture(FOLDER / f"{name}{suffix}/trace.jsonl.zst", shown.stdout)
 
 
 def write_fixture(path: Path, json_lines: bytes) -> None:

@@ -67,7 +67,7 @@ teacher = torch.randn(BATCH, LENGTH, 4 * WIDTH, pin_memory=not slow)
 optimizer = torch.optim.AdamW([*model.parameters(), *segments.parameters()], lr=1e-4)
 scaler = torch.amp.GradScaler()
 for ids in DataLoader(Documents(), batch_size=BATCH, num_workers=2, pin_memory=True):
-    ids = ids.cuda(non_blocking=True)
+    ids = ids.cuda(non_blocking=True)  # the loader's pause shows here
     target = teacher.to("cuda", non_blocking=True)  # cause: 64 MiB from pageable memory
     with torch.autocast("cuda", torch.float16):
         embedded = model.get_input_embeddings()(ids) + segments((ids > WORDS - 100).long())

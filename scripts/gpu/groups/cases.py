@@ -140,8 +140,8 @@ def checks(source: str, variant: str = "", *, alone: bool = False) -> Callable[[
     return register
 
 
-def is_clean(subject: Subject) -> str:
-    trace = subject.record("fixed")
+def is_clean(subject: Subject, *args: str) -> str:
+    trace = subject.record(*args, "fixed")
 
     def clean(verb: str) -> str:
         answer = subject.ask(verb, trace)
