@@ -16,7 +16,7 @@ class Documents(Dataset):
         return BATCH * STEPS
 
     def __getitem__(self, index):
-        time.sleep(0.035 if slow else 0)  # cause: every second step waits for the loader
+        time.sleep(0.06 if slow else 0)  # cause: every second step waits for the loader
         return torch.randint(WORDS, (LENGTH,), generator=torch.Generator().manual_seed(index))
 
 

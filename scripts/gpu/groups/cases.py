@@ -118,7 +118,7 @@ class Subject:
         """Patterns for the marked lines; none where the recording has no stacks to give them."""
         numbered = list(enumerate((FOLDER / self.source).read_text().splitlines(), 1))
         numbers = [next(at for at, line in numbered if re.search(f"  (#|//) {mark}$", line)) for mark in marks]
-        return [rf"{re.escape(self.source)}:{number}\b" for number in numbers if "--stacks" in self.flags]
+        return [rf"{re.escape(Path(self.source).name)}:{number}\b" for number in numbers if "--stacks" in self.flags]
 
 
 Check = Callable[[Subject], str]

@@ -129,7 +129,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_page(mut file: NewFile, pass: Pass<'_>, report: &Report, tables: Tables, inside: &[Package]) -> Result<(), output::Error> {
+fn write_page(
+    mut file: NewFile,
+    pass: Pass<'_>,
+    report: &Report,
+    tables: Tables,
+    inside: &[Package],
+) -> Result<(), output::Error> {
     let progress = Progress::new("drawing");
     let pass = Pass { progress: &|done| progress.set(done), ..pass };
     // A job that failed has failed in whichever part of it is drawn.

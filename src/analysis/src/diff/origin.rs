@@ -22,10 +22,12 @@ pub struct Origin {
     pub call_site: Option<String>,
 }
 
+type Recorded = (Option<Arc<Operator>>, Option<Arc<Stack>>);
+
 /// Of both traces. Stacks are looked up only for the few that are shown.
 #[derive(Debug, Default)]
 pub struct Origins {
-    known: Vec<(Option<Arc<Operator>>, Option<Arc<Stack>>)>,
+    known: Vec<Recorded>,
     /// By the numbers that the process being read gives them.
     ids: HashMap<(u32, u32), OriginId>,
 }

@@ -42,7 +42,11 @@ impl<'a> Operators<'a> {
     pub fn of(operator: Option<&'a Arc<Operator>>) -> Option<Self> {
         let operator = operator?;
         let tensors = Vec::from_iter(operator.inputs.iter().flatten().map(TensorType::to_string));
-        Some(Self { op: &operator.name, ops: operator.path(), op_inputs: (!tensors.is_empty()).then(|| tensors.join(", ")) })
+        Some(Self {
+            op: &operator.name,
+            ops: operator.path(),
+            op_inputs: (!tensors.is_empty()).then(|| tensors.join(", ")),
+        })
     }
 
     /// `aten::linear > aten::addmm`, for a format that has no lists.

@@ -37,7 +37,8 @@ impl MemoryUse {
         if allocation.facts.is_tensor() {
             let stated = |total: Option<u64>| total.filter(|_| !is_free);
             let tensors = self.tensors.get_or_insert_default();
-            tensors.allocated_bytes = stated(allocation.facts.allocated_bytes).unwrap_or(changed(tensors.allocated_bytes));
+            tensors.allocated_bytes =
+                stated(allocation.facts.allocated_bytes).unwrap_or(changed(tensors.allocated_bytes));
             tensors.reserved_bytes = stated(allocation.facts.reserved_bytes).unwrap_or(tensors.reserved_bytes);
             return;
         }
@@ -57,7 +58,8 @@ pub(super) struct Totals(BTreeMap<u32, MemoryUse>);
 impl Totals {
     /// Takes what the latest note did, and gives the use of each device that it bore on.
     pub fn add(&mut self, changes: &[Change], time_ns: u64) -> impl Iterator<Item = MemoryUse> {
-        let on_gpu = changes.iter().filter(|it| !matches!(it.allocation.facts.memory, Memory::Pinned | Memory::Imported));
+        let on_gpu =
+            changes.iter().filter(|it| !matches!(it.allocation.facts.memory, Memory::Pinned | Memory::Imported));
         let mut devices = Vec::new();
         for change in on_gpu {
             let device = change.allocation.facts.device.unwrap_or(0);

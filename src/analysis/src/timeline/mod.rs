@@ -68,24 +68,25 @@ pub(crate) fn read<E: From<read::Error>>(
     mut visit: impl FnMut(Item<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (mut last_ns, mut totals) = (0, Totals::default());
-    let model = pass.try_read(index, Options { ranges: true, ..Options::with_tensors() }, |model, event, selected| {
-        if selected {
-            last_ns = event.time_ns().max(last_ns);
-        }
-        if let Event::Note(note) = event {
-            let changed = totals.add(&model.memory.changes, note.time_ns);
-            changed.filter(|_| selected).try_for_each(|now| visit(Item::Memory(now)))?;
-        }
-        match event {
-            Event::Note(Note { body: Body::Range(_), .. }) => match model.ranges.just_ended() {
-                Some(span) if span.selected => visit(Item::Range(span)),
-                _ => Ok(()),
-            },
-            _ if !selected => Ok(()),
-            Event::Launch(launch) => visit(Item::Launch(launch)),
-            Event::Note(note) => visit(Item::Note(note, GpuCopy::of(note, model))),
-        }
-    })?;
+    let model =
+        pass.try_read(index, Options { ranges: true, ..Options::with_tensors() }, |model, event, selected| {
+            if selected {
+                last_ns = event.time_ns().max(last_ns);
+            }
+            if let Event::Note(note) = event {
+                let changed = totals.add(&model.memory.changes, note.time_ns);
+                changed.filter(|_| selected).try_for_each(|now| visit(Item::Memory(now)))?;
+            }
+            match event {
+                Event::Note(Note { body: Body::Range(_), .. }) => match model.ranges.just_ended() {
+                    Some(span) if span.selected => visit(Item::Range(span)),
+                    _ => Ok(()),
+                },
+                _ if !selected => Ok(()),
+                Event::Launch(launch) => visit(Item::Launch(launch)),
+                Event::Note(note) => visit(Item::Note(note, GpuCopy::of(note, model))),
+            }
+        })?;
     let mut unended = model.ranges.open().rev().filter(|span| span.selected);
     unended.try_for_each(|span| visit(Item::Range(&span.clone().ending_at(last_ns))))
 }

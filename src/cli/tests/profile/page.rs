@@ -7,7 +7,9 @@ mod training;
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Alloc, Body, Direction, Free, GpuSpan, Memory, Operator, PythonFrame, Stack, TimeSource, Transfer};
+use cudatrace_trace::event::{
+    Alloc, Body, Direction, Free, GpuSpan, Memory, Operator, PythonFrame, Stack, TimeSource, Transfer,
+};
 use serde_json::json;
 
 use crate::job::{Random, SAXPY};
@@ -32,17 +34,20 @@ fn the_table_sorts_and_searches_and_the_timeline_zooms_and_answers_clicks() {
         job.status = Some(1);
         job.launch(AWKWARD, 0);
     });
-    let seen = tour(CHROMIUM, json!([
-        {"title": ["open", recording.page(&[])]}, {"verdict": ["text", "#verdict"]}, {"why": ["text", "#why"]},
-        {"by_total": ["texts", "td.label"]}, {"awkward": ["click", "td.label", "=1+1"]},
-        ["click", "td.label", "saxpy"], {"whole": ["text", ".whole"]}, ["press", "Escape"],
-        ["click", "th button", "Count"], {"by_count": ["texts", "td.label"]},
-        ["click", "th button", "Count"], {"rising": ["texts", "td.label"]},
-        ["type", "FLOAT*"], {"searched": ["texts", "td.label"]},
-        ["click", "#views button", "One step"], {"clicked": ["click_painted", "saxpy"]},
-        {"wide": ["span"]}, {"narrow": ["wheel", -400]}, {"panned": ["drag", -200]},
-        {"omissions": ["text", "#omissions"]}, {"injected": ["texts", "img, #why b, #verdict b"]},
-    ]));
+    let seen = tour(
+        CHROMIUM,
+        json!([
+            {"title": ["open", recording.page(&[])]}, {"verdict": ["text", "#verdict"]}, {"why": ["text", "#why"]},
+            {"by_total": ["texts", "td.label"]}, {"awkward": ["click", "td.label", "=1+1"]},
+            ["click", "td.label", "saxpy"], {"whole": ["text", ".whole"]}, ["press", "Escape"],
+            ["click", "th button", "Count"], {"by_count": ["texts", "td.label"]},
+            ["click", "th button", "Count"], {"rising": ["texts", "td.label"]},
+            ["type", "FLOAT*"], {"searched": ["texts", "td.label"]},
+            ["click", "#views button", "One step"], {"clicked": ["click_painted", "saxpy"]},
+            {"wide": ["span"]}, {"narrow": ["wheel", -400]}, {"panned": ["drag", -200]},
+            {"omissions": ["text", "#omissions"]}, {"injected": ["texts", "img, #why b, #verdict b"]},
+        ]),
+    );
     assert_eq!(json!([seen["title"], seen["omissions"], seen["injected"]]), json!(["cudatrace report", "", []]));
     assert_has(text(&seen["verdict"]), &["5 launches, repeated 10 times", "<b>.py:7"]);
     assert_has(text(&seen["why"]), &["</script><img src=x", "<b>.py:7"]);
@@ -51,7 +56,10 @@ fn the_table_sorts_and_searches_and_the_timeline_zooms_and_answers_clicks() {
     assert_eq!(seen["whole"], "saxpy(int, float, float*, float*)");
     assert_has(text(&seen["awkward"]), &["Operator\n=1+1,\"q\"\\n\\u{1b}[2J</script>", "<b>.py:7 in =1+1"]);
     assert_eq!(json!([seen["by_count"][0], seen["rising"][2], seen["searched"]]), json!(["relu", "relu", ["saxpy"]]));
-    assert_has(text(&seen["clicked"]), &["#11 saxpy<<<4, 256>>>(int:4=3, float:4=2.5, float*:8=0x7f000000000c", "Ran 800 us"]);
+    assert_has(
+        text(&seen["clicked"]),
+        &["#11 saxpy<<<4, 256>>>(int:4=3, float:4=2.5, float*:8=0x7f000000000c", "Ran 800 us"],
+    );
     let ends = |name: &str| [0, 1].map(|end| seen[name][end].as_f64().unwrap());
     let ([wide, narrow, panned], length) = (["wide", "narrow", "panned"].map(ends), |[from, to]: [f64; 2]| to - from);
     assert!(length(wide) > 2.0 * length(narrow) && panned[0] > narrow[0], "{seen}");
@@ -71,10 +79,13 @@ fn a_million_launches_fit_in_20_megabytes_and_what_is_left_out_is_said() {
         }
     });
     let page = recording.page(&[]);
-    let seen = tour(CHROMIUM, json!([
-        ["open", page], ["click", "#views button", "Everything"], {"painting": ["painting"]},
-        {"omissions": ["text", "#omissions"]}, ["type", "#1000000"], {"last": ["press", "Enter"]},
-    ]));
+    let seen = tour(
+        CHROMIUM,
+        json!([
+            ["open", page], ["click", "#views button", "Everything"], {"painting": ["painting"]},
+            {"omissions": ["text", "#omissions"]}, ["type", "#1000000"], {"last": ["press", "Enter"]},
+        ]),
+    );
     let bytes = page.metadata().unwrap().len();
     assert!(bytes < 20_000_000, "{bytes}");
     assert_has(text(&seen["last"]), &["#1000000 saxpy", "left out"]);
@@ -90,10 +101,13 @@ fn an_untimed_graphs_kernels_can_be_told_apart_and_an_empty_trace_has_a_page() {
         job.replay("first second third", 0);
     });
     let empty = Recording::of(|_| {});
-    let seen = tour(CHROMIUM, json!([
-        ["open", untimed.page(&[])], {"second": ["click_painted", "second"]}, {"third": ["press", "]"]},
-        ["open", empty.page(&[])], {"empty": ["text", "main"]}, {"why": ["texts", "#why"]},
-    ]));
+    let seen = tour(
+        CHROMIUM,
+        json!([
+            ["open", untimed.page(&[])], {"second": ["click_painted", "second"]}, {"third": ["press", "]"]},
+            ["open", empty.page(&[])], {"empty": ["text", "main"]}, {"why": ["texts", "#why"]},
+        ]),
+    );
     assert_has(text(&seen["second"]), &["#3 second", "No GPU time", "node 2 of graph 1"]);
     assert_has(text(&seen["third"]), &["#4 third"]);
     assert_has(text(&seen["empty"]), &["No kernel launch", "no launch to draw"]);
@@ -114,11 +128,14 @@ fn copies_are_drawn_on_their_streams_and_a_kernels_shape_is_the_one_that_took_it
         job.grid = 4096;
         job.launch("gemm", 470_000);
     });
-    let seen = tour(CHROMIUM, json!([
-        ["open", recording.page(&[])], {"shape": ["text", "td.shape"]}, ["click", "#views button", "Everything"],
-        {"bars": ["click_bright", STREAM, 2]}, {"memset": ["click_painted", "Memset"]},
-        ["open", recording.page(&["--by", "op"])], ["click", "td.label", "aten::copy_"], {"marked": ["text", "#marked"]},
-    ]));
+    let seen = tour(
+        CHROMIUM,
+        json!([
+            ["open", recording.page(&[])], {"shape": ["text", "td.shape"]}, ["click", "#views button", "Everything"],
+            {"bars": ["click_bright", STREAM, 2]}, {"memset": ["click_painted", "Memset"]},
+            ["open", recording.page(&["--by", "op"])], ["click", "td.label", "aten::copy_"], {"marked": ["text", "#marked"]},
+        ]),
+    );
     assert_eq!(seen["shape"], "<<<4096, 256>>> (94% of its time; 1 other)");
     let bars = texts(&seen["bars"]);
     assert_has(bars[0], &["Memcpy HtoD", "4 MiB host to device", "aten::copy_", "Ran 300 us from +0.001100s"]);
@@ -135,15 +152,22 @@ fn a_brief_peak_among_more_changes_than_can_be_drawn_is_kept() {
         job.call("cuMemHostAlloc", alloc(2 << 40, 5 << 30, Memory::Pinned), 100);
         for nth in 0..40_000 {
             job.now_ns = 2_000_000 + nth * 1_000;
-            job.call("cuMemAlloc", alloc(3 << 40, if nth == 12_345 { 900 << 20 } else { 1 << 20 }, Memory::Device), 100);
+            job.call(
+                "cuMemAlloc",
+                alloc(3 << 40, if nth == 12_345 { 900 << 20 } else { 1 << 20 }, Memory::Device),
+                100,
+            );
             job.call("cuMemFree", Body::Free(Free { address: 3 << 40, ..Free::default() }), 100);
         }
         job.launch("a", 1_000);
     });
-    let seen = tour(CHROMIUM, json!([
-        ["open", recording.page(&[])], {"peak": ["click", "#views button", "Peak memory"]}, {"span": ["span"]},
-        {"after": ["press", "]"]},
-    ]));
+    let seen = tour(
+        CHROMIUM,
+        json!([
+            ["open", recording.page(&[])], {"peak": ["click", "#views button", "Peak memory"]}, {"span": ["span"]},
+            {"after": ["press", "]"]},
+        ]),
+    );
     assert_has(text(&seen["peak"]), &["at its peak", "1000 MiB in CUDA allocations", "From +0.014345s"]);
     assert_shows(&seen["span"], moment_in(text(&seen["peak"]), "From "));
     assert_has(text(&seen["after"]), &["100 MiB in CUDA allocations"]);

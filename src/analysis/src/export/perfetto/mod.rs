@@ -17,7 +17,9 @@ use crate::model::Span;
 use crate::output::Error;
 use crate::pass::Pass;
 use crate::timeline::{self, GpuCopy};
-use proto::{CounterDescriptor, DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value};
+use proto::{
+    CounterDescriptor, DebugAnnotation, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent, Value,
+};
 use sequence::{PacketSequence, Track};
 
 /// Linux gives no pid this large, so multiples of it keep processes with one pid apart.

@@ -31,7 +31,8 @@ impl Answers {
     /// `main` is the process that the verdict is about.
     pub fn of(report: &Report, main: Option<usize>, why: &Answer) -> Self {
         let mut answers = Self::default();
-        let narrowing = report.narrowing.as_ref().map(|flags| format!(" <span id=\"narrowing\">Only {}</span>", escaped(flags)));
+        let narrowing =
+            report.narrowing.as_ref().map(|flags| format!(" <span id=\"narrowing\">Only {}</span>", escaped(flags)));
         let why = answers.why(report, why);
         answers.failure = (!answers.places.is_empty()).then_some(0);
         let (bound, evidence) = report.verdict.split_at(report.verdict.len().min(1));
@@ -58,7 +59,8 @@ impl Answers {
         let text = why.to_text(Detail::Usual);
         let (answer, evidence) = text.split_once('\n').unwrap_or((&text, ""));
         let evidence = Vec::from_iter(evidence.trim_matches('\n').lines());
-        let (shown, rest) = evidence.split_at(if evidence.len() > LINES_UNFOLDED + 2 { LINES_UNFOLDED } else { evidence.len() });
+        let (shown, rest) =
+            evidence.split_at(if evidence.len() > LINES_UNFOLDED + 2 { LINES_UNFOLDED } else { evidence.len() });
         let rest = match rest {
             [] => String::new(),
             _ => folded("<details>", &counted(rest.len() as u64, "more line"), &rest.join("\n")),
@@ -105,7 +107,11 @@ fn places_of(report: &Report, finding: &Finding) -> Vec<(Place, String)> {
     }
     let placed = found.into_iter().filter_map(|(owner, id, time_ns, what)| {
         let process = report.processes.iter().position(|it| it.process == owner.0.key)?;
-        let whose = if report.processes.len() > 1 { format!(" of {}", report.processes[process].name()) } else { String::new() };
+        let whose = if report.processes.len() > 1 {
+            format!(" of {}", report.processes[process].name())
+        } else {
+            String::new()
+        };
         Some((Place { process, id, time_ns }, format!("Go to {what}{whose}")))
     });
     placed.collect()
@@ -126,7 +132,10 @@ fn lines(lines: &[Line]) -> String {
 /// `memory`'s answer, folded to its first line.
 pub(super) fn holders(text: &str) -> String {
     let (answer, evidence) = text.split_once('\n').unwrap_or((text, ""));
-    format!("<dl><dt>Memory</dt><dd>{}</dd></dl>\n", folded("<details id=\"holders\">", answer, evidence.trim_matches('\n')))
+    format!(
+        "<dl><dt>Memory</dt><dd>{}</dd></dl>\n",
+        folded("<details id=\"holders\">", answer, evidence.trim_matches('\n'))
+    )
 }
 
 fn folded(tag: &str, summary: &str, text: &str) -> String {

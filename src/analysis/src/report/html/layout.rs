@@ -168,7 +168,9 @@ impl Layout {
     pub fn note(&mut self, note: &Note, copy: Option<GpuCopy<'_>>, row: Option<usize>) -> io::Result<()> {
         let (name, style, length_ns) = match (&note.call, &note.body) {
             (Some(call), _) => (&*call.api, style_of(call.status), call.host_ns.unwrap_or(0)),
-            (None, Body::Alloc(alloc)) if alloc.is_tensor() && alloc.address == 0 => ("out of memory", Style::Failed, 0),
+            (None, Body::Alloc(alloc)) if alloc.is_tensor() && alloc.address == 0 => {
+                ("out of memory", Style::Failed, 0)
+            }
             (None, _) => return Ok(()),
         };
         match note.body {
@@ -186,8 +188,14 @@ impl Layout {
         self.other((Kind::Calls, (note.tid, 0)), name, context, call)?;
         let Some(copy @ GpuCopy { transfer, device, span }) = copy else { return Ok(()) };
         let (start_ns, host_ns) = (span.start_ns, length_ns);
-        let on_gpu = Bar { start_ns, length_ns: span.duration_ns(), host_ns, row: row_number(row), style: Style::Copy, ..call };
-        self.other((Kind::Kernels, (device, transfer.stream)), copy.name(), &format!("{context}, by {}", Escaped(name)), on_gpu)
+        let on_gpu =
+            Bar { start_ns, length_ns: span.duration_ns(), host_ns, row: row_number(row), style: Style::Copy, ..call };
+        self.other(
+            (Kind::Kernels, (device, transfer.stream)),
+            copy.name(),
+            &format!("{context}, by {}", Escaped(name)),
+            on_gpu,
+        )
     }
 
     pub fn range(&mut self, span: &Span) -> io::Result<()> {

@@ -39,7 +39,9 @@ impl Origins {
         }
         let Some(operator) = event.op() else { return Ok((site, 0)) };
         // The engine's frame around a node of the backward pass only repeats the node's name.
-        let is_telling = |it: &&Operator| it.id == operator.id || !it.name.ends_with(&format!(": {}", called_operator(operator).name));
+        let is_telling = |it: &&Operator| {
+            it.id == operator.id || !it.name.ends_with(&format!(": {}", called_operator(operator).name))
+        };
         let outwards = || operator.outwards().filter(is_telling).map(described).collect();
         Ok((site, remembered(&mut self.operators, operator.id, packer, outwards)?))
     }

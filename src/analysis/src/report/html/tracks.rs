@@ -61,7 +61,13 @@ impl From<read::Error> for Stop {
 impl Timeline {
     /// The timeline, and a sentence for each thing that it leaves out. The processes at `wanted` come
     /// before any other.
-    pub fn of(report: &Report, pass: Pass<'_>, wanted: &[usize], mut tables: Tables, origins: Origins) -> Result<(Self, Vec<String>), Error> {
+    pub fn of(
+        report: &Report,
+        pass: Pass<'_>,
+        wanted: &[usize],
+        mut tables: Tables,
+        origins: Origins,
+    ) -> Result<(Self, Vec<String>), Error> {
         let launches = |index: usize| report.processes[index].totals.launches;
         let is_drawn = |index: &usize| launches(*index) > 0 || wanted.contains(index);
         let mut indices = Vec::from_iter((0..report.processes.len()).filter(is_drawn));
@@ -92,7 +98,9 @@ impl Timeline {
                         steps.add(launch);
                         layout.launch(launch, tables.row_of(Event::Launch(launch)))
                     }
-                    Item::Note(note, copy) => layout.note(note, copy, copy.and_then(|_| tables.row_of(Event::Note(note)))),
+                    Item::Note(note, copy) => {
+                        layout.note(note, copy, copy.and_then(|_| tables.row_of(Event::Note(note))))
+                    }
                     Item::Range(span) => layout.range(span),
                     Item::Memory(now) => {
                         curves.add(now);

@@ -11,12 +11,15 @@ fn a_hung_job_opens_with_its_collectives_and_each_ranks_times_are_on_the_axis() 
     let (page, answer) = (room.page_of(&trace, &[]), printed("why", &trace, &[]));
     let starts = Vec::from_iter(shown(&trace, "process").iter().map(|it| it["start_unix_ns"].as_i64().unwrap()));
     for browser in BROWSERS {
-        let seen = tour(browser, json!([
-            ["open", page], {"first": ["text", "h1 + * p"]}, {"opening": ["text", "#detail"]},
-            ["click", "#why summary"], {"why": ["text", "#why"]},
-            {"rank_0": ["click", "#why button", "rank 0"]}, {"rank_1": ["click", "#why button", "rank 1"]},
-            ["walk", "+", 8], {"span": ["span"]}, {"wait": ["click_painted", "cuStreamSynchronize, never"]},
-        ]));
+        let seen = tour(
+            browser,
+            json!([
+                ["open", page], {"first": ["text", "h1 + * p"]}, {"opening": ["text", "#detail"]},
+                ["click", "#why summary"], {"why": ["text", "#why"]},
+                {"rank_0": ["click", "#why button", "rank 0"]}, {"rank_1": ["click", "#why button", "rank 1"]},
+                ["walk", "+", 8], {"span": ["span"]}, {"wait": ["click_painted", "cuStreamSynchronize, never"]},
+            ]),
+        );
         assert_eq!(seen["first"], answer.lines().next().unwrap());
         assert_has(text(&seen["why"]), &Vec::from_iter(answer.lines()));
         assert_eq!(seen["opening"], seen["rank_0"]);
@@ -33,14 +36,17 @@ fn a_hung_job_opens_with_its_collectives_and_each_ranks_times_are_on_the_axis() 
 #[test]
 fn a_crash_is_told_whatever_the_filter_and_a_healthy_job_has_none() {
     let (room, crash, refused) = (Recording::empty(), fixture("bad-label"), fixture("out-of-memory-ops"));
-    let seen = tour(CHROMIUM, json!([
-        ["open", room.page_of(&crash, &[])], {"crash": ["text", "#why"]}, {"suspect": ["text", "#detail"]},
-        ["open", room.page_of(&crash, &["--kernel", "layer_norm", "--until", "25.3s"])],
-        {"heading": ["text", "h1"]}, {"narrowed": ["text", "#why"]}, {"absent": ["text", "#detail"]},
-        ["open", room.page_of(&refused, &[])], {"refused": ["text", "#why p"]}, {"refusal": ["text", "#detail"]},
-        ["open", room.page_of(&fixture("host-deadlock-flags"), &[])], {"last": ["click", "#why button", "rank 1"]},
-        ["open", room.page_of(&fixture("nccl-healthy"), &[])], {"healthy": ["texts", "#why"]},
-    ]));
+    let seen = tour(
+        CHROMIUM,
+        json!([
+            ["open", room.page_of(&crash, &[])], {"crash": ["text", "#why"]}, {"suspect": ["text", "#detail"]},
+            ["open", room.page_of(&crash, &["--kernel", "layer_norm", "--until", "25.3s"])],
+            {"heading": ["text", "h1"]}, {"narrowed": ["text", "#why"]}, {"absent": ["text", "#detail"]},
+            ["open", room.page_of(&refused, &[])], {"refused": ["text", "#why p"]}, {"refusal": ["text", "#detail"]},
+            ["open", room.page_of(&fixture("host-deadlock-flags"), &[])], {"last": ["click", "#why button", "rank 1"]},
+            ["open", room.page_of(&fixture("nccl-healthy"), &[])], {"healthy": ["texts", "#why"]},
+        ]),
+    );
     let answer: Value = serde_json::from_str(&printed("why", &crash, &["--json"])).unwrap();
     assert_has(text(&seen["crash"]), &["cudaErrorAssert", "nll_loss_forward"]);
     assert_eq!(answer["findings"][0]["launches"][0], id_in(text(&seen["suspect"])));

@@ -21,11 +21,14 @@ fn ranks_with_gpu_times_share_an_axis_and_a_row_marks_the_launches_of_both() {
     let last = launches.iter().find(|it| it["process"] == processes[1]["process"] && it["id"] == 20).unwrap();
     let last_ns = (start_of(1) - start_of(0) + last["gpu_start_ns"].as_i64().unwrap()) as f64;
     for browser in BROWSERS {
-        let seen = tour(browser, json!([
-            ["open", page], ["click", "#views button", "Everything"], {"painting": ["painting"]},
-            ["click", "td.label", "all_reduce"], {"walked": ["walk", "n", 9]}, {"marked": ["text", "#marked"]},
-            ["walk", "+", 6], {"span": ["span"]}, {"why": ["texts", "#why"]},
-        ]));
+        let seen = tour(
+            browser,
+            json!([
+                ["open", page], ["click", "#views button", "Everything"], {"painting": ["painting"]},
+                ["click", "td.label", "all_reduce"], {"walked": ["walk", "n", 9]}, {"marked": ["text", "#marked"]},
+                ["walk", "+", 6], {"span": ["span"]}, {"why": ["texts", "#why"]},
+            ]),
+        );
         let labels = texts(&seen["painting"]["texts"]).join("\n");
         assert_has(&labels, &["rank 0: GPU 0 stream 1", "rank 1: GPU 0 stream 1", "rank 1: Steps"]);
         let walked = texts(&seen["walked"]);

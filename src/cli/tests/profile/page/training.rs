@@ -19,18 +19,21 @@ fn a_marked_launch_is_painted_counted_and_reached_by_mouse_and_keys() {
     let sought = Vec::from_iter(shown(&trace, "launch").iter().filter(is_sought).map(|it| it["id"].as_u64().unwrap()));
     let (process, last) = (&report["processes"][0], sought.len() - 1);
     for browser in BROWSERS {
-        let seen = tour(browser, json!([
-            ["open", page], {"step": ["click_painted", "step "]},
-            {"gap": ["click", "#views button", "Longest gap"]}, {"gap_painting": ["painting"]},
-            ["click", "#views button", "Everything"], {"ink": ["ink", STREAM]},
-            ["press", "/"], ["type", "cunn_SoftMaxForward"],
-            {"marked_ink": ["ink", STREAM]}, {"count": ["text", "#marked"]},
-            {"clicked": ["click_bright", STREAM, 8]}, ["click", "#views button", "Everything"],
-            ["click_painted", STREAM], {"next": ["walk", "n", 3]}, {"place": ["text", "#marked"]},
-            {"back": ["walk", "p", 3]}, {"span": ["span"]}, {"button": ["click", "#next"]},
-            ["press", "Escape"], ["click", "tbody tr:last-child td.label"], {"scrolled": ["in_view", "#timeline"]},
-            {"cause": ["click", "#causes button"]}, {"cause_span": ["span"]}, {"causes": ["texts", "#causes li"]},
-        ]));
+        let seen = tour(
+            browser,
+            json!([
+                ["open", page], {"step": ["click_painted", "step "]},
+                {"gap": ["click", "#views button", "Longest gap"]}, {"gap_painting": ["painting"]},
+                ["click", "#views button", "Everything"], {"ink": ["ink", STREAM]},
+                ["press", "/"], ["type", "cunn_SoftMaxForward"],
+                {"marked_ink": ["ink", STREAM]}, {"count": ["text", "#marked"]},
+                {"clicked": ["click_bright", STREAM, 8]}, ["click", "#views button", "Everything"],
+                ["click_painted", STREAM], {"next": ["walk", "n", 3]}, {"place": ["text", "#marked"]},
+                {"back": ["walk", "p", 3]}, {"span": ["span"]}, {"button": ["click", "#next"]},
+                ["press", "Escape"], ["click", "tbody tr:last-child td.label"], {"scrolled": ["in_view", "#timeline"]},
+                {"cause": ["click", "#causes button"]}, {"cause_span": ["span"]}, {"causes": ["texts", "#causes li"]},
+            ]),
+        );
         assert_has(text(&seen["step"]), &["Step", "From its first launch"]);
         let gap = &process["gpus"][0]["longest_gap"];
         assert_has(text(&seen["gap"]), &[&format!("until launch #{}", gap["next_id"])]);
@@ -60,7 +63,8 @@ fn a_row_of_any_key_marks_exactly_its_launches() {
         let stack = stacks.iter().find(|stack| stack["stack"] == launch["stack"]).unwrap();
         (stack.get("forward").unwrap_or(&stack["python"]).as_array().unwrap().clone(), stack.get("forward").is_some())
     };
-    let class_of = |it: &Value| frames(it).0.iter().find(|it| it["function"] == "forward").map(|it| it["class"].clone());
+    let class_of =
+        |it: &Value| frames(it).0.iter().find(|it| it["function"] == "forward").map(|it| it["class"].clone());
     let line_of = |launch: &Value| {
         let (frames, is_backward) = frames(launch);
         let own = frames.iter().find(|frame| !text(&frame["file"]).contains("-packages/"))?;
@@ -106,13 +110,19 @@ fn a_launch_has_its_operators_and_line_and_memory_has_pytorchs_peak() {
     let (room, trace) = (Recording::empty(), fixture("resnet-ops"));
     let page = room.page_of(&trace, &["--by", "op"]);
     for browser in BROWSERS {
-        let seen = tour(browser, json!([
-            ["open", page], {"forward": ["click", "td.label", "aten::max_pool2d_with_indices"]},
-            {"backward": ["click", "td.label", "aten::convolution_backward"]},
-            {"peak": ["click", "#views button", "Peak memory"]}, {"painting": ["painting"]},
-            ["click", "#holders summary"], {"holders": ["text", "#holders"]}, {"why": ["texts", "#why"]},
-        ]));
-        assert_has(text(&seen["forward"]), &["Operator\naten::max_pool2d_with_indices", ", 64, 112, 112]", "Call site\n"]);
+        let seen = tour(
+            browser,
+            json!([
+                ["open", page], {"forward": ["click", "td.label", "aten::max_pool2d_with_indices"]},
+                {"backward": ["click", "td.label", "aten::convolution_backward"]},
+                {"peak": ["click", "#views button", "Peak memory"]}, {"painting": ["painting"]},
+                ["click", "#holders summary"], {"holders": ["text", "#holders"]}, {"why": ["texts", "#why"]},
+            ]),
+        );
+        assert_has(
+            text(&seen["forward"]),
+            &["Operator\naten::max_pool2d_with_indices", ", 64, 112, 112]", "Call site\n"],
+        );
         assert_has(text(&seen["backward"]), &["in ConvolutionBackward0", "the gradient of aten::", "(backward)"]);
         // In that run `torch.cuda.max_memory_allocated` gave 3,067,036,160.
         assert_has(text(&seen["peak"]), &["at its peak", "2.9 GiB in tensors, of ", " reserved"]);
