@@ -43,17 +43,22 @@ zeroed_thread_local! {
     unsafe fn making() -> Cell<*const Input<'static>> = "cudatrace_making";
 }
 
+#[inline(always)]
+pub fn is_wanted() -> bool {
+    config::get().modes.ops
+}
+
 /// `hooked` gives PyTorch's hooks, for [`torch::attach`].
 pub fn attach(hooked: impl FnOnce() -> Vec<(&'static str, &'static str)>) {
-    if config::get().modes.ops && !torch::is_attached() {
+    if is_wanted() && !torch::is_attached() {
         let callbacks = Callbacks { operator: begin_operator, node: begin_node, end };
         with_reentry_guard(|| without_cancellation(|| torch::attach(&callbacks, &hooked())));
     }
 }
 
+/// Only if [`is_wanted`].
 pub fn handle(call: &Call, step: TorchStep) -> Status {
     match step {
-        _ if !config::get().modes.ops => {}
         TorchStep::Empty { dtype } => return make_tensor(call, Dtype(call.word(dtype) as u8)),
         TorchStep::Report => record(call, call.u64(0), 1),
         TorchStep::Refusal => record(call, 0, 0),

@@ -13,15 +13,17 @@ use crate::calls::{
 };
 use crate::modes::Event;
 
-/// The hooks that every launch crosses each get their own copy of the path, with their row folded in. They
-/// keep clear of [`act`], whose every arm the compiler takes to be too rare to inline into.
+/// The hooks that every launch or tensor crosses each get their own copy of the path, with their row folded in.
+/// They keep clear of [`act`], whose every arm the compiler takes to be too rare to inline into.
 pub extern "C-unwind" fn dispatch<const HOOK: usize>(frame: Frame) -> usize {
     let id = const { table::IDS[HOOK] };
     if const { matches!(HOOKS[HOOK].action, Action::Launch(form) if form.is_whole()) } {
         let Action::Launch(form) = (const { HOOKS[HOOK].action }) else { unreachable!() };
         let Some(call) = call_of(frame, id) else { return result_without_library(id) };
         launch::handle::<HOOK>(&call, form).0
-    } else if const { matches!(HOOKS[HOOK].action, Action::Forward) } {
+    } else if const { matches!(HOOKS[HOOK].action, Action::Forward) }
+        || (const { matches!(HOOKS[HOOK].action, Action::Torch(_)) } && !torch::is_wanted())
+    {
         call_of(frame, id).map_or_else(|| result_without_library(id), |call| call.forward().0)
     } else if const { matches!(HOOKS[HOOK].action, Action::FailureAfterFork) } {
         call_of(frame, id).map_or_else(|| result_without_library(id), |call| start::watch_after_fork(&call).0)
