@@ -59,8 +59,8 @@ impl HookedFunction {
     }
 }
 
-/// A call in progress. The warm path hands copies to whatever it does not inline, which lets its own stay
-/// in registers.
+/// A call in progress. The warm path hands a [`copy`](Self::copy) to whatever it does not inline, which lets its
+/// own stay in registers.
 ///
 /// The hook table says what each function's arguments are, by the action that it gives it. That is what the
 /// `unsafe` reads of them rest on.
@@ -77,6 +77,12 @@ impl Call {
     #[inline(always)]
     pub unsafe fn new(frame: Frame, function: &'static HookedFunction, real: usize) -> Self {
         Self { frame, function, real }
+    }
+
+    /// The compiler would replace a plain copy with a pointer to the original.
+    #[inline(always)]
+    pub fn copy(&self) -> Self {
+        Self { frame: std::hint::black_box(self.frame), ..*self }
     }
 
     #[inline(always)]

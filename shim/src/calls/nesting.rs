@@ -87,7 +87,7 @@ impl Enclosing {
             && (grid_x == likeness.grid_x || grid_x == 0 || likeness.grid_x == 0);
         // No function passes a call on to itself, and one that is no deeper on the stack is inside nothing.
         let is_below = outer.real != call.real() && outer.frame > call.stack_address();
-        let continues = is_alike && is_below && (outer.first_in_driver == 0 || outer.is_front_driver_of(*call));
+        let continues = is_alike && is_below && (outer.first_in_driver == 0 || outer.is_front_driver_of(call.copy()));
         continues.then_some(outer)
     }
 

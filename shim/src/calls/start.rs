@@ -31,7 +31,7 @@ pub fn init(call: &Call) -> Status {
 pub fn watch_after_fork(call: &Call) -> Status {
     let status = call.forward();
     if status.code() == result::NOT_INITIALIZED {
-        record_if_forked(*call, status);
+        record_if_forked(call.copy(), status);
     }
     status
 }

@@ -137,21 +137,27 @@ impl<T> Cache<T> {
 
     #[inline(always)]
     pub fn find(&mut self, key: &LaunchKey) -> Option<&mut T> {
-        if self.entries.get(self.expected).is_none_or(|entry| entry.key != *key) {
-            self.expected = self.look_up(*key)?;
+        if self.entries.get(self.expected).is_some_and(|entry| entry.key == *key) {
+            self.advance()
+        } else {
+            self.look_up(*key)
         }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Option<&mut T> {
         let entry = self.entries.get_mut(self.expected)?;
         self.last = std::mem::replace(&mut self.expected, entry.successor);
         Some(&mut entry.value)
     }
 
     #[inline(never)]
-    fn look_up(&mut self, key: LaunchKey) -> Option<usize> {
-        let slot = *self.slots.get(&key)?;
+    fn look_up(&mut self, key: LaunchKey) -> Option<&mut T> {
+        self.expected = *self.slots.get(&key)?;
         if let Some(previous) = self.entries.get_mut(self.last) {
-            previous.successor = slot;
+            previous.successor = self.expected;
         }
-        Some(slot)
+        self.advance()
     }
 
     /// `make` is given the slot.

@@ -19,9 +19,9 @@ pub fn handle<const COPY: usize>(call: &Call, form: LaunchForm) -> Status {
     let likeness = Likeness::of_launch(form.grid_x(call));
     if let Some(outer) = Enclosing::continued_by(call, likeness) {
         if outer.is_provisional() && call.function.is_driver() {
-            general::refine(*call, form, outer.frame);
+            general::refine(call.copy(), form, outer.frame);
         }
         return outer.pass_down(call);
     }
-    warm::launch::<COPY>(call, form, likeness).unwrap_or_else(|id| general::launch(*call, form, likeness, id))
+    warm::launch::<COPY>(call, form, likeness).unwrap_or_else(|id| general::launch(call.copy(), form, likeness, id))
 }

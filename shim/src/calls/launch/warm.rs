@@ -21,9 +21,9 @@ pub fn launch<const COPY: usize>(
     form: LaunchForm,
     likeness: Likeness,
 ) -> Result<Status, Option<LaunchId>> {
-    let begun = keeping_errno(|| session::if_ready(|thread| Some((thread.epoch, begin(thread, call, form)?))));
-    let (epoch, record) = begun.ok_or(None)?;
-    let record = record.map_err(Some)?;
+    let mut id = None;
+    let begun = keeping_errno(|| session::if_ready(|thread| Some((thread.epoch, begin(thread, call, form, &mut id)?))));
+    let (epoch, record) = begun.ok_or(id)?;
     let status = Enclosing::new(call, likeness).forward(call);
     if !status.is_ok() || session::if_ready(|thread| thread.writer.warm()?.end_launch(&record)).is_none() {
         end_slowly(epoch, record, status);
@@ -31,8 +31,9 @@ pub fn launch<const COPY: usize>(
     Ok(status)
 }
 
+/// `taken` gets the id of a launch that it gives up on, since a nested result would go through memory.
 #[inline(always)]
-fn begin(thread: &mut ThreadState, call: &Call, form: LaunchForm) -> Option<Result<WarmRecord, LaunchId>> {
+fn begin(thread: &mut ThreadState, call: &Call, form: LaunchForm, taken: &mut Option<LaunchId>) -> Option<WarmRecord> {
     let mut writer = thread.writer.warm()?;
     // First, since the processor finishes all earlier work before it reads the counter.
     let ticks = writer.ticks();
@@ -43,12 +44,16 @@ fn begin(thread: &mut ThreadState, call: &Call, form: LaunchForm) -> Option<Resu
     if !writer.has_room(cached.args_len) || thread.cuda.streams.is_any_capturing() {
         return None;
     }
-    // SAFETY: the parameters are those of the key's function.
-    let pack = |room: &mut [u8]| unsafe { request.arguments.pack(&cached.params, room) };
-    let record = writer.begin_launch(&mut cached.stored, ticks, cached.args_len, pack);
-    if let Ok(record) = &record {
-        hooks.iter().for_each(|hook| hook(record.id));
-    }
+    let record = writer.begin_launch(
+        &mut cached.stored,
+        ticks,
+        cached.args_len,
+        #[inline(always)]
+        // SAFETY: the parameters are those of the key's function.
+        |room| unsafe { request.arguments.pack(&cached.params, room) },
+    );
+    let record = record.map_err(|id| *taken = Some(id)).ok()?;
+    hooks.iter().for_each(|hook| hook(record.id));
     thread.launches.prefetch();
     Some(record)
 }

@@ -41,6 +41,7 @@ impl Operator {
     }
 
     /// The same, with the parent that its number stands for.
+    #[cfg(feature = "read")]
     pub(crate) fn resolved(self, find: impl FnOnce(u32) -> Option<Arc<Self>>) -> Self {
         let parent = self.parent.and_then(|parent| find(parent.id));
         Self { parent: parent.filter(|parent| parent.outwards().count() < Self::MAX_DEPTH), ..self }
