@@ -31,7 +31,7 @@ impl Pointer {
 }
 
 /// A `str`, as CPython stores it.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Text<B> {
     /// Bytes to a code point: 1, 2 or 4.
     pub width: u8,
@@ -43,8 +43,8 @@ pub struct Text<B> {
 pub struct Code<B> {
     pub first_line: i32,
     pub name: Text<B>,
-    /// Only of a `forward`; else empty.
-    pub qualified_name: Text<B>,
+    /// Only of a `forward`. Empty text would not do: glibc's AVX-512 `memcmp` is very slow on its dangling pointer.
+    pub qualified_name: Option<Text<B>>,
     pub file: Text<B>,
     pub line_table: B,
 }
@@ -55,7 +55,7 @@ impl<B> Code<B> {
         Code {
             first_line: self.first_line,
             name: text(&self.name),
-            qualified_name: text(&self.qualified_name),
+            qualified_name: self.qualified_name.as_ref().map(text),
             file: text(&self.file),
             line_table: convert(&self.line_table),
         }
@@ -124,7 +124,7 @@ impl<'a> Frames<'a> {
                 code: Code {
                     first_line: code.field(layout.code_first_line),
                     name,
-                    qualified_name: qualified_name.and_then(|at| self.text(code.field(at))).unwrap_or_default(),
+                    qualified_name: qualified_name.and_then(|at| self.text(code.field(at))),
                     file: self.text(code.field(layout.code_file))?,
                     line_table: lines.bytes(layout::BYTES_DATA, lines.field(layout::LENGTH)),
                 },

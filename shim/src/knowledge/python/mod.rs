@@ -114,7 +114,7 @@ impl Reader {
                 file: decode::string(&code.file),
                 line: line.unwrap_or(0),
                 function: decode::string(&code.name),
-                class: decode::class(&code.qualified_name),
+                class: code.qualified_name.as_ref().and_then(decode::class),
             }
         };
         words.iter().map(frame).collect()
