@@ -21,9 +21,11 @@ def main(rig: Rig) -> None:
         return float(run(*command, LD_PRELOAD=SHIM, CUDATRACE_OUTPUT=rig.fresh("trace"), CUDATRACE_STACKS=stacks))
 
     record(1, launches=1)
-    records = map(json.loads, run(CUDATRACE, "show", "--json", rig.folder / "trace").splitlines())
-    depths = {(len(line["native"]), len(line["python"])) for line in records if line["type"] == "stack"}
-    assert depths == {(NATIVE_FRAMES, PYTHON_FRAMES)}, f"the stacks have {depths} frames"
+    records = [json.loads(line) for line in run(CUDATRACE, "show", "--json", rig.folder / "trace").splitlines()]
+    stacks = {line["stack"]: line for line in records if line["type"] == "stack"}
+    of_launches = [stacks[line["stack"]] for line in records if line["type"] == "launch"]
+    depths = {(len(stack["native"]), len(stack["python"])) for stack in of_launches}
+    assert depths == {(NATIVE_FRAMES, PYTHON_FRAMES)}, f"the launches' stacks have {depths} frames"
 
     rounds = interleave(ROUNDS, on=lambda: record(1), off=lambda: record(0))
     what = f"a capture of {NATIVE_FRAMES} native and {PYTHON_FRAMES} Python frames"

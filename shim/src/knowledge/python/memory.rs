@@ -90,6 +90,7 @@ impl<'a> Frames<'a> {
     ///
     /// # Safety
     /// `frame` is on the chain that [`Self::new`] was given.
+    #[inline(always)]
     unsafe fn read(&mut self, frame: Pointer) -> Option<Frame<'a>> {
         let layout = self.layout;
         // SAFETY: the offsets are this version's, and `code` is read only once its type is known.
@@ -134,6 +135,7 @@ impl<'a> Frames<'a> {
 
     /// # Safety
     /// `string` is a `str` that lives during `'a`.
+    #[inline(always)]
     unsafe fn text(&self, string: Option<Pointer>) -> Option<Text<&'a [u8]>> {
         let string = string?;
         // SAFETY: the state says where the characters are, and how wide.

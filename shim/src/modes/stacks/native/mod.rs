@@ -2,7 +2,7 @@
 
 mod memory;
 
-use std::fs;
+use std::{fs, mem};
 
 use cudatrace_trace::event::NativeFrame;
 use rustc_hash::FxHashMap;
@@ -15,13 +15,18 @@ use memory::StackMemory;
 
 #[derive(Default)]
 pub struct Unwinder {
-    /// By return address.
-    sites: FxHashMap<u64, Site>,
+    /// In the order in which they were met, so that a stack's lie together.
+    sites: Vec<Site>,
+    /// Indices into `sites`, by return address.
+    by_address: FxHashMap<u64, u32>,
     files: Vec<File>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Site {
+    return_address: u64,
+    /// The site that followed this one on the last walk. Trying it first saves most lookups.
+    last_caller: u32,
     /// `None` ends the walk: to go on without unwind information would be to guess.
     rule: Option<Rule>,
     in_shim: bool,
@@ -47,25 +52,35 @@ impl Unwinder {
     pub fn walk(&mut self, addresses: &mut Vec<u64>, most: usize) {
         let mut registers = Registers::here();
         let mut memory = StackMemory::above(registers.sp);
-        while registers.ip != 0 && addresses.len() < most {
-            let site = match self.sites.get(&registers.ip) {
-                Some(site) => *site,
-                None => self.learn(registers.ip),
-            };
+        let mut index = self.index(registers.ip);
+        while addresses.len() < most {
+            let site = &self.sites[index as usize];
             if !site.in_shim {
                 addresses.push(registers.ip);
             }
             match site.rule.and_then(|it| it.caller(registers, |address| memory.word(address))) {
-                Some(caller) => registers = caller,
-                None => break,
+                Some(caller) if caller.ip != 0 => registers = caller,
+                _ => break,
             }
+            let callee = mem::replace(&mut index, site.last_caller);
+            if self.sites[index as usize].return_address != registers.ip {
+                index = self.index(registers.ip);
+                self.sites[callee as usize].last_caller = index;
+            }
+        }
+    }
+
+    fn index(&mut self, return_address: u64) -> u32 {
+        match self.by_address.get(&return_address) {
+            Some(&index) => index,
+            None => self.learn(return_address),
         }
     }
 
     /// The frames at addresses that [`Self::walk`] gave.
     pub fn describe(&self, addresses: &[u64]) -> Vec<NativeFrame> {
         let frame = |&address| {
-            let file = self.sites[&address].file.map(|it| &self.files[it as usize]);
+            let file = self.sites[self.by_address[&address] as usize].file.map(|it| &self.files[it as usize]);
             NativeFrame {
                 object: file.map(|it| it.path.clone()).unwrap_or_default(),
                 build_id: file.and_then(|it| it.build_id.clone()),
@@ -77,15 +92,19 @@ impl Unwinder {
 
     /// Reads the object's tables while the loader holds it in place, and keeps no pointer into it.
     #[cold]
-    fn learn(&mut self, return_address: u64) -> Site {
+    fn learn(&mut self, return_address: u64) -> u32 {
         // A call that never returns can be its function's last instruction.
         let call = return_address - 1;
         let site = objects::at(call as usize, |object| Site {
             rule: rule_at(object, call),
             in_shim: object.is_shim(),
             file: Some(self.file(object, call)),
+            ..Site::default()
         });
-        *self.sites.entry(return_address).or_insert(site.unwrap_or_default())
+        let index = self.sites.len() as u32;
+        self.sites.push(Site { return_address, ..site.unwrap_or_default() });
+        self.by_address.insert(return_address, index);
+        index
     }
 
     fn file(&mut self, object: Object<'_>, inside: u64) -> u32 {
