@@ -10,9 +10,8 @@ use super::schema::{Bound, GpuUse};
 const CUPTI_COST_NS: u64 = 1_490;
 const EVENTS_COST_NS: u64 = 8_900;
 const MARKS_COST_NS: u64 = 1_380;
-const STACKS_COST_NS: u64 = 1_860;
-/// An estimate: operators made a step of about 34 us a launch 1.06 times as long.
-const OPS_COST_NS: u64 = 2_000;
+const STACKS_COST_NS: u64 = 1_960;
+const OPS_COST_NS: u64 = 5_300;
 /// A launch comes with about one tensor, whose allocation and free each have a stack.
 const TENSOR_STACKS: u64 = 2;
 pub(super) const GRAPH_KERNEL_COST_NS: u64 = 2_450;
