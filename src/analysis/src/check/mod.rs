@@ -39,6 +39,7 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
         let hides_frees = checker.hidden_frees(source, &model).is_some();
         scope.hides_frees |= hides_frees;
         scope.has_tensors |= !model.tensors.is_empty();
+        scope.has_faulted |= model.has_faulted();
         if !checker.is_blind(&model) {
             scope.checked += checker.checked;
             findings.extend(checker.pointers.findings(source, &model, &mut symbolizer));
@@ -67,6 +68,7 @@ struct Scope {
     unchecked: u64,
     hides_frees: bool,
     has_tensors: bool,
+    has_faulted: bool,
 }
 
 impl Scope {
@@ -85,6 +87,9 @@ impl Scope {
             }
             Verdict::Clean if guesses > 0 => {
                 format!("nothing certain in {launches}, but {}", counted(guesses, "guess"))
+            }
+            Verdict::Clean if self.has_faulted => {
+                format!("nothing found in {launches} explains the fault; alignment and offsets were not checked")
             }
             Verdict::Clean if self.hides_frees => {
                 format!("no known use of memory that CUDA had freed in {launches}; freed tensors were not checked")
@@ -201,7 +206,7 @@ impl Checker {
             add("too much work was unfinished at once to hold all of it against races", false);
         }
         if model.has_faulted() {
-            add("the GPU faulted; `cudatrace why` looks for the cause beyond pointers", false);
+            add("the GPU faulted; `cudatrace why` looks for the cause", false);
         }
         let has_more = self.pointers.overflowed || self.copies.overflowed || self.captures.overflowed;
         if has_more || self.tensors.mistakes.overflowed || self.races.mistakes.overflowed {

@@ -68,6 +68,15 @@ fn a_misaligned_view() {
 }
 
 #[test]
+fn check_clears_no_pointer_of_a_job_whose_fault_it_cannot_explain() {
+    for source in ["misaligned_view.cu", "struct_argument.cu", "offset_overflow.py", "triton_stride.py"] {
+        let [faulty, fixed] = ["plain", "fixed-plain"].map(|it| ask("check", &recording(&name(source, it))));
+        faulty.exits(0).lacks("bad pointer").says("alignment and offsets were not checked").says("`cudatrace why`");
+        fixed.exits(0).lacks("the fault");
+    }
+}
+
+#[test]
 fn an_offset_that_overflows() {
     // Its index is in GPU memory, so with no flags nothing tells it from the launch after it.
     let source = "offset_overflow.py";
