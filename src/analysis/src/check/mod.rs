@@ -89,7 +89,10 @@ impl Scope {
                 format!("nothing certain in {launches}, but {}", counted(guesses, "guess"))
             }
             Verdict::Clean if self.has_faulted => {
-                format!("nothing found in {launches} explains the fault; alignment and offsets were not checked")
+                let tensors = if self.hides_frees { "freed tensors, " } else { "" };
+                format!(
+                    "nothing found in {launches} explains the fault; {tensors}alignment and offsets were not checked"
+                )
             }
             Verdict::Clean if self.hides_frees => {
                 format!("no known use of memory that CUDA had freed in {launches}; freed tensors were not checked")

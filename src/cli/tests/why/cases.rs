@@ -73,6 +73,9 @@ fn check_clears_no_pointer_of_a_job_whose_fault_it_cannot_explain() {
         let [faulty, fixed] = ["plain", "fixed-plain"].map(|it| ask("check", &recording(&name(source, it))));
         faulty.exits(0).lacks("bad pointer").says("alignment and offsets were not checked").says("`cudatrace why`");
         fixed.exits(0).lacks("the fault");
+        // PyTorch's allocator hides its frees.
+        let first_line = faulty.text.lines().next().unwrap();
+        assert_eq!(first_line.contains("freed tensors"), source.ends_with(".py"), "{first_line}");
     }
 }
 
