@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use cudatrace_trace::event::Modes;
-use cudatrace_trace::settings::{self, ArgMode, Expected, Format, NameStyle, Timing, var};
+use cudatrace_trace::settings::{self, ArgMode, Expected, Format, NameStyle, ScanMode, Timing, var};
 use cudatrace_trace::text::Escaped;
 
 use crate::loader::lookup;
@@ -83,7 +83,12 @@ impl Config {
             fault_dump: setting(var::FAULT_DUMP, settings::parse_switch, &mut complaints).unwrap_or_default(),
             stacks: setting(var::STACKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
             ops: setting(var::OPS, settings::parse_switch, &mut complaints).unwrap_or_default(),
+            scan: setting(var::SCAN, ScanMode::parse, &mut complaints).unwrap_or_default(),
+            scan_limit: setting(var::SCAN_LIMIT, settings::parse_size, &mut complaints),
         };
+        if !modes.scan.is_off() {
+            (modes.ops, modes.stacks) = (true, true);
+        }
         if modes.keep.take_if(|_| format != Format::Binary).is_some() {
             complaints.push(format!("{} applies only to a recording; the log keeps everything", var::KEEP));
         }

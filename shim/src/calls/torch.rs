@@ -20,6 +20,7 @@ pub enum TorchStep {
     /// Makes a tensor. The arguments begin with where it goes, and its sizes as a pointer and a count.
     Empty {
         dtype: Arg,
+        strides: Option<Arg>,
     },
     /// The allocator has handed a block out, or taken one back.
     Report,
@@ -59,7 +60,7 @@ pub fn attach(hooked: impl FnOnce() -> Vec<(&'static str, &'static str)>) {
 /// Only if [`is_wanted`].
 pub fn handle(call: &Call, step: TorchStep) -> Status {
     match step {
-        TorchStep::Empty { dtype } => return make_tensor(call, Dtype(call.word(dtype) as u8)),
+        TorchStep::Empty { dtype, .. } => return make_tensor(call, Dtype(call.word(dtype) as u8)),
         TorchStep::Report => record(call, call.u64(0), 1),
         TorchStep::Refusal => record(call, 0, 0),
     }

@@ -6,9 +6,11 @@ use cudatrace_trace::event::{Body, Wait};
 
 use super::call::{Call, Status};
 use super::observe::{observe, record_call, record_failure};
+use crate::config;
 use crate::knowledge::{Context, StreamHandle};
+use crate::modes::Event;
 use crate::output::Moment;
-use crate::session::ThreadState;
+use crate::session::{self, ThreadState};
 
 #[derive(Clone, Copy, Debug)]
 pub enum WaitStep {
@@ -20,7 +22,11 @@ pub enum WaitStep {
 }
 
 pub fn handle(call: &Call, step: WaitStep) -> Status {
-    let wait = |describe: &dyn Fn(&mut ThreadState) -> Wait| record_call(call, |it| Some(Body::Sync(describe(it))));
+    let wait = |describe: &dyn Fn(&mut ThreadState) -> Wait| {
+        let status = record_call(call, |it| Some(Body::Sync(describe(it))));
+        tell_of_wait();
+        status
+    };
     match step {
         WaitStep::Stream => wait(&|thread| for_stream(thread, call.stream(0))),
         WaitStep::Context { given } => wait(&|thread| for_context(thread, if given { call.word(0) } else { 0 })),
@@ -38,6 +44,13 @@ pub fn handle(call: &Call, step: WaitStep) -> Status {
     }
 }
 
+/// The program may now learn of a result and be killed at once, so the scans up to here must be in the trace.
+fn tell_of_wait() {
+    if !config::get().modes.scan.is_off() {
+        session::with_thread(|thread| thread.modes.notify(Event::Waited));
+    }
+}
+
 /// Programs poll, so a query is written only if it succeeds and `news` finds that it proves something new.
 fn query<S>(
     call: &Call,
@@ -52,6 +65,7 @@ fn query<S>(
         {
             let ended = thread.writer.get().now();
             thread.writer.get().write(began, ended, Some((&call.api().into(), 0)), Body::Query(wait));
+            thread.modes.notify(Event::Waited);
         }
     })
 }

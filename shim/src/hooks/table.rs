@@ -220,8 +220,8 @@ exported {
         cuptiActivityRegisterCallbacks_v2: 0, 3 => CuptiClient;
     }
     PyTorch {
-        _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE: 0, 7 => Torch(TorchStep::Empty { dtype: 5 });
-        _ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE: 0, 8 => Torch(TorchStep::Empty { dtype: 7 });
+        _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE: 0, 7 => Torch(TorchStep::Empty { dtype: 5, strides: None });
+        _ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE: 0, 8 => Torch(TorchStep::Empty { dtype: 7, strides: Some(3) });
         _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE: 0, 5 => Torch(TorchStep::Report);
         _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE: 0, 4 => Torch(TorchStep::Refusal);
     }

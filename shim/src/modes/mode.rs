@@ -111,6 +111,8 @@ pub enum Event {
     WarmLaunchFailed(LaunchId),
     /// The call that made the copies with `count` numbers from `first` on has returned.
     CopyReturned { first: u64, count: u64, succeeded: bool },
+    /// A wait for the GPU has returned.
+    Waited,
     /// Nothing is being collected meanwhile.
     ContextEnding(Context),
     /// Another tool is about to take CUPTI's activity records, which have one client.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use cudatrace_trace::event::{
-    Body, CopyTime, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, PythonFrame, Shape,
-    Stack,
+    Body, CopyTime, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, PythonFrame, Scan,
+    Shape, Stack,
 };
 use cudatrace_trace::format::Open;
 use cudatrace_trace::format::record::{self, config};
@@ -20,6 +20,8 @@ pub trait Output: Sync {
     fn declare(&self, note: Note);
 
     fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>);
+
+    fn scans(&'static self, scans: Vec<Scan>);
 
     /// The timeline has counted one more interrupted call. It may neither lock nor allocate.
     fn count_interrupted(&self);
@@ -143,6 +145,7 @@ pub enum Definition<'a> {
 #[derive(Debug)]
 pub enum LateResult {
     GpuTime(Time),
+    Scan(Scan),
     /// For rare results: it is kept however old it grows.
     Note(Box<Body>),
 }

@@ -95,10 +95,11 @@ impl Trace {
     /// Writes what modes have found out since the calls returned.
     pub fn deliver(&'static self, results: Vec<LateResult>) {
         let mut times = Vec::with_capacity(results.len());
-        let mut notes = Vec::new();
+        let (mut scans, mut notes) = (Vec::new(), Vec::new());
         for result in results {
             match result {
                 LateResult::GpuTime(time) => times.push(time),
+                LateResult::Scan(scan) => scans.push(scan),
                 LateResult::Note(body) => notes.push(*body),
             }
         }
@@ -106,6 +107,11 @@ impl Trace {
             && let Some(output) = self.output()
         {
             output.gpu_times(&mut times.into_iter());
+        }
+        if !scans.is_empty()
+            && let Some(output) = self.output()
+        {
+            output.scans(scans);
         }
         notes.into_iter().for_each(|body| self.declare(body));
     }

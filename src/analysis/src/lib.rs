@@ -19,4 +19,5 @@ mod spreadsheet;
 pub mod stacks;
 mod timeline;
 pub mod usage;
+pub mod values;
 pub mod why;

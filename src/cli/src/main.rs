@@ -94,7 +94,7 @@ fn parse(argv: &[OsString]) -> Result<Verb, clap::Error> {
     let verb = Verb::try_parse_from(argv)?;
     match &verb {
         Verb::Run(run::Args { flags }) | Verb::Record(record::Args { flags }) => {
-            flags.with_timing_joined(argv).map_or(Ok(verb), Verb::try_parse_from)
+            flags.with_value_joined(argv).map_or(Ok(verb), Verb::try_parse_from)
         }
         _ => Ok(verb),
     }

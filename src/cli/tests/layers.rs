@@ -30,7 +30,7 @@ const CRATES: [(&str, Rules); 5] = [
                 &["hooks"],
             ],
             independent: &[
-                &["modes::fault_dump", "modes::marks", "modes::ops", "modes::stacks", "modes::timing"],
+                &["modes::fault_dump", "modes::marks", "modes::ops", "modes::scan", "modes::stacks", "modes::timing"],
                 &["output::live", "output::recorder"],
             ],
         },
@@ -57,7 +57,7 @@ const CRATES: [(&str, Rules); 5] = [
                 &["dump", "fmt", "output", "spreadsheet", "stacks"],
                 &["model"],
                 &["findings", "pass"],
-                &["timeline", "usage"],
+                &["timeline", "usage", "values"],
                 ANALYSES,
             ],
             independent: &[ANALYSES],

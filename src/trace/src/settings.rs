@@ -19,6 +19,8 @@ pub mod var {
     pub const FAULT_DUMP: &str = "CUDATRACE_FAULT_DUMP";
     pub const STACKS: &str = "CUDATRACE_STACKS";
     pub const OPS: &str = "CUDATRACE_OPS";
+    pub const SCAN: &str = "CUDATRACE_SCAN";
+    pub const SCAN_LIMIT: &str = "CUDATRACE_SCAN_LIMIT";
     pub const LOG: &str = "CUDATRACE_LOG";
     /// Set by `run` and `record`: the run's name. Without it, the shim asks [`crate::launcher`].
     pub const RUN: &str = "CUDATRACE_RUN";
@@ -154,6 +156,32 @@ impl Timing {
             (_, Ok(false)) => Ok(Self::Off),
             _ => Err(Expected("1, 0, cupti or events")),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScanMode {
+    #[default]
+    Off,
+    /// Does not read what is known.
+    Fast,
+    /// Reads every buffer before and after every launch.
+    Full,
+}
+
+impl ScanMode {
+    pub fn parse(text: &str) -> Result<Self, Expected> {
+        match (folded(text).as_str(), parse_switch(text)) {
+            ("full", _) => Ok(Self::Full),
+            ("fast", _) | (_, Ok(true)) => Ok(Self::Fast),
+            (_, Ok(false)) => Ok(Self::Off),
+            _ => Err(Expected("1, 0, fast or full")),
+        }
+    }
+
+    pub fn is_off(&self) -> bool {
+        *self == Self::Off
     }
 }
 

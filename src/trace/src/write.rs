@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use crate::event::{Body, Event, GpuSpan, Kernel, KernelFacts, Launch, LaunchId, Note, Operator, Process, Stack};
+use crate::event::{
+    Body, Event, GpuSpan, Kernel, KernelFacts, Launch, LaunchId, Note, Operator, Process, Scan, Stack, Transfer,
+};
 use crate::format::record::{self, Outcome, config, kind};
-use crate::format::{BlockHeader, CHUNK_LEN, Encoder, Entry, FileHeader, NotePayload, Stamp, block, flag};
+use crate::format::{BlockHeader, CHUNK_LEN, Encoder, Entry, FileHeader, NotePayload, Stamp, block, flag, scan};
 
 /// Events belong in order of id, each note before the launch of its `next_id`. Any other order is
 /// stored whole too, but costs the reader a buffer for each step back.
@@ -69,6 +71,9 @@ impl<W: Write> Writer<W> {
         if let Some(span) = launch.gpu {
             self.gpu_time(launch.id, span)?;
         }
+        if let Some(buffers) = launch.buffers {
+            self.scan(&Scan { id: launch.id, copy: None, buffers: buffers.to_vec() })?;
+        }
         let args = values.unwrap_or_default();
         let label = launch.range.map(|label| &label.as_bytes()[..label.len().min(16 << 10)]);
         let room = args.len() + label.map_or(0, |label| label.len() + 32);
@@ -96,9 +101,13 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn note(&mut self, note: &Note) -> io::Result<()> {
+        if let Body::Copy(Transfer { number: copy @ Some(_), buffer: Some(buffer), .. }) = note.body {
+            self.scan(&Scan { id: note.next_id, copy, buffers: vec![buffer] })?;
+        }
         let order = match &note.body {
+            Body::Scan(scan) => return self.scan(scan),
             Body::GpuTime(time) => return self.gpu_time(time.id, time.span),
-            Body::CopyTime(time) => return self.times_from(time.from_id).map(|times| times.copy_time(time)),
+            Body::CopyTime(time) => return self.times_from(time.from_id, 0).map(|times| times.copy_time(time)),
             Body::Stack(stack) => return self.stack(stack),
             Body::Operator(operator) => return self.operator(operator),
             Body::Unknown => return Ok(()),
@@ -146,13 +155,19 @@ impl<W: Write> Writer<W> {
     }
 
     fn gpu_time(&mut self, id: LaunchId, span: GpuSpan) -> io::Result<()> {
-        self.times_from(id).map(|times| times.gpu_time(id, span))
+        self.times_from(id, 0).map(|times| times.gpu_time(id, span))
     }
 
-    /// A chunk with room for a time that readers need from this id on.
-    fn times_from(&mut self, id: LaunchId) -> io::Result<&mut Encoder<Vec<u8>>> {
+    fn scan(&mut self, found: &Scan) -> io::Result<()> {
+        let mut stored = Vec::new();
+        scan::encode(found, &mut stored);
+        self.times_from(found.id, stored.len()).map(|times| times.plain(kind::SCAN, &(), &stored))
+    }
+
+    /// A chunk with room for a result that readers need from this id on.
+    fn times_from(&mut self, id: LaunchId, room: usize) -> io::Result<&mut Encoder<Vec<u8>>> {
         self.times.buffer().resize(CHUNK_LEN, 0);
-        if !self.times.has_room(0) {
+        if !self.times.has_room(room) {
             self.seal_times()?;
         }
         self.times_header.first_id = self.times_header.first_id.min(id);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use cudatrace_trace::event::{Body, Event, Launch, Loss, LossKind, Note, Process};
+use cudatrace_trace::event::{Body, Event, Launch, Loss, LossKind, Note, Process, Scan};
 use cudatrace_trace::format::{DISK_FLOOR, loss_reason};
 use cudatrace_trace::json::Renderer;
 use cudatrace_trace::settings::{Format, NameStyle};
@@ -212,6 +212,11 @@ impl Output for Log {
             };
             self.note(&mut line, &Note { time_ns: span.end_ns, ..Note::bare(body) });
         }
+    }
+
+    fn scans(&'static self, scans: Vec<Scan>) {
+        let mut line = String::new();
+        scans.into_iter().for_each(|scan| self.note(&mut line, &self.timeline.note(Body::Scan(scan))));
     }
 
     fn count_interrupted(&self) {}

@@ -4,9 +4,9 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use cudatrace_trace::event::LaunchId;
+use cudatrace_trace::event::{LaunchId, Scan};
 use cudatrace_trace::format::record::{Outcome, Timed, kind};
-use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, flag};
+use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, flag, scan};
 
 use super::file::SharedFile;
 use super::region::Region;
@@ -258,6 +258,16 @@ impl Lane {
             }
         };
         self.header.first_id = self.header.first_id.min(from_id);
+        self.commit();
+    }
+
+    /// `stored` is scratch space.
+    pub fn scan(&mut self, found: &Scan, stored: &mut Vec<u8>) {
+        stored.clear();
+        scan::encode(found, stored);
+        self.make_room(stored.len());
+        self.encoder.plain(kind::SCAN, &(), stored);
+        self.header.first_id = self.header.first_id.min(found.id);
         self.commit();
     }
 

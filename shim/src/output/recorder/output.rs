@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudatrace_trace::event::{Note, Process};
+use cudatrace_trace::event::{Note, Process, Scan};
 use cudatrace_trace::format::{Entry, GraphEntry, NodeEntry, flag};
 
 use super::file::SharedFile;
@@ -17,12 +17,23 @@ use crate::sys;
 pub struct Recorder {
     process: Process,
     pub(super) file: SharedFile,
-    times: Mutex<Option<Lane>>,
+    /// For the results that come after their calls.
+    late: Mutex<Option<Lane>>,
 }
 
 impl Recorder {
     pub fn create(folder: &Path, process: Process, timeline: &'static Timeline) -> io::Result<Self> {
-        Ok(Self { file: SharedFile::create(folder, &process, timeline)?, process, times: Mutex::default() })
+        Ok(Self { file: SharedFile::create(folder, &process, timeline)?, process, late: Mutex::default() })
+    }
+
+    fn with_late_lane(&'static self, write: impl FnOnce(&mut Lane)) {
+        let mut lane = sys::lock(&self.late);
+        if lane.is_none() {
+            *lane = Lane::new(&self.file, 0, flag::TIMES);
+        }
+        if let Some(lane) = lane.as_mut() {
+            write(lane);
+        }
     }
 }
 
@@ -48,13 +59,12 @@ impl Output for Recorder {
     }
 
     fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>) {
-        let mut lane = sys::lock(&self.times);
-        if lane.is_none() {
-            *lane = Lane::new(&self.file, 0, flag::TIMES);
-        }
-        if let Some(lane) = lane.as_mut() {
-            times.for_each(|time| lane.gpu_time(time));
-        }
+        self.with_late_lane(|lane| times.for_each(|time| lane.gpu_time(time)));
+    }
+
+    fn scans(&'static self, scans: Vec<Scan>) {
+        let mut stored = Vec::new();
+        self.with_late_lane(|lane| scans.iter().for_each(|scan| lane.scan(scan, &mut stored)));
     }
 
     /// The header holds the count until a loss tells of it, so that no kill or `longjmp` can hide it.

@@ -7,6 +7,7 @@ use cudatrace_trace::event::{CommandEnd, Fault, LaunchId, Process};
 use cudatrace_trace::read::{Source, Trace};
 use serde::{Serialize, Serializer};
 
+use super::nan::NanFacts;
 use super::suspect::Suspect;
 use crate::model::{Gaps, State, TraceGaps};
 use crate::stacks::Site;
@@ -74,6 +75,8 @@ pub enum Kind {
     Stalled,
     /// The command failed or was killed, and no failure of CUDA's explains it.
     JobFailed,
+    /// The launch that first wrote NaN, or the copy that brought it.
+    FirstNan,
     FreedPointer,
     UnknownPointer,
     CopyOverrun,
@@ -113,6 +116,8 @@ pub struct Finding {
     pub fault: Option<Fault>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandEnd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nan: Option<NanFacts>,
     /// Where each process of a job that hangs or has failed was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_calls: Vec<LastCall>,
@@ -159,6 +164,7 @@ impl Finding {
             suspects: Vec::new(),
             fault: None,
             command: None,
+            nan: None,
             last_calls: Vec::new(),
             notes: Vec::new(),
             may_be_harmless: false,

@@ -2,6 +2,7 @@
 
 mod answer;
 mod caching;
+pub mod nan;
 mod repeats;
 mod sites;
 mod suspect;

@@ -51,6 +51,8 @@ impl Answer {
         let (survived, listed): (Vec<_>, Vec<_>) = self.findings.iter().partition(is_survived);
         let (weak, listed): (Vec<_>, Vec<_>) =
             listed.into_iter().partition(|it| is_weak_guess(it) && detail != Detail::All);
+        let is_passing_nan = |it: &&Finding| it.kind == Kind::FirstNan && it.may_be_harmless && detail != Detail::All;
+        let (passing, listed): (Vec<_>, Vec<_>) = listed.into_iter().partition(is_passing_nan);
         let (in_full, in_all) = (detail.at_most(IN_FULL), detail.at_most(3 * IN_FULL));
         let mut said = HashSet::new();
         for (at, finding) in listed.iter().take(in_all).enumerate() {
@@ -82,6 +84,10 @@ impl Answer {
         }
         write_survived(out, &survived)?;
         write_weak_guesses(out, &weak)?;
+        for finding in passing {
+            let owner = (self.processes > 1).then(|| format!(" ({})", process_on_host(&finding.owner.0)));
+            writeln!(out, "note: {}{}", Escaped(&finding.summary), owner.unwrap_or_default())?;
+        }
         let is_said = |caveat: &&Caveat| self.conclusion.as_ref().is_some_and(|it| it.contains(&caveat.reason));
         write_caveats(out, self.caveats.iter().filter(|caveat| !is_said(caveat)), self.processes)
     }
@@ -126,7 +132,8 @@ fn write_lines<'a>(out: &mut String, indent: &str, lines: impl IntoIterator<Item
 }
 
 fn write_details(out: &mut String, finding: &Finding, detail: Detail) -> fmt::Result {
-    if !leads_with_reason(finding) {
+    // The reason of a NaN is its evidence in one sentence.
+    if !leads_with_reason(finding) && finding.kind != Kind::FirstNan {
         write_lines(out, "", [&finding.reason])?;
     }
     write_lines(out, "  ", &finding.evidence)?;

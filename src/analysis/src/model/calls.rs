@@ -18,6 +18,7 @@ macro_rules! not_a_cuda_call {
             | Body::Loss(_)
             | Body::GpuTime(_)
             | Body::CopyTime(_)
+            | Body::Scan(_)
             | Body::Stack(_)
             | Body::Operator(_)
             | Body::Marks(_)

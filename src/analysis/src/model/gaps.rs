@@ -61,7 +61,7 @@ impl Gaps {
                 LossKind::Unrecorded | LossKind::Damaged => self.lost = true,
                 LossKind::Evicted => self.evicted = self.evicted.or(Some(0)),
                 LossKind::Unseen => self.unseen = true,
-                LossKind::GpuTimes | LossKind::Ops => {}
+                LossKind::GpuTimes | LossKind::Ops | LossKind::Scan => {}
             }
         }
         // A live process has threads that have taken an id and not yet written it down.

@@ -240,7 +240,12 @@ impl ProcessModel {
             // These bear only on the order.
             Body::Sync(_) | Body::Copy(_) | Body::Stream(_) | Body::Graph(_) | an_ordering_call!() => {}
             // The reader folds these into launches, or drops them.
-            Body::GpuTime(_) | Body::CopyTime(_) | Body::Stack(_) | Body::Operator(_) | Body::Unknown => {}
+            Body::GpuTime(_)
+            | Body::CopyTime(_)
+            | Body::Scan(_)
+            | Body::Stack(_)
+            | Body::Operator(_)
+            | Body::Unknown => {}
         }
     }
 

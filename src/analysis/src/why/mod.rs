@@ -14,6 +14,7 @@ mod fault;
 mod hang;
 mod meanings;
 mod memory;
+mod nan;
 mod novelty;
 mod occupancy;
 mod query;
@@ -63,6 +64,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         caveats.extend(caveats_of(&query, &errors, &own));
         findings.extend(own.into_iter().filter(|it| it.1).map(|it| it.0));
     }
+    let scanned = nan::find(pass, &mut symbolizer)?;
     let serious = || findings.iter().filter(|it| !it.may_be_harmless);
     let is_unexplained = !standings.iter().any(|it| it.is_explained);
     let are_all_waiting = serious().count() > 0 && serious().all(|it| it.collective.is_some());
@@ -71,6 +73,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         None if are_all_waiting => ending::deserted(&standings),
         stalled => stalled,
     });
+    findings.extend(scanned.findings);
     sort(&mut findings);
     hang::compare_collectives(&mut findings);
 
@@ -89,11 +92,14 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
     {
         findings[0].last_calls = ending::last_calls(&standings);
     }
+    if matches!(first, None | Some(Kind::FirstNan)) {
+        caveats.extend(scanned.caveats);
+    }
     let verdict = match first {
         Some(Kind::JobFailed) if is_unexplained => Verdict::Inconclusive,
         _ => Verdict::of(first.is_some(), launches == 0 || !trace.unreadable.is_empty(), &caveats),
     };
-    let conclusion = first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats));
+    let conclusion = first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats, scanned.outcome));
     Ok(Answer { conclusion, verdict, findings, caveats, processes: trace.sources.len() })
 }
 
@@ -111,8 +117,14 @@ fn sort(findings: &mut [Finding]) {
     });
 }
 
-/// The answer where nothing was found.
-fn conclusion(verdict: Verdict, launches: u64, standings: &[Standing], caveats: &[Caveat]) -> String {
+/// The answer where nothing was found. `values` says what a scan examined.
+fn conclusion(
+    verdict: Verdict,
+    launches: u64,
+    standings: &[Standing],
+    caveats: &[Caveat],
+    values: Option<String>,
+) -> String {
     let mut scope = format!("no CUDA failure or hang in {}", counted(launches, "launch"));
     if standings.len() > 1 {
         scope += &format!(" of {}", counted(standings.len() as u64, "process"));
@@ -132,13 +144,15 @@ fn conclusion(verdict: Verdict, launches: u64, standings: &[Standing], caveats: 
         _ if standings.iter().all(|it| it.command_end.is_some_and(|end| end.is_success())) => {
             ", and the command exited with 0"
         }
+        _ if values.is_some() => " (the exit code was not examined)",
         _ => {
             return format!(
-                "{scope}; the exit code and the results were not examined (`cudatrace check` looks at pointers and races)"
+                "{scope}; the exit code and the results were not examined (--scan finds NaN; `cudatrace check` looks at pointers and races)"
             );
         }
     };
-    format!("{scope}{ending}; the results were not examined (`cudatrace check` looks at pointers and races)")
+    let unexamined = "the results were not examined (--scan finds NaN; `cudatrace check` looks at pointers and races)";
+    format!("{scope}{ending}; {}", values.as_deref().unwrap_or(unexamined))
 }
 
 /// What a process's trace lacks, unless its findings stand whatever that is.

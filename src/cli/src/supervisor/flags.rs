@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use cudatrace_trace::names::Filter;
-use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, Timing, parse_size, var};
+use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, ScanMode, Timing, parse_size, var};
 
 use super::executable::locate;
 
@@ -46,6 +46,14 @@ pub struct Flags {
     /// Record PyTorch's operators and tensors
     #[arg(long)]
     ops: bool,
+    /// Read what each launch reaches on the GPU, so that `why` finds the first NaN and `diff` the first
+    /// different result; implies --ops and --stacks. `full` also reads what is already known
+    #[arg(long, value_name = "fast|full", value_parser = checked(ScanMode::parse))]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    scan: Option<String>,
+    /// The most bytes that --scan reads for one launch; past it the largest buffers are skipped [default: 4G]
+    #[arg(long, value_name = "SIZE", value_parser = checked(parse_size))]
+    scan_limit: Option<String>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -53,17 +61,21 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// `argv` with `--timing events` joined into `--timing=events`, if that is what it holds. Since
-    /// the value may be left out, it has been taken for the start of the command.
-    pub fn with_timing_joined(&self, argv: &[OsString]) -> Option<Vec<OsString>> {
-        let flag_at = argv.len().checked_sub(self.command.len() + 1).filter(|&at| argv[at] == "--timing")?;
+    /// `argv` with `--timing events` joined into `--timing=events`, or the same for `--scan`, if that is what it
+    /// holds. Since the value may be left out, it has been taken for the start of the command.
+    pub fn with_value_joined(&self, argv: &[OsString]) -> Option<Vec<OsString>> {
+        let flag_at = argv.len().checked_sub(self.command.len() + 1)?;
         let [value, next, ..] = &self.command[..] else {
             return None;
         };
-        let value = value.to_str().filter(|value| Timing::parse(value).is_ok())?;
+        let (flag, value) = argv[flag_at].to_str().zip(value.to_str()).filter(|&(flag, value)| match flag {
+            "--timing" => Timing::parse(value).is_ok(),
+            "--scan" => ScanMode::parse(value).is_ok(),
+            _ => false,
+        })?;
         // `true` and `yes` are programs too.
         let is_program = next != "--" && locate(value.as_ref()).is_some();
-        let joined = [format!("--timing={value}").into()];
+        let joined = [format!("{flag}={value}").into()];
         (!is_program).then(|| [&argv[..flag_at], &joined, &argv[flag_at + 2..]].concat())
     }
 
@@ -80,6 +92,8 @@ impl Flags {
             (var::FAULT_DUMP, self.fault_dump.then_some("1")),
             (var::STACKS, self.stacks.then_some("1")),
             (var::OPS, self.ops.then_some("1")),
+            (var::SCAN, self.scan.as_deref()),
+            (var::SCAN_LIMIT, self.scan_limit.as_deref()),
         ];
         values.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Argument, Kernel, Operator, Stack};
+use super::{Argument, Buffer, Kernel, Operator, Stack};
 
 /// From 1 in each process, in launch order.
 pub type LaunchId = u64;
@@ -47,6 +47,8 @@ pub struct Launch<'a> {
     pub op: Option<&'a Arc<Operator>>,
     /// The innermost open range.
     pub range: Option<&'a Arc<str>>,
+    /// `None` if it was not scanned, or its scan has not finished.
+    pub buffers: Option<&'a [Buffer]>,
 }
 
 impl<'a> Launch<'a> {
@@ -69,6 +71,7 @@ impl<'a> Launch<'a> {
             stack: None,
             op: None,
             range: None,
+            buffers: None,
         }
     }
 

@@ -6,6 +6,7 @@ mod note;
 mod operator;
 mod order;
 mod process;
+mod scan;
 mod stack;
 
 pub(crate) use kernel::KernelJson;
@@ -15,6 +16,7 @@ pub use note::*;
 pub use operator::{Dtype, Operator, TensorType};
 pub use order::*;
 pub use process::{CommandEnd, Modes, Process};
+pub use scan::{Buffer, Contents, Counts, MAX_BUFFERS, Readings, Scan, Skipped};
 pub use stack::{NativeFrame, PythonFrame, Stack};
 
 /// One thing that happened in a process. It borrows from its reader, so reading allocates nothing.

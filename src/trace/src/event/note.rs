@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CommandEnd, ContextEnd, Dim3, Dtype, Edge, EventUse, GpuSpan, Graph, LaunchId, Operator, Stack, Stream,
-    StreamCapture, TensorType, Wait,
+    Buffer, CommandEnd, ContextEnd, Dim3, Dtype, Edge, EventUse, GpuSpan, Graph, LaunchId, Operator, Scan, Stack,
+    Stream, StreamCapture, TensorType, Wait,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +79,8 @@ pub enum Body {
     GpuTime(GpuTime),
     /// The same, for a copy.
     CopyTime(CopyTime),
+    /// Only in live logs; readers fold it into its launch or copy.
+    Scan(Scan),
     /// Only in JSON Lines, ahead of the first line that refers to it; readers fold it in.
     Stack(Stack),
     /// The same.
@@ -184,12 +186,15 @@ pub struct Transfer {
     pub from_span: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_span: Option<u64>,
-    /// Under `--timing`: its number in the process, by which its time finds it.
+    /// Under `--timing` and `--scan`: its number in the process, by which their results find it.
     #[serde(rename = "copy", skip_serializing_if = "Option::is_none")]
     pub number: Option<u64>,
     /// When it ran.
     #[serde(flatten)]
     pub gpu: Option<GpuSpan>,
+    /// Under `--scan`: what it wrote on the GPU, or what it read there for the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub buffer: Option<Buffer>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -317,6 +322,8 @@ pub enum LossKind {
     GpuTimes,
     /// Only some of what `--ops` records is missing.
     Ops,
+    /// Only some of what `--scan` records is missing.
+    Scan,
     /// The file is cut or damaged.
     Damaged,
     /// Launches, and the calls between them, that could not be written.

@@ -106,6 +106,31 @@ const DTYPES: [(u8, &str, u64); 25] = [
 
 impl Dtype {
     pub const UNKNOWN: Self = Self(u8::MAX);
+    pub const HALF: Self = Self(5);
+    pub const FLOAT: Self = Self(6);
+    pub const DOUBLE: Self = Self(7);
+    pub const BFLOAT16: Self = Self(15);
+    /// The types that a buffer of no known type is read as.
+    pub const READINGS: [Self; 4] = [Self::HALF, Self::BFLOAT16, Self::FLOAT, Self::DOUBLE];
+
+    pub fn named(name: &str) -> Option<Self> {
+        DTYPES.iter().find(|row| row.1 == name).map(|row| Self(row.0))
+    }
+
+    /// The type of each part of a complex number; any other is its own.
+    pub fn component(self) -> Self {
+        match self.name() {
+            "complex32" => Self::HALF,
+            "complex64" => Self::FLOAT,
+            "complex128" => Self::DOUBLE,
+            _ => self,
+        }
+    }
+
+    /// Whether it can hold NaN, which a 4-bit float cannot.
+    pub fn is_floating(self) -> bool {
+        Self::READINGS.contains(&self.component()) || self.name().starts_with("float8")
+    }
 
     pub fn name(self) -> &'static str {
         DTYPES.iter().find(|row| row.0 == self.0).map_or("unknown", |row| row.1)
@@ -118,7 +143,7 @@ impl Dtype {
 
 impl From<String> for Dtype {
     fn from(name: String) -> Self {
-        DTYPES.iter().find(|row| row.1 == name).map_or(Self::UNKNOWN, |row| Self(row.0))
+        Self::named(&name).unwrap_or(Self::UNKNOWN)
     }
 }
 

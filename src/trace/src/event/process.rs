@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{ArgMode, Timing};
+use crate::settings::{ArgMode, ScanMode, Timing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -56,6 +56,11 @@ pub struct Modes {
     pub stacks: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ops: bool,
+    #[serde(skip_serializing_if = "ScanMode::is_off")]
+    pub scan: ScanMode,
+    /// The most bytes that are scanned for one launch, where the user has set that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan_limit: Option<u64>,
 }
 
 /// How the command that `record` started came to its end. It need not be the process itself.

@@ -76,7 +76,7 @@ pub mod block {
 pub mod flag {
     /// The payload is a zstd frame.
     pub const ZSTD: u8 = 1;
-    /// The lane holds only GPU times.
+    /// The lane holds only results that came later than their calls: GPU times and scans.
     pub const TIMES: u8 = 2;
     /// The chunk holds notes of a checkpoint.
     pub const CHECKPOINT: u8 = 4;
@@ -96,7 +96,7 @@ pub struct BlockHeader {
     pub used: u64,
     /// The chunk's place in its lane, from 0.
     pub sequence: u64,
-    /// With [`flag::TIMES`], no launch timed in the chunk has a smaller id.
+    /// With [`flag::TIMES`], no result in the chunk has a smaller id.
     pub first_id: u64,
     pub checksum: u64,
 }

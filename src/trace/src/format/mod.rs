@@ -7,6 +7,7 @@ mod encode;
 mod file;
 pub mod marks;
 pub mod record;
+pub mod scan;
 
 pub use dictionary::{Entry, GraphEntry, NodeEntry};
 #[cfg(feature = "read")]

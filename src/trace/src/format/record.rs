@@ -29,6 +29,8 @@ pub mod kind {
     pub const OPERATOR: u8 = 9;
     /// [`CopyTime`](super::CopyTime).
     pub const COPY_TIME: u8 = 10;
+    /// See [`scan`](crate::format::scan).
+    pub const SCAN: u8 = 11;
 
     /// From here on, the head is the start of a [`Timed`](super::Timed).
     pub const FIRST_TIMED: u8 = 32;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::event::{
-    ArgsFrom, Body, Dim3, GpuSpan, GraphPlace, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Note, Param, Process,
+    ArgsFrom, Body, Buffer, Dim3, GpuSpan, GraphPlace, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Note, Param, Process,
     TimeSource,
 };
 
@@ -73,6 +73,7 @@ pub(crate) struct LaunchFields {
     #[serde(default)]
     pub ops: Vec<Arc<str>>,
     pub range: Option<Arc<str>>,
+    pub buffers: Option<Vec<Buffer>>,
     name: Option<String>,
     symbol: Option<String>,
     module: Option<u32>,

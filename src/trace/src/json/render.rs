@@ -115,6 +115,7 @@ impl Renderer {
         if let Some(range) = launch.range {
             field(out, "range", range);
         }
+        known_field(out, "buffers", launch.buffers);
         out.push_str("}\n");
     }
 

@@ -82,6 +82,7 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
             let (copy, spans): (record::Transfer, record::Spans) = extended(payload)?;
             let (_, record::TimedSpans { timing, .. }) = extended::<record::Transfer, _>(payload)?;
             Body::Copy(Transfer {
+                buffer: None,
                 direction: record::DIRECTIONS.get(usize::from(copy.direction)).copied().unwrap_or_default(),
                 bytes: copy.bytes.get(),
                 from: nonzero(copy.from.get()),

@@ -1,4 +1,4 @@
-//! Merges a process's lanes into one stream of events, with graphs expanded and times folded in.
+//! Merges a process's lanes into one stream of events, with graphs expanded and late results folded in.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
@@ -14,7 +14,7 @@ use super::times::Times;
 use super::{Cause, Selection};
 use crate::event::{
     Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
-    Process, Transfer,
+    Process,
 };
 use crate::format::flag;
 use crate::format::record::{self, kind};
@@ -328,8 +328,8 @@ impl Events {
             None => self.cursors[at].abandon_chunk(&mut self.found),
             Some(Body::Unknown) => {}
             Some(mut body) => {
-                if let Body::Copy(Transfer { number: Some(number), gpu: gpu @ None, .. }) = &mut body {
-                    *gpu = self.times.take_copy(*number, head.id, &self.index, &mut self.found);
+                if let Body::Copy(copy) = &mut body {
+                    self.times.complete_copy(copy, head.id, &self.index, &mut self.found);
                 }
                 let api = (head.tag != 0).then(|| self.index.dictionary.api(head.tag).clone());
                 let call = api.map(|api| Call { api, status: head.status, host_ns: head.host_ns });
@@ -432,6 +432,7 @@ impl Events {
             stack,
             op,
             range: extras.label.as_ref().or_else(|| self.ranges.innermost(head.tid)),
+            buffers: self.times.buffers(id),
         })
     }
 

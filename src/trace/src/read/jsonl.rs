@@ -259,6 +259,7 @@ impl ProcessLog {
             stack: fields.stack.and_then(|id| self.stacks.get(&id)),
             op: op.as_ref(),
             range: fields.range.as_ref(),
+            buffers: fields.buffers.as_deref(),
         })
     }
 }

@@ -82,6 +82,7 @@ impl Selection {
             | Body::Range(_)
             | Body::GpuTime(_)
             | Body::CopyTime(_)
+            | Body::Scan(_)
             | Body::Stack(_)
             | Body::Operator(_)
             | Body::Unknown => None,

@@ -1,12 +1,12 @@
-//! Folds GPU times, which were written later and out of order, into their launches and copies.
+//! Folds GPU times and scans, which were written later and out of order, into their launches and copies.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use super::decode::{fields, records};
 use super::index::{Chunk, Index};
-use crate::event::{GpuSpan, LaunchId, Loss, TimeSource};
+use crate::event::{Buffer, GpuSpan, LaunchId, Loss, TimeSource, Transfer};
 use crate::format::record::{self, kind};
-use crate::format::{block, flag};
+use crate::format::{block, flag, scan};
 
 /// Holds only the chunks that reach back to the launch being read.
 #[derive(Debug, Default)]
@@ -19,6 +19,9 @@ pub(super) struct Times {
     ahead: VecDeque<(LaunchId, GpuSpan)>,
     /// By number.
     copies: HashMap<u64, GpuSpan>,
+    scans: BTreeMap<LaunchId, Vec<Buffer>>,
+    /// By number.
+    copy_scans: HashMap<u64, Buffer>,
     pub bytes_read: u64,
 }
 
@@ -38,6 +41,9 @@ impl Times {
     #[inline(always)]
     pub fn take(&mut self, id: LaunchId, index: &Index, losses: &mut Vec<Loss>) -> Option<GpuSpan> {
         self.read_up_to(id, index, losses);
+        if !self.scans.is_empty() {
+            self.drop_scans_before(id);
+        }
         loop {
             let &(timed, span) = self.ahead.front().filter(|(timed, _)| *timed <= id)?;
             self.ahead.pop_front();
@@ -47,15 +53,25 @@ impl Times {
         }
     }
 
-    pub fn take_copy(
-        &mut self,
-        number: u64,
-        next_id: LaunchId,
-        index: &Index,
-        losses: &mut Vec<Loss>,
-    ) -> Option<GpuSpan> {
-        self.read_up_to(next_id, index, losses);
-        self.copies.remove(&number)
+    /// Of the launch whose time was last asked for.
+    #[inline(always)]
+    pub fn buffers(&self, id: LaunchId) -> Option<&[Buffer]> {
+        if self.scans.is_empty() { None } else { self.scans.get(&id).map(Vec::as_slice) }
+    }
+
+    #[inline(never)]
+    fn drop_scans_before(&mut self, id: LaunchId) {
+        while let Some(oldest) = self.scans.first_entry().filter(|oldest| *oldest.key() < id) {
+            oldest.remove();
+        }
+    }
+
+    pub fn complete_copy(&mut self, copy: &mut Transfer, next_id: LaunchId, index: &Index, losses: &mut Vec<Loss>) {
+        if let Some(number) = copy.number {
+            self.read_up_to(next_id, index, losses);
+            copy.gpu = copy.gpu.or(self.copies.remove(&number));
+            copy.buffer = self.copy_scans.remove(&number);
+        }
     }
 
     #[inline(always)]
@@ -80,6 +96,13 @@ impl Times {
             if time.id.get() >= from {
                 let span = GpuSpan { start_ns: time.start_ns.get(), end_ns: time.end_ns.get(), source };
                 self.ahead.push_back((time.id.get(), span));
+            }
+        }
+        for scan in of_kind(kind::SCAN).filter_map(scan::decode) {
+            match scan.copy {
+                Some(number) => self.copy_scans.extend(scan.buffers.first().map(|&buffer| (number, buffer))),
+                None if scan.id >= from => drop(self.scans.insert(scan.id, scan.buffers)),
+                None => {}
             }
         }
         self.ahead.make_contiguous().sort_by_key(|&(id, _)| id);

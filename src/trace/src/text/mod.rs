@@ -4,11 +4,13 @@ mod escape;
 mod launch;
 mod line;
 mod note;
+mod scan;
 mod units;
 
 pub use escape::Escaped;
 pub use launch::{write_annotated_launch, write_call, write_launch};
 pub use note::{is_listed, write_note};
+pub use scan::ScannedBuffer;
 pub use units::{Bytes, Dims, Duration, Elapsed};
 
 use crate::event::{Event, Process};

@@ -3,13 +3,13 @@
 use std::fmt::{self, Write};
 
 use super::line::{write_moment, write_outcome};
-use super::{Bytes, Duration, Escaped};
+use super::{Bytes, Duration, Escaped, ScannedBuffer};
 use crate::event::{Body, Direction, Edge, EventUse, Image, Note, Process, StreamKind};
 use crate::names::Names;
 
 /// Whether a plain log prints this note: graph launches, losses, and whatever failed or is stuck.
 pub fn is_listed(note: &Note) -> bool {
-    matches!(note.body, Body::GraphLaunch(_) | Body::Loss(_) | Body::GpuTime(_))
+    matches!(note.body, Body::GraphLaunch(_) | Body::Loss(_) | Body::GpuTime(_) | Body::Scan(_))
         || matches!(&note.body, Body::Alloc(alloc) if alloc.is_tensor() && alloc.address == 0)
         || note.call.as_ref().is_some_and(|call| call.status != Some(0))
 }
@@ -117,6 +117,13 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         },
         Body::GpuTime(time) => write!(out, "launch #{} ran {}", time.id, Duration(time.span.duration_ns())),
         Body::CopyTime(time) => write!(out, "copy {} ran {}", time.copy, Duration(time.span.duration_ns())),
+        Body::Scan(scan) => {
+            match scan.copy {
+                Some(number) => write!(out, "scan of copy {number}")?,
+                None => write!(out, "scan of launch #{}", scan.id)?,
+            }
+            scan.buffers.iter().try_for_each(|buffer| write!(out, " [{}]", ScannedBuffer(buffer)))
+        }
         Body::Stack(stack) => write!(out, "stack {}", stack.id),
         Body::Operator(operator) => write!(out, "operator {}: {}", operator.id, Escaped(&operator.to_string())),
         Body::Marks(marks) => {

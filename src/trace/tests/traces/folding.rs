@@ -1,4 +1,4 @@
-//! Facts that are stored apart from their launch: GPU times and ranges.
+//! Facts that are stored apart from their launch: GPU times, scans and ranges.
 
 use cudatrace_trace::event::*;
 use cudatrace_trace::read::Selection;
@@ -26,6 +26,27 @@ fn gpu_times_that_come_late_and_out_of_order_reach_their_launches() {
         for launch in launches(&found) {
             assert_eq!(launch.gpu, Some(launch.id).filter(is_timed).map(span));
         }
+    }
+}
+
+#[test]
+fn scans_that_come_late_and_out_of_order_reach_their_launches_and_copies() {
+    let buffer = |address| Buffer { address, bytes: 64, ..Buffer::default() };
+    let scan =
+        |id, copy, buffers| Item::Note(Note { next_id: 3001, ..Note::bare(Body::Scan(Scan { id, copy, buffers })) });
+    let copy = Transfer { number: Some(7), ..Transfer::default() };
+    let mut items = numbered(1..3001);
+    items.push(Item::Note(Note { next_id: 3001, ..Note::bare(Body::Copy(copy)) }));
+    items.push(scan(2990, Some(7), vec![buffer(7)]));
+    items.extend((2..3001).rev().map(|id| scan(id, None, vec![buffer(id); id as usize % 3])));
+    let plain = recording(&items);
+    for form in [compacted(&plain), plain, log(&items).into()] {
+        let found = read(form).unwrap();
+        for launch in launches(&found) {
+            assert_eq!(launch.buffers, (launch.id > 1).then(|| vec![buffer(launch.id); launch.id as usize % 3]));
+        }
+        let [Item::Note(last)] = &found[3000..] else { panic!("{:?}", &found[3000..]) };
+        assert_eq!(last.body, Body::Copy(Transfer { buffer: Some(buffer(7)), ..copy }));
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Launched {
     pub stack: Option<Arc<Stack>>,
     pub op: Option<Arc<Operator>>,
     pub range: Option<Arc<str>>,
+    pub buffers: Option<Vec<Buffer>>,
 }
 
 impl Launched {
@@ -100,6 +101,7 @@ impl Item {
             stack: launch.stack.cloned(),
             op: launch.op.cloned(),
             range: launch.range.cloned(),
+            buffers: launch.buffers.map(Vec::from),
         })
     }
 
@@ -130,6 +132,7 @@ impl Item {
             stack: own.stack.as_ref(),
             op: own.op.as_ref(),
             range: own.range.as_ref(),
+            buffers: own.buffers.as_deref(),
             ..Launch::new(own.id, &own.api, &shape)
         }))
     }

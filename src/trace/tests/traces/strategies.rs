@@ -119,7 +119,7 @@ fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
     let stack = (1..4_u32).prop_map(stack);
     let op = (1..4_u32).prop_map(operator);
     let extras = (option::of(place), option::of(span), option::of(stack), option::of(text()), option::of(op));
-    let target = (any::<u32>(), small(), any::<bool>());
+    let target = (any::<u32>(), small(), any::<bool>(), option::of(vec(buffer(), 0..3)));
     (call(), args, shape, target, extras).prop_map(move |(call, args, shape, target, extras)| Launched {
         api: call.api.to_string(),
         status: call.status,
@@ -134,6 +134,7 @@ fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
         stream: target.0,
         device: target.1,
         captured: target.2,
+        buffers: target.3,
         graph: extras.0,
         gpu: extras.1,
         stack: extras.2,
@@ -141,6 +142,20 @@ fn launch(kernel: KernelFacts) -> impl Strategy<Value = Launched> {
         range: extras.3.map(Arc::from),
         ..Launched::default()
     })
+}
+
+fn buffer() -> impl Strategy<Value = Buffer> {
+    let dtype = option::of(select(vec![Dtype(0), Dtype::HALF, Dtype::UNKNOWN]));
+    let skipped = option::of(select(vec![Skipped::TooLarge, Skipped::Foreign, Skipped::Freed, Skipped::Unknown]));
+    let side = || option::of((any::<u64>(), prop_oneof![Just([0; 8]), any::<[u32; 8]>()]));
+    (any::<([u64; 2], u16, [bool; 4])>(), dtype, skipped, [side(), side()]).prop_map(
+        |(plain, dtype, skipped, sides)| {
+            let ([address, bytes], argument, [tensor, new, carried, read_only]) = plain;
+            let [before, after] =
+                sides.map(|side| side.map(|(hash, words)| Contents::of_words(hash, words, dtype.is_some())));
+            Buffer { address, bytes, argument, tensor, dtype, new, carried, read_only, skipped, before, after }
+        },
+    )
 }
 
 fn stack(id: u32) -> Arc<Stack> {
@@ -203,10 +218,23 @@ fn note() -> impl Strategy<Value = Note> {
     let body = prop_oneof![
         image().prop_map(Body::Load),
         image().prop_map(Body::Error),
-        (copy, nonzero(), nonzero()).prop_map(|(copy, number, end_ns)| {
+        (copy, nonzero(), nonzero(), option::of(buffer())).prop_map(|(copy, number, end_ns, buffer)| {
+            let buffer = buffer.filter(|_| number.is_some());
             let (direction, from, to, (bytes, stream, blocking), from_span, to_span) = copy;
             let gpu = end_ns.map(|end_ns| GpuSpan { start_ns: end_ns / 2, end_ns, source: TimeSource::Cupti });
-            Body::Copy(Transfer { direction, bytes, from, to, stream, blocking, from_span, to_span, number, gpu })
+            Body::Copy(Transfer {
+                direction,
+                bytes,
+                from,
+                to,
+                stream,
+                blocking,
+                from_span,
+                to_span,
+                number,
+                gpu,
+                buffer,
+            })
         }),
         alloc.prop_map(|(memory, device, stream, name, [address, bytes], context)| {
             Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context, ..Alloc::default() })

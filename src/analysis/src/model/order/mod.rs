@@ -120,7 +120,7 @@ impl Order {
             Body::Copy(_) | Body::Free(_) | Body::Alloc(_) | Body::Load(_) | Body::Error(_) | Body::Loss(_) => {}
             // A graph launch comes as a submission, and marks through `expect_marks`.
             Body::GraphLaunch(_) | Body::Marks(_) | Body::Fault(_) | Body::Library(_) | Body::Range(_) => {}
-            Body::GpuTime(_) | Body::CopyTime(_) | Body::Stack(_) | Body::Operator(_) => {}
+            Body::GpuTime(_) | Body::CopyTime(_) | Body::Scan(_) | Body::Stack(_) | Body::Operator(_) => {}
             Body::End | Body::CommandEnd(_) | Body::Unknown => {}
         }
         None

@@ -108,7 +108,8 @@ fn in_state(report: &Report, state: State, what: &str) -> Option<String> {
 }
 
 fn losses(gaps: &TraceGaps) -> Option<String> {
-    let mut losses = gaps.losses().filter(|loss| !matches!(loss.kind, LossKind::GpuTimes | LossKind::Ops));
+    let mut losses =
+        gaps.losses().filter(|loss| !matches!(loss.kind, LossKind::GpuTimes | LossKind::Ops | LossKind::Scan));
     let reason = match losses.next() {
         Some(first) => &first.reason,
         None if gaps.any(|gaps| gaps.skips_ids) => "ids are missing, as in a log that was cut down",

@@ -1,0 +1,1 @@
+//! What the scans of a process say about its buffers.
