@@ -44,7 +44,7 @@ pub enum CopyForm {
 
 /// With a stream it is an `Async` form.
 pub fn handle(call: &Call, form: CopyForm, stream: Option<Arg>) -> Status {
-    let mut numbered = None;
+    let (mut numbered, mut scans) = (None, Vec::new());
     let status = record_parts(call, |thread| {
         let handle = stream.map_or_else(|| call.stream_handle(0), |stream| call.stream(stream));
         if stream.is_some() && thread.cuda.streams.is_capturing(handle) {
@@ -59,12 +59,22 @@ pub fn handle(call: &Call, form: CopyForm, stream: Option<Arg>) -> Status {
         }
         thread.modes.before_copy(&on, &mut parts);
         numbered = parts.first()?.number.map(|first| (first, parts.len() as u64));
+        if let Some(scanner) = thread.modes.scanner() {
+            scans.extend(parts.iter_mut().filter_map(|part| scanner.before_copy(&on, part)));
+        }
         let mut bodies = parts.into_iter().map(Body::Copy);
         Some((bodies.next()?, bodies.collect()))
     });
     if let Some((first, count)) = numbered {
         session::with_thread(|thread| {
             thread.modes.notify(Event::CopyReturned { first, count, succeeded: status.is_ok() })
+        });
+    }
+    if !scans.is_empty() {
+        session::with_thread(|thread| {
+            let scanner = thread.modes.scanner()?;
+            scans.into_iter().for_each(|scan| scanner.finish(scan, status.is_ok()));
+            stream.is_none().then(|| thread.modes.notify(Event::Waited))
         });
     }
     status

@@ -1,5 +1,7 @@
 //! The calls that make, change and end executable graphs.
 
+use std::sync::Arc;
+
 use cudatrace_image::abi::cuda::{
     ChildGraphNodeParams, InstantiateParams, KernelGraphNodeParams, KernelNodeParams, KernelNodeParamsV1,
     instantiate_flag, node_type,
@@ -7,10 +9,11 @@ use cudatrace_image::abi::cuda::{
 use cudatrace_trace::event::{Body, LossKind};
 
 use super::call::{Call, Status};
-use super::observe::{after_success, observe, site_of};
+use super::observe::{observe, record_failure, site_of};
 use super::replay;
-use crate::knowledge::graphs::Graphs;
+use crate::knowledge::graphs::{Graphs, Node};
 use crate::knowledge::request::Request;
+use crate::modes::Spliced;
 use crate::session::ThreadState;
 use crate::sys;
 
@@ -42,15 +45,60 @@ pub enum GraphChange {
 pub fn handle(call: &Call, step: GraphStep) -> Status {
     match step {
         GraphStep::Launch => replay::handle(call),
-        GraphStep::Destroy => observe(call, |thread| thread.cuda.graphs.forget(call.word(0)), |_, (), _| {}),
-        GraphStep::Instantiate(flags) => after_success(call, |thread| instantiated(thread, call, flags)),
-        GraphStep::Change(change) => after_success(call, |thread| {
-            changed(&thread.cuda.graphs, call, change);
-        }),
+        GraphStep::Destroy => observe(call, |thread| destroy(thread, call.word(0)), |_, (), _| {}),
+        GraphStep::Instantiate(flags) => instantiate(call, flags),
+        GraphStep::Change(change) => observe(
+            call,
+            |thread| splice_for_update(thread, call, change),
+            |thread, spliced, status| {
+                drop(spliced);
+                record_failure(thread, call, status, Default::default);
+                if status.is_ok() {
+                    changed(&thread.cuda.graphs, call, change);
+                }
+            },
+        ),
     }
 }
 
-fn instantiated(thread: &mut ThreadState, call: &Call, flags: InstantiateFlags) {
+fn destroy(thread: &ThreadState, handle: usize) {
+    if let Some((scanner, exec)) = thread.modes.scanner().and_then(|it| Some((it, thread.cuda.graphs.get(handle)?))) {
+        let id = sys::lock(&exec).id;
+        scanner.graphs.forget(id);
+    }
+    thread.cuda.graphs.forget(handle);
+}
+
+fn instantiate(call: &Call, flags: InstantiateFlags) -> Status {
+    let is_for_device = || {
+        let flags = match flags {
+            InstantiateFlags::Absent => 0,
+            InstantiateFlags::Value => call.u64(2),
+            // SAFETY: the third argument is the parameters.
+            InstantiateFlags::InParams => unsafe { call.read::<InstantiateParams>(2) }.map_or(0, |it| it.flags),
+        };
+        flags & instantiate_flag::DEVICE_LAUNCH != 0
+    };
+    let splice = |thread: &mut ThreadState| {
+        let scans = &thread.modes.scanner()?.graphs;
+        Some((scans, scans.before_instantiation(call.word(1), thread.cuda.driver.current_context(), is_for_device())?))
+    };
+    observe(call, splice, |thread, spliced, status| {
+        let scan = spliced.map(|(scans, instantiation)| (scans, instantiation.unsplice()));
+        record_failure(thread, call, status, Default::default);
+        let made = status.is_ok().then(|| instantiated(thread, call));
+        if let Some((id, _)) = made.as_ref().filter(|_| is_for_device()) {
+            let reason = format!("graph {id} can be launched from the device, which the host cannot see");
+            thread.trace.declare_loss(LossKind::Unseen, reason);
+        }
+        if let Some((scans, scan)) = scan {
+            scans.after_instantiation(scan, made.as_ref().map(|(id, nodes)| (*id, &nodes[..])));
+        }
+    })
+}
+
+/// Returns the executable graph's number and kernels.
+fn instantiated(thread: &mut ThreadState, call: &Call) -> (u32, Arc<Vec<Node>>) {
     let graphs = &thread.cuda.graphs;
     let mut contents = graphs.reader.read(call.word(1));
     for alloc in contents.allocations.drain(..) {
@@ -58,17 +106,29 @@ fn instantiated(thread: &mut ThreadState, call: &Call, flags: InstantiateFlags) 
         thread.writer.get().write_now(Some((&site, 0)), Body::Alloc(alloc));
     }
     // SAFETY: the executable graph is written through the first argument.
-    let id = sys::lock(&graphs.insert(unsafe { call.output(0) }, contents)).id;
-    let flags = match flags {
-        InstantiateFlags::Absent => 0,
-        InstantiateFlags::Value => call.u64(2),
-        // SAFETY: the third argument is the parameters.
-        InstantiateFlags::InParams => unsafe { call.read::<InstantiateParams>(2) }.map_or(0, |params| params.flags),
+    let exec = graphs.insert(unsafe { call.output(0) }, contents);
+    let exec = sys::lock(&exec);
+    (exec.id, exec.nodes.clone())
+}
+
+/// Under `--scan` an executable graph has nodes of ours, so a graph that updates it needs them too.
+fn splice_for_update(thread: &ThreadState, call: &Call, change: GraphChange) -> Option<Spliced> {
+    let scans = &thread.modes.scanner()?.graphs;
+    let (child, graph) = match change {
+        GraphChange::Update => (None, call.word(1)),
+        GraphChange::SetChild => (Some(call.word(1)), call.word(2)),
+        GraphChange::SetNode => {
+            // SAFETY: the third argument is a `CUgraphNodeParams`, of which this is a view.
+            let params: ChildGraphNodeParams = unsafe { call.read(2) }?;
+            (params.node_type == node_type::CHILD).then_some((Some(call.word(1)), params.graph))?
+        }
+        GraphChange::SetKernelV1 | GraphChange::SetKernel | GraphChange::SetEnabled => return None,
     };
-    if flags & instantiate_flag::DEVICE_LAUNCH != 0 {
-        let reason = format!("graph {id} can be launched from the device, which the host cannot see");
-        thread.trace.declare_loss(LossKind::Unseen, reason);
-    }
+    let exec = thread.cuda.graphs.get(call.word(0))?;
+    let exec = sys::lock(&exec);
+    let (id, first) = (exec.id, child.map_or(Some(0), |child| exec.first_kernel_of(child))?);
+    drop(exec);
+    scans.before_update(id, first, graph)
 }
 
 /// The driver is asked first, and the graph locked only to be changed.

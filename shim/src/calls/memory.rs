@@ -69,6 +69,7 @@ pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
         }
         if status.is_ok() {
             locate(thread, call, form, &mut alloc);
+            thread.modes.scanner().inspect(|scanner| scanner.add_allocation(&alloc));
         }
         // Another thread may have freed this very address meanwhile, and that must come first.
         let began = if thread.cuda.frees.load(Relaxed) == frees { pending.began } else { ended };
@@ -105,6 +106,8 @@ pub fn free(call: &Call, bytes: Option<Arg>, stream: Option<Arg>) -> Status {
             None => None,
         };
         thread.cuda.frees.fetch_add(1, Relaxed);
-        Some(Body::Free(Free { address, bytes: bytes.map(|bytes| call.u64(bytes)), stream, tensor: false }))
+        let free = Free { address, bytes: bytes.map(|bytes| call.u64(bytes)), stream, tensor: false };
+        thread.modes.scanner().inspect(|scanner| scanner.before_free(&free));
+        Some(Body::Free(free))
     })
 }

@@ -38,10 +38,29 @@ impl TorchStep {
     }
 }
 
+struct Making<'a> {
+    input: Input<'a>,
+    strides: Option<&'a [u64]>,
+}
+
+impl Making<'_> {
+    /// From its first element to the end of its last.
+    fn bytes(&self) -> Option<u64> {
+        let mut sizes = self.input.shape.iter();
+        let elements = match self.strides {
+            Some(strides) => sizes
+                .zip(strides)
+                .try_fold(1, |sum: u64, (size, stride)| sum.checked_add(size.checked_sub(1)?.checked_mul(*stride)?)),
+            None => sizes.try_fold(1, |product: u64, size| product.checked_mul(*size)),
+        };
+        elements?.checked_mul(self.input.dtype.element_bytes()?)
+    }
+}
+
 zeroed_thread_local! {
     /// The tensor that the thread is making, whose block the allocator is about to report.
     // SAFETY: zeros are a null pointer, in a cell.
-    unsafe fn making() -> Cell<*const Input<'static>> = "cudatrace_making";
+    unsafe fn making() -> Cell<*const Making<'static>> = "cudatrace_making";
 }
 
 #[inline(always)]
@@ -60,33 +79,34 @@ pub fn attach(hooked: impl FnOnce() -> Vec<(&'static str, &'static str)>) {
 /// Only if [`is_wanted`].
 pub fn handle(call: &Call, step: TorchStep) -> Status {
     match step {
-        TorchStep::Empty { dtype, .. } => return make_tensor(call, Dtype(call.word(dtype) as u8)),
+        TorchStep::Empty { dtype, strides } => return make_tensor(call, Dtype(call.word(dtype) as u8), strides),
         TorchStep::Report => record(call, call.u64(0), 1),
         TorchStep::Refusal => record(call, 0, 0),
     }
     call.forward()
 }
 
-fn make_tensor(call: &Call, dtype: Dtype) -> Status {
+fn make_tensor(call: &Call, dtype: Dtype, strides: Option<Arg>) -> Status {
     /// PyTorch throws if it has no memory.
-    struct Restore(*const Input<'static>);
+    struct Restore(*const Making<'static>);
     impl Drop for Restore {
         fn drop(&mut self) {
             making().set(self.0);
         }
     }
-    let shape = match call.word(2) {
-        0 => &[],
-        // SAFETY: the two words are the caller's array of sizes.
-        count @ ..=MAX_DIMENSIONS => unsafe { std::slice::from_raw_parts(call.pointer(1), count) },
-        _ => return call.forward(),
+    let array = |at: Arg| match call.word(at + 1) {
+        0 => Some(&[][..]),
+        // SAFETY: the two words are the caller's array of sizes or strides.
+        count @ ..=MAX_DIMENSIONS => Some(unsafe { std::slice::from_raw_parts(call.pointer(at), count) }),
+        _ => None,
     };
-    let made = Input { dtype, shape };
+    let Some(shape) = array(1) else { return call.forward() };
+    let made = Making { input: Input { dtype, shape }, strides: strides.and_then(array) };
     let _restore = Restore(making().replace(&raw const made));
     let status = call.forward();
     if let Some(torch) = torch::get().filter(|torch| torch.tensors.is_learning()) {
         // SAFETY: the call has put a tensor there, which is one pointer.
-        with_reentry_guard(|| torch.tensors.learn(TensorImpl(unsafe { call.output(0) }), &made));
+        with_reentry_guard(|| torch.tensors.learn(TensorImpl(unsafe { call.output(0) }), &made.input));
     }
     status
 }
@@ -99,24 +119,31 @@ fn record(call: &Call, address: u64, first: Arg) {
     }
     session::with_thread(|thread| {
         let bytes = call.u64(first).cast_signed();
+        let origin = thread.modes.annotate(&mut thread.for_modes, Subject::Tensor);
+        let scanner = thread.modes.scanner().filter(|_| address != 0);
         let body = if bytes < 0 {
-            Body::Free(Free { address, bytes: Some(bytes.unsigned_abs()), stream: None, tensor: true })
+            let free = Free { address, bytes: Some(bytes.unsigned_abs()), stream: None, tensor: true };
+            scanner.inspect(|scanner| scanner.before_free(&free));
+            Body::Free(free)
         } else {
             // SAFETY: it is null, or in the frame of a `make_tensor` that this call is inside.
             let made = unsafe { making().replace(null()).as_ref() };
-            Body::Alloc(Alloc {
+            let alloc = Alloc {
                 address,
                 bytes: bytes.unsigned_abs(),
                 memory: Memory::Tensor,
                 device: Some(device.into()),
-                dtype: made.map(|made| made.dtype),
-                shape: made.map(|made| made.shape.to_vec()),
+                dtype: made.map(|made| made.input.dtype),
+                shape: made.map(|made| made.input.shape.to_vec()),
                 allocated_bytes: Some(call.u64(first + 1)),
                 reserved_bytes: Some(call.u64(first + 2)),
                 ..Alloc::default()
-            })
+            };
+            if let Some(scanner) = scanner {
+                scanner.add_tensor(&alloc, made.and_then(Making::bytes).unwrap_or(alloc.bytes), origin.op.as_deref());
+            }
+            Body::Alloc(alloc)
         };
-        let origin = thread.modes.annotate(&mut thread.for_modes, Subject::Tensor);
         let writer = thread.writer.get();
         let now = writer.now();
         writer.write_from(&origin, now, now, None, body);

@@ -16,6 +16,7 @@ pub mod torch;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+pub use devices::Device;
 pub use driver::{Context, Driver, DriverSlot, FunctionFinder, Unloaded};
 pub use streams::{Capture, Stream, StreamHandle, ThreadStreams};
 

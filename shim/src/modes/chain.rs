@@ -21,6 +21,10 @@ impl<Outer, Inner> Chain<Outer, Inner> {
     pub fn outer(&self) -> Option<&Outer> {
         self.0.as_ref()
     }
+
+    pub fn inner(&self) -> Option<&Inner> {
+        self.1.as_ref()
+    }
 }
 
 impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {

@@ -8,6 +8,7 @@ mod fault_dump;
 mod marks;
 mod mode;
 mod ops;
+mod scan;
 mod stacks;
 mod timing;
 
@@ -18,6 +19,7 @@ use cudatrace_trace::event::{LaunchId, Process, Transfer};
 
 pub use mode::{Event, PreparedLaunch, Subject, WarmHook, Work};
 pub use ops::{OpenOperators, Ops};
+pub use scan::{Scanner, Spliced};
 
 use crate::config::Config;
 use crate::knowledge::{Context, Cuda, Stream};
@@ -27,9 +29,9 @@ use chain::chain;
 use collector::Collector;
 use mode::{Mode, Services, Submission};
 
-/// Outermost first. Operators come before stacks, which take the forward frames from them. Marks come before
-/// timing, so that no event pair times them.
-type All = chain![Ops, stacks::Stacks, marks::Marks, timing::Timer, fault_dump::FaultDump];
+/// Outermost first. Operators come before stacks, which take the forward frames from them. The scan and marks come
+/// before timing, so that no event pair times them.
+type All = chain![Ops, stacks::Stacks, Scanner, marks::Marks, timing::Timer, fault_dump::FaultDump];
 
 /// What the modes keep for each thread.
 pub type PerThread = <All as Mode>::PerThread;
@@ -68,6 +70,12 @@ impl Modes {
     #[inline]
     pub fn ops<'a>(&self, thread: &'a mut PerThread) -> Option<(&Ops, &'a mut OpenOperators)> {
         Some((self.all.as_ref()?.outer()?, &mut thread.0))
+    }
+
+    /// It follows memory, copies and graphs too, which no other mode does.
+    #[inline]
+    pub fn scanner(&self) -> Option<&Scanner> {
+        self.all.as_ref()?.inner()?.inner()?.outer()
     }
 
     pub fn annotate(&self, thread: &mut PerThread, subject: Subject) -> Annotations {

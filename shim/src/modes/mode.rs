@@ -91,7 +91,6 @@ pub enum Work<'a> {
     Kernel {
         launch: &'a PreparedLaunch,
         /// They can be read whether or not the trace keeps their values.
-        #[cfg_attr(not(test), expect(dead_code, reason = "it is there for modes"))]
         arguments: Arguments<'a>,
     },
     Graph(&'a Arc<Vec<Node>>),

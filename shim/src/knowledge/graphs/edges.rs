@@ -52,6 +52,10 @@ impl Topology {
         Self { order, edges, leaves }
     }
 
+    pub fn dependencies(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.edges.get(&node).into_iter().flatten().map(|edge| edge.from)
+    }
+
     /// Gives `visit` each node in order, with the nearest kernels that must finish before it starts. `visit`
     /// returns those that have finished once the node has. `before` and the result are the same for the graph.
     pub fn follow(&self, before: &[u32], mut visit: impl FnMut(usize, &[u32]) -> Vec<u32>) -> Vec<u32> {

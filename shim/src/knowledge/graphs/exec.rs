@@ -84,8 +84,13 @@ impl Exec {
             let old = self.change(at);
             let GraphNode { enabled, device, ref stack, ref op, .. } = old.record.node;
             old.record.node = GraphNode { enabled, device, stack: stack.clone(), op: op.clone(), ..new.record.node };
-            (old.record.kernel, old.kernel) = (new.record.kernel, new.kernel);
+            (old.record.kernel, old.kernel, old.capture) = (new.record.kernel, new.kernel, new.capture);
         }
+    }
+
+    /// Where a child node's kernels begin among `nodes`.
+    pub fn first_kernel_of(&self, child: usize) -> Option<usize> {
+        self.places.get(&child).map(|place| place.start)
     }
 
     fn change(&mut self, at: usize) -> &mut Node {

@@ -10,6 +10,7 @@ mod walk;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+pub use edges::Topology;
 pub use exec::Exec;
 pub use node::{Contents, Node};
 
@@ -18,6 +19,7 @@ use super::driver::DriverSlot;
 use super::kernels::Kernels;
 use crate::sys::{self, Map};
 use walk::GraphReader;
+pub use walk::MAX_DEPTH;
 
 pub struct Graphs {
     pub reader: GraphReader,
@@ -39,8 +41,10 @@ impl Graphs {
         sys::lock(&self.execs).get(&handle).cloned()
     }
 
-    pub fn insert(&self, handle: usize, contents: Contents) -> Arc<Mutex<Exec>> {
-        let exec = Arc::new(Mutex::new(Exec::new(self.count.fetch_add(1, Relaxed) + 1, contents)));
+    pub fn insert(&self, handle: usize, mut contents: Contents) -> Arc<Mutex<Exec>> {
+        let id = self.count.fetch_add(1, Relaxed) + 1;
+        contents.nodes.iter_mut().for_each(|node| node.graph = id);
+        let exec = Arc::new(Mutex::new(Exec::new(id, contents)));
         sys::lock(&self.execs).insert(handle, exec.clone());
         exec
     }

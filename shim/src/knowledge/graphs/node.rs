@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Alloc, NodeEdges};
+use cudatrace_trace::event::{Alloc, LaunchId, NodeEdges};
 
 use crate::knowledge::kernels::ResolvedKernel;
 use crate::output::NodeRecord;
@@ -12,6 +12,10 @@ use crate::output::NodeRecord;
 pub struct Node {
     /// In the graph that was instantiated. Updates go on naming it so.
     pub handle: usize,
+    /// The number of its executable graph.
+    pub graph: u32,
+    /// The captured launch that gave it its arguments.
+    pub capture: Option<LaunchId>,
     pub kernel: Arc<ResolvedKernel>,
     pub record: NodeRecord,
 }

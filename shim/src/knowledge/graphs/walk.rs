@@ -14,7 +14,7 @@ use crate::knowledge::request::Request;
 use crate::output::NodeRecord;
 
 /// Child graphs are followed this deep, since each level takes some of the program's stack.
-const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 
 pub struct GraphReader {
     pub(super) driver: &'static DriverSlot,
@@ -76,8 +76,9 @@ impl GraphReader {
                 node.record.node.device = self.devices.number_if_seen(params.context);
                 let origin = capture.as_ref().map(|capture| capture.annotations.clone()).unwrap_or_default();
                 (node.record.node.stack, node.record.node.op) = (origin.stack, origin.op);
+                node.capture = capture.map(|capture| capture.id);
+                contents.edges.push(NodeEdges { after: before.to_vec(), capture: node.capture });
                 contents.nodes.push(node);
-                contents.edges.push(NodeEdges { after: before.to_vec(), capture: capture.map(|capture| capture.id) });
                 return Some(vec![contents.nodes.len() as u32]);
             }
             node_type::CHILD => {
@@ -121,6 +122,12 @@ impl GraphReader {
             stack: None,
             op: None,
         };
-        Node { handle: 0, record: NodeRecord { kernel: kernel.id, node, changed_at: 0 }, kernel }
+        Node {
+            handle: 0,
+            graph: 0,
+            capture: None,
+            record: NodeRecord { kernel: kernel.id, node, changed_at: 0 },
+            kernel,
+        }
     }
 }

@@ -239,6 +239,7 @@ c_constants! {
         KERNEL = 0, "CU_GRAPH_NODE_TYPE_KERNEL";
         CHILD = 4, "CU_GRAPH_NODE_TYPE_GRAPH";
         ALLOC = 10, "CU_GRAPH_NODE_TYPE_MEM_ALLOC";
+        FREE = 11, "CU_GRAPH_NODE_TYPE_MEM_FREE";
         CONDITIONAL = 13, "CU_GRAPH_NODE_TYPE_CONDITIONAL";
     }
 
@@ -272,6 +273,14 @@ c_constants! {
     pub mod pointer_attribute: u32 {
         DEVICE = 9, "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL";
         MEMORY_TYPE = 2, "CU_POINTER_ATTRIBUTE_MEMORY_TYPE";
+    }
+
+    pub mod host_alloc: u32 {
+        MAPPED = 2, "CU_MEMHOSTALLOC_DEVICEMAP";
+    }
+
+    pub mod event_flag: u32 {
+        UNTIMED = 2, "CU_EVENT_DISABLE_TIMING";
     }
 
     pub mod host_register: u32 {

@@ -2,7 +2,9 @@
 
 use std::ffi::c_char;
 
-use super::cuda::{AllocNodeParams, GraphEdgeData, KernelNodeParams, LaunchAttributeValue};
+use super::cuda::{
+    AllocNodeParams, ArgumentList, ExtraList, GraphEdgeData, KernelNodeParams, KernelNodeParamsV1, LaunchAttributeValue,
+};
 use super::declare::c_functions;
 
 c_functions! {
@@ -60,5 +62,23 @@ c_functions! {
     create_event = "cuEventCreate"(event: &mut usize, flags: u32);
     record_event = "cuEventRecord"(event: usize, stream: usize);
     query_event = "cuEventQuery"(event: usize);
+    wait_for_event = "cuStreamWaitEvent"(stream: usize, event: usize, flags: u32);
+    destroy_event = "cuEventDestroy_v2"(event: usize);
     elapsed_time = "cuEventElapsedTime"(milliseconds: &mut f32, from: usize, to: usize);
+    alloc = "cuMemAlloc_v2"(address: &mut u64, len: usize);
+    alloc_host = "cuMemHostAlloc"(address: &mut usize, len: usize, flags: u32);
+    load_module = "cuModuleLoadData"(module: &mut usize, image: *const u8);
+    module_function = "cuModuleGetFunction"(function: &mut usize, module: usize, name: *const c_char);
+    launch_kernel = "cuLaunchKernel"(
+        function: usize, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+        shared_bytes: u32, stream: usize, arguments: ArgumentList, extra: ExtraList
+    );
+    add_kernel_node = "cuGraphAddKernelNode"(
+        node: &mut usize, graph: usize, after: *const usize, count: usize, params: &KernelNodeParamsV1
+    );
+    add_dependencies = "cuGraphAddDependencies"(graph: usize, from: &usize, to: &usize, count: usize);
+    add_edges = "cuGraphAddDependencies_v2"(
+        graph: usize, from: &usize, to: &usize, edges: *const GraphEdgeData, count: usize
+    );
+    destroy_node = "cuGraphDestroyNode"(node: usize);
 }

@@ -1,0 +1,235 @@
+//! Which buffers a launch reaches, and which of them must be read before it and after it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use cudatrace_trace::event::{Buffer, Dtype, Kernel, Skipped};
+
+use super::gpu::Item;
+use super::memory::{LiveMemory, Region};
+use super::operators::OperatorTraits;
+use super::signature::Signature;
+use crate::knowledge::Device;
+
+/// What a launch's arguments point into.
+#[derive(Clone, Default)]
+pub struct Reach {
+    pub targets: Vec<Target>,
+    /// The launch writes to nothing else.
+    is_whole: bool,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub region: Arc<Region>,
+    argument: u16,
+    dtype: Option<Dtype>,
+    is_read_only: bool,
+    /// It was made during a capture, so each replay finds it as new here.
+    pub is_reborn: bool,
+}
+
+impl Reach {
+    /// Follows every aligned word of `packed`, since structs do not say which are pointers.
+    pub fn of(kernel: &Kernel, signature: &Signature, packed: &[u8], op: OperatorTraits, memory: &LiveMemory) -> Self {
+        let (mut targets, mut rest) = (Vec::<Target>::new(), packed);
+        for ((param, &declared), argument) in kernel.params().iter().zip(&signature.dtypes).zip(0..) {
+            let bytes = rest.split_off(..param.size as usize).unwrap_or_default();
+            let aligned = bytes.get(param.offset.wrapping_neg() as usize % 8..).unwrap_or_default();
+            for region in aligned.as_chunks().0.iter().filter_map(|word| memory.find(u64::from_le_bytes(*word))) {
+                match targets.iter_mut().find(|known| Arc::ptr_eq(&known.region, region)) {
+                    // One allocation that is passed as two types is an arena.
+                    Some(known) => known.dtype = region.dtype.or(known.dtype.filter(|_| known.dtype == declared)),
+                    None => targets.push(Target {
+                        region: region.clone(),
+                        argument,
+                        dtype: region.dtype.or(declared),
+                        is_read_only: op.is_functional
+                            && region.birth.call != op.call
+                            && region.dtype.is_some_and(Dtype::is_floating),
+                        is_reborn: false,
+                    }),
+                }
+            }
+        }
+        Self { targets, is_whole: op.is_direct || signature.is_direct }
+    }
+
+    /// Returns whether there were more.
+    pub fn keep_first(&mut self, count: usize) -> bool {
+        let has_more = self.targets.len() > count;
+        self.targets.truncate(count);
+        self.is_whole &= !has_more;
+        has_more
+    }
+}
+
+/// What a batch's slots held, once it has been collected.
+pub type Results = OnceLock<Box<[Option<(u64, [u32; 8])>]>>;
+
+/// Where a reading will be.
+#[derive(Clone)]
+pub struct Place {
+    /// `None` in a graph, whose every replay has results of its own.
+    pub results: Option<Arc<Results>>,
+    pub slot: u32,
+}
+
+/// A buffer that lacks only its contents.
+#[derive(Clone)]
+pub struct Planned {
+    pub buffer: Buffer,
+    pub before: Option<Place>,
+    pub after: Option<Place>,
+}
+
+/// The last reading of each buffer that nothing has touched since, by address. The allocator hands a block out
+/// again and again, so a reading outlives its tensor.
+#[derive(Default)]
+pub struct Known(BTreeMap<u64, Reading>);
+
+struct Reading {
+    end: u64,
+    dtype: Option<Dtype>,
+    stream: u32,
+    place: Place,
+}
+
+impl Known {
+    pub fn forget(&mut self, span: Range<u64>) {
+        while let Some((&address, _)) = self.0.range(..span.end).next_back().filter(|(_, it)| it.end > span.start) {
+            self.0.remove(&address);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    fn of(&self, buffer: &Buffer, stream: u32) -> Option<Place> {
+        let fits = |it: &&Reading| (it.end, it.dtype, it.stream) == (buffer.end(), buffer.dtype, stream);
+        self.0.get(&buffer.address).filter(fits).map(|reading| reading.place.clone())
+    }
+
+    fn set(&mut self, buffer: &Buffer, stream: u32, place: Place) {
+        let reading = Reading { end: buffer.end(), dtype: buffer.dtype, stream, place };
+        match self.0.get_mut(&buffer.address) {
+            Some(known) if known.end == reading.end => *known = reading,
+            _ => {
+                self.forget(buffer.address..reading.end);
+                self.0.insert(buffer.address, reading);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// The most bytes for one launch.
+    pub limit: u64,
+    /// Nothing is taken as known.
+    pub is_full: bool,
+}
+
+/// Plans the readings of one batch.
+pub struct Planner<'a> {
+    pub rules: Rules,
+    pub memory: &'a LiveMemory,
+    pub known: &'a mut Known,
+    pub device: Device,
+    /// `None` in a graph.
+    pub stream: Option<u32>,
+    pub results: Option<Arc<Results>>,
+    /// Every reading so far, each at the place of its slot.
+    pub items: Vec<Item>,
+}
+
+impl Planner<'_> {
+    /// Returns the buffers, and the first of the items that are to be read after the launch.
+    pub fn launch(&mut self, reach: &Reach) -> (Vec<Planned>, usize) {
+        let mut buffers = Vec::from_iter(reach.targets.iter().map(|target| self.describe(target)));
+        self.keep_within_limit(&mut buffers);
+        let stream = self.stream.unwrap_or(0);
+        // The host, or a kernel that is not PyTorch's, may write to other memory at any time.
+        let stays_known = |target: &Target| {
+            target.region.is_tensor() && self.stream.is_none_or(|it| target.region.use_on(it)) && !self.rules.is_full
+        };
+        let stays_known = Vec::from_iter(reach.targets.iter().map(stays_known));
+        for (planned, &stays_known) in buffers.iter_mut().zip(&stays_known) {
+            if planned.buffer.skipped.is_none() {
+                let known = self.known.of(&planned.buffer, stream).filter(|_| stays_known);
+                planned.buffer.carried = known.is_some();
+                planned.before = known.or_else(|| Some(self.read(&planned.buffer)));
+            }
+        }
+        let first_after = self.items.len();
+        if !reach.is_whole {
+            self.known.clear();
+        }
+        for (planned, stays_known) in buffers.iter_mut().zip(stays_known) {
+            planned.after = match &planned.before {
+                Some(_) if !planned.buffer.read_only => Some(self.read(&planned.buffer)),
+                before => before.clone(),
+            };
+            match planned.after.clone().filter(|_| stays_known) {
+                Some(place) => self.known.set(&planned.buffer, stream, place),
+                None => self.known.forget(planned.buffer.address..planned.buffer.end()),
+            }
+        }
+        (buffers, first_after)
+    }
+
+    /// The part of a region that a copy reads or writes.
+    pub fn copy(&mut self, region: &Region, span: Range<u64>) -> Planned {
+        let is_aligned = |dtype: &Dtype| dtype.element_bytes().is_some_and(|it| span.start.is_multiple_of(it));
+        let buffer = Buffer {
+            address: span.start,
+            bytes: span.end - span.start,
+            tensor: region.is_tensor(),
+            dtype: region.dtype.filter(is_aligned),
+            skipped: (!self.memory.can_read(region, span, self.device)).then_some(Skipped::Foreign),
+            ..Buffer::default()
+        };
+        let mut planned = [Planned { buffer, before: None, after: None }];
+        self.keep_within_limit(&mut planned);
+        let [planned] = planned;
+        Planned { after: planned.buffer.skipped.is_none().then(|| self.read(&buffer)), ..planned }
+    }
+
+    fn describe(&self, target: &Target) -> Planned {
+        let region = &*target.region;
+        let is_readable = self.memory.can_read(region, region.address..region.address + region.bytes, self.device);
+        let why = || if self.memory.is_allocated(region.address) { Skipped::Foreign } else { Skipped::Freed };
+        let new = region.take_newness() || target.is_reborn;
+        let buffer = Buffer {
+            address: region.address,
+            bytes: region.bytes,
+            argument: target.argument,
+            tensor: region.is_tensor(),
+            dtype: target.dtype,
+            new,
+            read_only: target.is_read_only && !new && !self.rules.is_full,
+            skipped: (!is_readable).then(why),
+            ..Buffer::default()
+        };
+        Planned { buffer, before: None, after: None }
+    }
+
+    fn keep_within_limit(&self, buffers: &mut [Planned]) {
+        let is_read = |it: &Planned| it.buffer.skipped.is_none();
+        let mut total: u64 = buffers.iter().filter(|it| is_read(it)).map(|it| it.buffer.bytes).sum();
+        while total > self.rules.limit
+            && let Some(largest) = buffers.iter_mut().filter(|it| is_read(it)).max_by_key(|it| it.buffer.bytes)
+        {
+            largest.buffer.skipped = Some(Skipped::TooLarge);
+            total -= largest.buffer.bytes;
+        }
+    }
+
+    fn read(&mut self, buffer: &Buffer) -> Place {
+        let slot = self.items.len() as u32;
+        self.items.push(Item::new(buffer.address, buffer.bytes, buffer.dtype, slot));
+        Place { results: self.results.clone(), slot }
+    }
+}

@@ -1,0 +1,128 @@
+//! Puts the scan's nodes into a graph for as long as the driver takes to copy it, and takes them out again.
+//!
+//! No edge of the program's is removed, and the program never sees our nodes. Where they go depends on the graph's
+//! shape alone, so a graph that could update an executable one still can.
+
+use cudatrace_image::abi::ask;
+use cudatrace_image::abi::cuda::node_type;
+
+use super::gpu::{Gpu, NodeJob};
+use crate::knowledge::Driver;
+use crate::knowledge::graphs::{MAX_DEPTH, Topology};
+use crate::sys::Map;
+
+/// A graph and those inside it, with their kernels numbered as the trace numbers them.
+pub struct Outline {
+    parts: Vec<Part>,
+    pub sites: Vec<Site>,
+}
+
+struct Part {
+    graph: usize,
+    topology: Topology,
+    /// Each kernel node, and its number.
+    kernels: Vec<(usize, usize)>,
+    /// The nodes that depend on each.
+    dependents: Map<usize, Vec<usize>>,
+}
+
+/// Where one kernel is scanned.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Site {
+    /// It runs in another context.
+    Nowhere,
+    /// With a node on either side.
+    Alone,
+    /// It follows the kernel before it and nothing else, and nothing else follows that, so one node is between them.
+    Chained,
+}
+
+impl Outline {
+    pub fn read(gpu: &Gpu, graph: usize) -> Result<Self, &'static str> {
+        let mut outline = Self { parts: Vec::new(), sites: Vec::new() };
+        outline.add(gpu, graph, 0).map(|()| outline)
+    }
+
+    fn add(&mut self, gpu: &Gpu, graph: usize, depth: usize) -> Result<(), &'static str> {
+        const UNREADABLE: &str = "the driver would not describe it";
+        let driver = gpu.driver;
+        let topology = Topology::read(driver, graph).filter(|_| depth < MAX_DEPTH).ok_or(UNREADABLE)?;
+        let mut dependents: Map<usize, Vec<usize>> = Map::default();
+        for &node in &topology.order {
+            topology.dependencies(node).for_each(|from| dependents.entry(from).or_default().push(node));
+        }
+        let mut kernels: Vec<(usize, usize)> = Vec::new();
+        for &node in &topology.order {
+            match ask(|kind| driver.call.node_type(node, kind)).ok_or(UNREADABLE)? {
+                node_type::KERNEL => {
+                    let context = ask(|params| driver.call.node_kernel(node, params)).ok_or(UNREADABLE)?.context;
+                    let is_chained = kernels.last().is_some_and(|&(last, number)| {
+                        number + 1 == self.sites.len()
+                            && topology.dependencies(node).eq([last])
+                            && dependents[&last] == [node]
+                    });
+                    self.sites.push(match context {
+                        other if other != 0 && other != gpu.context => Site::Nowhere,
+                        _ if is_chained => Site::Chained,
+                        _ => Site::Alone,
+                    });
+                    if self.sites.last() != Some(&Site::Nowhere) {
+                        kernels.push((node, self.sites.len() - 1));
+                    }
+                }
+                node_type::CHILD => {
+                    self.add(gpu, ask(|child| driver.call.node_child(node, child)).ok_or(UNREADABLE)?, depth + 1)?;
+                }
+                // No node can be taken out of such a graph.
+                node_type::ALLOC | node_type::FREE => return Err("it allocates or frees memory"),
+                _ => {}
+            }
+        }
+        self.parts.push(Part { graph, topology, kernels, dependents });
+        Ok(())
+    }
+
+    /// Kernel `n` has the jobs `2n` and `2n + 1`, counted from `jobs`, for before and after it.
+    pub fn splice(&self, gpu: &Gpu, jobs: u64, switch: u32) -> Option<Spliced> {
+        let mut spliced = Spliced { driver: gpu.driver, nodes: Vec::new() };
+        for Part { graph, topology, kernels, dependents } in &self.parts {
+            // By a node of the program's, ours that must have finished before whatever follows it.
+            let mut closers: Map<usize, usize> = Map::default();
+            let mut add = |after: &[usize], job: usize| {
+                let node = gpu.add_node(*graph, after, jobs + (job * size_of::<NodeJob>()) as u64, switch)?;
+                spliced.nodes.push(node);
+                Some(node)
+            };
+            let link = |from: usize, to: usize| {
+                let call = &gpu.driver.call;
+                call.add_edges(*graph, &from, &to, std::ptr::null(), 1)
+                    .or_else(|_| call.add_dependencies(*graph, &from, &to, 1))
+                    .ok()
+            };
+            for &(node, number) in kernels {
+                if self.sites[number] == Site::Alone {
+                    let after = topology.dependencies(node).map(|from| *closers.get(&from).unwrap_or(&from));
+                    link(add(&Vec::from_iter(after), 2 * number)?, node)?;
+                }
+                let closer = add(&[node], 2 * number + 1)?;
+                closers.insert(node, closer);
+                dependents.get(&node).into_iter().flatten().try_for_each(|&dependent| link(closer, dependent))?;
+            }
+        }
+        Some(spliced)
+    }
+}
+
+/// Our nodes, which leave their graphs with their edges when this is dropped.
+pub struct Spliced {
+    driver: &'static Driver,
+    nodes: Vec<usize>,
+}
+
+impl Drop for Spliced {
+    fn drop(&mut self) {
+        for &node in self.nodes.iter().rev() {
+            let _ = self.driver.call.destroy_node(node);
+        }
+    }
+}
