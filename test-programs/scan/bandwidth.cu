@@ -1,5 +1,6 @@
 // Times a kernel that does nothing with a large buffer, which --scan=full reads twice, and a copy of that buffer,
 // which reads it once and writes it once. For each type it prints the milliseconds of both, round by round.
+// A copy is scanned too, so its time is to be taken from an untraced run.
 #include <cuda_fp16.h>
 
 #include "../cuda/witness.cuh"
@@ -26,10 +27,10 @@ template <class Work> static float milliseconds(Work work) {
     return taken / 4;
 }
 
-template <class T> static void measure(const char *type, void *buffer, cudaGraphExec_t copy) {
+template <class T> static void measure(const char *type, void *buffer, void *other) {
     for (int round = 0; round < 9; round++) {
         float scanned = milliseconds([&] { idle<<<1, 1>>>((T *)buffer); });
-        float copied = milliseconds([&] { CHECK(cudaGraphLaunch(copy, 0)); });
+        float copied = milliseconds([&] { CHECK(cudaMemcpyAsync(other, buffer, BYTES, cudaMemcpyDeviceToDevice)); });
         printf("{\"type\":\"%s\",\"bytes\":%zu,\"scan_ms\":%f,\"copy_ms\":%f}\n", type, BYTES, scanned, copied);
     }
 }
@@ -38,15 +39,8 @@ int main() {
     void *buffer, *other;
     CHECK(cudaMalloc(&buffer, BYTES) || cudaMalloc(&other, BYTES));
     fill<<<BYTES / 4 / 256, 256>>>((unsigned *)buffer);
-    // A copy inside a graph is not scanned.
-    cudaGraph_t graph;
-    cudaGraphNode_t node;
-    cudaGraphExec_t copy;
-    CHECK(cudaGraphCreate(&graph, 0));
-    CHECK(cudaGraphAddMemcpyNode1D(&node, graph, nullptr, 0, other, buffer, BYTES, cudaMemcpyDeviceToDevice));
-    CHECK(cudaGraphInstantiate(&copy, graph));
-    measure<__half>("half", buffer, copy);
-    measure<float>("float", buffer, copy);
-    measure<double>("double", buffer, copy);
-    measure<void>("unknown", buffer, copy);
+    measure<__half>("half", buffer, other);
+    measure<float>("float", buffer, other);
+    measure<double>("double", buffer, other);
+    measure<void>("unknown", buffer, other);
 }

@@ -32,11 +32,12 @@ for name in NAMES:
         facts = {"dtype": name, "whole": counts(values), "rest": counts(values[1:]), "length": length}
         print(json.dumps({"planted": hex(kept[-1].data_ptr()), "step": dtype.itemsize, **facts}))
 
-# A tensor that grows is given a block of no known type.
+# A bare storage has no type.
 for length in (512, 4096, 1 << 21):
     values = torch.randint(256, (length,), dtype=torch.uint8)
     values.view(torch.double)[::7], values.view(torch.float)[::11] = float("inf"), float("inf")
-    kept.append(torch.empty(0, dtype=torch.uint8, device="cuda").resize_(length).copy_(values))
+    storage = torch.UntypedStorage(length, device="cuda")
+    kept.append(torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage).copy_(values))
     kept[-1].add_(0)
     readings = {name: counts(values.view(getattr(torch, name))) for name in NAMES[:4]}
     print(json.dumps({"untyped": hex(kept[-1].data_ptr()), "as": readings}))

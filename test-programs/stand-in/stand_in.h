@@ -1,5 +1,5 @@
 // A stand-in for libcuda.so.1 that needs no GPU. It keeps the driver's books (handles, contexts,
-// captures, graphs) and runs no device code. Like the real one, it reuses freed handles at once.
+// captures, graphs) and runs no device code, though it does the work of the scan's kernels. Like the real one, it reuses freed handles at once.
 //
 // It has two GPUs, and loads PTX text, cubins, fatbins with an uncompressed entry, and the opaque
 // images described below. cupti.c is its CUPTI, and newer.h declares what it has beyond CUDA 13.0.
@@ -8,7 +8,9 @@
 //                        kernel that would run, {"pid","ran","api","grid","block","shared_bytes",
 //                        "device","args"} with each argument in hex; and for every copy,
 //                        {"pid","copied","from","to","bytes","from_span","to_span","device"}, where
-//                        a span reaches from the first byte touched to the last.
+//                        a span reaches from the first byte touched to the last. The scan's kernels are
+//                        not counted or logged as kernels; each buffer that they read is {"pid","scanned","bytes"},
+//                        and one that is not allocated is a fault.
 // STAND_IN_FAULT_AT=N    Kernel N (from 1) faults. Nothing after it finishes. The next
 //                        synchronising call returns CUDA_ERROR_ILLEGAL_ADDRESS, as does all
 //                        later work.
@@ -70,6 +72,7 @@ typedef struct {
     uint32_t call; // the same for all kernels of one graph launch
     uint32_t graph; // 0 outside a graph
     uint64_t node, start_ns, end_ns;
+    void **arguments;
 } StandInKernel;
 
 // Runs `callback` for every later kernel, inside its launch and under the driver's lock. Null ends that.

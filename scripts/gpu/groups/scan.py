@@ -14,7 +14,7 @@ from ..trace import Trace
 from .why import HEALTHY_SCRIPTS
 
 FOLDER = TEST_PROGRAMS / "scan"
-KERNELS = Program("scan-kernels", ["scan/kernels.cu"], ["-arch=sm_90", "-g", "-std=c++17"])
+KERNELS = Program("scan-kernels", ["scan/kernels.cu"], ["-arch=sm_90", "-cudart=shared", "-g", "-std=c++17"])
 # Deterministic mode refuses cuBLAS without it.
 CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 
@@ -101,7 +101,7 @@ def fixed_script(path: Path, args: list[str], job: Job) -> str:
 ATTENTION, SOURCES = TEST_PROGRAMS / "cases/nan_attention.py", FOLDER / "nan_sources.py"
 NAN_SCRIPTS: dict[str, tuple[Path, list[str], list[str], str]] = {
     "backward": (SOURCES, ["backward"], ["backward", "slope"], "step 5"),
-    "compiled": (SOURCES, ["compiled"], ["replayed"], "step 5"),
+    "compiled": (SOURCES, ["compiled"], ["compiled"], "step 5"),
     "masked": (SOURCES, ["masked"], ["masked", "mask"], "step 5"),
     "host": (SOURCES, ["host"], ["host"], "from the host"),
     "killed": (SOURCES, ["killed"], ["killed"], "aten::sqrt"),

@@ -5,19 +5,24 @@ from ..job import Job
 from ..programs import Program
 from .overhead import Figure, Rotation, Table, ratio
 
-BANDWIDTH = Program("scan-bandwidth", ["scan/bandwidth.cu"], ["-arch=sm_90", "-O2"])
+BANDWIDTH = Program("scan-bandwidth", ["scan/bandwidth.cu"], ["-arch=sm_90", "-cudart=shared", "-O2"])
 
 
 @case("overhead/scan-kernel", alone=True)
 def kernel(job: Job) -> str:
     table = Table()
-    rounds = job.start([*job.recorder(job.scratch / "recording", "--scan=full"), *job.program(BANDWIDTH)]).wait()
+    recorders = {"scan": job.recorder(job.scratch / "recording", "--scan=full"), "copy": []}
+    rounds = {
+        what: job.start([*words, *job.program(BANDWIDTH)]).wait().said("type") for what, words in recorders.items()
+    }
     for name in ("half", "float", "double", "unknown"):
-        own = [it for it in rounds.said("type") if it["type"] == name]
-        for what in ("scan", "copy"):
-            table.row(f"{name}, {what}, GB/s", Figure(2e-6 * it["bytes"] / it[f"{what}_ms"] for it in own), ".0f")
-        times = ratio([it["scan_ms"] for it in own], [it["copy_ms"] for it in own])
-        table.row(f"{name}, the scan's time over the copy's", times, ".3f", 1 / 0.8)
+        speeds = {
+            what: [2e-6 * it["bytes"] / it[f"{what}_ms"] for it in own if it["type"] == name]
+            for what, own in rounds.items()
+        }
+        for what, own in speeds.items():
+            table.row(f"{name}, {what}, GB/s", Figure(own), ".0f")
+        table.row(f"{name}, the copy's speed over the scan's", ratio(speeds["copy"], speeds["scan"]), ".3f", 1 / 0.8)
     return table.verdict()
 
 

@@ -140,7 +140,7 @@ fn record(call: &Call, address: u64, first: Arg) {
                 ..Alloc::default()
             };
             if let Some(scanner) = scanner {
-                scanner.add_tensor(&alloc, made.and_then(Making::bytes).unwrap_or(alloc.bytes), origin.op.as_deref());
+                scanner.add_tensor(&alloc, made.and_then(Making::bytes), origin.op.as_deref());
             }
             Body::Alloc(alloc)
         };

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use cudatrace_image::abi::cuda::{ArgumentList, ExtraList, KernelNodeParamsV1, extra};
 use cudatrace_trace::event::{Dim3, Param, Shape};
+use smallvec::SmallVec;
 
 use super::kernels::ResolvedKernel;
 use super::streams::StreamHandle;
@@ -113,6 +114,22 @@ impl<'a> Arguments<'a> {
             }
         }
     }
+
+    /// As [`pack`](Self::pack), but a block may end early, as NCCL's do, and the rest of `out` is left alone.
+    ///
+    /// # Safety
+    /// As for `pack`.
+    pub unsafe fn pack_what_is_given(self, params: &[Param], out: &mut [u8]) -> bool {
+        let mut given = SmallVec::<[Param; 16]>::from(params);
+        if let Source::Block(_, len) = self.0 {
+            given.retain(|param| (param.offset as usize) < len);
+            given
+                .iter_mut()
+                .for_each(|param| param.size = (param.size as usize).min(len - param.offset as usize) as u32);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.pack(&given, out) }
+    }
 }
 
 /// An unknown key may change what the others mean, and how long the list is.
@@ -167,5 +184,13 @@ mod tests {
         assert_eq!(with(8, extra::END), Some([7, 1, 2, 3, 4]));
         assert_eq!(with(7, extra::END), None);
         assert_eq!(with(8, 77), None);
+    }
+
+    #[test]
+    fn a_block_that_ends_early_gives_what_it_has() {
+        let mut out = [0; 5];
+        // SAFETY: a block is read only within its length.
+        assert!(unsafe { Arguments::of_block(Some(&[7, 99, 99, 99, 1, 2])).pack_what_is_given(&PARAMS, &mut out) });
+        assert_eq!(out, [7, 1, 2, 0, 0]);
     }
 }

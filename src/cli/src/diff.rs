@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long)]
     ranks: bool,
     /// Exit 1 only for these: any, process, status, replaced, removed, added, moved, reordered, grid, block,
-    /// shared, attributes, scalar, struct, layout, registers, code, environment, launches[=N|N%], time[=N%] [default: any]
+    /// shared, attributes, scalar, struct, layout, registers, code, data, environment, launches[=N|N%], time[=N%] [default: any]
     #[arg(long, value_name = "WHAT", value_delimiter = ',', conflicts_with = "ranks")]
     fail_on: Vec<Condition>,
     /// Also compare the numbers inside structs, and arguments of no known type, such as Triton's

@@ -35,7 +35,8 @@ use crate::values::parse_span;
 In text, a graph's kernels are listed at its first replay only, unless --all, --kernel, --id,
 --failed or --last asks for them. A pointer is followed by its allocation and offset, such as
 [alloc 3+512], and under --ops by its tensor. A launch recorded with --stacks has its call site.
---id gives its whole stack, and its operators with their inputs.")]
+Under --scan it has the buffers that it changed, with their hashes and counts of NaN and Inf.
+--id gives its whole stack, its operators with their inputs, and all of its buffers.")]
 pub struct Args {
     #[command(flatten)]
     trace: TracePaths,

@@ -131,6 +131,7 @@ void release_primary(CUdevice device);
 // ---- memory.c
 
 void free_memory_of(CUcontext context);
+bool is_allocated(CUdeviceptr address, size_t size);
 
 // ---- image.c
 
@@ -254,11 +255,17 @@ CUgraphDeviceNode new_device_node(void);
 // `graph` and `node` are 0 for a plain launch.
 CUresult run(const Work *work, CUstream stream, uint32_t graph, uint64_t node);
 
+// ---- scan.c
+
+// False if the kernel is not one of the scan's.
+bool run_scan(const Work *work, CUstream stream);
+
 // ---- graph.c
 
 struct CUgraphNode_st {
     bool live, disabled;
     CUgraphNodeType type;
+    CUgraph graph;
     // Handles are reused and serials are not. `origin` is the serial of the node this one copies.
     uint64_t serial, origin;
     CUgraphNode *dependencies;

@@ -16,6 +16,7 @@ CUgraphNode add_node(CUgraph graph, CUgraphNodeType type, const CUgraphNode *aft
     static uint64_t serials;
     CUgraphNode node = take(&nodes);
     node->type = type;
+    node->graph = graph;
     node->serial = ++serials;
     for (size_t i = 0; i < count; i++) add_dependency(node, after[i], (CUgraphEdgeData){0});
     graph->nodes = realloc(graph->nodes, ++graph->count * sizeof node);
@@ -53,15 +54,16 @@ CUgraph clone_graph(CUgraph graph) {
     return clone;
 }
 
+static void destroy_node(CUgraphNode node) {
+    if (node->body) destroy_graph(node->body);
+    free_work(&node->work);
+    free(node->dependencies);
+    free(node->edges);
+    give_back(&nodes, node);
+}
+
 void destroy_graph(CUgraph graph) {
-    for (size_t i = 0; i < graph->count; i++) {
-        CUgraphNode node = graph->nodes[i];
-        if (node->body) destroy_graph(node->body);
-        free_work(&node->work);
-        free(node->dependencies);
-        free(node->edges);
-        give_back(&nodes, node);
-    }
+    for (size_t i = 0; i < graph->count; i++) destroy_node(graph->nodes[i]);
     free(graph->nodes);
     give_back(&graphs, graph);
 }
@@ -202,6 +204,27 @@ CUresult cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode *from, const
                                    const CUgraphEdgeData *edges, size_t count) {
     API();
     for (size_t i = 0; i < count; i++) add_dependency(to[i], from[i], edges ? edges[i] : (CUgraphEdgeData){0});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroyNode(CUgraphNode node) {
+    API();
+    REQUIRE(holds(&nodes, node) && !node->body, INVALID_VALUE);
+    CUgraph graph = node->graph;
+    for (size_t i = 0; i < graph->count; i++) REQUIRE(graph->nodes[i]->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC, INVALID_VALUE);
+    size_t at = position(graph, node);
+    memmove(graph->nodes + at, graph->nodes + at + 1, (--graph->count - at) * sizeof node);
+    for (size_t i = 0; i < graph->count; i++) {
+        CUgraphNode other = graph->nodes[i];
+        size_t kept = 0;
+        for (size_t j = 0; j < other->dependency_count; j++) {
+            if (other->dependencies[j] == node) continue;
+            other->edges[kept] = other->edges[j];
+            other->dependencies[kept++] = other->dependencies[j];
+        }
+        other->dependency_count = kept;
+    }
+    destroy_node(node);
     return CUDA_SUCCESS;
 }
 

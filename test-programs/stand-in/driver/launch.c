@@ -101,10 +101,12 @@ static void occupy(const Work *work, CUstream stream, uint32_t graph, uint64_t n
                                .graph = graph,
                                .node = node,
                                .start_ns = start,
-                               .end_ns = end});
+                               .end_ns = end,
+                               .arguments = work->arguments});
 }
 
 CUresult run(const Work *work, CUstream stream, uint32_t graph, uint64_t node) {
+    if (run_scan(work, stream)) return noticed_fault(work->context->device);
     uint64_t number = ++kernels_launched;
     CUdevice device = work->context->device;
     Health *health = health_of(device);

@@ -118,6 +118,11 @@ static const struct Allocation *allocation_at(CUdeviceptr address) {
     return one;
 }
 
+bool is_allocated(CUdeviceptr address, size_t size) {
+    const struct Allocation *found = allocation_at(address);
+    return found && address + size <= found->address + found->size;
+}
+
 // Plain host memory has the type 0 and no device.
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address) {
     QUERY();

@@ -78,7 +78,9 @@ impl Batch {
             Some(found.map(|(hash, words)| Contents::of_words(hash, words, buffer.dtype.is_some())))
         };
         let complete = |Planned { buffer, before, after }: &Planned| {
-            Some(Buffer { before: contents(buffer, before)?, after: contents(buffer, after)?, ..*buffer })
+            let (found, after) = (contents(buffer, before)?, contents(buffer, after)?);
+            // Alone, the side after would say that the launch filled the buffer.
+            Some(Buffer { before: found, after: after.filter(|_| found.is_some() || before.is_none()), ..*buffer })
         };
         let buffers = entry.buffers.iter().map(complete).collect::<Option<_>>()?;
         Some(Scan { id: self.id + entry.offset, copy: self.copy, buffers })

@@ -34,6 +34,8 @@ pub struct Region {
 pub struct Birth {
     /// See [`OperatorTraits::call`](super::operators::OperatorTraits::call).
     pub call: Option<u32>,
+    /// The operator that asked for it, if its extent is known.
+    pub maker: Option<u32>,
     pub in_capture: bool,
 }
 

@@ -23,6 +23,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cudatrace_image::abi::ask;
+use cudatrace_image::abi::cuda::{MemLocation, location};
 use cudatrace_trace::event::{self, Alloc, Direction, Free, LaunchId, MAX_BUFFERS, Memory, Operator, Transfer};
 use cudatrace_trace::settings::ScanMode;
 use smallvec::SmallVec;
@@ -147,7 +148,7 @@ impl Scanner {
         let layout = launch.kernel.kernel.facts.layout.as_ref()?;
         let mut packed = SmallVec::<[u8; 256]>::from_elem(0, layout.packed_len());
         // SAFETY: the layout is that of the launch's own kernel.
-        unsafe { arguments.pack(&layout.params, &mut packed) }.then_some(())?;
+        unsafe { arguments.pack_what_is_given(&layout.params, &mut packed) }.then_some(())?;
         if launch.record.captured {
             let state = &mut *sys::lock(self.state);
             let reach = state.signatures.reach(&launch.kernel, &packed, op, &state.memory);
@@ -230,9 +231,19 @@ impl Scanner {
         let (span, is_read_before) = (span_of(address, None), copy.direction == Direction::DeviceToHost);
         let number = *copy.number.get_or_insert_with(|| self.next_copy.fetch_add(1, Relaxed));
         self.begin(stream, self.station.services.trace.next_id(), Some(number), |_, planner| {
-            let planned = planner.copy(planner.memory.find(address)?, span);
+            let region = planner.memory.find(address)?;
+            // The copy shows that a mapping is plain memory, which leaves only the question of access.
+            let is_granted = region.kind == Memory::Mapped && self.is_granted(region, &span, planner.device.number);
+            let planned = planner.copy(region, span, is_granted);
             Some((vec![planned], if is_read_before { planner.items.len() } else { 0 }))
         })
+    }
+
+    fn is_granted(&self, mapping: &Region, span: &Range<u64>, device: u32) -> bool {
+        let (driver, location) =
+            (self.station.services.cuda.driver.get(), MemLocation { kind: location::DEVICE, id: device });
+        let access = driver.and_then(|driver| ask(|flags| driver.call.memory_access(flags, &location, span.start)));
+        span.end <= mapping.address + mapping.bytes && access.is_some_and(|flags| flags != 0)
     }
 
     /// Without a span, it may be anywhere.
@@ -252,11 +263,14 @@ impl Scanner {
         self.station.gpu(self.station.services.cuda.driver.current_context());
     }
 
-    /// Its elements lie within its first `bytes`.
-    pub fn add_tensor(&self, alloc: &Alloc, bytes: u64, op: Option<&Operator>) {
+    /// Its elements lie within its first `bytes`, if that is known.
+    pub fn add_tensor(&self, alloc: &Alloc, bytes: Option<u64>, op: Option<&Operator>) {
         let in_capture = self.station.services.cuda.streams.is_any_capturing();
-        let birth = Birth { call: OperatorTraits::of(op).call, in_capture };
-        sys::lock(self.state).memory.add(Region::new(alloc, bytes, birth));
+        let maker = operators::maker(op).filter(|_| bytes.is_some());
+        let birth = Birth { call: OperatorTraits::of(op).call, maker, in_capture };
+        let mut region = Region::new(alloc, bytes.unwrap_or(alloc.bytes), birth);
+        region.dtype = region.dtype.or_else(|| operators::resized_dtype(op?));
+        sys::lock(self.state).memory.add(region);
     }
 
     /// A scan reads memory that its kernel may never have used, so the program has not waited for it to be done.

@@ -1,6 +1,6 @@
 //! What PyTorch's commonest operators are known to leave alone, so that it need not be read again.
 
-use cudatrace_trace::event::Operator;
+use cudatrace_trace::event::{Dtype, Operator};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OperatorTraits {
@@ -10,15 +10,53 @@ pub struct OperatorTraits {
     pub is_functional: bool,
     /// The innermost writes through no pointer that lies in memory.
     pub is_direct: bool,
+    /// The innermost is one of cuDNN's, whose tensors of no known type are large and hold no result.
+    pub has_workspaces: bool,
+    /// The numbers of the innermost few, or 0.
+    open: [u32; 4],
+    first_input_bytes: Option<u64>,
 }
 
 impl OperatorTraits {
     pub fn of(innermost: Option<&Operator>) -> Self {
         let Some(innermost) = innermost else { return Self::default() };
-        let is_direct = arity(innermost).is_some() || &*innermost.name == "aten::cudnn_batch_norm";
+        let is_direct = arity(innermost).is_some()
+            || matches!(&*innermost.name, "aten::cudnn_batch_norm" | "aten::arange" | "aten::cumsum");
         let call = innermost.outwards().filter(|operator| is_functional(operator)).last().map(|it| it.id);
-        Self { call, is_functional: is_functional(innermost), is_direct }
+        let mut ids = innermost.outwards().map(|operator| operator.id);
+        let first_input_bytes = innermost.inputs.first().and_then(Option::as_ref).and_then(|input| {
+            input.shape.iter().try_fold(input.dtype.element_bytes()?, |all, &size| all.checked_mul(size))
+        });
+        Self {
+            call,
+            is_functional: is_functional(innermost),
+            is_direct,
+            has_workspaces: matches!(&*innermost.name, "aten::cudnn_convolution" | "aten::convolution_backward"),
+            open: [(); 4].map(|()| ids.next().unwrap_or(0)),
+            first_input_bytes,
+        }
     }
+
+    /// Whether an elementwise kernel here fills all of a new tensor: it is the operator's result, or an operator
+    /// around this one made it, and has it filled or copied into.
+    pub fn fills(&self, maker: Option<u32>, bytes: u64) -> bool {
+        // PyTorch splits a larger tensor among several launches.
+        let is_for_one_launch = bytes < 1 << 31;
+        let is_target = |maker| self.open.contains(&maker) && self.first_input_bytes == Some(bytes);
+        is_for_one_launch && maker.is_some_and(|maker| maker == self.open[0] || is_target(maker))
+    }
+}
+
+/// The operator that wants the tensor which is being made.
+pub fn maker(innermost: Option<&Operator>) -> Option<u32> {
+    let maker = innermost?.outwards().find(|operator| !operator.name.contains("empty"))?;
+    // Any other is a range of the program's own code, which may leave a tensor half written.
+    maker.name.starts_with("aten::").then_some(maker.id)
+}
+
+/// The type of the block that a tensor is given as it grows. Many operators make their results so.
+pub fn resized_dtype(innermost: &Operator) -> Option<Dtype> {
+    Some(innermost.inputs.first().filter(|_| &*innermost.name == "aten::resize_")?.as_ref()?.dtype)
 }
 
 /// The form with `out=` has the same name and more arguments.

@@ -26,6 +26,9 @@ pub struct Target {
     argument: u16,
     dtype: Option<Dtype>,
     is_read_only: bool,
+    /// If it is new, the launch leaves none of its stale bytes.
+    is_filled: bool,
+    is_workspace: bool,
     /// It was made during a capture, so each replay finds it as new here.
     pub is_reborn: bool,
 }
@@ -48,6 +51,11 @@ impl Reach {
                         is_read_only: op.is_functional
                             && region.birth.call != op.call
                             && region.dtype.is_some_and(Dtype::is_floating),
+                        is_filled: signature.is_elementwise && op.fills(region.birth.maker, region.bytes),
+                        is_workspace: op.has_workspaces
+                            && op.is_functional
+                            && region.birth.call == op.call
+                            && region.dtype.is_none(),
                         is_reborn: false,
                     }),
                 }
@@ -156,8 +164,9 @@ impl Planner<'_> {
             target.region.is_tensor() && self.stream.is_none_or(|it| target.region.use_on(it)) && !self.rules.is_full
         };
         let stays_known = Vec::from_iter(reach.targets.iter().map(stays_known));
-        for (planned, &stays_known) in buffers.iter_mut().zip(&stays_known) {
-            if planned.buffer.skipped.is_none() {
+        for ((planned, &stays_known), target) in buffers.iter_mut().zip(&stays_known).zip(&reach.targets) {
+            let is_overwritten = planned.buffer.new && target.is_filled && !self.rules.is_full;
+            if planned.buffer.skipped.is_none() && !is_overwritten {
                 let known = self.known.of(&planned.buffer, stream).filter(|_| stays_known);
                 planned.buffer.carried = known.is_some();
                 planned.before = known.or_else(|| Some(self.read(&planned.buffer)));
@@ -168,10 +177,8 @@ impl Planner<'_> {
             self.known.clear();
         }
         for (planned, stays_known) in buffers.iter_mut().zip(stays_known) {
-            planned.after = match &planned.before {
-                Some(_) if !planned.buffer.read_only => Some(self.read(&planned.buffer)),
-                before => before.clone(),
-            };
+            let is_read = planned.buffer.skipped.is_none() && !planned.buffer.read_only;
+            planned.after = if is_read { Some(self.read(&planned.buffer)) } else { planned.before.clone() };
             match planned.after.clone().filter(|_| stays_known) {
                 Some(place) => self.known.set(&planned.buffer, stream, place),
                 None => self.known.forget(planned.buffer.address..planned.buffer.end()),
@@ -180,15 +187,15 @@ impl Planner<'_> {
         (buffers, first_after)
     }
 
-    /// The part of a region that a copy reads or writes.
-    pub fn copy(&mut self, region: &Region, span: Range<u64>) -> Planned {
+    /// The part of a region that a copy reads or writes. `is_granted` says that it can be read in any case.
+    pub fn copy(&mut self, region: &Region, span: Range<u64>, is_granted: bool) -> Planned {
         let is_aligned = |dtype: &Dtype| dtype.element_bytes().is_some_and(|it| span.start.is_multiple_of(it));
         let buffer = Buffer {
             address: span.start,
             bytes: span.end - span.start,
             tensor: region.is_tensor(),
             dtype: region.dtype.filter(is_aligned),
-            skipped: (!self.memory.can_read(region, span, self.device)).then_some(Skipped::Foreign),
+            skipped: (!is_granted && !self.memory.can_read(region, span, self.device)).then_some(Skipped::Foreign),
             ..Buffer::default()
         };
         let mut planned = [Planned { buffer, before: None, after: None }];
@@ -210,7 +217,9 @@ impl Planner<'_> {
             dtype: target.dtype,
             new,
             read_only: target.is_read_only && !new && !self.rules.is_full,
-            skipped: (!is_readable).then(why),
+            skipped: (!is_readable)
+                .then(why)
+                .or((target.is_workspace && !self.rules.is_full).then_some(Skipped::Workspace)),
             ..Buffer::default()
         };
         Planned { buffer, before: None, after: None }

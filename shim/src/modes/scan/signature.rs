@@ -9,6 +9,8 @@ pub struct Signature {
     pub dtypes: Vec<Option<Dtype>>,
     /// It is one of PyTorch's own, which write through no pointer that lies in memory.
     pub is_direct: bool,
+    /// It is one of those that give each element of their result a value.
+    pub is_elementwise: bool,
 }
 
 impl Signature {
@@ -21,6 +23,10 @@ impl Signature {
         Self {
             dtypes: declared.map(|declared| declared.or(words.next().and_then(of_numpy))).collect(),
             is_direct: symbol.starts_with("_ZN2at6native") || symbol.starts_with("triton_"),
+            is_elementwise: symbol.starts_with("_ZN2at6native")
+                && ["ed_elementwise_kernel", "18elementwise_kernel", "distribution_elementwise", "13reduce_kernel"]
+                    .iter()
+                    .any(|it| symbol.contains(it)),
         }
     }
 }

@@ -36,10 +36,11 @@ pub enum Kind {
     Layout,
     Registers,
     Code,
+    Data,
 }
 
 impl Kind {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Process,
         Self::Status,
         Self::Replaced,
@@ -56,6 +57,7 @@ impl Kind {
         Self::Layout,
         Self::Registers,
         Self::Code,
+        Self::Data,
     ];
 
     /// Its name in text, in JSON and for `--fail-on`.
@@ -77,6 +79,7 @@ impl Kind {
             Self::Layout => "layout",
             Self::Registers => "registers",
             Self::Code => "code",
+            Self::Data => "data",
         }
     }
 }
@@ -146,6 +149,45 @@ pub struct Change {
     pub is_spread: bool,
     pub values: Vec<Values>,
     pub launches: Vec<Location>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<DataFacts>,
+}
+
+impl Change {
+    /// Of no launch, for callers to fill in.
+    pub fn new(kind: Kind, kernel: KernelName) -> Self {
+        let (count, by, argument, origin, by_op, is_spread, values, launches, data) = Default::default();
+        Self { kind, kernel, count, by, argument, origin, by_op, is_spread, values, launches, data }
+    }
+}
+
+/// Why the results of two runs part.
+#[derive(Clone, Debug, Serialize)]
+pub struct DataFacts {
+    pub cause: DataCause,
+    /// Of the cause. That the results differ is always certain.
+    pub certain: bool,
+    /// Its type and shape.
+    pub buffer: String,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    /// Of the launch in A, or of the one after the copy.
+    #[serde(skip)]
+    pub next_id: LaunchId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DataCause {
+    Argument,
+    /// A pointer leads to other values, which no earlier result explains.
+    Input,
+    /// Its code or its dimensions differ.
+    Kernel,
+    Nondeterminism,
+    Host,
+    Collective,
+    Unscanned,
 }
 
 /// What something was, what it became, and in how many launches.
@@ -276,16 +318,9 @@ impl Tally {
         let [a, b] = if is_in_a { ["present", "absent"] } else { ["absent", "present"] }.map(str::to_owned);
         *self.launches.entry(Kind::Process).or_default() += launches;
         self.processes.push(Change {
-            kind: Kind::Process,
-            kernel: KernelName { name: Some(name.clone()), symbol: None, short: name },
             count: launches,
-            by: None,
-            argument: None,
-            origin: Origin::default(),
-            by_op: None,
-            is_spread: false,
             values: vec![Values { a, b, count: launches, digest: 0 }],
-            launches: Vec::new(),
+            ..Change::new(Kind::Process, KernelName { name: Some(name.clone()), symbol: None, short: name })
         });
     }
 
@@ -322,6 +357,7 @@ impl Tally {
                 argument: key.argument,
                 values: entry.values,
                 launches: entry.locations,
+                data: None,
             }
         };
         let first = self.first.map(|(key, location, values)| {

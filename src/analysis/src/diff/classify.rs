@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use cudatrace_trace::event::LaunchId;
 use cudatrace_trace::status;
 use foldhash::HashMap;
 
@@ -46,6 +47,8 @@ pub struct Classifier<'a> {
     pub tally: &'a mut Tally,
     pub coverage: &'a mut Coverage,
     pub rank: Option<u32>,
+    /// The ids of the launches that stand in the same place, where they are wanted.
+    pub pairs: Option<Vec<[LaunchId; 2]>>,
 }
 
 impl Classifier<'_> {
@@ -229,6 +232,9 @@ impl Classifier<'_> {
 
     #[inline]
     fn compare(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>) -> Outcome {
+        if let Some(pairs) = &mut self.pairs {
+            pairs.push([a.entry().id, b.entry().id]);
+        }
         let (old, new) = (self.catalog.config(a.entry().config), self.catalog.config(b.entry().config));
         if old.name == new.name {
             let builds = [old, new].map(|config| self.catalog.build(config.build));

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cudatrace_trace::event::Process;
+use cudatrace_trace::event::{LaunchId, Process};
 use cudatrace_trace::read::{Error, Selection, Source, Trace};
 use foldhash::HashMap;
 
@@ -13,6 +13,7 @@ use super::align::LEAST_IN_ORDER;
 use super::catalog::{Catalog, NameId};
 use super::changes::{ChangeKey, Kind, Tally};
 use super::classify::{Classifier, Coverage};
+use super::data_comparison::DataComparison;
 use super::gate::Condition;
 use super::pairing::Pairing;
 use super::process::{ProcessLaunches, Totals};
@@ -48,7 +49,7 @@ pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn F
     let (mut catalog, mut tally, mut coverage): (Catalog, Tally, Coverage) = Default::default();
     let bytes = traces.map(|trace| trace.sources.iter().map(Source::stored_len).sum::<u64>() as f64);
     let bytes_read = [Cell::new(0.0), Cell::new(0.0)];
-    let mut aligned = true;
+    let (mut aligned, mut data) = (true, DataComparison::default());
 
     let ranks = by_rank(traces);
     for (&rank, indices) in &ranks {
@@ -68,20 +69,21 @@ pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn F
         // An earlier rank cannot be skipped, since a later one may yet show the runs to be related.
         if aligned || ranks.keys().next_back() != Some(&rank) {
             let rank = (ranks.len() > 1).then_some(rank);
-            compare_processes(
-                Classifier { catalog: &catalog, tally: &mut tally, coverage: &mut coverage, rank },
-                &processes,
-            );
+            let classifier =
+                Classifier { catalog: &catalog, tally: &mut tally, coverage: &mut coverage, rank, pairs: None };
+            let passes = traces.map(|trace| Pass { trace, selection, progress: &|_| {} });
+            compare_processes(classifier, &processes, |pair, ids| data.add(passes, pair, ids, rank))?;
         }
     }
     let totals = inputs.each_ref();
     aligned &= !is_unrelated(totals, LEAST_IN_ORDER, coverage.related - coverage.reordered);
     if !aligned {
-        coverage = Coverage::default();
+        (coverage, data) = Default::default();
         count_by_kernel(&catalog, totals, &mut tally);
     }
     let mut diff = describe(&catalog, &inputs, tally, aligned);
     diff.narrowing = narrowing(selection);
+    data.add_to(&mut diff);
     judge(&mut diff, &inputs, coverage, question);
     Ok(diff)
 }
@@ -106,7 +108,12 @@ fn program(process: &Process, words: usize) -> Vec<&str> {
     names.flatten().collect()
 }
 
-fn compare_processes(mut classifier: Classifier<'_>, [a, b]: &[Vec<ProcessLaunches>; 2]) {
+/// `compare_data` is given each pair of processes that were both scanned, with their launches' pairs.
+fn compare_processes(
+    mut classifier: Classifier<'_>,
+    [a, b]: &[Vec<ProcessLaunches>; 2],
+    mut compare_data: impl FnMut([&ProcessLaunches; 2], &[[LaunchId; 2]]) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut pairing = Pairing::new(a.len(), b.len());
     // Workers that start together start in any order.
     pairing.by_key(|x| a[x].digest(), |y| b[y].digest());
@@ -116,13 +123,16 @@ fn compare_processes(mut classifier: Classifier<'_>, [a, b]: &[Vec<ProcessLaunch
     for (x, y) in pairing.all() {
         let (x, y) = (x.map(|x| &a[x]), y.map(|y| &b[y]));
         if let Some((x, y)) = x.zip(y) {
+            classifier.pairs = (x.scans.is_some() && y.scans.is_some()).then(Vec::new);
             classifier.processes(x, y);
+            classifier.pairs.take().map_or(Ok(()), |pairs| compare_data([x, y], &pairs))?;
         } else if let Some(alone) = x.or(y) {
             let program = program(&alone.process, 2).join(" ");
             let name = format!("{}: {program}", process_name(alone.process.rank, alone.process.pid));
             classifier.lone_process(name, alone, x.is_some());
         }
     }
+    Ok(())
 }
 
 fn names(catalog: &Catalog) -> impl Iterator<Item = NameId> + use<> {
@@ -189,6 +199,7 @@ fn describe(catalog: &Catalog, [a, b]: &[Totals; 2], tally: Tally, aligned: bool
         is_gated: false,
         narrowing: None,
         compared: Vec::new(),
+        data_compared: None,
     }
 }
 
@@ -225,9 +236,13 @@ fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, question: Qu
     diff.failed.retain(|&word| seen.insert(word));
     let asks_of_arguments =
         conditions.iter().any(|it| matches!(it, Condition::Any | Condition::Kind(Kind::Scalar | Kind::Struct)));
+    // Where the results are the same, it does not matter what else was in the arguments.
+    let has_same_data = diff.data_compared == Some(coverage.related) && inputs.iter().all(|it| it.unread.is_empty());
     if diff.failed.is_empty() && (asks_of_arguments || !diff.is_gated) {
-        diff.caveats.extend(trust::unexamined(inputs, coverage, question.structs));
+        diff.caveats
+            .extend(trust::unexamined(inputs, coverage, question.structs).into_iter().filter(|_| !has_same_data));
     }
+    diff.caveats.extend(trust::unscanned(inputs));
     if diff.launches_by_kind.contains_key(&Kind::Struct) {
         let text = "struct changes are guesses, since padding and unused fields hold stale bytes";
         diff.caveats.push(Caveat::note(text.to_owned()));
@@ -238,6 +253,9 @@ fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, question: Qu
     }
     if question.structs && coverage.without_opaques + coverage.pooled == 0 {
         diff.compared.push("numbers inside structs");
+    }
+    if has_same_data && !diff.launches_by_kind.contains_key(&Kind::Data) {
+        diff.compared.push("results");
     }
     diff.verdict = Verdict::of(!diff.failed.is_empty(), &diff.caveats);
 }

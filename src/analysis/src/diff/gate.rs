@@ -84,6 +84,8 @@ impl Condition {
             Self::Any => Ok(Kind::ALL.into_iter().filter(is_certain).map(Kind::word).collect()),
             Self::Kind(kind) if is_certain(&kind) => Ok(vec![kind.word()]),
             Self::Kind(kind) if !diff.aligned => unknown(kind.word(), "the launches were not aligned"),
+            Self::Kind(Kind::Data) if diff.data_compared.is_none() => unknown("data", "record both runs with --scan"),
+            Self::Kind(Kind::Data) if !trust.is_fully_scanned => unknown("data", "some results were not scanned"),
             Self::Kind(Kind::Scalar) if trust.coverage.without_values > 0 => {
                 unknown("scalar", "arguments' values were not recorded")
             }

@@ -9,6 +9,8 @@ mod catalog;
 mod changes;
 mod classify;
 mod compare;
+mod data;
+mod data_comparison;
 mod digest;
 mod environment;
 mod gate;

@@ -1,5 +1,6 @@
 //! One process's launches, read into sequences with the noise left out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cudatrace_trace::event::{Event, Launch, Process};
@@ -8,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::address::comparable_bits;
 use super::catalog::{BuildId, Catalog, Config, Dimensions, NameId};
+use super::data::Scans;
 use super::environment::Environment;
 use super::origin::OriginId;
 use super::sequence::{PerSequence, Sequence};
@@ -30,6 +32,9 @@ pub struct Totals {
     pub processes: usize,
     pub argv: Vec<String>,
     pub gaps: TraceGaps,
+    /// Those of the processes that were scanned, and what their scans did not read.
+    pub scanned_processes: usize,
+    pub unread: BTreeSet<String>,
     pub is_running: bool,
     /// The first process's that had any.
     pub trouble: Option<Trouble>,
@@ -55,6 +60,8 @@ impl Totals {
             processes: 0,
             argv: Vec::new(),
             gaps: TraceGaps::new(trace),
+            scanned_processes: 0,
+            unread: BTreeSet::new(),
             is_running: false,
             trouble: None,
             with_opaques: 0,
@@ -93,6 +100,9 @@ pub struct ProcessLaunches {
     pub sequences: Vec<Sequence>,
     /// `--keep` dropped its start.
     pub is_cut: bool,
+    /// Its place in its trace.
+    pub index: usize,
+    pub scans: Option<Scans>,
 }
 
 impl ProcessLaunches {
@@ -115,10 +125,16 @@ impl ProcessLaunches {
             times: ProcessTimes::default(),
         };
         let options = Options { memory: true, ..Options::default() };
-        let model = pass.read(index, options, |model, event, selected| match event {
-            Event::Launch(launch) if selected && !launch.captured => reader.launch(&model.memory, launch),
-            Event::Note(note) if selected => reader.times.note(note),
-            Event::Launch(_) | Event::Note(_) => {}
+        let mut scans = (!pass.trace.sources[index].process.modes.scan.is_off()).then(Scans::default);
+        let model = pass.read(index, options, |model, event, selected| {
+            match event {
+                Event::Launch(launch) if selected && !launch.captured => reader.launch(&model.memory, launch),
+                Event::Note(note) if selected => reader.times.note(note),
+                Event::Launch(_) | Event::Note(_) => {}
+            }
+            if let Some(scans) = scans.as_mut().filter(|_| selected) {
+                scans.add(event);
+            }
         })?;
         let Reader { totals, sequences, times, .. } = reader;
         totals.environment.add(&model);
@@ -132,10 +148,12 @@ impl ProcessLaunches {
         let process = pass.trace.sources[index].process.clone();
         times.add_to(&mut totals.time);
         totals.processes += 1;
+        totals.scanned_processes += usize::from(scans.is_some());
+        totals.unread.extend(scans.iter().flat_map(|scans| scans.coverage.unread(&model.gaps)));
         if totals.argv.is_empty() {
             totals.argv.clone_from(&process.argv);
         }
-        Ok(Some(Self { process, sequences, is_cut: model.gaps.evicted.is_some() }))
+        Ok(Some(Self { process, sequences, is_cut: model.gaps.evicted.is_some(), index, scans }))
     }
 
     /// The same for processes whose sequences are the same, in whichever order they began.

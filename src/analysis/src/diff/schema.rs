@@ -37,6 +37,9 @@ pub struct Diff {
     /// What "no change" is said of.
     #[serde(skip)]
     pub(super) compared: Vec<&'static str>,
+    /// How many launches had their results compared, if both runs were scanned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) data_compared: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]

@@ -36,12 +36,18 @@ pub struct Field {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Reading {
+pub enum Reading {
     Integer(i64),
     /// The bits of a `float`, and of a `double`.
     Float(u32),
     Double(u64),
     Address,
+}
+
+impl Field {
+    pub fn whole(reading: Reading) -> Self {
+        Self { offset: None, reading }
+    }
 }
 
 impl fmt::Display for Field {
@@ -70,7 +76,7 @@ impl Opaque {
     /// The first field that differs between two copies of it.
     pub fn difference(&self, a: &[u8], b: &[u8]) -> Option<[Field; 2]> {
         if self.is_bare {
-            return (a != b).then(|| [a, b].map(|bytes| Field { offset: None, reading: read_bare(bytes) }));
+            return (a != b).then(|| [a, b].map(|bytes| Field::whole(read_bare(bytes))));
         }
         let words = (0..).step_by(8).zip(a.chunks(8).zip(b.chunks(8)));
         let mut unequal = words.filter(|(_, (a, b))| a != b && !may_be_pointers([bits_of(a), bits_of(b)]));
@@ -85,13 +91,13 @@ impl Opaque {
 }
 
 /// The heap of a program that is not position-independent, as Python often is, lies below 4 GiB.
-fn may_be_pointers(words: [u64; 2]) -> bool {
+pub fn may_be_pointers(words: [u64; 2]) -> bool {
     words.contains(&ADDRESS)
         || words.iter().all(|word| (1 << 24..1 << 32).contains(word) && word % 16 == 0 && word % 4096 != 0)
 }
 
 /// `None` unless they differ and are ordinary numbers of one sort. Stale bytes are often zero on one side.
-fn read_alike(bits: [u32; 2]) -> Option<[Reading; 2]> {
+pub fn read_alike(bits: [u32; 2]) -> Option<[Reading; 2]> {
     if bits[0] == bits[1] || bits.contains(&0) {
         None
     } else if bits.iter().all(|&bits| ORDINARY_INTEGERS.contains(&bits.cast_signed())) {
@@ -103,7 +109,7 @@ fn read_alike(bits: [u32; 2]) -> Option<[Reading; 2]> {
     }
 }
 
-fn read_bare(bytes: &[u8]) -> Reading {
+pub fn read_bare(bytes: &[u8]) -> Reading {
     let bits = bits_of(bytes);
     match bytes.len() {
         8 if bits == ADDRESS => Reading::Address,

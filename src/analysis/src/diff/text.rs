@@ -44,6 +44,9 @@ impl Page<'_> {
         let diff = self.diff;
         let has_both = diff.a.launches > 0 && diff.b.launches > 0;
         let summary = if has_both { self.summary() } else { String::new() };
+        let data = Vec::from_iter(diff.changes.iter().filter_map(|change| change.data.as_ref()));
+        // Whatever else differs after the results have parted follows from that.
+        let leads = data.first().filter(|_| diff.first_divergence.as_ref().is_some_and(|it| it.kind == Kind::Data));
         let gate = match diff.verdict {
             Verdict::Fail if diff.is_gated || !has_both => Some(format!("Failed on: {}", diff.failed.join(", "))),
             Verdict::Pass if diff.is_gated => Some("Passed: nothing that --fail-on names was seen to change".into()),
@@ -52,8 +55,15 @@ impl Page<'_> {
         // A gate's answer, and the reason that there is none, come before all else.
         let time = diff.time.as_ref().filter(|_| has_both);
         let opens_with_time = gate.is_none() && diff.verdict != Verdict::Inconclusive;
+        let opens_with_time = opens_with_time && leads.is_none();
         time.filter(|_| opens_with_time).map_or(Ok(()), |time| self.time_in_brief(time))?;
-        write_answer(&mut self.out, gate.as_ref().unwrap_or(&summary), diff.verdict, &diff.caveats)?;
+        if gate.is_some() || leads.is_none() {
+            write_answer(&mut self.out, gate.as_ref().unwrap_or(&summary), diff.verdict, &diff.caveats)?;
+        }
+        for facts in data.iter().take(self.most(1)) {
+            writeln!(self.out, "{}.", Escaped(&facts.summary))?;
+            facts.evidence.iter().try_for_each(|line| writeln!(self.out, "  {}", Escaped(line)))?;
+        }
         time.filter(|_| !opens_with_time).map_or(Ok(()), |time| self.time_in_brief(time))?;
         if has_both {
             self.graphs()?;
@@ -62,12 +72,15 @@ impl Page<'_> {
         self.side("B", &diff.b)?;
         if has_both {
             self.environment()?;
-            if gate.is_some() {
+            if gate.is_some() || leads.is_some() && diff.changes.len() > data.len() {
                 writeln!(self.out, "{summary}.")?;
             }
             if diff.aligned {
                 self.own_words()?;
-                diff.first_divergence.iter().try_for_each(|first| self.first_divergence(first))?;
+                diff.first_divergence
+                    .iter()
+                    .filter(|_| leads.is_none())
+                    .try_for_each(|first| self.first_divergence(first))?;
             }
             if diff.aligned || self.in_full {
                 self.changes()?;
@@ -159,7 +172,7 @@ impl Page<'_> {
             );
         }
         let same = counted(summary.same, "launch");
-        if diff.changes.is_empty() {
+        if diff.changes.iter().all(|change| change.kind == Kind::Data) {
             return format!("No change in the {} of {same}{under}", listed(&diff.compared));
         }
         let others = [
@@ -203,7 +216,8 @@ impl Page<'_> {
     }
 
     fn changes(&mut self) -> fmt::Result {
-        let kinds: Vec<&[Change]> = self.diff.changes.chunk_by(|a, b| a.kind == b.kind).collect();
+        let kinds = self.diff.changes.chunk_by(|a, b| a.kind == b.kind);
+        let kinds = Vec::from_iter(kinds.filter(|changes| changes[0].kind != Kind::Data));
         let lines = |each: usize| kinds.iter().map(|changes| 1 + changes.len().min(each)).sum::<usize>();
         let each = self.most((1..=CHANGE_LINES).rfind(|&each| lines(each) <= CHANGE_LINES).unwrap_or(1));
         let width = self.diff.changes.iter().map(|change| number(change.count).len()).max().unwrap_or(0);

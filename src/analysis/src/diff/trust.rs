@@ -18,6 +18,7 @@ pub struct Trust {
     /// Every launch has a time, taken in the same way on both sides.
     pub is_fully_timed: bool,
     pub knows_environment: bool,
+    pub is_fully_scanned: bool,
 }
 
 impl Trust {
@@ -43,6 +44,9 @@ pub fn weigh(inputs: &[Totals; 2], coverage: Coverage, found: &mut Vec<Caveat>) 
         is_whole: true,
         is_fully_timed: true,
         knows_environment: inputs.iter().all(|input| input.environment.is_known()),
+        is_fully_scanned: inputs
+            .iter()
+            .all(|input| input.scanned_processes == input.processes && input.unread.is_empty()),
     };
     for (side, (label, input)) in ["A", "B"].into_iter().zip(inputs).enumerate() {
         if input.processes == 0 {
@@ -101,6 +105,21 @@ pub fn unexamined(inputs: &[Totals; 2], coverage: Coverage, has_structs: bool) -
         found.push(Caveat::scope(format!("the {what} of {} were not compared: {remedy}", counted(launches, "launch"))));
     }
     found
+}
+
+/// Which results were not compared, where a scan would lead one to think that they were.
+pub fn unscanned([a, b]: &[Totals; 2]) -> Vec<Caveat> {
+    let sides = [("A", a, b), ("B", b, a)].into_iter();
+    let of_side = |(label, own, other): (&str, &Totals, &Totals)| match (own.scanned_processes, other.scanned_processes)
+    {
+        (0, 0) | (1.., 0) => Vec::new(),
+        (0, _) => vec![format!("results were not compared, since {label} was not recorded with --scan")],
+        _ => Vec::from_iter(own.unread.iter().filter_map(|clause| match other.unread.contains(clause) {
+            true => (label == "A").then(|| format!("not all results were compared: in each run, {clause}")),
+            false => Some(format!("not all results were compared: in {label}, {clause}")),
+        })),
+    };
+    sides.flat_map(of_side).map(Caveat::note).collect()
 }
 
 fn notes(counts: [(u64, &str); 2]) -> impl Iterator<Item = Caveat> {

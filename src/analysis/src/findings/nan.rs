@@ -11,7 +11,7 @@ pub struct NanFacts {
     /// It was made in PyTorch's backward pass.
     pub backward: bool,
     /// The inputs that held Inf.
-    pub inf_inputs: Vec<InfInput>,
+    pub inf_inputs: Vec<InfInputFacts>,
     pub outcome: NanOutcome,
 }
 
@@ -24,7 +24,7 @@ pub enum NanSource {
     Host,
     /// A collective brought it from another rank.
     Collective,
-    /// A launch read it from memory that nothing is known to have written, or that was filled with NaN.
+    /// A launch read it from memory that nothing is known to have written.
     Uninitialized,
     /// Something that was not scanned wrote it.
     Unscanned,
@@ -39,7 +39,7 @@ pub enum NanOutcome {
     Discarded,
     /// An operator such as `where` replaced all of it.
     Replaced,
-    /// It is probably the padding of a buffer, and did not reach the host.
+    /// It is probably padding, or marks missing values.
     Unused,
 }
 
@@ -55,9 +55,9 @@ pub struct BufferFacts {
 }
 
 #[derive(Debug, Serialize)]
-pub struct InfInput {
-    #[serde(flatten)]
-    pub buffer: BufferFacts,
+pub struct InfInputFacts {
+    /// `None` if an earlier kernel of the operator read it, and left this one a workspace.
+    pub buffer: Option<BufferFacts>,
     /// The launches that first wrote them. One that came from the host has none.
     pub first_written_by: Vec<LaunchId>,
 }

@@ -67,12 +67,16 @@ impl OwnedLaunch {
         }
     }
 
+    /// Its kernel's name without namespaces and template arguments, for text that its own line follows.
+    pub fn bare_name(&self) -> &str {
+        let name = self.shape.kernel.short_name();
+        let bare = name.split(['<', '#']).next().and_then(|qualified| qualified.rsplit("::").next());
+        bare.filter(|bare| !bare.is_empty()).unwrap_or(name)
+    }
+
     /// `launch #38 of scale at model.py:88 in forward`, given its description if it has one.
     pub fn title(&self, described: Option<&Suspect>) -> String {
-        let name = self.shape.kernel.short_name();
-        // The launch's own line follows, with the namespaces and template arguments.
-        let bare = name.split(['<', '#']).next().and_then(|qualified| qualified.rsplit("::").next());
-        let name = bare.filter(|bare| !bare.is_empty()).unwrap_or(name);
+        let name = self.bare_name();
         // An offset in a framework's library would only stand in the way.
         let lacks_python = self.stack.as_ref().is_some_and(|stack| stack.python_missing.is_some());
         let site = described

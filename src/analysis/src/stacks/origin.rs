@@ -1,5 +1,6 @@
 //! Which frames are the user's own code.
 
+use cudatrace_trace::event::PythonFrame;
 use cudatrace_trace::names::Names;
 
 use super::binary::{Call, Function};
@@ -40,16 +41,24 @@ const HEADER_FOLDERS: [&str; 6] = [
 /// In the name of each function that nvcc or clang writes for `<<<>>>`.
 const STUB: &str = "__device_stub_";
 
-/// Whether a Python file belongs to an installed package, the standard library or `torch.compile`.
-pub(super) fn is_installed_python(file: &str) -> bool {
+/// Whether a Python frame belongs to an installed package, the standard library or `torch.compile`.
+pub(super) fn is_installed_python(frame: &PythonFrame) -> bool {
+    let file = frame.file.as_str();
+    // Its cache can be anywhere, and names each file by a hash. Its launchers have no file.
+    let stem = file.rsplit('/').next().and_then(|name| name.strip_prefix('c')?.strip_suffix(".py"));
+    if stem.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(|it| it.is_ascii_alphanumeric()))
+        || (file, frame.function.as_str()) == ("<string>", "launcher")
+    {
+        return true;
+    }
     let marks = ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
     marks.iter().any(|mark| file.contains(mark)) || file.starts_with("<frozen ") || file.starts_with("<eval_with_key>")
 }
 
-/// Whether an installed file is a framework's machinery or Python's own, and not a library's model or kernel.
-pub(super) fn is_plumbing_python(file: &str) -> bool {
+/// Whether an installed frame is a framework's machinery or Python's own, and not a library's model or kernel.
+pub(super) fn is_plumbing_python(frame: &PythonFrame) -> bool {
     const FRAMEWORKS: [&str; 6] = ["torch/", "triton/", "jax/", "cupy/", "numba/", "tensorflow/"];
-    let package = file.rsplit_once("-packages/").map(|(_, package)| package);
+    let package = frame.file.rsplit_once("-packages/").map(|(_, package)| package);
     package.is_none_or(|package| FRAMEWORKS.iter().any(|it| package.starts_with(it)))
 }
 

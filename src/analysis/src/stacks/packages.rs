@@ -44,7 +44,7 @@ fn installed_path(file: &str) -> Option<&str> {
 
 /// The package, other than a framework, through which the user's innermost line made the call.
 pub fn library_below(frames: &[PythonFrame]) -> Option<&str> {
-    let own = frames.iter().position(|frame| !is_installed_python(&frame.file))?;
-    let frame = frames[..own].iter().find(|frame| !is_plumbing_python(&frame.file))?;
+    let own = frames.iter().position(|frame| !is_installed_python(frame))?;
+    let frame = frames[..own].iter().find(|frame| !is_plumbing_python(frame))?;
     installed_path(&frame.file)?.split(['/', '.']).next()
 }

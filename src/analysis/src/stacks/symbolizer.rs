@@ -54,7 +54,7 @@ impl Symbolizer {
     /// `model.py:88 in forward`. `None` if the stack holds nothing but CUDA's own frames.
     pub fn call_site(&mut self, stack: &Stack) -> Option<String> {
         let (frames, pass) = python_frames(stack);
-        let mut below = frames.iter().take_while(|frame| origin::is_installed_python(&frame.file));
+        let mut below = frames.iter().take_while(|frame| origin::is_installed_python(frame));
         let inside = below.find(|frame| self.inside.iter().any(|package| package.holds(&frame.file)));
         if let Some(frame) = inside.or_else(|| telling_frames(frames).next()).or(frames.first()) {
             return Some(format!("{}{pass}", short_python_line(frame)));
@@ -76,8 +76,8 @@ impl Symbolizer {
     pub fn site(&mut self, stack: &Stack) -> Option<Site> {
         let line = self.call_site(stack)?;
         let (frames, _) = python_frames(stack);
-        let installed = frames.iter().take_while(|frame| origin::is_installed_python(&frame.file));
-        let library = installed.filter(|frame| !origin::is_plumbing_python(&frame.file)).map(short_python_line).next();
+        let installed = frames.iter().take_while(|frame| origin::is_installed_python(frame));
+        let library = installed.filter(|frame| !origin::is_plumbing_python(frame)).map(short_python_line).next();
         let mut around = Vec::from_iter(library.filter(|it| *it != line).map(|it| format!("by way of {it}")));
         let callers = telling_frames(frames).skip(1).take(CALLERS_SHOWN);
         around.extend(callers.map(|frame| format!("called from {}", short_python_line(frame))));
@@ -148,16 +148,16 @@ pub fn python_frames(stack: &Stack) -> (&[PythonFrame], Pass) {
     let mut called_back = stack.python.iter().take_while(|frame| frame.function != "_engine_run_backward");
     match stack.forward.as_slice() {
         [] => (&stack.python, Pass::Forward),
-        _ if called_back.any(|frame| !origin::is_installed_python(&frame.file)) => (&stack.python, Pass::Backward),
+        _ if called_back.any(|frame| !origin::is_installed_python(frame)) => (&stack.python, Pass::Backward),
         forward => (forward, Pass::Backward),
     }
 }
 
 /// The user's own Python frames; or, where all is installed, as with a server, those outside the frameworks.
 fn telling_frames(frames: &[PythonFrame]) -> impl Iterator<Item = &PythonFrame> {
-    let has_own = frames.iter().any(|frame| !origin::is_installed_python(&frame.file));
+    let has_own = frames.iter().any(|frame| !origin::is_installed_python(frame));
     let is_left_out = if has_own { origin::is_installed_python } else { origin::is_plumbing_python };
-    frames.iter().filter(move |frame| !is_left_out(&frame.file))
+    frames.iter().filter(move |frame| !is_left_out(frame))
 }
 
 fn short_python_line(frame: &PythonFrame) -> String {

@@ -5,6 +5,7 @@
 mod ledger;
 mod lines;
 mod schema;
+mod step_numbers;
 mod steps;
 mod trend;
 
@@ -16,6 +17,7 @@ use cudatrace_trace::read::Error;
 use self::ledger::{Ledger, When};
 use self::lines::Lines;
 pub use self::schema::{Alike, DeviceUsage, Growth, Holder, Holding, Maker, Moment, ProcessUsage, Steps, Usage};
+pub(crate) use self::step_numbers::step_of;
 use self::steps::{Beats, kind_of};
 use self::trend::Window;
 use crate::findings::Owner;

@@ -35,6 +35,13 @@ pub struct Beat {
     even: u64,
 }
 
+impl Beat {
+    /// Whether a launch comes after its last step.
+    pub fn ends_before(&self, id: LaunchId) -> bool {
+        self.last_id.saturating_add(self.last_gap) <= id
+    }
+}
+
 /// The kind and id of a launch or a graph launch. A graph's kernels are part of theirs. It goes by the line and
 /// not the whole stack, since a step is often called from one loop to warm up and then from another.
 pub fn kind_of(event: Event<'_>, lines: &mut Lines<'_>) -> Option<(u64, LaunchId)> {
@@ -56,7 +63,7 @@ fn may_be_in_a_module(event: Event<'_>) -> bool {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Beats {
     kinds: HashMap<u64, Beat>,
     last_id: LaunchId,
@@ -85,6 +92,13 @@ impl Beats {
                 Beat { kind, count: 1, call_site, name, may_be_a_layer, first_id: id, last_id: id, ..Beat::default() };
             self.kinds.insert(kind, beat);
         }
+    }
+
+    /// The kind of launch that each of a beat's steps begins with. It may come several times a step.
+    pub fn opener(&self, beat: &Beat) -> Option<&Beat> {
+        let is_in_loop =
+            |it: &&Beat| it.count.is_multiple_of(beat.count) && it.last_id.saturating_add(beat.last_gap) > beat.last_id;
+        self.kinds.values().filter(is_in_loop).min_by_key(|it| it.first_id)
     }
 
     /// The beat of the longest loop; or, if `prefers_last`, of the loop that was still going at the end.

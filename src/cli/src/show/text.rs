@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use cudatrace_analysis::model::{Options, ProcessModel};
 use cudatrace_analysis::stacks::Symbolizer;
-use cudatrace_trace::event::{Body, Event, Launch, Note, Process, Stack};
+use cudatrace_trace::event::{Body, Event, Launch, Note, Process, Stack, Transfer};
 use cudatrace_trace::settings::NameStyle;
-use cudatrace_trace::text::{self, Escaped};
+use cudatrace_trace::text::{self, Escaped, ScannedBuffer};
 
 use super::printer::Printer;
 
@@ -20,7 +20,7 @@ pub struct Style {
     pub all_notes: bool,
     /// The kernels of every replay, not only of a graph's first.
     pub all_replays: bool,
-    /// Every frame of a stack, not only its call site, and every operator.
+    /// Every frame of a stack, not only its call site; every operator; and the buffers that a launch left alone.
     pub whole_stacks: bool,
 }
 
@@ -59,6 +59,11 @@ impl Text {
         text::write_annotated_launch(out, &self.process, launch, self.style.names, &mut |out, _, argument| {
             self.model.annotate(out, launch.stream, argument);
         });
+        for buffer in launch.buffers.into_iter().flatten() {
+            if self.style.whole_stacks || buffer.is_changed() {
+                let _ = writeln!(out, "    argument {}: {}", buffer.argument, ScannedBuffer(buffer));
+            }
+        }
         for op in launch.op.iter().filter(|_| self.style.whole_stacks).flat_map(|op| op.outwards()) {
             let forward = op.forward.as_ref().map(|name| format!(", the gradient of {name}")).unwrap_or_default();
             let _ = writeln!(out, "    in {}", Escaped(&format!("{op}{forward}")));
@@ -81,6 +86,9 @@ impl Text {
         {
             out.pop();
             let _ = writeln!(out, " [alloc {number}]");
+        }
+        if let Body::Copy(Transfer { buffer: Some(buffer), .. }) = &note.body {
+            let _ = writeln!(out, "    {}", ScannedBuffer(buffer));
         }
         if let Some(stack) = &note.stack {
             self.print_stack(out, stack);

@@ -100,12 +100,18 @@ fn has_capabilities(path: &Path) -> bool {
 }
 
 /// Whether a program calls `dlmopen`. What that loads into a new namespace gets no preload.
+///
+/// CUDA's static runtime, which nvcc links by default, imports it too. In a program with device code it says nothing.
 pub fn calls_dlmopen(path: &Path) -> bool {
     let find = || {
         let bytes = ReadCache::new(File::open(path).ok()?);
         let header = FileHeader64::<Endianness>::parse(&bytes).ok()?;
         let endian = header.endian().ok()?;
-        let symbols = header.sections(endian, &bytes).ok()?.symbols(endian, &bytes, elf::SHT_DYNSYM).ok()?;
+        let sections = header.sections(endian, &bytes).ok()?;
+        if sections.section_by_name(endian, b".nvFatBinSegment").is_some() {
+            return Some(false);
+        }
+        let symbols = sections.symbols(endian, &bytes, elf::SHT_DYNSYM).ok()?;
         let mut imports = symbols.iter().filter(|symbol| symbol.is_undefined(endian));
         Some(imports.any(|symbol| symbols.symbol_name(endian, symbol) == Ok(b"dlmopen")))
     };

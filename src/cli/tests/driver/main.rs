@@ -25,4 +25,5 @@ mod order;
 mod output;
 mod ranges;
 mod real_function;
+mod scan;
 mod settings;

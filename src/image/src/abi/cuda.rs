@@ -94,6 +94,11 @@ c_structs! {
         graph: usize = "graph.graph",
     }
 
+    pub struct MemLocation = "CUmemLocation" {
+        kind: u32 = "type",
+        id: u32 = "id",
+    }
+
     pub struct AllocNodeParams = "CUDA_MEM_ALLOC_NODE_PARAMS" {
         pool_properties: [u64; 11] = "poolProps",
         access: *const c_void = "accessDescs",
@@ -273,6 +278,10 @@ c_constants! {
     pub mod pointer_attribute: u32 {
         DEVICE = 9, "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL";
         MEMORY_TYPE = 2, "CU_POINTER_ATTRIBUTE_MEMORY_TYPE";
+    }
+
+    pub mod location: u32 {
+        DEVICE = 1, "CU_MEM_LOCATION_TYPE_DEVICE";
     }
 
     pub mod host_alloc: u32 {

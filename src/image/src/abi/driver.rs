@@ -3,7 +3,8 @@
 use std::ffi::c_char;
 
 use super::cuda::{
-    AllocNodeParams, ArgumentList, ExtraList, GraphEdgeData, KernelNodeParams, KernelNodeParamsV1, LaunchAttributeValue,
+    AllocNodeParams, ArgumentList, ExtraList, GraphEdgeData, KernelNodeParams, KernelNodeParamsV1,
+    LaunchAttributeValue, MemLocation,
 };
 use super::declare::c_functions;
 
@@ -54,6 +55,7 @@ c_functions! {
     node_alloc = "cuGraphMemAllocNodeGetParams"(node: usize, params: &mut AllocNodeParams);
     address_range = "cuMemGetAddressRange_v2"(base: &mut u64, bytes: &mut u64, address: u64);
     pointer_attributes = "cuPointerGetAttributes"(count: u32, attributes: &u32, values: &*mut u32, address: u64);
+    memory_access = "cuMemGetAccess"(flags: &mut u64, location: &MemLocation, address: u64);
     register_host = "cuMemHostRegister_v2"(address: usize, len: usize, flags: u32);
     host_device_pointer = "cuMemHostGetDevicePointer_v2"(device_address: &mut u64, address: usize, flags: u32);
     write_value = "cuStreamWriteValue64_v2" | "cuStreamWriteValue64"(

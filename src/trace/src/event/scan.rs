@@ -44,6 +44,7 @@ pub struct Buffer {
     pub read_only: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<Skipped>,
+    /// `None` too for a copy, and for a result that its operator has just made and that this launch fills.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Contents>,
     /// `None` too if the launch never finished.
@@ -58,7 +59,7 @@ impl Buffer {
 
     /// A launch that writes what was already there changes nothing.
     pub fn is_changed(&self) -> bool {
-        self.before.zip(self.after).is_some_and(|(before, after)| before.hash != after.hash)
+        self.after.is_some_and(|after| self.before.is_none_or(|before| before.hash != after.hash))
     }
 }
 
@@ -68,10 +69,12 @@ impl Buffer {
 pub enum Skipped {
     /// It would take the launch past the limit on bytes.
     TooLarge,
-    /// It is the host's, another GPU's, another process's or a module's.
+    /// It is the host's, another GPU's, another process's, a module's, or a mapping that may not be readable.
     Foreign,
     /// A graph points to it, and it has been freed.
     Freed,
+    /// It is the workspace of a convolution.
+    Workspace,
     #[serde(other)]
     Unknown,
 }
@@ -80,8 +83,9 @@ impl Skipped {
     pub fn in_words(self) -> &'static str {
         match self {
             Self::TooLarge => "past --scan-limit",
-            Self::Foreign => "not this GPU's own memory",
+            Self::Foreign => "not plain memory of this GPU",
             Self::Freed => "freed",
+            Self::Workspace => "a workspace",
             Self::Unknown => "not read",
         }
     }

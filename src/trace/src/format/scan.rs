@@ -37,7 +37,7 @@ const READ_ONLY: u16 = 8;
 const IS_READ: u16 = 16;
 const HAS_COUNTS: u16 = 64;
 
-const SKIPS: [Skipped; 4] = [Skipped::Unknown, Skipped::TooLarge, Skipped::Foreign, Skipped::Freed];
+const SKIPS: [Skipped; 5] = [Skipped::Unknown, Skipped::TooLarge, Skipped::Foreign, Skipped::Freed, Skipped::Workspace];
 
 /// Everything after the record's first word.
 pub fn encode(scan: &Scan, out: &mut Vec<u8>) {

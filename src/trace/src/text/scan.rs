@@ -17,6 +17,7 @@ impl fmt::Display for ScannedBuffer<'_> {
             return write!(f, "not scanned ({})", buffer.skipped.map_or("no result", |why| why.in_words()));
         };
         f.write_str(match (buffer.before, buffer.after) {
+            (None, _) if buffer.new => "filled",
             (None, _) => "copied",
             (_, None) => "not scanned after the launch",
             _ if buffer.read_only => "only read",

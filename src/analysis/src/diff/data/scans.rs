@@ -1,0 +1,121 @@
+//! The scans of one process, as much of each as is compared.
+
+use std::ops::Range;
+
+use cudatrace_trace::event::{Body, Buffer, Direction, Dtype, Event, LaunchId, Note, Skipped};
+use foldhash::HashMap;
+
+use crate::values::{Calls, Coverage, Types};
+
+/// One buffer of a launch or a copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Seen {
+    pub address: u64,
+    pub bytes: u64,
+    /// Its hashes.
+    pub before: Option<u64>,
+    pub after: Option<u64>,
+    pub dtype: Option<Dtype>,
+    pub is_tensor: bool,
+    pub is_new: bool,
+    pub is_changed: bool,
+    pub is_workspace: bool,
+}
+
+impl Seen {
+    fn of(buffer: &Buffer) -> Self {
+        Self {
+            address: buffer.address,
+            bytes: buffer.bytes,
+            before: buffer.before.map(|it| it.hash),
+            after: buffer.after.map(|it| it.hash),
+            dtype: buffer.dtype,
+            is_tensor: buffer.tensor,
+            is_new: buffer.new,
+            is_changed: buffer.is_changed(),
+            is_workspace: buffer.skipped == Some(Skipped::Workspace),
+        }
+    }
+
+    pub fn span(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.bytes)
+    }
+}
+
+/// A launch by its id, or a copy by its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Launch(LaunchId),
+    Copy(u64),
+}
+
+/// Copies are paired by where they fall among their thread's launches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CopyKey {
+    /// 0 for none.
+    pub after: LaunchId,
+    pub direction: Direction,
+    bytes: u64,
+    /// Among those that are alike in the rest.
+    ordinal: u32,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub subject: Subject,
+    /// With where it reads.
+    pub copy: Option<(CopyKey, Option<u64>)>,
+    /// The call of an operator that it is part of.
+    pub call: u64,
+    buffers: Range<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Scans {
+    /// In the trace's order.
+    pub steps: Vec<Step>,
+    seen: Vec<Seen>,
+    pub types: Types,
+    pub coverage: Coverage,
+    calls: Calls,
+    /// By thread.
+    last_launches: HashMap<u32, LaunchId>,
+    ordinals: HashMap<CopyKey, u32>,
+}
+
+impl Scans {
+    pub fn add(&mut self, event: Event<'_>) {
+        self.types.add(event);
+        match event {
+            Event::Launch(launch) if !launch.captured => {
+                self.coverage.add(launch, &self.types);
+                self.last_launches.insert(launch.tid, launch.id);
+                let call = self.calls.of(launch);
+                launch.buffers.inspect(|buffers| self.push(Subject::Launch(launch.id), None, call, buffers));
+            }
+            Event::Note(note @ Note { body: Body::Copy(copy), .. }) => {
+                let Some((number, buffer)) = copy.number.zip(copy.buffer) else { return };
+                let after = self.last_launches.get(&note.tid).copied().unwrap_or(0);
+                let alike = CopyKey { after, direction: copy.direction, bytes: copy.bytes, ordinal: 0 };
+                let ordinal = *self.ordinals.entry(alike).and_modify(|count| *count += 1).or_default();
+                self.push(Subject::Copy(number), Some((CopyKey { ordinal, ..alike }, copy.from)), 0, &[buffer]);
+            }
+            _ => {}
+        }
+    }
+
+    fn push(&mut self, subject: Subject, copy: Option<(CopyKey, Option<u64>)>, call: u64, buffers: &[Buffer]) {
+        let first = self.seen.len();
+        self.seen.extend(buffers.iter().map(Seen::of));
+        self.steps.push(Step { subject, copy, call, buffers: first..self.seen.len() });
+    }
+
+    pub fn buffers(&self, step: &Step) -> &[Seen] {
+        &self.seen[step.buffers.clone()]
+    }
+
+    pub fn is_typed(&self, seen: &Seen) -> bool {
+        let Seen { address, bytes, dtype, is_tensor: tensor, .. } = *seen;
+        self.types.of(&Buffer { address, bytes, dtype, tensor, ..Buffer::default() }).is_some()
+    }
+}

@@ -1,0 +1,124 @@
+//! What is known of each buffer between the launches that reach it.
+
+use std::rc::Rc;
+
+use cudatrace_trace::event::{Buffer, Contents, Counts, Dtype, GraphPlace, LaunchId, Operator, Skipped};
+
+use super::outbreak::{InfSource, Outbreak, Sighting, Taint};
+use crate::model::{ProcessModel, StreamOp};
+use crate::values::{Extents, Types, Work, types};
+
+/// A buffer is held to have no more outbreaks, or sources of Inf, than these.
+pub(super) const MOST_SOURCES: usize = 4;
+
+/// A launch, and its place if it is a graph's.
+pub(super) type User = (StreamOp, Option<GraphPlace>);
+
+#[derive(Debug, Default)]
+pub(super) struct Held {
+    /// At its last scan, and which launch that was for; `None` once a copy has written to it.
+    pub scanned: Option<(Counts, LaunchId)>,
+    pub taint: Taint,
+    pub inf_sources: Vec<InfSource>,
+    pub stale: Option<Stale>,
+    /// Of a workspace: the one call of an operator for which it passes its contents on.
+    pub call: Option<u64>,
+    pub user: Option<User>,
+}
+
+/// NaN that are probably stale bytes.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Stale {
+    /// What last wrote to the rest of the buffer.
+    pub writer: Option<Rc<Work>>,
+}
+
+/// One buffer of the current launch.
+pub(super) struct Reached<'a> {
+    pub buffer: &'a Buffer,
+    pub dtype: Option<Dtype>,
+    pub before: Option<Counts>,
+    pub after: Option<Counts>,
+    pub held: Held,
+    /// It holds NaN that no scanned work put there. With the launch that last found it without.
+    pub unexplained: Option<Option<LaunchId>>,
+}
+
+impl<'a> Reached<'a> {
+    /// Takes out what is known of a buffer, and brings that in line with what the scan before the launch found.
+    pub fn take(buffers: &mut Extents<Held>, buffer: &'a Buffer, types: &Types, call: u64, has_holes: bool) -> Self {
+        let dtype = types.of(buffer);
+        let [before, after] = [buffer.before, buffer.after].map(|side| types::counts(side?, dtype?));
+        let mut parts = buffers.take(buffer.address..buffer.end());
+        parts.retain(|(_, held)| !buffer.new && held.call.is_none_or(|own| own == call));
+        let is_known = !parts.is_empty();
+        let mut held = match &mut parts[..] {
+            [(span, held)] if *span == (buffer.address..buffer.end()) => std::mem::take(held),
+            parts => {
+                parts.iter_mut().for_each(|(_, held)| held.taint.is_accounted_for = true);
+                let outbreaks = outbreaks_of(parts.iter().flat_map(|(_, held)| &held.taint.outbreaks));
+                let inf_sources = inf_sources_of(parts.iter().flat_map(|(_, held)| &held.inf_sources));
+                Held { taint: Taint { outbreaks, is_accounted_for: false }, inf_sources, ..Held::default() }
+            }
+        };
+        let mut unexplained = None;
+        if let Some(before) = before {
+            held.inf_sources.retain(|_| before.inf > 0);
+            match held.scanned {
+                _ if before.nan == 0 => (held.taint, held.stale) = Default::default(),
+                _ if !held.taint.outbreaks.is_empty() => {}
+                Some((last, id)) if last.nan == 0 => unexplained = Some(Some(id)),
+                None if !is_known && !buffer.new && has_holes => unexplained = Some(None),
+                _ => drop(held.stale.get_or_insert_default()),
+            }
+        }
+        Self { buffer, dtype, before, after, held, unexplained }
+    }
+
+    /// What it held may have gone into the launch's results.
+    pub fn is_input(&self) -> bool {
+        !(self.buffer.new && self.buffer.is_changed())
+    }
+
+    pub fn holds_nan(&self) -> bool {
+        self.after.is_some_and(|after| after.nan > 0)
+    }
+
+    /// Stale bytes can hold more NaN than a launch then writes, but few of them are canonical.
+    pub fn has_gained_nan(&self) -> bool {
+        let is_canonical = |side: Option<Contents>| side.is_some_and(|it| it.canonical_nan == it.counts.nan);
+        let is_renewed =
+            self.held.stale.is_some() && is_canonical(self.buffer.after) && !is_canonical(self.buffer.before);
+        let before = self.before.map_or(0, |before| before.nan);
+        self.buffer.is_changed() && self.after.is_some_and(|after| after.nan > before || after.nan > 0 && is_renewed)
+    }
+
+    /// It was not read, or not as a type, so it may now hold whatever came in.
+    pub fn may_hold_anything(&self) -> bool {
+        let is_unread = matches!(self.buffer.skipped, Some(Skipped::Workspace | Skipped::TooLarge));
+        self.after.is_none() && (self.buffer.is_changed() || is_unread)
+    }
+
+    pub fn sighting(&self, counts: Counts, model: &ProcessModel, op: Option<&Operator>) -> Sighting {
+        Sighting::of(self.buffer, self.dtype.unwrap_or(Dtype::UNKNOWN), counts, model, op)
+    }
+}
+
+pub(super) fn outbreaks_of<'a>(all: impl Iterator<Item = &'a Rc<Outbreak>>) -> Vec<Rc<Outbreak>> {
+    union(all, |outbreak| outbreak.work.id)
+}
+
+pub(super) fn inf_sources_of<'a>(all: impl Iterator<Item = &'a InfSource>) -> Vec<InfSource> {
+    union(all, |work| work.id)
+}
+
+/// In order and without repeats. Of many it keeps the earliest, and the latest, so that old ones cannot hide that.
+fn union<'a, T: 'a>(all: impl Iterator<Item = &'a Rc<T>>, id: impl Fn(&T) -> LaunchId) -> Vec<Rc<T>> {
+    let mut all = Vec::from_iter(all.cloned());
+    all.sort_by_key(|it| (id(it), Rc::as_ptr(it)));
+    all.dedup_by(|a, b| Rc::ptr_eq(a, b));
+    if all.len() > MOST_SOURCES {
+        all.drain(MOST_SOURCES - 1..all.len() - 1);
+    }
+    all
+}
