@@ -1,11 +1,10 @@
 // usage: values WAY [RATE]. Three rounds of two kernels that really compute: `scale` multiplies by a rate, and
 // `cancel` takes each value from itself. In the last round the rate is RATE, by default one that overflows, so
 // `cancel` makes NaN. WAY says how they are launched, or what else goes on. It prints what it gets back.
+#include "graphs.h"
+
 #include <math.h>
 #include <signal.h>
-#include <stdlib.h>
-
-#include "graphs.h"
 
 enum { N = 1001, BYTES = N * sizeof(float), THREADS = 4 };
 

@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cudatrace_image::abi::cuda::{KernelNodeParamsV1, host_alloc};
+use cudatrace_image::abi::ask;
+use cudatrace_image::abi::cuda::{KernelNodeParamsV1, host_alloc, node_type};
 use cudatrace_trace::event::Dtype;
 use zerocopy::{Immutable, IntoBytes};
 
@@ -242,6 +243,13 @@ impl Gpu {
         let table = (*self.table.get_or_init(allocate))?;
         let run = sys::lock(&self.table_room).take(bytes.div_ceil(size_of::<Item>()).try_into().ok()?)?;
         Some(Room { gpu: self.clone(), address: table + u64::from(run.start) * size_of::<Item>() as u64, run })
+    }
+
+    pub fn owns(&self, node: usize) -> bool {
+        let call = &self.driver.call;
+        ask(|kind| call.node_type(node, kind)) == Some(node_type::KERNEL)
+            && ask(|params| call.node_kernel(node, params))
+                .is_some_and(|params| params.v1.function == self.kernels.node)
     }
 
     /// Adds a node that does the [`NodeJob`] at `job` while `switch` is on.

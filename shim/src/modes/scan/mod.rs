@@ -49,6 +49,8 @@ const FIRST_COPY: u64 = 1 << 40;
 /// How long a free waits for the scans that read its memory. The GPU may be waiting for this thread.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+const DRAIN_INTERVAL: u64 = 64;
+
 thread_local! {
     static OPERATOR: Cell<Option<OperatorTraits>> = const { Cell::new(None) };
 }
@@ -59,6 +61,8 @@ pub struct Scanner {
     rules: Rules,
     /// Launches that `--kernel` hides reach no mode, and may write to anything.
     has_filter: bool,
+    /// Under `--keep`, how many calls have been scanned.
+    calls: Option<AtomicU64>,
     next_copy: AtomicU64,
     pub graphs: GraphScans,
 }
@@ -86,7 +90,8 @@ impl Mode for Scanner {
         let rules = Rules { limit: settings.scan_limit.unwrap_or(DEFAULT_LIMIT), is_full };
         let (station, state) = (leak(Station::new(services)), leak(Mutex::default()));
         let (has_filter, graphs) = (settings.kernel.is_some(), GraphScans::new(station, state, rules));
-        Some(Self { station, state, rules, has_filter, next_copy: AtomicU64::new(FIRST_COPY), graphs })
+        let calls = settings.keep.map(|_| AtomicU64::new(0));
+        Some(Self { station, state, rules, has_filter, calls, next_copy: AtomicU64::new(FIRST_COPY), graphs })
     }
 
     fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
@@ -118,6 +123,10 @@ impl Mode for Scanner {
         match pending {
             Pending::Call(pending) => self.finish(pending, succeeded),
             Pending::Replay(replay) => self.graphs.after_replay(replay, submission.stream, succeeded),
+        }
+        // Results that came in one burst would push their own launches out of a small recording.
+        if self.calls.as_ref().is_some_and(|calls| calls.fetch_add(1, Relaxed).is_multiple_of(DRAIN_INTERVAL)) {
+            self.station.drain();
         }
     }
 

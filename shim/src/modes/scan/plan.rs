@@ -242,3 +242,100 @@ impl Planner<'_> {
         Place { results: self.results.clone(), slot }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cudatrace_trace::event::{Alloc, ArgsFrom, KernelFacts, Layout, Memory, Operator, Param, TensorType};
+
+    use super::super::memory::Birth;
+    use super::super::operators::maker;
+    use super::*;
+
+    const ELEMENTWISE: &str = "_ZN2at6native29vectorized_elementwise_kernel";
+    const BYTES: u64 = 512;
+
+    /// A process with one segment, in which tensor `n` is at `n * BYTES`.
+    struct Job {
+        memory: LiveMemory,
+        known: Known,
+    }
+
+    fn operator(id: u32, name: &str, arguments: usize) -> Operator {
+        let input = TensorType { dtype: Dtype::FLOAT, shape: vec![BYTES / 4] };
+        Operator { id, name: name.into(), inputs: vec![Some(input); arguments], ..Operator::default() }
+    }
+
+    impl Job {
+        fn with_tensors(tensors: &[u64]) -> Self {
+            let mut job = Self { memory: LiveMemory::default(), known: Known::default() };
+            let segment =
+                Alloc { address: BYTES, bytes: 1 << 20, memory: Memory::Device, context: Some(1), ..Alloc::default() };
+            job.memory.add(Region::new(&segment, segment.bytes, Birth::default()));
+            tensors.iter().for_each(|&tensor| job.make(tensor, None));
+            job.launch(1, "other", None, tensors);
+            job
+        }
+
+        fn make(&mut self, tensor: u64, op: Option<&Operator>) {
+            let (address, dtype) = (tensor * BYTES, Some(Dtype::FLOAT));
+            let alloc = Alloc { address, bytes: BYTES, memory: Memory::Tensor, dtype, ..Alloc::default() };
+            let birth = Birth { call: OperatorTraits::of(op).call, maker: maker(op), in_capture: false };
+            self.memory.add(Region::new(&alloc, BYTES, birth));
+        }
+
+        /// For each tensor, `b` if it is read before the launch and `a` if it is read after.
+        fn launch(&mut self, stream: u32, symbol: &str, op: Option<&Operator>, tensors: &[u64]) -> String {
+            let params = (0..).take(tensors.len()).map(|at| Param { offset: 8 * at, size: 8 }).collect();
+            let layout = Some(Layout { from: ArgsFrom::Cubin, params });
+            let kernel =
+                Kernel::new(0, KernelFacts { symbol: Some(symbol.to_owned()), layout, ..KernelFacts::default() });
+            let packed = Vec::from_iter(tensors.iter().flat_map(|tensor| (tensor * BYTES + 4).to_le_bytes()));
+            let reach = Reach::of(&kernel, &Signature::of(&kernel), &packed, OperatorTraits::of(op), &self.memory);
+            let mut planner = Planner {
+                rules: Rules { limit: u64::MAX, is_full: false },
+                memory: &self.memory,
+                known: &mut self.known,
+                device: Device { number: 0, context: 1, capability: None },
+                stream: Some(stream),
+                results: Some(Arc::default()),
+                items: Vec::new(),
+            };
+            let reads = |it: &Planned| {
+                let sides = [("b", it.before.is_some() && !it.buffer.carried), ("a", !it.buffer.read_only)];
+                sides.map(|(side, is_read)| if is_read { side } else { "-" }).concat()
+            };
+            Vec::from_iter(planner.launch(&reach).0.iter().map(reads)).join(" ")
+        }
+    }
+
+    #[test]
+    fn weights_are_not_read_again_unless_the_operator_has_an_out_argument() {
+        let (mut job, product) = (Job::with_tensors(&[1, 2]), operator(1, "aten::mm", 2));
+        job.make(3, Some(&product));
+        assert_eq!(job.launch(1, "gemm", Some(&product), &[1, 2, 3]), "-- -- ba");
+        assert_eq!(job.launch(1, "reduce", Some(&product), &[3]), "-a", "its result stays its own to write");
+        assert_eq!(job.launch(1, "gemm", Some(&operator(2, "aten::mm", 3)), &[1, 2, 3]), "-a -a -a");
+    }
+
+    #[test]
+    fn what_is_known_ends_with_a_foreign_kernel_a_write_or_a_second_stream() {
+        let mut job = Job::with_tensors(&[1, 2, 3]);
+        assert_eq!(job.launch(1, "custom", None, &[1]), "-a");
+        assert_eq!(job.launch(1, ELEMENTWISE, None, &[1, 2, 3]), "-a ba ba");
+        job.known.forget(2 * BYTES + 8..2 * BYTES + 9);
+        assert_eq!(job.launch(2, ELEMENTWISE, None, &[3]), "ba");
+        for expected in ["-a ba ba", "-a -a ba"] {
+            assert_eq!(job.launch(1, ELEMENTWISE, None, &[1, 2, 3]), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_result_that_the_launch_fills_is_not_read_before() {
+        let (mut job, root) = (Job::with_tensors(&[1]), operator(1, "aten::sqrt", 1));
+        job.make(2, Some(&root));
+        job.make(3, Some(&operator(2, "aten::empty", 0)));
+        assert_eq!(job.launch(1, ELEMENTWISE, Some(&root), &[1, 2, 3]), "-a -a ba");
+        job.make(4, Some(&root));
+        assert_eq!(job.launch(1, "custom", Some(&root), &[4]), "ba");
+    }
+}

@@ -46,7 +46,12 @@ impl Outline {
     fn add(&mut self, gpu: &Gpu, graph: usize, depth: usize) -> Result<(), &'static str> {
         const UNREADABLE: &str = "the driver would not describe it";
         let driver = gpu.driver;
-        let topology = Topology::read(driver, graph).filter(|_| depth < MAX_DEPTH).ok_or(UNREADABLE)?;
+        let read = || Topology::read(driver, graph).filter(|_| depth < MAX_DEPTH).ok_or(UNREADABLE);
+        let mut topology = read()?;
+        // An executable graph that was launched into a capture has brought its scan along.
+        if topology.order.iter().filter(|&&node| gpu.owns(node) && driver.call.destroy_node(node).is_ok()).count() > 0 {
+            topology = read()?;
+        }
         let mut dependents: Map<usize, Vec<usize>> = Map::default();
         for &node in &topology.order {
             topology.dependencies(node).for_each(|from| dependents.entry(from).or_default().push(node));

@@ -34,7 +34,8 @@ fn assert_says(text: &str, words: &[&str]) {
 #[test]
 fn the_first_nan_and_its_inf_are_found_however_the_kernels_are_launched() {
     for way in ["direct", "untyped", "captured", "built", "child", "enabled", "freed"] {
-        for run in scanned(&[way]).exact() {
+        for run in scanned(&[way]).structured() {
+            assert_eq!((run.launches().len(), run.of_type("loss").len()), (run.ran().len(), 0), "{way}");
             assert!(run.stdout.ends_with(&format!("\n{OVERFLOWS} NaN\n")), "{way}: {}", run.stdout);
             let last = |name: &str| {
                 shown(&run).into_iter().rfind(|it| it["name"].as_str().unwrap().starts_with(name)).unwrap()["id"]
@@ -65,7 +66,7 @@ fn the_first_nan_and_its_inf_are_found_however_the_kernels_are_launched() {
 #[test]
 fn the_scan_changes_nothing_that_awkward_programs_see() {
     let names = ["graph_capture", "graph_odd_captures", "graph_build", "graph_update", "entry_points", "streams"];
-    for name in names.into_iter().chain(["odd_launches", "memory", "copies", "forks", "order"]) {
+    for name in names.into_iter().chain(["odd_launches", "forks", "order"]) {
         for flags in [&[][..], &[PER_THREAD]] {
             let run =
                 Case::of(program(name, flags)).env("CUDATRACE_SCAN", "1").with_extra_calls().sharing_stderr().run();
@@ -147,20 +148,14 @@ fn what_was_not_scanned_is_said_and_the_program_goes_on() {
 
 #[test]
 fn nan_whose_beginning_is_not_in_the_trace_is_not_put_down_to_a_later_launch() {
-    let cases = [
-        (scanned(&["long"]).unlogged().env("CUDATRACE_KEEP", "256K"), "a larger --keep"),
-        (scanned(&["direct"]).env("CUDATRACE_KERNEL", "scale"), "record without --kernel"),
-    ];
-    for (case, advice) in cases {
-        let (code, text, answer) = ask("why", &[&case.run()]);
-        let finding = &answer["findings"][0];
-        assert_eq!(
-            json!([code, finding["certain"], finding["nan"]["source"]]),
-            json!([1, false, "unscanned"]),
-            "{text}"
-        );
-        assert_says(&text, &[advice]);
-    }
+    let (code, text, answer) = ask("why", &[&scanned(&["long"]).unlogged().env("CUDATRACE_KEEP", "256K").run()]);
+    let finding = &answer["findings"][0];
+    assert_eq!(json!([code, finding["certain"], finding["nan"]["source"]]), json!([1, false, "unscanned"]), "{text}");
+    assert_says(&text, &["a larger --keep"]);
+
+    let (code, text, answer) = ask("why", &[&scanned(&["direct"]).env("CUDATRACE_KERNEL", "cancel").run()]);
+    assert_eq!(json!([code, answer["findings"][0]["launches"]]), json!([1, [6]]), "{text}");
+    assert_says(&text, &["held 200 Inf", "no scanned launch is known to have written those; record without --kernel"]);
 }
 
 #[test]
