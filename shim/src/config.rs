@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use cudatrace_trace::event::Modes;
 use cudatrace_trace::settings::{self, ArgMode, Expected, Format, NameStyle, ScanMode, Timing, var};
 use cudatrace_trace::text::Escaped;
+use cudatrace_trace::wanted::Wanted;
 
 use crate::loader::lookup;
 use crate::sys::descriptor::{Descriptor, Identity};
@@ -85,6 +86,8 @@ impl Config {
             ops: setting(var::OPS, settings::parse_switch, &mut complaints).unwrap_or_default(),
             scan: setting(var::SCAN, ScanMode::parse, &mut complaints).unwrap_or_default(),
             scan_limit: setting(var::SCAN_LIMIT, settings::parse_size, &mut complaints),
+            snapshot: setting(var::SNAPSHOT, Wanted::parse_list, &mut complaints).and(text(var::SNAPSHOT)),
+            snapshot_limit: setting(var::SNAPSHOT_LIMIT, settings::parse_size, &mut complaints),
         };
         if !modes.scan.is_off() {
             (modes.ops, modes.stacks) = (true, true);

@@ -13,7 +13,7 @@ use super::observe::{observe, record_failure, site_of};
 use super::replay;
 use crate::knowledge::graphs::{Graphs, Node};
 use crate::knowledge::request::Request;
-use crate::modes::Spliced;
+use crate::modes::{Event, GraphUse, Splice};
 use crate::session::ThreadState;
 use crate::sys;
 
@@ -62,10 +62,8 @@ pub fn handle(call: &Call, step: GraphStep) -> Status {
 }
 
 fn destroy(thread: &ThreadState, handle: usize) {
-    if let Some((scanner, exec)) = thread.modes.scanner().and_then(|it| Some((it, thread.cuda.graphs.get(handle)?))) {
-        let id = sys::lock(&exec).id;
-        scanner.graphs.forget(id);
-    }
+    let id = thread.cuda.graphs.get(handle).map(|exec| sys::lock(&exec).id);
+    id.inspect(|&id| thread.modes.notify(Event::GraphDestroyed(id)));
     thread.cuda.graphs.forget(handle);
 }
 
@@ -80,19 +78,19 @@ fn instantiate(call: &Call, flags: InstantiateFlags) -> Status {
         flags & instantiate_flag::DEVICE_LAUNCH != 0
     };
     let splice = |thread: &mut ThreadState| {
-        let scans = &thread.modes.scanner()?.graphs;
-        Some((scans, scans.before_instantiation(call.word(1), thread.cuda.driver.current_context(), is_for_device())?))
+        thread.modes.splice(call.word(1), GraphUse::Instantiation { is_for_device: is_for_device() })
     };
-    observe(call, splice, |thread, spliced, status| {
-        let scan = spliced.map(|(scans, instantiation)| (scans, instantiation.unsplice()));
+    observe(call, splice, |thread, splice, status| {
+        // Our nodes go here, before the graph is read.
+        let tell = splice.and_then(|splice| splice.instantiated);
         record_failure(thread, call, status, Default::default);
         let made = status.is_ok().then(|| instantiated(thread, call));
         if let Some((id, _)) = made.as_ref().filter(|_| is_for_device()) {
             let reason = format!("graph {id} can be launched from the device, which the host cannot see");
             thread.trace.declare_loss(LossKind::Unseen, reason);
         }
-        if let Some((scans, scan)) = scan {
-            scans.after_instantiation(scan, made.as_ref().map(|(id, nodes)| (*id, &nodes[..])));
+        if let Some(tell) = tell {
+            tell(made.as_ref().map(|(id, nodes)| (*id, &nodes[..])));
         }
     })
 }
@@ -111,9 +109,8 @@ fn instantiated(thread: &mut ThreadState, call: &Call) -> (u32, Arc<Vec<Node>>) 
     (exec.id, exec.nodes.clone())
 }
 
-/// Under `--scan` an executable graph has nodes of ours, so a graph that updates it needs them too.
-fn splice_for_update(thread: &ThreadState, call: &Call, change: GraphChange) -> Option<Spliced> {
-    let scans = &thread.modes.scanner()?.graphs;
+/// If an executable graph has nodes of ours, a graph that updates it needs them too.
+fn splice_for_update(thread: &ThreadState, call: &Call, change: GraphChange) -> Option<Splice> {
     let (child, graph) = match change {
         GraphChange::Update => (None, call.word(1)),
         GraphChange::SetChild => (Some(call.word(1)), call.word(2)),
@@ -126,9 +123,9 @@ fn splice_for_update(thread: &ThreadState, call: &Call, change: GraphChange) -> 
     };
     let exec = thread.cuda.graphs.get(call.word(0))?;
     let exec = sys::lock(&exec);
-    let (id, first) = (exec.id, child.map_or(Some(0), |child| exec.first_kernel_of(child))?);
+    let (id, first_kernel) = (exec.id, child.map_or(Some(0), |child| exec.first_kernel_of(child))?);
     drop(exec);
-    scans.before_update(id, first, graph)
+    thread.modes.splice(graph, GraphUse::Update { id, first_kernel })
 }
 
 /// The driver is asked first, and the graph locked only to be changed.

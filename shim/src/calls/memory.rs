@@ -8,6 +8,7 @@ use cudatrace_trace::event::{Alloc, Body, Free, Memory};
 
 use super::call::{Arg, Call, Status};
 use super::observe::{observe, record_call, record_failure, site_of, uncaptured_stream};
+use crate::modes::MemoryChange;
 use crate::session::ThreadState;
 
 /// The address is written through the first argument, unless a form says otherwise.
@@ -69,7 +70,7 @@ pub fn alloc(call: &Call, memory: Memory, form: AllocForm) -> Status {
         }
         if status.is_ok() {
             locate(thread, call, form, &mut alloc);
-            thread.modes.scanner().inspect(|scanner| scanner.add_allocation(&alloc));
+            thread.modes.change_memory(MemoryChange::Allocated(&alloc));
         }
         // Another thread may have freed this very address meanwhile, and that must come first.
         let began = if thread.cuda.frees.load(Relaxed) == frees { pending.began } else { ended };
@@ -107,7 +108,7 @@ pub fn free(call: &Call, bytes: Option<Arg>, stream: Option<Arg>) -> Status {
         };
         thread.cuda.frees.fetch_add(1, Relaxed);
         let free = Free { address, bytes: bytes.map(|bytes| call.u64(bytes)), stream, tensor: false };
-        thread.modes.scanner().inspect(|scanner| scanner.before_free(&free));
+        thread.modes.change_memory(MemoryChange::Freeing(&free));
         Some(Body::Free(free))
     })
 }

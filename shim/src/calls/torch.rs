@@ -8,7 +8,7 @@ use cudatrace_trace::event::{Alloc, Body, Dtype, Free, Memory};
 use super::call::{Arg, Call, Status};
 use crate::arch::zeroed_thread_local;
 use crate::knowledge::torch::{self, Callbacks, Input, MAX_DIMENSIONS, RecordFunction, TensorImpl, Torch};
-use crate::modes::{OpenOperators, Ops, Subject};
+use crate::modes::{MemoryChange, OpenOperators, Ops, Subject, Tensor};
 use crate::sys::guard::{with_reentry_guard, without_cancellation};
 use crate::{config, session};
 
@@ -41,9 +41,20 @@ impl TorchStep {
 struct Making<'a> {
     input: Input<'a>,
     strides: Option<&'a [u64]>,
+    /// It was asked for as channels last, or the like.
+    has_format: bool,
 }
 
 impl Making<'_> {
+    fn is_contiguous(&self) -> bool {
+        let mut sizes =
+            self.input.shape.iter().zip(self.strides.unwrap_or_default()).rev().filter(|(size, _)| **size != 1);
+        !self.has_format
+            && sizes
+                .try_fold(1, |step: u64, (size, &stride)| step.checked_mul(*size).filter(|_| stride == step))
+                .is_some()
+    }
+
     /// From its first element to the end of its last.
     fn bytes(&self) -> Option<u64> {
         let mut sizes = self.input.shape.iter();
@@ -101,7 +112,9 @@ fn make_tensor(call: &Call, dtype: Dtype, strides: Option<Arg>) -> Status {
         _ => None,
     };
     let Some(shape) = array(1) else { return call.forward() };
-    let made = Making { input: Input { dtype, shape }, strides: strides.and_then(array) };
+    // Without strides, the last argument is an optional format: its number, which is 0 for the plain one, and a flag.
+    let has_format = strides.is_none() && matches!(call.word(6).to_le_bytes(), [1..=255, 1, ..]);
+    let made = Making { input: Input { dtype, shape }, strides: strides.and_then(array), has_format };
     let _restore = Restore(making().replace(&raw const made));
     let status = call.forward();
     if let Some(torch) = torch::get().filter(|torch| torch.tensors.is_learning()) {
@@ -120,10 +133,9 @@ fn record(call: &Call, address: u64, first: Arg) {
     session::with_thread(|thread| {
         let bytes = call.u64(first).cast_signed();
         let origin = thread.modes.annotate(&mut thread.for_modes, Subject::Tensor);
-        let scanner = thread.modes.scanner().filter(|_| address != 0);
         let body = if bytes < 0 {
             let free = Free { address, bytes: Some(bytes.unsigned_abs()), stream: None, tensor: true };
-            scanner.inspect(|scanner| scanner.before_free(&free));
+            thread.modes.change_memory(MemoryChange::Freeing(&free));
             Body::Free(free)
         } else {
             // SAFETY: it is null, or in the frame of a `make_tensor` that this call is inside.
@@ -139,8 +151,10 @@ fn record(call: &Call, address: u64, first: Arg) {
                 reserved_bytes: Some(call.u64(first + 2)),
                 ..Alloc::default()
             };
-            if let Some(scanner) = scanner {
-                scanner.add_tensor(&alloc, made.and_then(Making::bytes), origin.op.as_deref());
+            if address != 0 {
+                let (bytes, is_contiguous) = (made.and_then(Making::bytes), made.is_some_and(Making::is_contiguous));
+                let tensor = Tensor { alloc: &alloc, bytes, is_contiguous, op: origin.op.as_deref() };
+                thread.modes.change_memory(MemoryChange::Made(tensor));
             }
             Body::Alloc(alloc)
         };

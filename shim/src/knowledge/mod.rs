@@ -8,6 +8,7 @@ pub mod graphs;
 pub mod kernels;
 pub mod legacy;
 mod libraries;
+pub mod memory;
 pub mod python;
 pub mod ranges;
 pub mod request;

@@ -2,7 +2,9 @@
 
 use cudatrace_trace::event::{self, Process, Transfer};
 
-use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, Submission, WarmHook};
+use super::mode::{
+    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, WarmHook,
+};
 use crate::config::Config;
 use crate::knowledge::Stream;
 use crate::output::Annotations;
@@ -84,6 +86,18 @@ impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
         if let Some(inner) = &self.1 {
             inner.before_copy(stream, parts);
         }
+    }
+
+    fn change_memory(&self, change: MemoryChange<'_>) {
+        self.0.iter().for_each(|outer| outer.change_memory(change));
+        self.1.iter().for_each(|inner| inner.change_memory(change));
+    }
+
+    fn splice(&'static self, graph: usize, purpose: GraphUse) -> Option<Splice> {
+        self.0
+            .as_ref()
+            .and_then(|outer| outer.splice(graph, purpose))
+            .or_else(|| self.1.as_ref()?.splice(graph, purpose))
     }
 
     fn notify(&'static self, event: Event) {

@@ -9,6 +9,7 @@ mod marks;
 mod mode;
 mod ops;
 mod scan;
+mod snapshot;
 mod stacks;
 mod timing;
 
@@ -17,9 +18,9 @@ use std::sync::Once;
 
 use cudatrace_trace::event::{LaunchId, Process, Transfer};
 
-pub use mode::{Event, PreparedLaunch, Subject, WarmHook, Work};
+pub use mode::{Event, GraphUse, MemoryChange, PreparedLaunch, Splice, Subject, Tensor, WarmHook, Work};
 pub use ops::{OpenOperators, Ops};
-pub use scan::{Scanner, Spliced};
+pub use scan::Scanner;
 
 use crate::config::Config;
 use crate::knowledge::{Context, Cuda, Stream};
@@ -29,9 +30,10 @@ use chain::chain;
 use collector::Collector;
 use mode::{Mode, Services, Submission};
 
-/// Outermost first. Operators come before stacks, which take the forward frames from them. The scan and marks come
+/// Outermost first. Operators come before stacks, which take the forward frames from them. The scan, snapshots and marks come
 /// before timing, so that no event pair times them.
-type All = chain![Ops, stacks::Stacks, Scanner, marks::Marks, timing::Timer, fault_dump::FaultDump];
+type All =
+    chain![Ops, stacks::Stacks, Scanner, snapshot::Snapshots, marks::Marks, timing::Timer, fault_dump::FaultDump];
 
 /// What the modes keep for each thread.
 pub type PerThread = <All as Mode>::PerThread;
@@ -72,7 +74,7 @@ impl Modes {
         Some((self.all.as_ref()?.outer()?, &mut thread.0))
     }
 
-    /// It follows memory, copies and graphs too, which no other mode does.
+    /// It goes around copies too, which no other mode does.
     #[inline]
     pub fn scanner(&self) -> Option<&Scanner> {
         self.all.as_ref()?.inner()?.inner()?.outer()
@@ -110,6 +112,17 @@ impl Modes {
         if let Some(all) = self.all.as_ref().filter(|_| stream.context != 0) {
             all.before_copy(stream, parts);
         }
+    }
+
+    #[inline]
+    pub fn change_memory(&self, change: MemoryChange<'_>) {
+        if let Some(all) = &self.all {
+            all.change_memory(change);
+        }
+    }
+
+    pub fn splice(&'static self, graph: usize, purpose: GraphUse) -> Option<Splice> {
+        self.all.as_ref().filter(|_| graph != 0)?.splice(graph, purpose)
     }
 
     /// Without a driver and a context, nothing reaches the GPU.

@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cudatrace_trace::event::{self, LaunchId, Process, Transfer};
+use cudatrace_trace::event::{self, Alloc, Free, LaunchId, Operator, Process, Transfer};
 
 use super::collector::Collector;
 use crate::config::Config;
-use crate::knowledge::graphs::Node;
+use crate::knowledge::graphs::{Node, Spliced};
 use crate::knowledge::kernels::ResolvedKernel;
 use crate::knowledge::request::Arguments;
 use crate::knowledge::{Context, Cuda, Driver, Stream};
@@ -48,8 +48,55 @@ pub trait Mode: Sized + Sync + 'static {
     /// Runs before the parts of one call's copy or memset are written, outside a capture.
     fn before_copy(&self, _stream: &Stream, _parts: &mut [Transfer]) {}
 
+    fn change_memory(&self, _change: MemoryChange<'_>) {}
+
+    /// Runs before the driver copies a graph. Only one mode can have nodes in it.
+    fn splice(&'static self, _graph: usize, _purpose: GraphUse) -> Option<Splice> {
+        None
+    }
+
     fn notify(&'static self, _event: Event) {}
 }
+
+#[derive(Clone, Copy)]
+pub enum MemoryChange<'a> {
+    Allocated(&'a Alloc),
+    Made(Tensor<'a>),
+    /// The call is about to be made.
+    Freeing(&'a Free),
+}
+
+#[derive(Clone, Copy)]
+pub struct Tensor<'a> {
+    pub alloc: &'a Alloc,
+    /// From its first element to the end of its last.
+    pub bytes: Option<u64>,
+    /// Its elements lie in the order of their indices.
+    pub is_contiguous: bool,
+    pub op: Option<&'a Operator>,
+}
+
+#[derive(Clone, Copy)]
+pub enum GraphUse {
+    Instantiation {
+        is_for_device: bool,
+    },
+    /// Of the executable graph with that number, from that kernel on.
+    Update {
+        id: u32,
+        first_kernel: usize,
+    },
+}
+
+/// What a mode has put into a graph, which the program must not see.
+pub struct Splice {
+    #[expect(dead_code, reason = "dropping it takes the nodes out")]
+    pub nodes: Option<Spliced>,
+    /// Runs once the nodes are gone, with the executable graph's number and kernels if one was made.
+    pub instantiated: Option<Box<Instantiated>>,
+}
+
+pub type Instantiated = dyn FnOnce(Option<(u32, &[Node])>);
 
 /// What a record is about.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +157,8 @@ pub enum Event {
     WarmLaunchFailed(LaunchId),
     /// The call that made the copies with `count` numbers from `first` on has returned.
     CopyReturned { first: u64, count: u64, succeeded: bool },
+    /// The executable graph with that number is about to be.
+    GraphDestroyed(u32),
     /// A wait for the GPU has returned.
     Waited,
     /// Nothing is being collected meanwhile.

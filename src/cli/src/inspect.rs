@@ -9,16 +9,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use cudatrace_analysis::snapshot::Listing;
 use cudatrace_image::names::Filter;
 use cudatrace_image::{Error, Module, Table};
 use cudatrace_trace::text::Escaped;
 
+use crate::console::print_verdict;
 use crate::progress::Progress;
+use crate::snapshots;
 use input::Input;
 use parallel::Task;
 use render::{Place, Renderer};
 
-/// List the kernels in a binary, without running it
+/// List the kernels in a binary, or what a snapshot holds, without running it
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -26,7 +29,7 @@ Examples:
   cudatrace inspect k.ptx --kernel 'vector_add<float, unsigned int>'
   cudatrace inspect libcublas.so.13 --json | jq -r .arch | sort -u")]
 pub struct Args {
-    /// An executable, shared library, object, archive, fatbin, cubin or PTX file
+    /// An executable, shared library, object, archive, fatbin, cubin, PTX or snapshot file
     file: PathBuf,
     /// Print one JSON object for each kernel in each cubin or PTX
     #[arg(long)]
@@ -35,10 +38,20 @@ pub struct Args {
     /// separates alternatives
     #[arg(long, value_name = "TEXT")]
     kernel: Option<String>,
+    #[command(flatten)]
+    limit: snapshots::Limit,
 }
 
 /// Lists all that is readable, even in a damaged file, which then gives exit 2.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if snapshots::is_snapshot(&args.file) || !snapshots::in_folder(&args.file).is_empty() {
+        let (snapshot, call) = snapshots::open(&args.file, &args.limit)?;
+        let listing = Listing::of(&snapshot, &call);
+        return print_verdict(
+            &if args.json { serde_json::to_string(&listing)? + "\n" } else { listing.to_string() },
+            0,
+        );
+    }
     let context = || format!("cannot read {}", Escaped(&args.file.to_string_lossy()));
     let input = Input::open(&args.file).with_context(context)?;
     let modules = cudatrace_image::modules(&input).with_context(context)?;

@@ -17,6 +17,7 @@ mod console;
 mod diff;
 mod exit;
 mod export;
+mod extract;
 mod inspect;
 mod memory;
 mod postmortem;
@@ -26,9 +27,11 @@ mod question;
 mod reading;
 mod record;
 mod report;
+mod rerun;
 mod run;
 mod shim;
 mod show;
+mod snapshots;
 mod supervisor;
 mod system;
 mod values;
@@ -58,6 +61,8 @@ enum Verb {
     Memory(memory::Args),
     Export(export::Args),
     Inspect(inspect::Args),
+    Rerun(rerun::Args),
+    Extract(extract::Args),
     Lib(preload::Args),
     Completions(completions::Args),
 }
@@ -78,6 +83,8 @@ fn main() -> ExitCode {
         Verb::Check(args) => check::run(args),
         Verb::Memory(args) => memory::run(args),
         Verb::Inspect(args) => inspect::run(args),
+        Verb::Rerun(args) => rerun::run(args),
+        Verb::Extract(args) => extract::run(args),
         Verb::Lib(args) => preload::run(args),
         Verb::Completions(args) => completions::run(args, Verb::command()),
     };

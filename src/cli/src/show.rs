@@ -36,7 +36,8 @@ In text, a graph's kernels are listed at its first replay only, unless --all, --
 --failed or --last asks for them. A pointer is followed by its allocation and offset, such as
 [alloc 3+512], and under --ops by its tensor. A launch recorded with --stacks has its call site.
 Under --scan it has the buffers that it changed, with their hashes and counts of NaN and Inf.
---id gives its whole stack, its operators with their inputs, and all of its buffers.")]
+--id gives its whole stack, its operators with their inputs, all of its buffers, and its structs whole:
+by field where the binary was built with -g, or else as words.")]
 pub struct Args {
     #[command(flatten)]
     trace: TracePaths,

@@ -30,7 +30,15 @@ const CRATES: [(&str, Rules); 5] = [
                 &["hooks"],
             ],
             independent: &[
-                &["modes::fault_dump", "modes::marks", "modes::ops", "modes::scan", "modes::stacks", "modes::timing"],
+                &[
+                    "modes::fault_dump",
+                    "modes::marks",
+                    "modes::ops",
+                    "modes::scan",
+                    "modes::snapshot",
+                    "modes::stacks",
+                    "modes::timing",
+                ],
                 &["output::live", "output::recorder"],
             ],
         },
@@ -41,9 +49,9 @@ const CRATES: [(&str, Rules); 5] = [
         Rules {
             layers: &[
                 &["digits", "settings", "status"],
-                &["event"],
+                &["event", "wanted"],
                 &["format", "json", "launcher", "text"],
-                &["write"],
+                &["snapshot", "write"],
                 &["read"],
                 &["amend"],
             ],
@@ -54,7 +62,7 @@ const CRATES: [(&str, Rules); 5] = [
         "src/analysis/src/lib.rs",
         Rules {
             layers: &[
-                &["dump", "fmt", "output", "spreadsheet", "stacks"],
+                &["dump", "fields", "fmt", "output", "spreadsheet", "stacks"],
                 &["model"],
                 &["findings", "pass"],
                 &["timeline", "usage", "values"],
@@ -68,7 +76,7 @@ const CRATES: [(&str, Rules); 5] = [
         Rules {
             layers: &[
                 &["console", "exit", "progress", "system", "values"],
-                &["postmortem", "reading", "shim"],
+                &["postmortem", "reading", "shim", "snapshots"],
                 &["question", "supervisor"],
                 VERBS,
             ],
@@ -77,18 +85,20 @@ const CRATES: [(&str, Rules); 5] = [
     ),
 ];
 
-const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "why"];
+const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "snapshot", "why"];
 
 const VERBS: &[&str] = &[
     "check",
     "completions",
     "diff",
     "export",
+    "extract",
     "inspect",
     "memory",
     "preload",
     "record",
     "report",
+    "rerun",
     "run",
     "show",
     "why",

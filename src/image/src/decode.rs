@@ -44,6 +44,10 @@ impl Decoder {
         tables
     }
 
+    pub(crate) fn member(&mut self, image: &[u8], entry: &Entry, member: usize) -> Result<Vec<u8>, Error> {
+        code_of(&entry.members[member], self.decompress(image, entry)?).map(Vec::from)
+    }
+
     fn decompress<'a>(&'a mut self, image: &'a [u8], entry: &Entry) -> Result<&'a [u8], Error> {
         let stored = image.get(entry.payload.clone());
         let stored = stored.ok_or(Error::Truncated("image"))?;
@@ -102,6 +106,11 @@ fn wrong_size(what: &'static str, size: usize) -> Error {
     Error::damaged(what, why)
 }
 
+fn code_of<'a>(member: &Member, payload: &'a [u8]) -> Result<&'a [u8], Error> {
+    let code = span(member.offset, member.size, payload.len());
+    code.map(|code| &payload[code]).ok_or_else(|| Error::damaged("fatbin", "a member lies outside its group"))
+}
+
 fn read_member(
     member: &Member,
     payload: Result<&[u8], Error>,
@@ -109,13 +118,14 @@ fn read_member(
     budget: &mut Budget,
     kernels: &mut Vec<Kernel>,
 ) -> Result<(), Error> {
-    let (arch, payload) = (member.arch.clone()?, payload?);
-    let code = span(member.offset, member.size, payload.len())
-        .ok_or_else(|| Error::damaged("fatbin", "a member lies outside its group"))?;
+    let (arch, code) = (member.arch.clone()?, code_of(member, payload?)?);
     if arch.is_ptx() {
-        ptx::read(&payload[code], arch, depth, budget, kernels)
+        ptx::read(code, arch, depth, budget, kernels)
     } else {
-        *kernels = cubin::read(&payload[code], arch, depth, budget)?;
+        *kernels = cubin::read(code, arch, depth, budget)?;
+        if depth == Depth::Code && kernels.iter().any(Kernel::is_unmangled) {
+            cubin::source_ptx(code).inspect(|text| ptx::give_types(text, arch, budget, kernels));
+        }
         Ok(())
     }
 }

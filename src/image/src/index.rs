@@ -35,7 +35,7 @@ struct Slot {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Candidate {
+pub(crate) struct Candidate {
     arch: Arch,
     slot: usize,
     member: usize,
@@ -52,6 +52,15 @@ impl Index {
         symbol: &str,
         device: Option<ComputeCapability>,
     ) -> Result<KernelInfo, Error> {
+        self.locate(parts, symbol, device).map(|(info, _)| info)
+    }
+
+    pub(crate) fn locate(
+        &mut self,
+        parts: &[&[u8]],
+        symbol: &str,
+        device: Option<ComputeCapability>,
+    ) -> Result<(KernelInfo, Candidate), Error> {
         let contents = self.contents.get_or_insert_with(|| Contents::of(parts));
         let candidates = contents.candidates.iter();
         let device = device.filter(|&device| candidates.clone().any(|c| c.arch.runs_on(device)));
@@ -60,15 +69,22 @@ impl Index {
             let tables = contents.slots[candidate.slot].tables(parts, &mut contents.budget);
             let Table { kernels, error, .. } = &tables[candidate.member];
             if let Ok(at) = kernels.binary_search_by(|kernel| kernel.symbol.as_str().cmp(symbol)) {
-                return Ok(match device.filter(|_| candidate.arch.is_ptx()) {
+                let info = match device.filter(|_| candidate.arch.is_ptx()) {
                     Some(device) => ptx::for_device(&kernels[at], device),
                     None => kernels[at].info.clone(),
-                });
+                };
+                return Ok((info, *candidate));
             }
             first_error = first_error.or_else(|| error.clone());
         }
         let error = first_error.or_else(|| contents.error.clone());
         Err(error.unwrap_or(Error::NoSuchKernel))
+    }
+
+    /// The cubin or PTX text that [`locate`](Self::locate) gave.
+    pub(crate) fn bytes(&self, parts: &[&[u8]], place: Candidate) -> Result<Vec<u8>, Error> {
+        let slot = self.contents.as_ref().and_then(|it| it.slots.get(place.slot)).ok_or(Error::NoSuchKernel)?;
+        Decoder::default().member(parts.get(slot.part).copied().unwrap_or_default(), &slot.entry, place.member)
     }
 
     /// What the module has code for, from its headers alone: cubins before PTX, each oldest first.

@@ -29,6 +29,19 @@ pub struct KernelInfo {
     /// Whether its code can reach a failed `assert`; `None` where the image does not tell. A bare `trap` does not
     /// count, since CUDA gives it another error. Only an [`Index`](crate::Index) works this out.
     pub can_assert: Option<bool>,
+    /// The C types that its PTX gives its parameters, or else empty. Only an [`Index`](crate::Index) works this
+    /// out, and only where the symbol is not mangled.
+    pub param_types: Vec<Option<&'static str>>,
+}
+
+/// What a kernel uses besides its arguments and the memory that they reach.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// The `__device__`, `__constant__` and `__managed__` variables of its module.
+    pub variables: Vec<String>,
+    /// Textures or surfaces.
+    pub textures: bool,
+    pub function_pointers: bool,
 }
 
 /// A kernel and its symbol.
@@ -41,6 +54,11 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Its symbol does not give its parameters' types.
+    pub(crate) fn is_unmangled(&self) -> bool {
+        !self.symbol.contains("_Z")
+    }
+
     /// A kernel without parameters, of which nothing else is known yet.
     pub(crate) fn new(symbol: &[u8], arch: Arch, budget: &mut Budget) -> Result<Kernel, Error> {
         budget.spend(size_of::<Kernel>() + symbol.len())?;
@@ -58,6 +76,7 @@ impl Kernel {
                 code_hash: None,
                 may_launch_from_device: false,
                 can_assert: None,
+                param_types: Vec::new(),
             },
             alignments: Vec::new(),
         })

@@ -8,6 +8,7 @@ pub mod abi;
 mod arch;
 mod bytes;
 mod calls;
+mod code;
 mod cubin;
 mod decode;
 mod entry;
@@ -22,13 +23,14 @@ pub mod names;
 mod ptx;
 
 pub use arch::{Arch, ComputeCapability};
+pub use code::Code;
 pub use decode::Decoder;
 pub use entry::Entry;
 pub use error::Error;
 pub use fatbin::Wrapper;
 pub use host::{Module, modules};
 pub use index::Index;
-pub use kernel::{Kernel, KernelInfo, Param, Table};
+pub use kernel::{Kernel, KernelInfo, Needs, Param, Table};
 pub use measure::measure;
 
 /// The most that one entry may decompress to.

@@ -13,8 +13,10 @@ pub mod launcher;
 #[cfg(feature = "read")]
 pub mod read;
 pub mod settings;
+pub mod snapshot;
 pub mod status;
 pub mod text;
+pub mod wanted;
 #[cfg(feature = "read")]
 pub mod write;
 

@@ -21,6 +21,8 @@ pub mod var {
     pub const OPS: &str = "CUDATRACE_OPS";
     pub const SCAN: &str = "CUDATRACE_SCAN";
     pub const SCAN_LIMIT: &str = "CUDATRACE_SCAN_LIMIT";
+    pub const SNAPSHOT: &str = "CUDATRACE_SNAPSHOT";
+    pub const SNAPSHOT_LIMIT: &str = "CUDATRACE_SNAPSHOT_LIMIT";
     pub const LOG: &str = "CUDATRACE_LOG";
     /// Set by `run` and `record`: the run's name. Without it, the shim asks [`crate::launcher`].
     pub const RUN: &str = "CUDATRACE_RUN";

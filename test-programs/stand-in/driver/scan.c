@@ -71,9 +71,9 @@ bool run_scan(const Work *work, CUstream stream) {
     } else if (!strcmp(name, "store")) {
         memcpy(*(void **)arguments[0], arguments[1], 8 * work->block.x);
     } else if (!strcmp(name, "node")) {
-        const NodeJob *job = *(NodeJob **)arguments[1];
+        const NodeJob *job = *(NodeJob **)arguments[0];
         uint32_t on = graph_switches[*(uint32_t *)arguments[2]];
-        if (on) scan(job->items, job->count, *(Result **)arguments[0] + on - 1, device);
+        if (on) scan(job->items, job->count, *(Result **)arguments[1] + on - 1, device);
     } else {
         const Job *job = arguments[0];
         scan(job->items, job->count, job->log + job->first_slot, device);

@@ -5,21 +5,21 @@ mod captures;
 mod edges;
 mod exec;
 mod node;
+mod splice;
 mod walk;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-pub use edges::Topology;
 pub use exec::Exec;
 pub use node::{Contents, Node};
+pub use splice::{Outline, Site, Spliced};
 
 use super::devices::Devices;
 use super::driver::DriverSlot;
 use super::kernels::Kernels;
 use crate::sys::{self, Map};
 use walk::GraphReader;
-pub use walk::MAX_DEPTH;
 
 pub struct Graphs {
     pub reader: GraphReader,

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use cudatrace_image::{Index, Wrapper};
 
 use crate::arch::PAGE;
+use crate::config;
 use crate::loader::objects;
 use crate::sys::foreign::read_unsure;
 use crate::sys::fork::with_fork_lock;
@@ -134,8 +135,8 @@ impl Image {
         Ok(with_fork_lock(|| {
             let index = &mut *sys::lock(&self.index);
             let result = work(index, &bytes.collect::<Vec<_>>());
-            // cuDNN loads single cubins of many megabytes.
-            if index.is_complete() {
+            // cuDNN loads single cubins of many megabytes, which only a snapshot needs again.
+            if index.is_complete() && config::get().modes.snapshot.is_none() {
                 *sys::lock(&self.parts) = Ok(Arc::default());
             }
             result

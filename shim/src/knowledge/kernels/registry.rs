@@ -118,6 +118,17 @@ impl Table {
         self.owners.get(&owner).map(|owner| owner.image.clone())
     }
 
+    /// The modules of `context` that hold an image, then the libraries; each with whether it is a library.
+    pub fn owners_of(&self, image: &Arc<Image>, context: Context) -> Vec<(usize, bool)> {
+        let owners = self
+            .owners
+            .iter()
+            .filter(|owner| Arc::ptr_eq(&owner.image, image) && [0, context].contains(&owner.context));
+        let mut owners = Vec::from_iter(owners.map(|owner| (*owner.key(), owner.context == 0)));
+        owners.sort_by_key(|&(_, is_library)| is_library);
+        owners
+    }
+
     /// Returns whether the handle had been another's, whose end was not seen.
     pub fn add_owner(&self, handle: usize, image: Arc<Image>, context: Context) -> bool {
         let was_in_use = self.remove_owner(handle).is_some();

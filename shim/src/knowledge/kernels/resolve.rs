@@ -34,7 +34,6 @@ pub struct ResolvedKernel {
 
 impl ResolvedKernel {
     /// `None` if it is not known which image the kernel is in, or that has been unloaded.
-    #[cfg_attr(not(test), expect(dead_code, reason = "it is there for modes"))]
     pub fn image(&self) -> Option<Arc<Image>> {
         self.image.upgrade()
     }
@@ -254,5 +253,6 @@ fn read(trace: &'static Trace, image: &Image, variant: &Variant) -> KernelFacts 
         code_hash: info.as_ref().and_then(|info| info.code_hash),
         architectures: image.architectures(),
         can_assert: info.as_ref().and_then(|info| info.can_assert),
+        param_types: info.iter().flat_map(|info| &info.param_types).map(|name| name.map(str::to_owned)).collect(),
     }
 }

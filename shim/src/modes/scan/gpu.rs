@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cudatrace_image::abi::ask;
-use cudatrace_image::abi::cuda::{KernelNodeParamsV1, host_alloc, node_type};
+use cudatrace_image::abi::cuda::host_alloc;
 use cudatrace_trace::event::Dtype;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::free_list::FreeList;
+use crate::knowledge::graphs::{Outline, Spliced};
 use crate::knowledge::{Context, Driver};
 use crate::sys;
 use crate::sys::guard::without_cancellation;
@@ -245,25 +245,13 @@ impl Gpu {
         Some(Room { gpu: self.clone(), address: table + u64::from(run.start) * size_of::<Item>() as u64, run })
     }
 
-    pub fn owns(&self, node: usize) -> bool {
-        let call = &self.driver.call;
-        ask(|kind| call.node_type(node, kind)) == Some(node_type::KERNEL)
-            && ask(|params| call.node_kernel(node, params))
-                .is_some_and(|params| params.v1.function == self.kernels.node)
+    pub fn outline(&self, graph: usize) -> Result<Outline, &'static str> {
+        Outline::read(self.driver, self.context, self.kernels.node, graph, true)
     }
 
-    /// Adds a node that does the [`NodeJob`] at `job` while `switch` is on.
-    pub fn add_node(&self, graph: usize, after: &[usize], job: u64, switch: u32) -> Option<usize> {
-        let arguments: [*const u8; 3] =
-            [(&raw const self.log_address).cast(), (&raw const job).cast(), (&raw const switch).cast()];
-        let params = KernelNodeParamsV1 {
-            function: self.kernels.node,
-            grid: [NODE_BLOCKS, 1, 1],
-            block: [THREADS, 1, 1],
-            arguments: arguments.as_ptr(),
-            ..KernelNodeParamsV1::default()
-        };
-        let (mut node, list) = (0, if after.is_empty() { std::ptr::null() } else { after.as_ptr() });
-        self.driver.call.add_kernel_node(&mut node, graph, list, after.len(), &params).ok().map(|()| node)
+    /// Adds nodes that do the [`NodeJob`]s from the address `jobs` on, while `switch` is on.
+    pub fn splice(&self, outline: &Outline, jobs: u64, switch: u32) -> Option<Spliced> {
+        let others = [(&raw const self.log_address).cast(), (&raw const switch).cast()];
+        outline.splice([NODE_BLOCKS, THREADS], |job| jobs + (job * size_of::<NodeJob>()) as u64, &others)
     }
 }

@@ -10,9 +10,8 @@ use zerocopy::IntoBytes;
 use super::gpu::{self, Gpu, Item, NodeJob, Room};
 use super::log::Entry;
 use super::plan::{Planner, Reach};
-use super::splice::Site;
 use crate::knowledge::Stream;
-use crate::knowledge::graphs::Node;
+use crate::knowledge::graphs::{Node, Site};
 use crate::sys;
 
 pub struct GraphScan {

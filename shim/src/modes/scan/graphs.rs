@@ -8,11 +8,11 @@ use super::graph::GraphScan;
 use super::log::{Batch, Progress};
 use super::operators::OperatorTraits;
 use super::plan::{Known, Planner, Rules};
-use super::splice::{Outline, Spliced};
 use super::state::State;
 use super::station::Station;
 use crate::knowledge::graphs::Node;
 use crate::knowledge::{Context, Stream};
+use crate::modes::mode::Splice;
 use crate::sys::{self, Map};
 
 pub struct GraphScans {
@@ -23,49 +23,32 @@ pub struct GraphScans {
     graphs: Mutex<Map<u32, Arc<Mutex<GraphScan>>>>,
 }
 
-/// A graph that has our nodes in it while it is instantiated.
-pub struct Instantiation {
-    scan: GraphScan,
-    spliced: Spliced,
-}
-
-impl Instantiation {
-    /// Leaves the graph as the program made it.
-    pub fn unsplice(self) -> Unspliced {
-        drop(self.spliced);
-        Unspliced(self.scan)
-    }
-}
-
-pub struct Unspliced(GraphScan);
-
 pub struct Replay {
     scan: Arc<Mutex<GraphScan>>,
     batch: Arc<Batch>,
 }
 
 impl GraphScans {
-    pub(super) fn new(station: &'static Station, state: &'static Mutex<State>, rules: Rules) -> Self {
+    pub fn new(station: &'static Station, state: &'static Mutex<State>, rules: Rules) -> Self {
         Self { station, state, rules, graphs: Mutex::default() }
     }
 
-    pub fn before_instantiation(&self, graph: usize, context: Context, is_for_device: bool) -> Option<Instantiation> {
-        let gpu = self.station.gpu(context).filter(|_| graph != 0)?;
+    pub fn before_instantiation(&'static self, graph: usize, context: Context, is_for_device: bool) -> Option<Splice> {
+        let gpu = self.station.gpu(context)?;
         let splice = || {
             if is_for_device {
                 return Err("it can be launched from the device");
             }
-            let outline = Outline::read(&gpu, graph)?;
+            let outline = gpu.outline(graph)?;
             let scan = GraphScan::new(gpu.clone(), outline.sites.clone()).ok_or("the scan's GPU memory is full")?;
-            let spliced = outline.splice(&gpu, scan.jobs.address, scan.switch);
-            let spliced = spliced.ok_or("the driver would not take the scan's nodes").inspect_err(|_| scan.end())?;
-            Ok(Instantiation { scan, spliced })
+            let nodes = gpu.splice(&outline, scan.jobs.address, scan.switch);
+            let nodes = nodes.ok_or("the driver would not take the scan's nodes").inspect_err(|_| scan.end())?;
+            Ok(Splice { nodes: Some(nodes), instantiated: Some(Box::new(|made| self.after_instantiation(scan, made))) })
         };
         splice().inspect_err(|why| self.station.lose(format!("a graph was not scanned, since {why}"))).ok()
     }
 
-    /// `made` is the executable graph's number and kernels, if the call succeeded.
-    pub fn after_instantiation(&self, Unspliced(mut scan): Unspliced, made: Option<(u32, &[Node])>) {
+    fn after_instantiation(&self, mut scan: GraphScan, made: Option<(u32, &[Node])>) {
         let Some((id, nodes)) = made.filter(|(_, nodes)| nodes.len() == scan.kernels()) else { return scan.end() };
         let state = sys::lock(self.state);
         scan.take_captures(nodes, |id| state.captures.get(&id).cloned());
@@ -73,12 +56,11 @@ impl GraphScans {
         sys::lock(&self.graphs).insert(id, Arc::new(Mutex::new(scan)));
     }
 
-    /// `graph` is about to update the executable graph `id`, from its kernel `first` on, and must have its shape.
-    pub fn before_update(&self, id: u32, first: usize, graph: usize) -> Option<Spliced> {
-        let scan = self.get(id).filter(|_| graph != 0)?;
+    pub fn before_update(&self, id: u32, first: usize, graph: usize) -> Option<Splice> {
+        let scan = self.get(id)?;
         let scan = sys::lock(&scan);
-        let outline = Outline::read(&scan.gpu, graph).ok().filter(|it| first + it.sites.len() <= scan.kernels())?;
-        outline.splice(&scan.gpu, scan.jobs_of(first), scan.switch)
+        let outline = scan.gpu.outline(graph).ok().filter(|it| first + it.sites.len() <= scan.kernels())?;
+        Some(Splice { nodes: scan.gpu.splice(&outline, scan.jobs_of(first), scan.switch), instantiated: None })
     }
 
     pub fn forget(&self, id: u32) {
@@ -86,7 +68,7 @@ impl GraphScans {
         scan.inspect(|scan| sys::lock(scan).end());
     }
 
-    pub(super) fn forget_context(&self, context: Context) {
+    pub fn forget_context(&self, context: Context) {
         sys::lock(&self.graphs).retain(|_, scan| sys::lock(scan).gpu.context != context);
     }
 
@@ -94,7 +76,7 @@ impl GraphScans {
         sys::lock(&self.graphs).get(&id).cloned()
     }
 
-    pub(super) fn before_replay(&self, id: LaunchId, nodes: &Arc<Vec<Node>>, stream: &Stream) -> Option<Replay> {
+    pub fn before_replay(&self, id: LaunchId, nodes: &Arc<Vec<Node>>, stream: &Stream) -> Option<Replay> {
         let shared = self.get(nodes.first()?.graph)?;
         let mut scan = sys::lock(&shared);
         let gpu = self.station.gpu(stream.context).filter(|gpu| Arc::ptr_eq(gpu, &scan.gpu))?;
@@ -138,7 +120,7 @@ impl GraphScans {
         Some(scan.plan.as_ref()?.slots())
     }
 
-    pub(super) fn after_replay(&self, Replay { scan, batch }: Replay, stream: &Stream, succeeded: bool) {
+    pub fn after_replay(&self, Replay { scan, batch }: Replay, stream: &Stream, succeeded: bool) {
         sys::lock(&scan).finish(stream);
         batch.close(if succeeded { batch.slots.len() } else { 0 }, succeeded);
     }

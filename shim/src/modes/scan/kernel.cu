@@ -1,4 +1,4 @@
-// The kernels of --scan. The shim embeds kernel.ptx, which scripts/scan-kernel makes of this file.
+// The kernels of --scan. The shim embeds kernel.ptx, which scripts/make-ptx makes of this file.
 // gpu.rs declares the same structs and limits.
 
 typedef unsigned u32;
@@ -251,7 +251,7 @@ struct NodeJob {
     u32 count, parts;
 };
 
-extern "C" __global__ __launch_bounds__(THREADS) void cudatrace_scan_node(Result *log, const NodeJob *place, u32 graph) {
+extern "C" __global__ __launch_bounds__(THREADS) void cudatrace_scan_node(const NodeJob *place, Result *log, u32 graph) {
     const u32 on = switches[graph];
     const NodeJob job = *place;
     for (u32 part = blockIdx.x; on && part < job.parts; part += gridDim.x) {

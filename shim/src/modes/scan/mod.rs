@@ -12,7 +12,6 @@ mod memory;
 mod operators;
 mod plan;
 mod signature;
-mod splice;
 mod state;
 mod station;
 
@@ -24,22 +23,23 @@ use std::time::Duration;
 
 use cudatrace_image::abi::ask;
 use cudatrace_image::abi::cuda::{MemLocation, location};
-use cudatrace_trace::event::{self, Alloc, Direction, Free, LaunchId, MAX_BUFFERS, Memory, Operator, Transfer};
+use cudatrace_trace::event::{self, Direction, Free, LaunchId, MAX_BUFFERS, Memory, Transfer};
 use cudatrace_trace::settings::ScanMode;
 use smallvec::SmallVec;
 
-use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, Submission, WarmHook, Work};
+use super::mode::{
+    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, Tensor, WarmHook, Work,
+};
 use crate::knowledge::Stream;
 use crate::knowledge::request::Arguments;
 use crate::output::Annotations;
 use crate::sys::{self, leak};
 use gpu::Item;
-pub use graphs::GraphScans;
+use graphs::GraphScans;
 use log::{Batch, Entry, Progress};
-use memory::{Birth, Region};
+use memory::{History, Region};
 use operators::OperatorTraits;
 use plan::{Planned, Planner, Rules};
-pub use splice::Spliced;
 use state::State;
 use station::Station;
 
@@ -64,7 +64,7 @@ pub struct Scanner {
     /// Under `--keep`, how many calls have been scanned.
     calls: Option<AtomicU64>,
     next_copy: AtomicU64,
-    pub graphs: GraphScans,
+    graphs: GraphScans,
 }
 
 pub enum Pending {
@@ -130,8 +130,36 @@ impl Mode for Scanner {
         }
     }
 
+    fn change_memory(&self, change: MemoryChange<'_>) {
+        let cuda = self.station.services.cuda;
+        match change {
+            MemoryChange::Allocated(alloc) => {
+                sys::lock(self.state).memory.add(Region::new(alloc, alloc.bytes, History::default()));
+                // No kernel is likely to be running yet, even one that the filter hides.
+                self.station.gpu(cuda.driver.current_context());
+            }
+            MemoryChange::Made(Tensor { alloc, bytes, op, .. }) => {
+                let history = History::of_tensor(op, bytes.is_some(), cuda.streams.is_any_capturing());
+                sys::lock(self.state).memory.add(Region::of_tensor(alloc, bytes, op, history));
+            }
+            MemoryChange::Freeing(free) => self.before_free(free),
+        }
+    }
+
+    fn splice(&'static self, graph: usize, purpose: GraphUse) -> Option<Splice> {
+        match purpose {
+            GraphUse::Instantiation { is_for_device } => self.graphs.before_instantiation(
+                graph,
+                self.station.services.cuda.driver.current_context(),
+                is_for_device,
+            ),
+            GraphUse::Update { id, first_kernel } => self.graphs.before_update(id, first_kernel, graph),
+        }
+    }
+
     fn notify(&'static self, event: Event) {
         match event {
+            Event::GraphDestroyed(id) => self.graphs.forget(id),
             Event::Waited => self.station.drain(),
             Event::ContextEnding(context) => {
                 self.graphs.forget_context(context);
@@ -252,7 +280,7 @@ impl Scanner {
         let (driver, location) =
             (self.station.services.cuda.driver.get(), MemLocation { kind: location::DEVICE, id: device });
         let access = driver.and_then(|driver| ask(|flags| driver.call.memory_access(flags, &location, span.start)));
-        span.end <= mapping.address + mapping.bytes && access.is_some_and(|flags| flags != 0)
+        span.end <= mapping.span().end && access.is_some_and(|flags| flags != 0)
     }
 
     /// Without a span, it may be anywhere.
@@ -260,35 +288,16 @@ impl Scanner {
         let state = &mut *sys::lock(self.state);
         let Some(span) = span else { return state.known.clear() };
         if let Some(region) = state.memory.find(span.start) {
-            region.take_newness();
-            region.use_on(stream.number);
+            region.notes.take_newness();
+            region.notes.use_on(stream.number);
         }
         state.known.forget(span);
     }
 
-    pub fn add_allocation(&self, alloc: &Alloc) {
-        sys::lock(self.state).memory.add(Region::new(alloc, alloc.bytes, Birth::default()));
-        // No kernel is likely to be running yet, even one that the filter hides.
-        self.station.gpu(self.station.services.cuda.driver.current_context());
-    }
-
-    /// Its elements lie within its first `bytes`, if that is known.
-    pub fn add_tensor(&self, alloc: &Alloc, bytes: Option<u64>, op: Option<&Operator>) {
-        let in_capture = self.station.services.cuda.streams.is_any_capturing();
-        let maker = operators::maker(op).filter(|_| bytes.is_some());
-        let birth = Birth { call: OperatorTraits::of(op).call, maker, in_capture };
-        let mut region = Region::new(alloc, bytes.unwrap_or(alloc.bytes), birth);
-        region.dtype = region.dtype.or_else(|| operators::resized_dtype(op?));
-        sys::lock(self.state).memory.add(region);
-    }
-
     /// A scan reads memory that its kernel may never have used, so the program has not waited for it to be done.
-    pub fn before_free(&self, free: &Free) {
+    fn before_free(&self, free: &Free) {
         let mut state = sys::lock(self.state);
-        if free.tensor {
-            return state.memory.remove_tensor(free.address);
-        }
-        let Some((span, kind)) = state.memory.remove(free.address, free.bytes) else { return };
+        let Some((span, kind)) = state.memory.remove(free) else { return };
         state.known.forget(span.clone());
         drop(state);
         let waits_itself = free.stream.is_none() && !matches!(kind, Memory::Pool | Memory::Mapped);

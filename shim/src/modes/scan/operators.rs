@@ -1,6 +1,6 @@
 //! What PyTorch's commonest operators are known to leave alone, so that it need not be read again.
 
-use cudatrace_trace::event::{Dtype, Operator};
+use cudatrace_trace::event::Operator;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OperatorTraits {
@@ -52,11 +52,6 @@ pub fn maker(innermost: Option<&Operator>) -> Option<u32> {
     let maker = innermost?.outwards().find(|operator| !operator.name.contains("empty"))?;
     // Any other is a range of the program's own code, which may leave a tensor half written.
     maker.name.starts_with("aten::").then_some(maker.id)
-}
-
-/// The type of the block that a tensor is given as it grows. Many operators make their results so.
-pub fn resized_dtype(innermost: &Operator) -> Option<Dtype> {
-    Some(innermost.inputs.first().filter(|_| &*innermost.name == "aten::resize_")?.as_ref()?.dtype)
 }
 
 /// The form with `out=` has the same name and more arguments.

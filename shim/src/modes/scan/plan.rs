@@ -11,6 +11,7 @@ use super::memory::{LiveMemory, Region};
 use super::operators::OperatorTraits;
 use super::signature::Signature;
 use crate::knowledge::Device;
+use crate::knowledge::memory::words;
 
 /// What a launch's arguments point into.
 #[derive(Clone, Default)]
@@ -34,31 +35,28 @@ pub struct Target {
 }
 
 impl Reach {
-    /// Follows every aligned word of `packed`, since structs do not say which are pointers.
     pub fn of(kernel: &Kernel, signature: &Signature, packed: &[u8], op: OperatorTraits, memory: &LiveMemory) -> Self {
-        let (mut targets, mut rest) = (Vec::<Target>::new(), packed);
-        for ((param, &declared), argument) in kernel.params().iter().zip(&signature.dtypes).zip(0..) {
-            let bytes = rest.split_off(..param.size as usize).unwrap_or_default();
-            let aligned = bytes.get(param.offset.wrapping_neg() as usize % 8..).unwrap_or_default();
-            for region in aligned.as_chunks().0.iter().filter_map(|word| memory.find(u64::from_le_bytes(*word))) {
-                match targets.iter_mut().find(|known| Arc::ptr_eq(&known.region, region)) {
-                    // One allocation that is passed as two types is an arena.
-                    Some(known) => known.dtype = region.dtype.or(known.dtype.filter(|_| known.dtype == declared)),
-                    None => targets.push(Target {
-                        region: region.clone(),
-                        argument,
-                        dtype: region.dtype.or(declared),
-                        is_read_only: op.is_functional
-                            && region.birth.call != op.call
-                            && region.dtype.is_some_and(Dtype::is_floating),
-                        is_filled: signature.is_elementwise && op.fills(region.birth.maker, region.bytes),
-                        is_workspace: op.has_workspaces
-                            && op.is_functional
-                            && region.birth.call == op.call
-                            && region.dtype.is_none(),
-                        is_reborn: false,
-                    }),
-                }
+        let mut targets = Vec::<Target>::new();
+        for (argument, _, word) in words(kernel.params(), packed) {
+            let Some(region) = memory.find(word) else { continue };
+            let declared = signature.dtypes[usize::from(argument)];
+            match targets.iter_mut().find(|known| Arc::ptr_eq(&known.region, region)) {
+                // One allocation that is passed as two types is an arena.
+                Some(known) => known.dtype = region.dtype.or(known.dtype.filter(|_| known.dtype == declared)),
+                None => targets.push(Target {
+                    region: region.clone(),
+                    argument,
+                    dtype: region.dtype.or(declared),
+                    is_read_only: op.is_functional
+                        && region.notes.call != op.call
+                        && region.dtype.is_some_and(Dtype::is_floating),
+                    is_filled: signature.is_elementwise && op.fills(region.notes.maker, region.bytes),
+                    is_workspace: op.has_workspaces
+                        && op.is_functional
+                        && region.notes.call == op.call
+                        && region.dtype.is_none(),
+                    is_reborn: false,
+                }),
             }
         }
         Self { targets, is_whole: op.is_direct || signature.is_direct }
@@ -161,7 +159,9 @@ impl Planner<'_> {
         let stream = self.stream.unwrap_or(0);
         // The host, or a kernel that is not PyTorch's, may write to other memory at any time.
         let stays_known = |target: &Target| {
-            target.region.is_tensor() && self.stream.is_none_or(|it| target.region.use_on(it)) && !self.rules.is_full
+            target.region.is_tensor()
+                && self.stream.is_none_or(|it| target.region.notes.use_on(it))
+                && !self.rules.is_full
         };
         let stays_known = Vec::from_iter(reach.targets.iter().map(stays_known));
         for ((planned, &stays_known), target) in buffers.iter_mut().zip(&stays_known).zip(&reach.targets) {
@@ -206,9 +206,9 @@ impl Planner<'_> {
 
     fn describe(&self, target: &Target) -> Planned {
         let region = &*target.region;
-        let is_readable = self.memory.can_read(region, region.address..region.address + region.bytes, self.device);
+        let is_readable = self.memory.can_read(region, region.span(), self.device);
         let why = || if self.memory.is_allocated(region.address) { Skipped::Foreign } else { Skipped::Freed };
-        let new = region.take_newness() || target.is_reborn;
+        let new = region.notes.take_newness() || target.is_reborn;
         let buffer = Buffer {
             address: region.address,
             bytes: region.bytes,
@@ -247,8 +247,7 @@ impl Planner<'_> {
 mod tests {
     use cudatrace_trace::event::{Alloc, ArgsFrom, KernelFacts, Layout, Memory, Operator, Param, TensorType};
 
-    use super::super::memory::Birth;
-    use super::super::operators::maker;
+    use super::super::memory::History;
     use super::*;
 
     const ELEMENTWISE: &str = "_ZN2at6native29vectorized_elementwise_kernel";
@@ -270,7 +269,7 @@ mod tests {
             let mut job = Self { memory: LiveMemory::default(), known: Known::default() };
             let segment =
                 Alloc { address: BYTES, bytes: 1 << 20, memory: Memory::Device, context: Some(1), ..Alloc::default() };
-            job.memory.add(Region::new(&segment, segment.bytes, Birth::default()));
+            job.memory.add(Region::new(&segment, segment.bytes, History::default()));
             tensors.iter().for_each(|&tensor| job.make(tensor, None));
             job.launch(1, "other", None, tensors);
             job
@@ -279,8 +278,7 @@ mod tests {
         fn make(&mut self, tensor: u64, op: Option<&Operator>) {
             let (address, dtype) = (tensor * BYTES, Some(Dtype::FLOAT));
             let alloc = Alloc { address, bytes: BYTES, memory: Memory::Tensor, dtype, ..Alloc::default() };
-            let birth = Birth { call: OperatorTraits::of(op).call, maker: maker(op), in_capture: false };
-            self.memory.add(Region::new(&alloc, BYTES, birth));
+            self.memory.add(Region::new(&alloc, BYTES, History::of_tensor(op, true, false)));
         }
 
         /// For each tensor, `b` if it is read before the launch and `a` if it is read after.

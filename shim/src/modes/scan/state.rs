@@ -43,8 +43,8 @@ impl Signatures {
 impl State {
     /// By the time of a replay, the tensors of its capture are freed, or are others.
     pub fn add_capture(&mut self, id: LaunchId, mut reach: Reach) {
-        for target in reach.targets.iter_mut().filter(|target| target.region.birth.in_capture) {
-            target.is_reborn = target.region.take_newness();
+        for target in reach.targets.iter_mut().filter(|target| target.region.notes.is_from_capture) {
+            target.is_reborn = target.region.notes.take_newness();
         }
         if self.captures.len() == MOST_CAPTURES {
             self.captures.pop_first();

@@ -1,12 +1,14 @@
 //! What differs between two launches of one kernel.
 
 use cudatrace_trace::event::{ArgsFrom, Dim3, Kernel, Value};
-use cudatrace_trace::text::Dims;
+use cudatrace_trace::names::ArgClass;
+use cudatrace_trace::text::{self, Dims, Escaped};
 
 use super::address::ADDRESS;
 use super::catalog::{Build, Dimensions, Scalar};
 use super::changes::{ChangeKey, Kind, Location, Tally};
 use super::structs::Field;
+use crate::fields;
 use crate::fmt::exact_bytes;
 
 /// Two launches that are being compared.
@@ -85,8 +87,16 @@ impl Pair<'_> {
         }
         for opaque in &old.opaques {
             let Some((own, other)) = a.split_off(..opaque.size).zip(b.split_off(..opaque.size)) else { break };
-            if let Some([own, other]) = opaque.difference(own, other) {
-                self.key.argument = Some(opaque.index);
+            self.key.argument = Some(opaque.index);
+            let [known, other_known] = [old, new].map(|build| fields::of(&build.kernel, opaque.index));
+            if !known.is_empty() && known == other_known {
+                let mut numbers =
+                    known.iter().filter(|field| !matches!(field.ty.class, ArgClass::Pointer | ArgClass::Opaque));
+                if let Some(field) = numbers.find(|field| field.of(own).bytes != field.of(other).bytes) {
+                    let spell = |bytes| format!("{}={}", Escaped(&field.name), text::value(&field.of(bytes)));
+                    self.compare(Kind::Struct, spell(own), spell(other), String::clone);
+                }
+            } else if let Some([own, other]) = opaque.difference(own, other) {
                 self.compare(Kind::Struct, own, other, Field::to_string);
             }
         }

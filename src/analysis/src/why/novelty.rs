@@ -3,12 +3,13 @@
 //! The earlier launches that are not known to have finished count too. Had one of them been given the
 //! same bad value, it would have been the first to fail, and the sign is then its own.
 
-use cudatrace_trace::event::{Argument, Launch, Value};
+use cudatrace_trace::event::{Argument, Kernel, Launch, Value};
 use cudatrace_trace::names::ArgClass;
 use foldhash::HashMap;
 
 use super::sign::{CHANGED, FITTING, LIKELY, Place, SLIGHT, STRONG, Sign, Weight};
 use super::symptom::Symptom;
+use crate::fields;
 use crate::fmt::{counted, number};
 use crate::model::ProcessModel;
 
@@ -100,10 +101,10 @@ impl History {
                 && slot.count == kernel.launches
                 && slot.is_new(value)
             {
-                signs.extend(slot.sign(feature, value, &kernel.in_words(self.is_partial), symptom));
+                signs.extend(slot.sign(launch.kernel(), feature, value, &kernel.in_words(self.is_partial), symptom));
             }
         });
-        keep_one_word_a_struct(signs)
+        keep_one_word_a_struct(launch.kernel(), signs)
     }
 }
 
@@ -180,7 +181,7 @@ impl Slot {
     }
 
     /// `earlier` names the launches whose values these are.
-    fn sign(&self, feature: Feature, value: i64, earlier: &str, symptom: Symptom) -> Option<Sign> {
+    fn sign(&self, kernel: &Kernel, feature: Feature, value: i64, earlier: &str, symptom: Symptom) -> Option<Sign> {
         let differs = |what: &dyn std::fmt::Display, weight| {
             let (value, had) = (signed(value), self.in_words(value));
             Sign::new(weight, format!("{what} differs: it is {value} where {earlier} had {had}"))
@@ -192,31 +193,34 @@ impl Slot {
             Feature::SharedBytes if value < self.least => differs(&"its shared memory", self.weight_of(value)? + 20),
             Feature::SharedBytes => differs(&"its shared memory", SLIGHT),
             Feature::Number(_) if self.holds_floats(value) => return None,
-            Feature::Number(place @ Place { offset: None, .. }) => differs(&place, self.weight_of(value)?).at(place),
+            Feature::Number(place) if place.is_exact(kernel) => {
+                differs(&place.in_words(kernel), self.weight_of(value)?).at(place)
+            }
             // Padding holds whatever was on the stack, so a word counts only once it has been seen to hold still.
             Feature::Number(_) if self.count < 2 || self.distinct > 2 && !self.is_jump(value) => return None,
             Feature::Number(_) if self.is_padded_byte(value) => return None,
-            Feature::Number(place) => differs(&place, self.weight_of(value)? - 10).at(place),
+            Feature::Number(place) => differs(&place.in_words(kernel), self.weight_of(value)? - 10).at(place),
             Feature::Alignment(_) if value >= self.least => return None,
             Feature::Alignment(place) if value == NULL => {
-                let weight = match (place.offset, self.count) {
+                let weight = match (place.is_exact(kernel), self.count) {
                     _ if !symptom.may_be_an_address() => return None,
-                    (None, 2..) => STRONG,
-                    (None, _) => CHANGED,
-                    (Some(_), _) => FITTING - 10,
+                    (true, 2..) => STRONG,
+                    (true, _) => CHANGED,
+                    (false, _) => FITTING - 10,
                 };
-                Sign::new(weight, format!("{place} is null, where {earlier} had a pointer")).at(place)
+                Sign::new(weight, format!("{} is null, where {earlier} had a pointer", place.in_words(kernel)))
+                    .at(place)
             }
             Feature::Alignment(place) => {
-                let weight = match (symptom, place.offset) {
-                    (Symptom::Misaligned, None) => STRONG,
-                    (Symptom::Misaligned, Some(_)) => LIKELY,
+                let weight = match (symptom, place.is_exact(kernel)) {
+                    (Symptom::Misaligned, true) => STRONG,
+                    (Symptom::Misaligned, false) => LIKELY,
                     // A tensor copy that is given such an address fails in these ways.
-                    (Symptom::IllegalInstruction | Symptom::Unspecified, None) => FITTING,
+                    (Symptom::IllegalInstruction | Symptom::Unspecified, true) => FITTING,
                     _ => return None,
                 };
-                let (own, least) = (counted(value.unsigned_abs(), "byte"), self.least);
-                let text = format!("{place} is aligned to only {own}, where {earlier} had {least} or more");
+                let (what, own, least) = (place.in_words(kernel), counted(value.unsigned_abs(), "byte"), self.least);
+                let text = format!("{what} is aligned to only {own}, where {earlier} had {least} or more");
                 Sign::new(weight, text).at(place)
             }
         })
@@ -236,10 +240,10 @@ impl KernelHistory {
 }
 
 /// A struct in which many words change at once is more likely laid over other stack contents than wrong.
-fn keep_one_word_a_struct(mut signs: Vec<Sign>) -> Vec<Sign> {
+fn keep_one_word_a_struct(kernel: &Kernel, mut signs: Vec<Sign>) -> Vec<Sign> {
     const MANY: usize = 4;
     const TOO_MANY: usize = 16;
-    let struct_of = |sign: &Sign| sign.place.filter(|place| place.offset.is_some()).map(|place| place.argument);
+    let struct_of = |sign: &Sign| sign.place.filter(|place| !place.is_exact(kernel)).map(|place| place.argument);
     signs.sort_by_key(|sign| (struct_of(sign), std::cmp::Reverse(sign.weight)));
     let groups = signs.chunk_by(|a, b| struct_of(a).is_some() && struct_of(a) == struct_of(b));
     let strongest = |group: &[Sign]| {
@@ -267,17 +271,30 @@ fn for_each_feature(model: &ProcessModel, launch: &Launch<'_>, mut visit: impl F
     }
     visit(Feature::SharedBytes, Some(launch.shape.shared_bytes.cast_signed()));
     for (index, argument) in launch.arguments().enumerate() {
-        visit_argument(model, index, &argument, &mut visit);
+        let fields = fields::of(launch.kernel(), index);
+        // Of a union's fields, the first stands for all.
+        let distinct = fields.iter().scan(0, |end, field| {
+            let is_new = field.place.offset >= *end;
+            *end = (*end).max(field.place.offset + field.place.size);
+            Some(is_new.then_some(field))
+        });
+        for field in distinct.flatten().filter(|field| field.ty.class != ArgClass::Opaque) {
+            let place = Place { argument: index, offset: Some(field.place.offset) };
+            visit_argument(model, place, &field.of(argument.bytes.unwrap_or_default()), &mut visit);
+        }
+        if fields.is_empty() {
+            visit_argument(model, Place { argument: index, offset: None }, &argument, &mut visit);
+        }
     }
 }
 
 fn visit_argument(
     model: &ProcessModel,
-    index: usize,
+    whole: Place,
     argument: &Argument<'_>,
     visit: &mut impl FnMut(Feature, Option<i64>),
 ) {
-    let (whole, size) = (Place { argument: index, offset: None }, argument.param.size);
+    let size = argument.param.size;
     let long_at = |at: u32| Some(u64::from_le_bytes(*argument.bytes?.get(at as usize..)?.first_chunk()?));
     let int_at = |at: u32| Some(i64::from(i32::from_le_bytes(*argument.bytes?.get(at as usize..)?.first_chunk()?)));
     // An address is on the host's heap or stack, which is where most of the GPU's are too, or in an allocation.
@@ -302,7 +319,7 @@ fn visit_argument(
         }
         (None | Some(ArgClass::Opaque), _) => {
             for at in (0..size / 4).map(|word| 4 * word) {
-                let (place, pair) = (Place { argument: index, offset: Some(at) }, long_at(at & !7));
+                let (place, pair) = (Place { offset: Some(at), ..whole }, long_at(at & !7));
                 if at.is_multiple_of(8) {
                     visit(Feature::Alignment(place), pair.and_then(as_pointer));
                 }

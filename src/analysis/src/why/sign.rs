@@ -2,6 +2,10 @@
 
 use std::fmt::{self, Display};
 
+use cudatrace_trace::event::{Field, Kernel};
+
+use crate::fields;
+
 /// How much a sign counts. Only the order matters, and these are its landmarks.
 pub type Weight = u32;
 /// Enough alone to explain the error: a pointer into freed memory.
@@ -45,6 +49,23 @@ impl Sign {
 
     pub fn given_bad_data(self) -> Self {
         Self { needs_bad_data: true, ..self }
+    }
+}
+
+impl Place {
+    pub fn field(self, kernel: &Kernel) -> Option<&Field> {
+        let offset = self.offset?;
+        fields::of(kernel, self.argument).iter().find(|field| field.place.offset == offset)
+    }
+
+    /// Its bytes are one value, and not a word that may be padding.
+    pub fn is_exact(self, kernel: &Kernel) -> bool {
+        self.offset.is_none() || self.field(kernel).is_some()
+    }
+
+    pub fn in_words(self, kernel: &Kernel) -> String {
+        let named = |field: &Field| format!("the field {} of argument {}", field.name, self.argument);
+        self.field(kernel).map_or_else(|| self.to_string(), named)
     }
 }
 

@@ -201,16 +201,24 @@ impl Candidate {
 
     /// `further` are remarks to put after its signs.
     pub fn describe(&self, further: Option<String>, symbolizer: &mut Symbolizer) -> Suspect {
-        let mut remarks: Vec<_> = self.signs.iter().map(|sign| sign.text.clone()).collect();
+        let kernel = &self.launch.shape.kernel;
+        let named = |sign: &Sign| {
+            let field =
+                sign.place.and_then(|place| place.field(kernel)).filter(|_| !sign.text.starts_with("the field"));
+            field.map_or_else(|| sign.text.clone(), |field| format!("the field {}: {}", field.name, sign.text))
+        };
+        let mut remarks: Vec<_> = self.signs.iter().map(named).collect();
         // The allocator gives memory back to CUDA long after the program has let go of the tensor.
-        let lost = self.pointers.iter().find(|it| it.has_lost_its_tensor() && remarks.contains(&it.to_string()));
+        let lost = self
+            .pointers
+            .iter()
+            .find(|it| it.has_lost_its_tensor() && remarks.iter().any(|said| said.ends_with(&it.to_string())));
         let lines = lost.and_then(|pointer| tensor_in_words(&pointer.tensor.as_ref()?.tensor, symbolizer));
         remarks.extend(lines.or_else(|| self.freed.as_ref()?.in_words(symbolizer)));
         remarks.extend(further);
         if let Some(site) = self.python_before.as_ref().and_then(|stack| symbolizer.call_site(stack)) {
             remarks.push(format!("it has no Python frames, as in a backward pass; the last line before it was {site}"));
         }
-        let kernel = &self.launch.shape.kernel;
         if kernel.facts.layout.is_none() || !kernel.params().is_empty() && self.launch.args.is_none() {
             remarks.push("its arguments were not recorded".to_owned());
         }

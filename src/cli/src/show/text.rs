@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
+use cudatrace_analysis::fields;
 use cudatrace_analysis::model::{Options, ProcessModel};
 use cudatrace_analysis::stacks::Symbolizer;
 use cudatrace_trace::event::{Body, Event, Launch, Note, Process, Stack, Transfer};
@@ -20,7 +21,7 @@ pub struct Style {
     pub all_notes: bool,
     /// The kernels of every replay, not only of a graph's first.
     pub all_replays: bool,
-    /// Every frame of a stack, not only its call site; every operator; and the buffers that a launch left alone.
+    /// Every frame of a stack, not only its call site; every operator; structs whole; and the buffers that a launch left alone.
     pub whole_stacks: bool,
 }
 
@@ -59,6 +60,13 @@ impl Text {
         text::write_annotated_launch(out, &self.process, launch, self.style.names, &mut |out, _, argument| {
             self.model.annotate(out, launch.stream, argument);
         });
+        let arguments =
+            launch.arguments().enumerate().filter(|(_, it)| self.style.whole_stacks && fields::is_struct(it));
+        for (index, bytes) in arguments.filter_map(|(index, it)| Some((index, it.bytes?))) {
+            for (name, value) in fields::parts(launch.kernel(), index, bytes) {
+                let _ = writeln!(out, "    argument {index}, {}: {value}", Escaped(&name));
+            }
+        }
         for buffer in launch.buffers.into_iter().flatten() {
             if self.style.whole_stacks || buffer.is_changed() {
                 let _ = writeln!(out, "    argument {}: {}", buffer.argument, ScannedBuffer(buffer));

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::ValueHint;
 use cudatrace_trace::names::Filter;
 use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, ScanMode, Timing, parse_size, var};
+use cudatrace_trace::wanted::Wanted;
 
 use super::executable::locate;
 
@@ -54,6 +55,13 @@ pub struct Flags {
     /// The most bytes that --scan reads for one launch; past it the largest buffers are skipped [default: 4G]
     #[arg(long, value_name = "SIZE", value_parser = checked(parse_size))]
     scan_limit: Option<String>,
+    /// Save launches for `cudatrace rerun`: an id; a part of a kernel's name, with @N for its Nth launch; or `each`,
+    /// the first of every kernel. Commas separate several. ID:NAME warns if that launch is of another kernel
+    #[arg(long, value_name = "WHICH", value_parser = checked(Wanted::parse_list))]
+    snapshot: Option<String>,
+    /// The most memory that one snapshot holds [default: 16G]
+    #[arg(long, value_name = "SIZE", value_parser = checked(parse_size))]
+    snapshot_limit: Option<String>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -94,6 +102,8 @@ impl Flags {
             (var::OPS, self.ops.then_some("1")),
             (var::SCAN, self.scan.as_deref()),
             (var::SCAN_LIMIT, self.scan_limit.as_deref()),
+            (var::SNAPSHOT, self.snapshot.as_deref()),
+            (var::SNAPSHOT_LIMIT, self.snapshot_limit.as_deref()),
         ];
         values.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }

@@ -99,6 +99,19 @@ c_structs! {
         id: u32 = "id",
     }
 
+    pub struct MemProperties = "CUmemAllocationProp" {
+        kind: u32 = "type",
+        handle_types: u32 = "requestedHandleTypes",
+        location: MemLocation = "location",
+        windows: usize = "win32HandleMetaData",
+        flags: [u8; 8] = "allocFlags",
+    }
+
+    pub struct MemAccess = "CUmemAccessDesc" {
+        location: MemLocation = "location",
+        flags: u32 = "flags",
+    }
+
     pub struct AllocNodeParams = "CUDA_MEM_ALLOC_NODE_PARAMS" {
         pool_properties: [u64; 11] = "poolProps",
         access: *const c_void = "accessDescs",
@@ -278,6 +291,22 @@ c_constants! {
     pub mod pointer_attribute: u32 {
         DEVICE = 9, "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL";
         MEMORY_TYPE = 2, "CU_POINTER_ATTRIBUTE_MEMORY_TYPE";
+    }
+
+    pub mod function_attribute: u32 {
+        MAX_DYNAMIC_SHARED = 8, "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES";
+        SHARED_CARVEOUT = 9, "CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT";
+        CLUSTER_WIDTH = 11, "CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH";
+        CLUSTER_HEIGHT = 12, "CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT";
+        CLUSTER_DEPTH = 13, "CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH";
+        NON_PORTABLE_CLUSTER = 14, "CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED";
+        CLUSTER_POLICY = 15, "CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE";
+    }
+
+    pub mod mapping: u32 {
+        PINNED = 1, "CU_MEM_ALLOCATION_TYPE_PINNED";
+        READ_AND_WRITE = 3, "CU_MEM_ACCESS_FLAGS_PROT_READWRITE";
+        LEAST_GRANULARITY = 0, "CU_MEM_ALLOC_GRANULARITY_MINIMUM";
     }
 
     pub mod location: u32 {

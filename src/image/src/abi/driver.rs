@@ -1,10 +1,10 @@
-//! The driver functions that cudatrace itself calls. All are optional, and none initialises CUDA.
+//! The driver functions that cudatrace itself calls. All are optional. The shim uses none that initialises CUDA.
 
 use std::ffi::c_char;
 
 use super::cuda::{
     AllocNodeParams, ArgumentList, ExtraList, GraphEdgeData, KernelNodeParams, KernelNodeParamsV1,
-    LaunchAttributeValue, MemLocation,
+    LaunchAttributeValue, LaunchConfig, MemAccess, MemLocation, MemProperties,
 };
 use super::declare::c_functions;
 
@@ -82,5 +82,24 @@ c_functions! {
     add_edges = "cuGraphAddDependencies_v2"(
         graph: usize, from: &usize, to: &usize, edges: *const GraphEdgeData, count: usize
     );
+    library_module = "cuLibraryGetModule"(module: &mut usize, library: usize);
+    module_variable = "cuModuleGetGlobal_v2"(address: &mut u64, bytes: &mut u64, module: usize, name: *const c_char);
+    function_attribute = "cuFuncGetAttribute"(value: &mut i32, attribute: u32, function: usize);
+    query_stream = "cuStreamQuery"(stream: usize);
+    wait_for_stream = "cuStreamSynchronize"(stream: usize);
+    copy = "cuMemcpyAsync"(to: u64, from: u64, len: usize, stream: usize);
+    free_host = "cuMemFreeHost"(address: usize);
+    initialise = "cuInit"(flags: u32);
+    retain_primary = "cuDevicePrimaryCtxRetain"(context: &mut usize, device: u32);
+    set_function_attribute = "cuFuncSetAttribute"(function: usize, attribute: u32, value: i32);
+    launch_configured = "cuLaunchKernelEx"(
+        config: &LaunchConfig, function: usize, arguments: ArgumentList, extra: ExtraList
+    );
+    granularity = "cuMemGetAllocationGranularity"(bytes: &mut u64, properties: &MemProperties, which: u32);
+    reserve = "cuMemAddressReserve"(address: &mut u64, len: u64, alignment: u64, wanted: u64, flags: u64);
+    create_memory = "cuMemCreate"(handle: &mut u64, len: u64, properties: &MemProperties, flags: u64);
+    map = "cuMemMap"(address: u64, len: u64, offset: u64, handle: u64, flags: u64);
+    set_access = "cuMemSetAccess"(address: u64, len: u64, access: &MemAccess, count: usize);
+    fill = "cuMemsetD8Async"(address: u64, value: u8, len: u64, stream: usize);
     destroy_node = "cuGraphDestroyNode"(node: usize);
 }

@@ -1,19 +1,21 @@
 //! Cubins: ELF files of GPU machine code.
 
 mod info;
+mod instructions;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian, SectionIndex, SymbolIndex};
 
 use self::info::damaged;
+use self::instructions::Uses;
 use crate::Error;
 use crate::arch::{Arch, Form, Reach};
 use crate::bytes::{u16_at, u32_at};
 use crate::calls::{CallGraph, Callee, Target};
-use crate::kernel::{Budget, Depth, Kernel, Param};
+use crate::kernel::{Budget, Depth, Kernel, Needs, Param};
 
 pub type Header = FileHeader64<LittleEndian>;
 pub type Section = SectionHeader64<LittleEndian>;
@@ -26,6 +28,10 @@ const SECTION_COMPATIBILITY: u32 = 0x7000_0086;
 const COMPATIBILITY_EXACT: u8 = 9;
 /// In a symbol's `st_other`.
 const SYMBOL_IS_KERNEL: u8 = 0x10;
+/// The call graph is pairs of numbers, in parts that each start with 0 and one of these.
+const CALLS: i32 = -1;
+const ADDRESSES_TAKEN: i32 = -2;
+const POINTER_CALLS: i32 = -3;
 
 pub fn is_cubin(bytes: &[u8]) -> bool {
     bytes.starts_with(&elf::ELFMAG) && u16_at(bytes, 18) == Some(MACHINE_CUDA)
@@ -68,6 +74,43 @@ pub fn read(bytes: &[u8], arch: Arch, depth: Depth, budget: &mut Budget) -> Resu
         cubin.read_code(&mut found)?;
     }
     Ok(found.into_iter().map(|found| found.kernel).collect())
+}
+
+/// The PTX that a cubin with line information was made of.
+pub fn source_ptx(bytes: &[u8]) -> Option<Vec<u8>> {
+    let (_, section) = Cubin::parse(bytes).ok()?.sections.section_by_name(LE, b".nv_debug_ptx_txt")?;
+    // Each line is a C string.
+    Some(section.data(LE, bytes).ok()?.iter().map(|&byte| if byte == 0 { b'\n' } else { byte }).collect())
+}
+
+pub fn needs(bytes: &[u8], symbol: &str, arch: Arch) -> Result<Needs, Error> {
+    let (cubin, mut needs) = (Cubin::parse(bytes)?, Needs::default());
+    let (mut own, mut others, mut seen) = (Uses::default(), Uses::default(), HashSet::new());
+    for (index, entry) in cubin.symbols.enumerate() {
+        let Some(home) = cubin.symbols.symbol_section(LE, entry, index).ok().flatten() else { continue };
+        let (name, section) =
+            (cubin.symbols.symbol_name(LE, entry).map_err(damaged)?, cubin.sections.section(home).map_err(damaged)?);
+        let section_name = cubin.sections.section_name(LE, section).map_err(damaged)?;
+        // The compiler's own names, of strings and of the functions inside a kernel, begin so.
+        let is_named = !name.starts_with(b"$") && !name.starts_with(b"__unnamed_");
+        let code = || section.data(LE, bytes).ok().filter(|_| arch.number >= 70).unwrap_or_default();
+        match entry.st_type() {
+            elf::STT_FUNC if name == symbol.as_bytes() && seen.insert(home) => own.add(code()),
+            elf::STT_FUNC if is_named && !is_kernel(entry) && seen.insert(home) => others.add(code()),
+            elf::STT_FUNC | elf::STT_SECTION => {}
+            _ if is_named
+                && entry.st_size(LE) > 0
+                && (section_name.starts_with(b".nv.global") || section_name == b".nv.constant3") =>
+            {
+                needs.variables.push(String::from_utf8_lossy(name).into_owned());
+            }
+            _ => {}
+        }
+    }
+    let links_by_pointer = cubin.call_graph_entries().any(|(part, ..)| part == POINTER_CALLS);
+    needs.textures = own.textures || own.outside_calls && others.textures;
+    needs.function_pointers = own.pointer_calls || own.outside_calls && links_by_pointer;
+    Ok(needs)
 }
 
 /// A kernel, with the indices by which the cubin's sections refer to it.
@@ -180,11 +223,6 @@ impl<'a> Cubin<'a> {
 
     /// Who calls whom, by symbol index. The calls are read only if some function is worth reaching.
     fn call_graph(&self) -> CallGraph<u32> {
-        // The section is pairs of numbers, in parts that each start with 0 and one of these.
-        const CALLS: i32 = -1;
-        const ADDRESSES_TAKEN: i32 = -2;
-        const POINTER_CALLS: i32 = -3;
-
         let mut graph = CallGraph::new();
         for (index, symbol) in self.symbols.enumerate() {
             let name = self.symbol_names.get(symbol.st_name(LE) as usize..);
@@ -197,17 +235,13 @@ impl<'a> Cubin<'a> {
         if !graph.has_targets() {
             return graph;
         }
-        let Some(section) = self.section_of_type(SECTION_CALL_GRAPH) else {
-            // Old toolkits write no call graph.
+        // Old toolkits write no call graph.
+        if self.section_of_type(SECTION_CALL_GRAPH).is_none() {
             graph.mark_incomplete();
-            return graph;
-        };
-        let pairs = section.chunks_exact(8);
-        let mut part = CALLS;
-        for (function, other) in pairs.filter_map(|pair| u32_at(pair, 0).zip(u32_at(pair, 4))) {
+        }
+        for (part, function, other) in self.call_graph_entries() {
             let symbol = self.symbols.symbol(SymbolIndex(function as usize));
             match part {
-                _ if function == 0 => part = other.cast_signed(),
                 CALLS => graph.add_call(function, Callee::Function(other)),
                 ADDRESSES_TAKEN if !symbol.is_ok_and(is_kernel) => graph.add_pointee(function),
                 POINTER_CALLS => graph.add_call(function, Callee::Pointer),
@@ -215,6 +249,18 @@ impl<'a> Cubin<'a> {
             }
         }
         graph
+    }
+
+    /// Each with the part that it is in.
+    fn call_graph_entries(&self) -> impl Iterator<Item = (i32, u32, u32)> {
+        let (pairs, mut part) = (self.section_of_type(SECTION_CALL_GRAPH).unwrap_or_default().chunks_exact(8), CALLS);
+        pairs.filter_map(move |pair| {
+            let (function, other) = u32_at(pair, 0).zip(u32_at(pair, 4))?;
+            if function == 0 {
+                part = other.cast_signed();
+            }
+            (function != 0).then_some((part, function, other))
+        })
     }
 }
 

@@ -3,14 +3,16 @@
 mod lexer;
 mod params;
 
+use std::collections::HashMap;
+
 use memchr::{memchr, memmem};
 
 use crate::Error;
 use crate::arch::{Arch, ComputeCapability, Form, Reach};
 use crate::calls::{CallGraph, Callee, Target};
-use crate::kernel::{Budget, Depth, Kernel, KernelInfo, Param};
+use crate::kernel::{Budget, Depth, Kernel, KernelInfo, Needs, Param};
 use lexer::{Lexer, damaged, is_word_byte};
-use params::Declared;
+use params::{Class, Declared};
 
 /// The architecture that a text's `.target` names.
 pub fn arch(text: &[u8]) -> Result<Arch, Error> {
@@ -57,10 +59,41 @@ pub fn for_device(kernel: &Kernel, device: ComputeCapability) -> KernelInfo {
     let mut info = kernel.info.clone();
     info.params = info.params.and_then(|params| {
         let declared = std::iter::zip(params, &kernel.alignments);
-        let declared = declared.map(|(Param { size, .. }, &alignment)| Declared { size, alignment });
+        let declared =
+            declared.map(|(Param { size, .. }, &alignment)| Declared { size, alignment, class: Class::Other });
         params::lay_out(&declared.collect::<Vec<_>>(), device.number())
     });
     info
+}
+
+/// Gives a cubin's kernels the types of their parameters, from the PTX that it was made of.
+pub fn give_types(text: &[u8], arch: Arch, budget: &mut Budget, kernels: &mut [Kernel]) {
+    let mut declared = Vec::new();
+    let _ = read_entries(text, arch, budget, &mut declared);
+    let mut types: HashMap<String, _> = declared.into_iter().map(|it| (it.symbol, it.info.param_types)).collect();
+    for Kernel { symbol, info, .. } in kernels {
+        let fits = |types: &Vec<_>| info.params.as_ref().is_ok_and(|params| params.len() == types.len());
+        info.param_types = types.remove(symbol).filter(fits).unwrap_or_default();
+    }
+}
+
+/// Of any kernel in the text.
+pub fn needs(text: &[u8]) -> Needs {
+    let (mut needs, mut depth, mut is_variable) = (Needs::default(), 0_usize, false);
+    for token in Lexer::new(&text[..memchr(0, text).unwrap_or(text.len())]) {
+        match token {
+            b"{" | b"(" => depth += 1,
+            b"}" | b")" => depth = depth.saturating_sub(1),
+            b".global" | b".const" if depth == 0 => is_variable = true,
+            b".callprototype" | b".calltargets" => needs.function_pointers = true,
+            [b'.' | b'0'..=b'9', ..] => {}
+            name if std::mem::take(&mut is_variable) => {
+                needs.variables.push(String::from_utf8_lossy(name).into_owned())
+            }
+            word => needs.textures |= matches!(word, b"tex" | b"tld4" | b"suld" | b"sust"),
+        }
+    }
+    needs
 }
 
 fn read_entries(text: &[u8], arch: Arch, budget: &mut Budget, kernels: &mut Vec<Kernel>) -> Result<(), Error> {
@@ -77,9 +110,15 @@ fn read_entries(text: &[u8], arch: Arch, budget: &mut Budget, kernels: &mut Vec<
         if lexer.eat("(") {
             kernel.info.params = params::read(&mut lexer).and_then(|declared| {
                 kernel.alignments = declared.iter().map(|param| param.alignment).collect();
+                if kernel.is_unmangled() {
+                    kernel.info.param_types = params::c_types(&declared);
+                }
                 params::lay_out(&declared, arch.number)
             });
-            budget.spend(kernel.alignments.len() * (size_of::<Param>() + size_of::<u32>()))?;
+            budget.spend(
+                kernel.alignments.len() * (size_of::<Param>() + size_of::<u32>())
+                    + size_of_val(&kernel.info.param_types[..]),
+            )?;
         }
         if read_directives(&mut lexer, &mut kernel.info)? {
             kernels.push(kernel);

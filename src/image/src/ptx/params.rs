@@ -12,6 +12,15 @@ const MAX_ORDINARY_BYTES: u64 = 4352;
 pub struct Declared {
     pub size: u32,
     pub alignment: u32,
+    pub class: Class,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    Float,
+    Pointer,
+    Integer,
+    Other,
 }
 
 /// Reads a list whose `(` has been taken, through its `)`.
@@ -41,7 +50,7 @@ fn declaration(lexer: &mut Lexer) -> Option<Declared> {
     lexer.eat(".param").then_some(())?;
     let (mut element, mut lanes, mut alignment) = (None, 1, 1);
     // After `.ptr`, an alignment describes what is pointed at.
-    let mut of_pointee = false;
+    let (mut of_pointee, mut class) = (false, Class::Other);
     loop {
         match lexer.next()? {
             b".ptr" => of_pointee = true,
@@ -50,7 +59,14 @@ fn declaration(lexer: &mut Lexer) -> Option<Declared> {
             b".align" => alignment = lexer.number().filter(|n| n.is_power_of_two())?,
             b".v2" => lanes = 2,
             b".v4" => lanes = 4,
-            [b'.', name @ ..] => element = Some(type_size(name)?),
+            [b'.', name @ ..] => {
+                element = Some(type_size(name)?);
+                class = match name {
+                    b"f32" | b"f64" => Class::Float,
+                    [b'u' | b's', ..] => Class::Integer,
+                    _ => Class::Other,
+                };
+            }
             name if is_word_byte(name[0]) => break,
             _ => return None,
         }
@@ -61,7 +77,22 @@ fn declaration(lexer: &mut Lexer) -> Option<Declared> {
         size = size.saturating_mul(lexer.number()?);
         lexer.eat("]").then_some(())?;
     }
-    Some(Declared { size, alignment })
+    let class = if of_pointee { Class::Pointer } else { class };
+    Some(Declared { size, alignment, class: if Some(size) == element { class } else { Class::Other } })
+}
+
+/// Empty if none is known. PTX has no sign, and an integer of 64 bits may be a pointer unless those are marked.
+pub fn c_types(declared: &[Declared]) -> Vec<Option<&'static str>> {
+    let marks_pointers = declared.iter().any(|param| param.class == Class::Pointer);
+    let types = Vec::from_iter(declared.iter().map(|param| match (param.class, param.size) {
+        (Class::Float, 4) => Some("float"),
+        (Class::Float, 8) => Some("double"),
+        (Class::Pointer, 8) => Some("void*"),
+        (Class::Integer, 4) if marks_pointers => Some("int"),
+        (Class::Integer, 8) if marks_pointers => Some("long"),
+        _ => None,
+    }));
+    if types.iter().any(Option::is_some) { types } else { Vec::new() }
 }
 
 fn type_size(name: &[u8]) -> Option<u32> {
@@ -89,7 +120,7 @@ pub fn lay_out(declared: &[Declared], arch: u32) -> Result<Vec<Param>, Error> {
         _ => 0x380,
     };
     let mut end = base;
-    let place = |&Declared { size, alignment }| {
+    let place = |&Declared { size, alignment, .. }| {
         let start = end.next_multiple_of(u64::from(alignment));
         end = start + u64::from(size);
         if end - base > MAX_PARAM_BYTES.into() {

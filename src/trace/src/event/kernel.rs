@@ -33,6 +33,9 @@ pub struct KernelFacts {
     /// Whether its code can reach a device-side assertion.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub can_assert: Option<bool>,
+    /// The types of its parameters as its PTX declares them, where its symbol does not give them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub param_types: Vec<Option<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -73,6 +76,26 @@ pub struct Kernel {
     names: OnceLock<Option<Names>>,
     types: OnceLock<Vec<Option<ArgType>>>,
     pub(crate) json: OnceLock<KernelJson>,
+    /// For each parameter, the fields of its struct. Whoever can read debug information fills it in.
+    pub fields: OnceLock<Vec<Vec<Field>>>,
+}
+
+/// A scalar or a pointer inside a struct, however deep.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// Such as `stride`, or `tile.sizes[2]`.
+    pub name: String,
+    /// Within its parameter.
+    pub place: Param,
+    pub ty: ArgType,
+}
+
+impl Field {
+    /// The field as an argument of its own, given its struct's bytes.
+    pub fn of<'a>(&'a self, bytes: &'a [u8]) -> Argument<'a> {
+        let bytes = bytes.get(self.place.offset as usize..).and_then(|rest| rest.get(..self.place.size as usize));
+        Argument { param: self.place, ty: Some(&self.ty), bytes }
+    }
 }
 
 /// The parts of a launch's JSON line that depend only on its kernel, kept here so that the renderer
@@ -87,7 +110,14 @@ pub(crate) struct KernelJson {
 
 impl Kernel {
     pub fn new(index: usize, facts: KernelFacts) -> Self {
-        Self { index, facts, names: OnceLock::new(), types: OnceLock::new(), json: OnceLock::new() }
+        Self {
+            index,
+            facts,
+            names: OnceLock::new(),
+            types: OnceLock::new(),
+            json: OnceLock::new(),
+            fields: OnceLock::new(),
+        }
     }
 
     /// `None` where the symbol is unknown.
@@ -114,7 +144,11 @@ impl Kernel {
     pub fn types(&self) -> &[Option<ArgType>] {
         self.types.get_or_init(|| {
             let sizes: Vec<u32> = self.params().iter().map(|param| param.size).collect();
+            let declared = &self.facts.param_types;
             match self.names() {
+                _ if declared.len() == sizes.len() => {
+                    declared.iter().zip(sizes).map(|(name, size)| ArgType::parse(name.as_ref()?, size)).collect()
+                }
                 Some(names) => names.arg_types(&sizes),
                 None => sizes.iter().map(|_| None).collect(),
             }

@@ -10,7 +10,7 @@ mod scan;
 mod stack;
 
 pub(crate) use kernel::KernelJson;
-pub use kernel::{ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value};
+pub use kernel::{ArgsFrom, Argument, Field, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value};
 pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
 pub use note::*;
 pub use operator::{Dtype, Operator, TensorType};

@@ -61,6 +61,11 @@ pub struct Modes {
     /// The most bytes that are scanned for one launch, where the user has set that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scan_limit: Option<u64>,
+    /// The launches to take snapshots of, as they were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_limit: Option<u64>,
 }
 
 /// How the command that `record` started came to its end. It need not be the process itself.

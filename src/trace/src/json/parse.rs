@@ -107,6 +107,8 @@ struct ArgumentFields {
     #[serde(default)]
     offset: u32,
     bytes: Option<String>,
+    #[serde(rename = "type")]
+    ty: Option<String>,
 }
 
 /// `None` for a type that this version does not know.
@@ -148,7 +150,10 @@ fn launch(mut fields: LaunchFields, captured: bool) -> Result<ParsedLaunch, Stri
     if layout.as_ref().is_some_and(|layout| layout.packed_len() > MAX_ARGUMENT_BYTES) {
         return Err(format!("the arguments exceed CUDA's limit of {MAX_ARGUMENT_BYTES} bytes"));
     }
+    let is_unmangled = fields.symbol.as_ref().is_some_and(|symbol| !symbol.contains("_Z"));
+    let declared = arguments.as_ref().filter(|all| is_unmangled && all.iter().any(|it| it.ty.is_some()));
     let kernel = KernelFacts {
+        param_types: declared.into_iter().flatten().map(|argument| argument.ty.clone()).collect(),
         // A name is its own demangling, so it can stand in for a symbol that was cut from the log.
         symbol: fields.symbol.take().or(fields.name.take()),
         module: fields.module,

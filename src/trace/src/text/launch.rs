@@ -103,8 +103,21 @@ fn write_argument(out: &mut String, argument: &Argument<'_>, names: NameStyle) {
     }
     out.push(':');
     push_int(out, argument.param.size);
+    if argument.bytes.is_some() {
+        out.push('=');
+        write_value(out, argument);
+    }
+}
+
+/// An argument's value, as a launch's line has it.
+pub fn value(argument: &Argument<'_>) -> String {
+    let mut text = String::new();
+    write_value(&mut text, argument);
+    text
+}
+
+fn write_value(out: &mut String, argument: &Argument<'_>) {
     let Some(bytes) = argument.bytes else { return };
-    out.push('=');
     match argument.value() {
         Some(Value::Signed(value)) => push_int(out, value),
         Some(Value::Unsigned(value)) => push_int(out, value),

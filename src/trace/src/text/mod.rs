@@ -8,7 +8,7 @@ mod scan;
 mod units;
 
 pub use escape::Escaped;
-pub use launch::{write_annotated_launch, write_call, write_launch};
+pub use launch::{value, write_annotated_launch, write_call, write_launch};
 pub use note::{is_listed, write_note};
 pub use scan::ScannedBuffer;
 pub use units::{Bytes, Dims, Duration, Elapsed};

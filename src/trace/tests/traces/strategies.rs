@@ -88,6 +88,7 @@ fn kernel() -> impl Strategy<Value = KernelFacts> {
             code_hash: numbers.5,
             architectures: Vec::new(),
             can_assert: numbers.6,
+            param_types: Vec::new(),
         }
     })
 }

@@ -5,6 +5,7 @@ use cudatrace_trace::event::{Argument, Buffer, Value};
 use super::super::address::{bits_of, is_user_mapping};
 use super::super::structs::{Field, LARGEST_STRUCT, may_be_pointers, read_alike, read_bare};
 use super::found::Found;
+use crate::fields;
 use crate::findings::OwnedLaunch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +33,14 @@ pub fn changes([a, b]: [(&OwnedLaunch, &Found); 2]) -> Vec<Change> {
     for (argument, (own, other)) in own.zip(other).enumerate() {
         let mut add =
             |weight, what: String| all.push(Change { weight, argument, text: format!("argument {argument}{what}") });
-        compare([own, other], [a.1, b.1], &mut add);
+        let [known, other_known] = [a.0, b.0].map(|launch| fields::of(&launch.shape.kernel, argument));
+        match own.bytes.zip(other.bytes).filter(|_| !known.is_empty() && known == other_known) {
+            Some((own, other)) => known.iter().for_each(|field| {
+                let mut add = |weight, what| add(weight, format!(", field {}{what}", field.name));
+                compare([field.of(own), field.of(other)], [a.1, b.1], &mut add);
+            }),
+            None => compare([own, other], [a.1, b.1], &mut add),
+        }
     }
     all.sort_by_key(|change| change.weight);
     all

@@ -1,18 +1,23 @@
-//! Puts the scan's nodes into a graph for as long as the driver takes to copy it, and takes them out again.
+//! Puts a mode's nodes into a graph for as long as the driver takes to copy it, and takes them out again.
 //!
 //! No edge of the program's is removed, and the program never sees our nodes. Where they go depends on the graph's
 //! shape alone, so a graph that could update an executable one still can.
 
 use cudatrace_image::abi::ask;
-use cudatrace_image::abi::cuda::node_type;
+use cudatrace_image::abi::cuda::{KernelNodeParamsV1, node_type};
 
-use super::gpu::{Gpu, NodeJob};
-use crate::knowledge::Driver;
-use crate::knowledge::graphs::{MAX_DEPTH, Topology};
+use super::edges::Topology;
+use super::walk::MAX_DEPTH;
+use crate::knowledge::driver::{Context, Driver};
 use crate::sys::Map;
 
 /// A graph and those inside it, with their kernels numbered as the trace numbers them.
 pub struct Outline {
+    driver: &'static Driver,
+    context: Context,
+    /// The kernel of our nodes.
+    function: usize,
+    may_chain: bool,
     parts: Vec<Part>,
     pub sites: Vec<Site>,
 }
@@ -26,7 +31,7 @@ struct Part {
     dependents: Map<usize, Vec<usize>>,
 }
 
-/// Where one kernel is scanned.
+/// Which of our nodes one kernel has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Site {
     /// It runs in another context.
@@ -38,18 +43,31 @@ pub enum Site {
 }
 
 impl Outline {
-    pub fn read(gpu: &Gpu, graph: usize) -> Result<Self, &'static str> {
-        let mut outline = Self { parts: Vec::new(), sites: Vec::new() };
-        outline.add(gpu, graph, 0).map(|()| outline)
+    pub fn read(
+        driver: &'static Driver,
+        context: Context,
+        function: usize,
+        graph: usize,
+        may_chain: bool,
+    ) -> Result<Self, &'static str> {
+        let mut outline = Self { driver, context, function, may_chain, parts: Vec::new(), sites: Vec::new() };
+        outline.add(graph, 0).map(|()| outline)
     }
 
-    fn add(&mut self, gpu: &Gpu, graph: usize, depth: usize) -> Result<(), &'static str> {
+    fn owns(&self, node: usize) -> bool {
+        let call = &self.driver.call;
+        ask(|kind| call.node_type(node, kind)) == Some(node_type::KERNEL)
+            && ask(|params| call.node_kernel(node, params)).is_some_and(|params| params.v1.function == self.function)
+    }
+
+    fn add(&mut self, graph: usize, depth: usize) -> Result<(), &'static str> {
         const UNREADABLE: &str = "the driver would not describe it";
-        let driver = gpu.driver;
+        let driver = self.driver;
         let read = || Topology::read(driver, graph).filter(|_| depth < MAX_DEPTH).ok_or(UNREADABLE);
         let mut topology = read()?;
-        // An executable graph that was launched into a capture has brought its scan along.
-        if topology.order.iter().filter(|&&node| gpu.owns(node) && driver.call.destroy_node(node).is_ok()).count() > 0 {
+        // An executable graph that was launched into a capture has brought our nodes along.
+        if topology.order.iter().filter(|&&node| self.owns(node) && driver.call.destroy_node(node).is_ok()).count() > 0
+        {
             topology = read()?;
         }
         let mut dependents: Map<usize, Vec<usize>> = Map::default();
@@ -67,8 +85,8 @@ impl Outline {
                             && dependents[&last] == [node]
                     });
                     self.sites.push(match context {
-                        other if other != 0 && other != gpu.context => Site::Nowhere,
-                        _ if is_chained => Site::Chained,
+                        other if other != 0 && other != self.context => Site::Nowhere,
+                        _ if is_chained && self.may_chain => Site::Chained,
                         _ => Site::Alone,
                     });
                     if self.sites.last() != Some(&Site::Nowhere) {
@@ -76,7 +94,7 @@ impl Outline {
                     }
                 }
                 node_type::CHILD => {
-                    self.add(gpu, ask(|child| driver.call.node_child(node, child)).ok_or(UNREADABLE)?, depth + 1)?;
+                    self.add(ask(|child| driver.call.node_child(node, child)).ok_or(UNREADABLE)?, depth + 1)?;
                 }
                 // No node can be taken out of such a graph.
                 node_type::ALLOC | node_type::FREE => return Err("it allocates or frees memory"),
@@ -87,19 +105,30 @@ impl Outline {
         Ok(())
     }
 
-    /// Kernel `n` has the jobs `2n` and `2n + 1`, counted from `jobs`, for before and after it.
-    pub fn splice(&self, gpu: &Gpu, jobs: u64, switch: u32) -> Option<Spliced> {
-        let mut spliced = Spliced { driver: gpu.driver, nodes: Vec::new() };
+    /// Kernel `n` has the jobs `2n` and `2n + 1`, for before and after it. The first argument of a job's node is
+    /// what `address_of` gives for it, and `others` follow.
+    pub fn splice(
+        &self,
+        [grid, block]: [u32; 2],
+        address_of: impl Fn(usize) -> u64,
+        others: &[*const u8],
+    ) -> Option<Spliced> {
+        let (call, mut spliced) = (&self.driver.call, Spliced { driver: self.driver, nodes: Vec::new() });
         for Part { graph, topology, kernels, dependents } in &self.parts {
             // By a node of the program's, ours that must have finished before whatever follows it.
             let mut closers: Map<usize, usize> = Map::default();
             let mut add = |after: &[usize], job: usize| {
-                let node = gpu.add_node(*graph, after, jobs + (job * size_of::<NodeJob>()) as u64, switch)?;
+                let address = address_of(job);
+                let arguments = [&[(&raw const address).cast()], others].concat();
+                let (function, grid, block) = (self.function, [grid, 1, 1], [block, 1, 1]);
+                let params =
+                    KernelNodeParamsV1 { function, grid, block, arguments: arguments.as_ptr(), ..Default::default() };
+                let list = if after.is_empty() { std::ptr::null() } else { after.as_ptr() };
+                let node = ask(|node| call.add_kernel_node(node, *graph, list, after.len(), &params))?;
                 spliced.nodes.push(node);
                 Some(node)
             };
             let link = |from: usize, to: usize| {
-                let call = &gpu.driver.call;
                 call.add_edges(*graph, &from, &to, std::ptr::null(), 1)
                     .or_else(|_| call.add_dependencies(*graph, &from, &to, 1))
                     .ok()
