@@ -7,7 +7,7 @@
 //! The code comes as macros, since it names the functions of higher layers that it leads to.
 
 /// The most words of arguments that [`Frame::call`] passes on.
-pub const MAX_WORDS: usize = 14;
+pub const MAX_WORDS: usize = 22;
 /// How many of them are in registers, and so can be read whatever the function takes.
 pub const REGISTER_WORDS: usize = 6;
 /// The length of a thunk's code, and of its binding.
@@ -101,7 +101,8 @@ impl Frame {
             9 => call_with!(0 1 2 3 4 5 6 7 8),
             10 => call_with!(0 1 2 3 4 5 6 7 8 9),
             11 => call_with!(0 1 2 3 4 5 6 7 8 9 10),
-            _ => call_with!(0 1 2 3 4 5 6 7 8 9 10 11 12 13),
+            12..=14 => call_with!(0 1 2 3 4 5 6 7 8 9 10 11 12 13),
+            _ => call_with!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21),
         }
     }
 }

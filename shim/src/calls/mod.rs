@@ -9,6 +9,7 @@ pub mod legacy;
 pub mod lifetime;
 pub mod memory;
 pub mod modules;
+pub mod nccl;
 mod nesting;
 mod observe;
 pub mod ranges;

@@ -10,6 +10,7 @@ use super::call::{Call, Status};
 use super::observe::{observe_or_else, record_failure, site_of};
 use crate::knowledge::Stream;
 use crate::knowledge::graphs::{Contents, Node};
+use crate::knowledge::nccl::Replayed;
 use crate::modes::{self, Work};
 use crate::output::{CallSite, Definition, Interrupted, PendingRecord, ReplayRecord};
 use crate::session::{self, ThreadState};
@@ -23,6 +24,7 @@ struct Replay {
     version: u64,
     changed_count: u32,
     stream: Arc<Stream>,
+    collectives: Option<Replayed>,
     /// Its instantiation was not seen. Only the driver can say whether it is a graph at all.
     is_unknown: bool,
 }
@@ -32,7 +34,8 @@ type PendingReplay = (Replay, PendingRecord, modes::Pending);
 impl Replay {
     fn record(&self) -> ReplayRecord<'_> {
         let Self { launch, version, changed_count, .. } = *self;
-        ReplayRecord { site: &self.site, launch, nodes: &*self.nodes, version, changed_count }
+        let collectives = self.collectives.as_ref().map(Replayed::record);
+        ReplayRecord { site: &self.site, launch, nodes: &*self.nodes, version, changed_count, collectives }
     }
 
     fn ids(&self, record: &PendingRecord) -> RangeInclusive<LaunchId> {
@@ -84,7 +87,9 @@ fn begin(thread: &mut ThreadState, call: &Call) -> Option<PendingReplay> {
         device: stream.device_number(),
     };
     let (nodes, version, changed_count) = (exec.nodes.clone(), exec.version, exec.changed_count);
-    let replay = Replay { site, launch, nodes, version, changed_count, stream, is_unknown };
+    let enabled = nodes.iter().map(|node| node.record.node.enabled);
+    let collectives = exec.collectives.replay(enabled, &thread.cuda.nccl.captures, trace);
+    let replay = Replay { site, launch, nodes, version, changed_count, stream, collectives, is_unknown };
     let record = thread.writer.get().begin_replay(&replay.record(), &mut exec.stored);
     drop(exec);
     let for_modes = thread.modes.before(replay.ids(&record), &replay.stream, Work::Graph(&replay.nodes));
@@ -93,6 +98,7 @@ fn begin(thread: &mut ThreadState, call: &Call) -> Option<PendingReplay> {
 
 fn end(thread: &mut ThreadState, call: &Call, (replay, record, for_modes): PendingReplay, status: Status) {
     thread.writer.get().end_replay(record, &replay.record(), status.code());
+    replay.collectives.iter().filter(|_| !status.is_ok()).for_each(Replayed::take_back);
     if replay.is_unknown && status.is_ok() {
         thread.trace.declare_loss(LossKind::Unseen, format!("graph {} {}", replay.launch.graph, Contents::UNREADABLE));
     } else if replay.is_unknown {

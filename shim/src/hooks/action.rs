@@ -11,6 +11,7 @@ use crate::calls::legacy::LegacyStep;
 use crate::calls::lifetime::LifetimeStep;
 use crate::calls::memory::AllocForm;
 use crate::calls::modules::ModuleStep;
+use crate::calls::nccl::NcclStep;
 use crate::calls::ranges::NvtxStep;
 use crate::calls::register::RegisterStep;
 use crate::calls::torch::TorchStep;
@@ -45,6 +46,7 @@ pub enum Action {
     /// Another tool is taking CUPTI's activity records.
     CuptiClient,
     Nvtx(NvtxStep),
+    Nccl(NcclStep),
     Torch(TorchStep),
     /// These hand out further hooks.
     ProcAddress,

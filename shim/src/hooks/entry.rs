@@ -8,12 +8,12 @@ use super::{nvtx, proc_address, route};
 use crate::arch::entry::Frame;
 use crate::calls::register::RegisterStep;
 use crate::calls::{
-    Call, after_success, copies, events, graphs, launch, legacy, lifetime, memory, modules, observe, ranges, register,
-    start, torch, waits,
+    Call, after_success, copies, events, graphs, launch, legacy, lifetime, memory, modules, nccl, observe, ranges,
+    register, start, torch, waits,
 };
 use crate::modes::Event;
 
-/// The hooks that every launch or tensor crosses each get their own copy of the path, with their row folded in.
+/// The hooks that every launch, tensor or collective crosses each get their own copy of the path, with their row folded in.
 /// They keep clear of [`act`], whose every arm the compiler takes to be too rare to inline into.
 pub extern "C-unwind" fn dispatch<const HOOK: usize>(frame: Frame) -> usize {
     let id = const { table::IDS[HOOK] };
@@ -25,6 +25,9 @@ pub extern "C-unwind" fn dispatch<const HOOK: usize>(frame: Frame) -> usize {
         || (const { matches!(HOOKS[HOOK].action, Action::Torch(_)) } && !torch::is_wanted())
     {
         call_of(frame, id).map_or_else(|| result_without_library(id), |call| call.forward().0)
+    } else if const { matches!(HOOKS[HOOK].action, Action::Nccl(_)) } {
+        let Action::Nccl(step) = (const { HOOKS[HOOK].action }) else { unreachable!() };
+        call_of(frame, id).map_or_else(|| result_without_library(id), |call| nccl::handle(&call, step).0)
     } else if const { matches!(HOOKS[HOOK].action, Action::FailureAfterFork) } {
         call_of(frame, id).map_or_else(|| result_without_library(id), |call| start::watch_after_fork(&call).0)
     } else {
@@ -69,6 +72,7 @@ fn act(frame: Frame) -> usize {
         Action::Profiler { starts } => after_success(&call, |thread| ranges::profiler(thread, starts)),
         Action::CuptiClient => observe(&call, |thread| thread.modes.notify(Event::CuptiTaken), |_, (), _| {}),
         Action::Nvtx(step) => ranges::handle(&call, step),
+        Action::Nccl(step) => nccl::handle(&call, step),
         Action::Torch(step) => {
             torch::attach(torch_hooks);
             torch::handle(&call, step)
@@ -91,6 +95,7 @@ fn torch_hooks() -> Vec<(&'static str, &'static str)> {
 fn result_without_library(id: HookId) -> usize {
     match id.row().action {
         Action::Register(RegisterStep::FatBinary) => 0,
+        Action::Nccl(_) => cudatrace_image::abi::nccl::result::SYSTEM_ERROR as usize,
         _ if id.row().function.is_driver() => result::NOT_INITIALIZED as usize,
         _ => result::INSUFFICIENT_DRIVER as usize,
     }

@@ -1,5 +1,5 @@
 //! Holds the hook table, and every declaration of a foreign type, against NVIDIA's own headers: the last of
-//! CUDA 12 and the newest of 13. The C++ compiler is the judge.
+//! CUDA 12 and the newest of 13, each with NCCL's. The C++ compiler is the judge.
 
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use cudatrace_image::abi::{self, Library};
+use cudatrace_trace::event::{ElementType, Reduction};
+use cudatrace_trace::status;
 
 use super::left_out::LEFT_OUT;
 use super::proc_address::NEWEST_KNOWN;
@@ -23,6 +25,12 @@ const INCLUDES: &str = "
 #include <cuda_runtime_api.h>
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
+// NCCL's header includes these for its users. They bring overloads and need a further package.
+#define __CUDA_RUNTIME_H__
+#define __CUDA_FP16_H__
+#define __CUDA_BF16_H__
+#define __CUDA_FP8_H__
+#include <nccl.h>
 #include <nvtx3/nvToolsExt.h>
 #if __has_include(<nvtx3/nvToolsExtPayload.h>)
 #include <nvtx3/nvToolsExtPayload.h>
@@ -52,7 +60,7 @@ fn is_private(name: &str) -> bool {
 }
 
 struct Headers {
-    include: PathBuf,
+    include: [PathBuf; 2],
     /// Every identifier in them, once preprocessed.
     names: BTreeSet<String>,
     /// Those that are followed by a parameter list.
@@ -61,12 +69,16 @@ struct Headers {
 
 static KITS: LazyLock<[Headers; 2]> = LazyLock::new(|| ["headers-12", "headers-13"].map(Headers::of_kit));
 
+fn include_of(kit: &str) -> PathBuf {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/toolchain");
+    let root = Command::new(script).arg(kit).stderr(Stdio::inherit()).output().unwrap();
+    assert!(root.status.success(), "kit {kit} could not be installed");
+    Path::new(String::from_utf8(root.stdout).unwrap().trim()).join("include")
+}
+
 impl Headers {
     fn of_kit(kit: &str) -> Self {
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/toolchain");
-        let root = Command::new(script).arg(kit).stderr(Stdio::inherit()).output().unwrap();
-        assert!(root.status.success(), "kit {kit} could not be installed");
-        let include = Path::new(String::from_utf8(root.stdout).unwrap().trim()).join("include");
+        let include = [kit, "nccl"].map(include_of);
         let mut headers = Self { include, names: BTreeSet::new(), functions: BTreeSet::new() };
         let text = headers.compile(&["-E", "-P", "-dD"], "").unwrap();
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -83,7 +95,8 @@ impl Headers {
     fn compile(&self, flags: &[&str], code: &str) -> Result<String, String> {
         let mut command = Command::new("c++");
         command.args(["-std=c++17", "-w", "-D__CUDA_API_VERSION_INTERNAL", "-xc++", "-"]).args(flags);
-        command.arg("-isystem").arg(&self.include).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.args(self.include.iter().flat_map(|folder| ["-isystem".as_ref(), folder.as_os_str()]));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut compiler = command.spawn().expect("c++ is installed");
         compiler.stdin.take().unwrap().write_all(format!("{INCLUDES}{code}").as_bytes()).unwrap();
         let done = compiler.wait_with_output().unwrap();
@@ -150,7 +163,8 @@ fn structs_have_the_headers_layouts() {
 
 #[test]
 fn constants_have_the_headers_values() {
-    let constants = [abi::cuda::CONSTANTS, abi::cupti::CONSTANTS, abi::nvtx::CONSTANTS].into_iter().flatten();
+    let constants =
+        [abi::cuda::CONSTANTS, abi::cupti::CONSTANTS, abi::nvtx::CONSTANTS, abi::nccl::CONSTANTS].into_iter().flatten();
     // A cast to a pointer is no constant expression, but the compiler can tell when it folds to a constant.
     let holds =
         |it: &abi::ConstantFacts| format!("__builtin_constant_p((size_t){} == {} ? 1 : rand())", it.c_name, it.value);
@@ -158,9 +172,22 @@ fn constants_have_the_headers_values() {
 }
 
 #[test]
+fn nccl_s_numbers_have_the_headers_names() {
+    // NCCL spells `float8_e4m3` as `ncclFloat8e4m3`.
+    let in_c = |name: String| format!("nccl{}{}", name[..1].to_uppercase(), name[1..].replace('_', ""));
+    let dtypes = (0..).map(ElementType::of_number).take_while(|it| *it != ElementType::Unknown);
+    let mut lists = [Vec::from_iter(dtypes.map(|it| in_c(it.to_string()))), Vec::new(), vec!["ncclSuccess".to_owned()]];
+    lists[0].push("ncclNumTypes".to_owned());
+    lists[1].extend((0..abi::nccl::reduction::BUILT_IN).map(|it| in_c(Reduction::of_number(it).to_string())));
+    lists[2].extend((1..).map_while(status::nccl_name).chain(["ncclNumResults"]).map(str::to_owned));
+    let numbered = lists.iter().flat_map(|names| names.iter().enumerate());
+    hold(&Vec::from_iter(numbered.map(|(number, name)| claim(name, format!("{name} == {number}")))));
+}
+
+#[test]
 fn the_functions_that_we_call_take_what_we_pass() {
     let mut claims = Vec::new();
-    for facts in abi::driver::FUNCTIONS.iter().chain(abi::cupti::FUNCTIONS) {
+    for facts in abi::driver::FUNCTIONS.iter().chain(abi::cupti::FUNCTIONS).chain(abi::nccl::FUNCTIONS) {
         let sizes = facts.parameter_sizes.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
         claims.extend(facts.symbols.iter().map(|symbol| claim(symbol, format!("has_sizes<{sizes}>({symbol})"))));
     }
@@ -192,7 +219,7 @@ fn base_name(name: &str) -> &str {
     name.split_once('_').map_or(name, |(base, _)| base)
 }
 
-/// Whether a function's name says that it launches, copies, captures or allocates. The runtime does all but
+/// Whether a function's name says that it launches, copies, captures, allocates or communicates. The runtime does all but
 /// reject a launch through the driver.
 fn must_be_accounted_for(name: &str) -> bool {
     let driver = [
@@ -217,9 +244,11 @@ fn must_be_accounted_for(name: &str) -> bool {
         "Import",
         "AddressReserve",
     ];
+    let nccl = ["Reduce", "cast", "Gather", "Scatter", "Allto", "Send", "Recv", "Signal", "Group", "CommInit"];
     match Library::of(name.as_bytes()) {
         Some(Library::Driver) => driver.iter().any(|word| name.contains(word)),
         Some(Library::Runtime) => name.contains("Launch"),
+        Some(Library::Nccl) => nccl.iter().any(|word| name.contains(word)),
         _ => false,
     }
 }

@@ -1,4 +1,4 @@
-//! The launch, copy, capture and allocation entry points that have no hook, and why. A test holds this list and
+//! The entry points that launch, copy, capture, allocate or communicate and have no hook. A test holds this list and
 //! the table against the headers. A name stands for its per-thread twin too.
 
 pub const LEFT_OUT: &[(&str, &str)] = &[
@@ -39,4 +39,5 @@ pub const LEFT_OUT: &[(&str, &str)] = &[
          cuMemImportFromShareableHandle cuMemPoolImportFromShareableHandle cuMemRelease cuMemRetainAllocationHandle",
     ),
     ("An array has no address that a kernel could be given.", "cuMemMapArrayAsync"),
+    ("They are one-sided, so no call of another rank matches one.", "ncclPutSignal ncclSignal ncclWaitSignal"),
 ];

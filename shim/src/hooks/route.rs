@@ -6,6 +6,7 @@ use crate::arch::entry::Frame;
 use crate::arch::zeroed_thread_local;
 use crate::calls::graphs::GraphStep;
 use crate::calls::launch::LaunchForm;
+use crate::calls::nccl::NcclStep;
 use crate::calls::register::RegisterStep;
 use crate::loader::recent::RecentRoutes;
 use crate::loader::route::{Export, Routes};
@@ -26,6 +27,9 @@ fn recent_slot(hook: HookId) -> Option<usize> {
         Action::Launch(_) => Some(2 + hook as usize % 4),
         Action::Graph(GraphStep::Launch) => Some(6),
         Action::Torch(_) => Some(7 + hook as usize % 4),
+        Action::Nccl(NcclStep::GroupStart) => Some(11),
+        Action::Nccl(NcclStep::GroupEnd { .. }) => Some(12),
+        Action::Nccl(NcclStep::Collective { operation, .. }) => Some(13 + operation as usize % 4),
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Every hooked entry point. To hook another, add a row.
 
 use cudatrace_image::abi::Library;
-use cudatrace_trace::event::{Direction, Memory};
+use cudatrace_trace::event::{CommunicatorAction, Direction, Memory, Operation};
 
 use super::action::Action;
 use crate::arch::entry::MAX_WORDS;
@@ -13,6 +13,7 @@ use crate::calls::legacy::LegacyStep;
 use crate::calls::lifetime::LifetimeStep;
 use crate::calls::memory::AllocForm;
 use crate::calls::modules::{ModuleStep, Owner};
+use crate::calls::nccl::{Creation, NcclStep};
 use crate::calls::ranges::{NvtxLabel, NvtxStep};
 use crate::calls::register::RegisterStep;
 use crate::calls::torch::TorchStep;
@@ -219,6 +220,41 @@ exported {
         cuptiActivityRegisterCallbacks: 0, 2 => CuptiClient;
         cuptiActivityRegisterCallbacks_v2: 0, 3 => CuptiClient;
     }
+    Nccl {
+        // The unique id is 128 bytes, passed on the stack.
+        ncclCommInitRank ncclCommInitRankConfig: 0, 22 => Nccl(NcclStep::Create(Creation::Rank));
+        ncclCommInitRankScalable: 0, 6 => Nccl(NcclStep::Create(Creation::Scalable));
+        ncclCommInitAll: 0, 3 => Nccl(NcclStep::Create(Creation::All));
+        ncclCommSplit: 0, 5 => Nccl(NcclStep::Create(Creation::Split));
+        ncclCommShrink: 0, 6 => Nccl(NcclStep::Create(Creation::Shrink));
+        ncclCommGrow: 0, 6 => Nccl(NcclStep::Create(Creation::Grow));
+        ncclCommFinalize: 0, 1 => Nccl(NcclStep::End(CommunicatorAction::Finalize));
+        ncclCommRevoke: 0, 2 => Nccl(NcclStep::End(CommunicatorAction::Revoke));
+        ncclCommDestroy: 0, 1 => Nccl(NcclStep::End(CommunicatorAction::Destroy));
+        ncclCommAbort: 0, 1 => Nccl(NcclStep::End(CommunicatorAction::Abort));
+        ncclGroupStart: 0, 0 => Nccl(NcclStep::GroupStart);
+        ncclGroupEnd: 0, 0 => Nccl(NcclStep::GroupEnd { simulates: false });
+        ncclGroupSimulateEnd: 0, 1 => Nccl(NcclStep::GroupEnd { simulates: true });
+        ncclAllReduce: 0, 7 => collective(Operation::AllReduce, 2);
+        ncclAllReduceConfig: 0, 8 => collective(Operation::AllReduce, 2);
+        ncclBroadcast: 0, 7 => collective(Operation::Broadcast, 2);
+        ncclBroadcastConfig: 0, 8 => collective(Operation::Broadcast, 2);
+        ncclReduce: 0, 8 => collective(Operation::Reduce, 2);
+        ncclReduceConfig: 0, 9 => collective(Operation::Reduce, 2);
+        ncclAllGather: 0, 6 => collective(Operation::AllGather, 2);
+        ncclAllGatherConfig: 0, 7 => collective(Operation::AllGather, 2);
+        ncclReduceScatter: 0, 7 => collective(Operation::ReduceScatter, 2);
+        ncclReduceScatterConfig: 0, 8 => collective(Operation::ReduceScatter, 2);
+        ncclAlltoAll: 0, 6 => collective(Operation::AllToAll, 2);
+        ncclAlltoAllConfig: 0, 7 => collective(Operation::AllToAll, 2);
+        ncclGather: 0, 7 => collective(Operation::Gather, 2);
+        ncclGatherConfig: 0, 8 => collective(Operation::Gather, 2);
+        ncclScatter: 0, 7 => collective(Operation::Scatter, 2);
+        ncclScatterConfig: 0, 8 => collective(Operation::Scatter, 2);
+        ncclBcast: 0, 6 => collective(Operation::Broadcast, 1);
+        ncclSend: 0, 6 => collective(Operation::Send, 1);
+        ncclRecv: 0, 6 => collective(Operation::Recv, 1);
+    }
     PyTorch {
         _ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE: 0, 7 => Torch(TorchStep::Empty { dtype: 5, strides: None });
         _ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE: 0, 8 => Torch(TorchStep::Empty { dtype: 7, strides: Some(3) });
@@ -264,6 +300,10 @@ const fn linear(direction: Direction, to: Option<Arg>, from: Option<Arg>, bytes:
 
 const fn plain(direction: Direction) -> CopyForm {
     linear(direction, Some(0), Some(1), 2)
+}
+
+const fn collective(operation: Operation, count: Arg) -> Action {
+    Nccl(NcclStep::Collective { operation, count })
 }
 
 const SIZED: AllocForm = AllocForm::Sized { stream: None };

@@ -8,6 +8,7 @@ pub mod graphs;
 pub mod kernels;
 pub mod legacy;
 mod libraries;
+pub mod nccl;
 pub mod python;
 pub mod ranges;
 pub mod request;
@@ -47,6 +48,7 @@ pub struct Cuda {
     pub kernels: &'static Kernels,
     pub graphs: Graphs,
     pub events: Events,
+    pub nccl: nccl::Nccl,
     pub legacy: legacy::FunctionSetups,
     pub ranges: ranges::ProcessRanges,
     /// How many frees have begun.
@@ -73,6 +75,7 @@ impl Cuda {
             kernels,
             graphs: Graphs::new(driver, devices, kernels),
             events: Events::default(),
+            nccl: nccl::Nccl::new(trace),
             legacy: legacy::FunctionSetups::default(),
             ranges: ranges::ProcessRanges::default(),
             frees: AtomicU64::new(0),

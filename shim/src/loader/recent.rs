@@ -1,4 +1,4 @@
-//! A thread's latest routes for the calls that every launch or tensor makes.
+//! A thread's latest routes for the calls that every launch, tensor or collective makes.
 //!
 //! They are read with no lock, flag or allocation. That is quick, and it is all that a signal
 //! handler may do when it has interrupted the shim.
@@ -9,7 +9,7 @@ use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use crate::sys::fork::Epoch;
 
-pub const SLOT_COUNT: usize = 11;
+pub const SLOT_COUNT: usize = 17;
 
 /// All zeros are a value that holds no route.
 pub struct RecentRoutes {

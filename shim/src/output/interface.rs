@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use cudatrace_trace::event::{
-    Body, CopyTime, GpuTime, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator, Process, PythonFrame, Scan,
-    Shape, Stack,
+    Body, Collective, CopyTime, GpuTime, GraphCollectives, GraphLaunch, GraphNode, Kernel, LaunchId, Note, Operator,
+    Process, PythonFrame, Scan, Shape, Stack,
 };
 use cudatrace_trace::format::Open;
 use cudatrace_trace::format::record::{self, config};
@@ -64,6 +64,16 @@ pub trait Writer: Send {
     fn begin_call(&mut self, site: &CallSite, body: &Body) -> PendingRecord;
 
     fn end_call(&mut self, pending: PendingRecord, site: &CallSite, body: Body, status: i32);
+
+    fn begin_collective(&mut self, site: &CallSite, collective: &Collective) -> PendingRecord {
+        self.begin_call(site, &Body::Collective(*collective))
+    }
+
+    /// Unlike any other call, it is better known at its end. In a group it has no length, since the group has that.
+    fn end_collective(&mut self, pending: &PendingRecord, site: &CallSite, collective: &Collective, status: i32) {
+        let ended = if collective.group.is_some() { pending.began } else { self.now() };
+        self.write(pending.began, ended, Some((site, status)), Body::Collective(*collective));
+    }
 
     /// Takes back a call that is to be written again, better known.
     fn withdraw(&mut self, pending: PendingRecord);
@@ -136,6 +146,7 @@ pub enum Definition<'a> {
     /// Define it on a large stack.
     Kernel(u32, &'a Kernel),
     Graph(u32, &'a dyn Nodes),
+    Collectives(&'a GraphCollectives),
     Stack(&'a Stack),
     /// Define its parent first.
     Operator(&'a Operator),
@@ -246,6 +257,14 @@ pub struct ReplayRecord<'a> {
     pub version: u64,
     /// How many nodes have changed since the graph was defined.
     pub changed_count: u32,
+    pub collectives: Option<ReplayedCollectives<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReplayedCollectives<'a> {
+    pub list: &'a GraphCollectives,
+    /// Where each stood before the replay.
+    pub counters: &'a [u64],
 }
 
 /// The chunk that last got a graph's changes, and the version that they brought it to.

@@ -11,7 +11,7 @@ mod trace;
 
 pub use interface::{
     Annotations, Api, CallSite, Definition, LateResult, LaunchRecord, LaunchShape, Moment, NodeRecord, PendingRecord,
-    ReplayRecord, StoredChanges, StoredShape, Time,
+    ReplayRecord, ReplayedCollectives, StoredChanges, StoredShape, Time,
 };
 pub use recorder::WarmRecord;
 pub use thread_writer::ThreadWriter;

@@ -15,13 +15,14 @@ struct Hot(AtomicU64);
 pub enum Interrupted {
     Launch,
     Replay,
+    Nccl,
 }
 
 pub struct Timeline {
     pub clock: Clock,
     next_id: Hot,
     /// By [`Interrupted`], those that no `loss` has told of yet.
-    interrupted: [AtomicU64; 2],
+    interrupted: [AtomicU64; 3],
 }
 
 impl Timeline {
@@ -55,12 +56,13 @@ impl Timeline {
 
     /// The losses that are due for what has been counted.
     pub fn take_interrupted(&self) -> impl Iterator<Item = Loss> {
-        [Interrupted::Launch, Interrupted::Replay].into_iter().filter_map(|what| {
+        [Interrupted::Launch, Interrupted::Replay, Interrupted::Nccl].into_iter().filter_map(|what| {
             let (count, did) = match (what, self.interrupted[what as usize].swap(0, Relaxed)) {
                 (_, 0) => return None,
                 (Interrupted::Launch, launches) => (Some(launches), "launched kernels"),
                 // The graph could not be looked up, so its kernels could not be counted.
                 (Interrupted::Replay, _) => (None, "replayed a graph"),
+                (Interrupted::Nccl, _) => (None, "called NCCL"),
             };
             let reason = format!("a signal handler {did} while another call was being recorded");
             Some(Loss { kind: LossKind::Unrecorded, count, reason })

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cudatrace_trace::settings::Milestone;
 
 use super::launch_cache::LaunchCache;
+use super::nccl_thread::NcclThread;
 use super::pending_launch::ProvisionalLaunches;
 use crate::knowledge::legacy::ThreadSetups;
 use crate::knowledge::ranges::PushedRanges;
@@ -42,6 +43,7 @@ pub struct OsThreadState {
     pub legacy: ThreadSetups,
     pub ranges: PushedRanges,
     pub provisional: ProvisionalLaunches,
+    pub nccl: NcclThread,
 }
 
 impl ThreadState {

@@ -1,4 +1,4 @@
-//! The names of CUDA's result codes, so that reading a trace needs no CUDA.
+//! The names of CUDA's and NCCL's result codes, so that reading a trace needs no CUDA.
 
 use std::borrow::Cow;
 
@@ -7,6 +7,9 @@ pub fn name(api: &str, status: i32) -> Cow<'static, str> {
     let known = match api {
         "cudaConfigureCall" | "cudaSetupArgument" | "cudaLaunch" | "cudaLaunch_ptsz" => legacy_name(status),
         _ if is_runtime(api) => runtime_name(status),
+        _ if is_nccl(api) => {
+            return nccl_name(status).map_or_else(|| format!("NCCL error {status}").into(), Cow::Borrowed);
+        }
         _ => driver_name(status),
     };
     known.map_or_else(|| format!("CUDA error {status}").into(), Cow::Borrowed)
@@ -14,6 +17,24 @@ pub fn name(api: &str, status: i32) -> Cow<'static, str> {
 
 pub fn is_runtime(api: &str) -> bool {
     api.starts_with("cuda") || api.starts_with("__cuda")
+}
+
+pub fn is_nccl(api: &str) -> bool {
+    api.starts_with("nccl")
+}
+
+pub fn nccl_name(status: i32) -> Option<&'static str> {
+    Some(match status {
+        1 => "ncclUnhandledCudaError",
+        2 => "ncclSystemError",
+        3 => "ncclInternalError",
+        4 => "ncclInvalidArgument",
+        5 => "ncclInvalidUsage",
+        6 => "ncclRemoteError",
+        7 => "ncclInProgress",
+        8 => "ncclTimeout",
+        _ => return None,
+    })
 }
 
 /// Whether an error, by the runtime's name for it, comes from work already on the GPU and not from the

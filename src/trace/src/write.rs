@@ -118,7 +118,7 @@ impl<W: Write> Writer<W> {
             | Body::Fault(_)
             | Body::End
             | Body::CommandEnd(_) => None,
-            Body::Stream(_) | Body::Graph(_) => None,
+            Body::Stream(_) | Body::Graph(_) | Body::Communicator(_) => None,
             Body::GraphLaunch(launch) => Some((launch.id, true)),
             _ => Some((note.next_id, false)),
         };

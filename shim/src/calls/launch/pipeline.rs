@@ -6,6 +6,7 @@ use cudatrace_trace::event::LaunchId;
 use cudatrace_trace::settings::Milestone;
 
 use crate::calls::call::Status;
+use crate::calls::nccl;
 use crate::knowledge::kernels::KernelQuery;
 use crate::knowledge::request::{Arguments, Request};
 use crate::milestone;
@@ -51,9 +52,11 @@ pub fn begin(
 }
 
 pub fn end(thread: &mut ThreadState, mut pending: PendingLaunch, arguments: Arguments<'_>, status: Status) {
-    let Some((record, for_modes)) = pending.begun.take() else { return };
-    thread.writer.get().end_launch(record, &pending.record(), status.code());
-    let (id, launch) = (pending.id, &*pending.launch);
+    let (begun, id, launch) = (pending.begun.take(), pending.id, &*pending.launch);
+    if status.is_ok() {
+        nccl::add_launch(thread, id, launch);
+    }
+    // A kernel that the filter hides still ties a collective to its graph.
     if launch.record.captured
         && status.is_ok()
         && let Some(node) =
@@ -61,6 +64,8 @@ pub fn end(thread: &mut ThreadState, mut pending: PendingLaunch, arguments: Argu
     {
         thread.cuda.graphs.reader.captures.add(node, id, &launch.record.shape, pending.annotations.clone());
     }
+    let Some((record, for_modes)) = begun else { return };
+    thread.writer.get().end_launch(record, &pending.record(), status.code());
     thread.modes.after(for_modes, id..=id, &launch.stream, Work::Kernel { launch, arguments }, status.is_ok());
 }
 

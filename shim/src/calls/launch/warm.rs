@@ -54,6 +54,7 @@ fn begin(thread: &mut ThreadState, call: &Call, form: LaunchForm, taken: &mut Op
     );
     let record = record.map_err(|id| *taken = Some(id)).ok()?;
     hooks.iter().for_each(|hook| hook(record.id));
+    thread.os_thread.nccl.add_launch(record.id, || cached.launch.record.stream);
     thread.launches.prefetch();
     Some(record)
 }

@@ -191,8 +191,8 @@ impl Output for Log {
                 let _ = (kernel.names(), kernel.types());
                 return;
             }
-            // Each replay lists the kernels anew.
-            Definition::Graph(..) => return,
+            // Each replay lists them anew.
+            Definition::Graph(..) | Definition::Collectives(_) => return,
             Definition::Stack(stack) => Body::Stack(stack.clone()),
             Definition::Operator(operator) => Body::Operator(operator.clone()),
         };

@@ -4,7 +4,8 @@ use cudatrace_trace::event::{Body, Call, GraphLaunch, GraphPlace, Launch, Launch
 
 use super::log::Log;
 use crate::output::interface::{
-    Annotations, Api, CallSite, LaunchRecord, Moment, PendingRecord, ReplayRecord, StoredChanges, StoredShape, Writer,
+    Annotations, Api, CallSite, LaunchRecord, Moment, PendingRecord, ReplayRecord, ReplayedCollectives, StoredChanges,
+    StoredShape, Writer,
 };
 use crate::output::timeline::Timeline;
 use crate::sys::guard::on_large_stack;
@@ -69,6 +70,11 @@ impl Writer for LineWriter {
         let Some(log) = self.log.filter(|log| log.lists_replay(launch.replay)) else {
             return;
         };
+        if let Some(ReplayedCollectives { list, counters }) = replay.collectives.filter(|_| status == 0) {
+            for note in list.calls.iter().map(|call| call.at_replay(&launch, counters)) {
+                log.note(&mut self.line, &Note { tid: self.tid, time_ns: pending.began.time, ..note });
+            }
+        }
         let nodes = (1..).zip(replay.nodes.records().map(|record| &record.node));
         let running = nodes.filter(|(_, node)| node.enabled).zip(launch.id + 1..);
         for ((place, node), id) in running.filter(|((_, node), _)| !node.hidden) {

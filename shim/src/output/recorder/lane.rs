@@ -4,16 +4,16 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use cudatrace_trace::event::{LaunchId, Scan};
+use cudatrace_trace::event::{Collective, LaunchId, Scan};
 use cudatrace_trace::format::record::{Outcome, Timed, kind};
-use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, flag, scan};
+use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, StoredCollective, flag, scan};
 
 use super::file::SharedFile;
 use super::region::Region;
 use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
-use crate::output::interface::{Annotations, ChunkId, NO_ANNOTATIONS, RecordPlace, StoredShape, Time};
+use crate::output::interface::{Annotations, ChunkId, Moment, NO_ANNOTATIONS, RecordPlace, StoredShape, Time};
 use crate::output::timeline::Timeline;
-use crate::sys::clock::Clock;
+use crate::sys::clock::{Calibration, Clock};
 use crate::{arch, sys};
 
 /// A lane's block, seen as the room for its records.
@@ -42,6 +42,16 @@ struct Reach {
     ticks: u64,
     /// 0 where a new anchor is due.
     span: u64,
+    time_ns: u64,
+    ns_per_tick: f64,
+}
+
+impl Reach {
+    /// The time that a reader makes of `ticks`; 0 if they are out of reach.
+    fn time_at(&self, ticks: u64) -> u64 {
+        let since = ticks.checked_sub(self.ticks).filter(|&since| since < self.span);
+        since.map_or(0, |since| self.time_ns + (since as f64 * self.ns_per_tick) as u64)
+    }
 }
 
 /// Where a record falls among a process's.
@@ -72,6 +82,8 @@ pub struct Lane {
     pub clock: Clock,
     pub timeline: &'static Timeline,
     reach: Reach,
+    /// That of the lane which the thread has just left.
+    inherited: Reach,
     /// Of its last record. A reader needs each lane in order.
     pub order: Order,
     /// The launches in the chunk, to be counted if it is lost.
@@ -101,6 +113,7 @@ impl Lane {
             clock: file.timeline.clock,
             timeline: file.timeline,
             reach: Reach::default(),
+            inherited: Reach::default(),
             order: Order::before(0),
             launches: 0,
             pending: 0,
@@ -121,6 +134,12 @@ impl Lane {
     /// The calls of a thread that has ended will not return.
     pub fn hand_to(&mut self, tid: u32) {
         (self.tid, self.reach, self.pending) = (tid, Reach::default(), 0);
+    }
+
+    /// The thread goes on here. A reader merges its notes by time, so the noise between two lanes' anchors must not
+    /// turn that back.
+    pub fn follow(&mut self, left: &Self) {
+        (self.inherited, self.reach.span) = (left.reach, 0);
     }
 
     /// Writes a shape, unless the chunk has it.
@@ -167,9 +186,10 @@ impl Lane {
 
     #[cold]
     fn anchor(&mut self, id: LaunchId, ticks: u64) -> Stamp {
-        let calibration = self.clock.calibrate(ticks);
-        self.encoder.anchor(self.tid, id, calibration.time_ns, calibration.ns_per_tick);
-        self.reach = Reach { id, ticks, span: calibration.span.into() };
+        let Calibration { time_ns, ns_per_tick, span } = self.clock.calibrate(ticks);
+        let time_ns = time_ns.max(std::mem::take(&mut self.inherited).time_at(ticks));
+        self.encoder.anchor(self.tid, id, time_ns, ns_per_tick);
+        self.reach = Reach { id, ticks, span: span.into(), time_ns, ns_per_tick };
         Stamp::default()
     }
 
@@ -207,6 +227,34 @@ impl Lane {
     pub fn set_outcome(&mut self, open: Open, outcome: Outcome) {
         self.encoder.finish(open, outcome);
         self.sync_record(open);
+    }
+
+    #[inline]
+    pub fn begin_collective(
+        &mut self,
+        api: u16,
+        began: Moment,
+        call: &Collective,
+        origin: &Annotations,
+    ) -> RecordPlace {
+        self.make_room(size_of::<StoredCollective>());
+        self.annotate(origin);
+        let stamp = self.stamp(Order::before(began.next_id), began.time);
+        let (open, _) = self.encoder.timed(kind::COLLECTIVE, api, stamp, size_of::<StoredCollective>());
+        self.encoder.set_collective(open, call);
+        self.commit();
+        self.hold(open)
+    }
+
+    #[inline]
+    pub fn end_collective(&mut self, open: Open, call: &Collective, status: i32, began_ticks: u64) {
+        let end = self.encoder.set_collective(open, call);
+        let ticks = if call.group.is_some() { 0 } else { self.clock.ticks().saturating_sub(began_ticks) };
+        self.encoder.finish(open, Outcome::new(status, Some(ticks)));
+        self.pending -= 1;
+        if !self.is_mapped() {
+            self.sync(open.offset(), end);
+        }
     }
 
     /// Fetches the place of the next record.

@@ -49,6 +49,7 @@ impl Output for Recorder {
                 let nodes = nodes.records().map(|record| NodeEntry::new(record.kernel, &record.node)).collect();
                 Entry::Graph(GraphEntry { id, nodes })
             }
+            Definition::Collectives(list) => Entry::Collectives(list.clone()),
             Definition::Stack(stack) => Entry::Stack(stack.clone()),
             Definition::Operator(operator) => Entry::Operator(operator.clone()),
         });

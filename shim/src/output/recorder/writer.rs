@@ -4,9 +4,9 @@
 //! holds one is parked, and the thread goes on in another. So is a lane that has gone past the place of a call
 //! that is written again.
 
-use cudatrace_trace::event::{Body, Call, Edge, LaunchId, Loss, LossKind, Note};
+use cudatrace_trace::event::{Body, Call, Collective, Edge, LaunchId, Loss, LossKind, Note};
 use cudatrace_trace::format::record::{self, Outcome, config, kind};
-use cudatrace_trace::format::{Entry, NotePayload};
+use cudatrace_trace::format::{Entry, NotePayload, StoredCollective};
 
 use super::file::SharedFile;
 use super::lane::{Lane, Order};
@@ -24,7 +24,6 @@ const RETRY_INTERVAL: u32 = 1024;
 const MOST_PARKED: usize = 8;
 /// Changes up to this size are kept in one chunk with their replay, so that the chunk decodes alone.
 const MOST_IN_ONE_CHUNK: usize = 32 << 10;
-const REPLAY_LEN: usize = size_of::<record::Replay>();
 
 pub struct RecordWriter {
     lane: Option<Lane>,
@@ -53,12 +52,16 @@ impl RecordWriter {
             (lane.pending == 0 || lane.encoder.has_room(len)) && order.is_none_or(|order| lane.order <= order)
         };
         if !self.lane.as_ref().is_some_and(fits) {
-            self.parked.extend(self.lane.take());
-            let too_many = (self.parked.len() > MOST_PARKED).then_some(0);
+            let left = self.lane.take();
+            let too_many = (self.parked.len() >= MOST_PARKED).then_some(0);
             self.lane = match self.parked.iter().position(fits).or(too_many) {
                 Some(at) => Some(self.parked.remove(at)),
                 None => self.new_lane(),
             };
+            if let Some((lane, left)) = self.lane.as_mut().zip(left.as_ref()) {
+                lane.follow(left);
+            }
+            self.parked.extend(left);
         }
         self.lane.as_mut()
     }
@@ -174,11 +177,14 @@ impl Writer for RecordWriter {
     fn begin_replay(&mut self, replay: &ReplayRecord<'_>, stored: &mut StoredChanges) -> PendingRecord {
         let (timeline, api, kernels) =
             (self.file.timeline, self.file.name(replay.site.api), replay.launch.kernels.into());
-        let Some(lane) = self.lane_for_replay(replay, stored) else {
+        let mut payload = NotePayload::replay(&replay.launch, replay.launch.graph, replay.changed_count);
+        if let Some(collectives) = replay.collectives {
+            payload = payload.with_collectives(collectives.list.id, collectives.counters);
+        }
+        let Some(lane) = self.lane_for_replay(replay, payload.stored_len(), stored) else {
             return self.lose(kernels, timeline.take_ids(1 + kernels));
         };
         let began = Moment { next_id: timeline.take_ids(1 + kernels), time: lane.clock.ticks() };
-        let payload = NotePayload::replay(&replay.launch, replay.launch.graph, replay.changed_count);
         let place = lane
             .note(api, Order::at(began.next_id), began.time, &payload, &replay.site.annotations)
             .map(|open| lane.hold(open));
@@ -207,6 +213,22 @@ impl Writer for RecordWriter {
         } else {
             let ended = self.now();
             self.write(pending.began, ended, Some((site, status)), body);
+        }
+    }
+
+    fn begin_collective(&mut self, site: &CallSite, collective: &Collective) -> PendingRecord {
+        let (api, began) = (self.file.name(site.api), self.now());
+        let lane = self.lane_for(size_of::<StoredCollective>(), None);
+        PendingRecord {
+            began,
+            place: lane.map(|lane| lane.begin_collective(api, began, collective, &site.annotations)),
+        }
+    }
+
+    fn end_collective(&mut self, pending: &PendingRecord, site: &CallSite, collective: &Collective, status: i32) {
+        match pending.place.and_then(|place| Some((place, self.lane_of(place)?))) {
+            Some((place, lane)) => lane.end_collective(place.open, collective, status, pending.began.time),
+            None => self.end_call(*pending, site, Body::Collective(*collective), status),
         }
     }
 
@@ -239,20 +261,25 @@ impl Writer for RecordWriter {
 }
 
 impl RecordWriter {
-    /// A lane with room for the replay, whose chunk has the nodes that differ from the dictionary's.
-    fn lane_for_replay(&mut self, replay: &ReplayRecord<'_>, stored: &mut StoredChanges) -> Option<&mut Lane> {
+    /// A lane with room for the replay's `len` bytes, whose chunk has the nodes that differ from the dictionary's.
+    fn lane_for_replay(
+        &mut self,
+        replay: &ReplayRecord<'_>,
+        len: usize,
+        stored: &mut StoredChanges,
+    ) -> Option<&mut Lane> {
         let patch_len = |record: &NodeRecord| {
             4 + size_of::<record::Patch>() + record.node.args.as_deref().map_or(0, <[u8]>::len).next_multiple_of(4)
         };
-        let lane = self.lane_for(REPLAY_LEN, None)?;
-        lane.make_room(REPLAY_LEN);
+        let lane = self.lane_for(len, None)?;
+        lane.make_room(len);
         if replay.changed_count == 0 || *stored == (StoredChanges { chunk: lane.chunk, version: replay.version }) {
             return self.lane.as_mut();
         }
         let all_len: usize = replay.nodes.records().filter(|record| record.changed_at > 0).map(patch_len).sum();
-        let lane = self.lane_for(all_len + REPLAY_LEN, None)?;
-        if all_len <= MOST_IN_ONE_CHUNK {
-            lane.make_room(all_len + REPLAY_LEN);
+        let lane = self.lane_for(all_len + len, None)?;
+        if all_len + len <= MOST_IN_ONE_CHUNK {
+            lane.make_room(all_len + len);
         }
         let known_version = if stored.chunk == lane.chunk { stored.version } else { 0 };
         for (at, record) in (0..).zip(replay.nodes.records()).filter(|(_, record)| record.changed_at > known_version) {
@@ -265,7 +292,7 @@ impl RecordWriter {
             let patch = record::Patch { graph: replay.launch.graph, node: at, config };
             lane.encoder.plain(kind::GRAPH_PATCH, &patch, node.args.as_deref().unwrap_or_default());
         }
-        lane.make_room(REPLAY_LEN);
+        lane.make_room(len);
         *stored = StoredChanges { chunk: lane.chunk, version: replay.version };
         Some(lane)
     }

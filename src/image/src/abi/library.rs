@@ -6,6 +6,7 @@ pub enum Library {
     Driver,
     Cupti,
     Nvtx,
+    Nccl,
     PyTorch,
 }
 
@@ -20,6 +21,7 @@ impl Library {
             [b'n', b'v', b't', b'x', ..] | b"InitializeInjectionNvtx2" | b"InitializeInjectionNvtxExtension" => {
                 Self::Nvtx
             }
+            [b'n', b'c', b'c', b'l', ..] => Self::Nccl,
             // The namespaces `at` and `c10`, mangled.
             [b'_', b'Z', b'N', b'2', b'a', b't', ..] | [b'_', b'Z', b'N', b'3', b'c', b'1', b'0', ..] => Self::PyTorch,
             _ => return None,

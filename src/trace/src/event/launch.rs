@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Argument, Buffer, Kernel, Operator, Stack};
-
-/// From 1 in each process, in launch order.
-pub type LaunchId = u64;
+use super::{Argument, Buffer, Kernel, LaunchId, Operator, Stack};
 
 pub type Dim3 = [u32; 3];
 

@@ -1,5 +1,8 @@
 //! What a trace holds, whatever its form.
 
+mod collective;
+mod graph_collectives;
+mod id;
 mod kernel;
 mod launch;
 mod note;
@@ -9,9 +12,12 @@ mod process;
 mod scan;
 mod stack;
 
+pub use collective::*;
+pub use graph_collectives::{CapturedCollective, GraphCollectives};
+pub use id::LaunchId;
 pub(crate) use kernel::KernelJson;
 pub use kernel::{ArgsFrom, Argument, Kernel, KernelFacts, Layout, MAX_ARGUMENT_BYTES, Param, Value};
-pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, LaunchId, Shape, TimeSource};
+pub use launch::{Dim3, GpuSpan, GraphNode, GraphPlace, Launch, Shape, TimeSource};
 pub use note::*;
 pub use operator::{Dtype, Operator, TensorType};
 pub use order::*;

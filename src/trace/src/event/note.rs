@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Buffer, CommandEnd, ContextEnd, Dim3, Dtype, Edge, EventUse, GpuSpan, Graph, LaunchId, Operator, Scan, Stack,
-    Stream, StreamCapture, TensorType, Wait,
+    Buffer, Collective, CommandEnd, Communicator, CommunicatorCall, ContextEnd, Dim3, Dtype, Edge, EventUse, GpuSpan,
+    Graph, Group, LaunchId, Operator, Scan, Stack, Stream, StreamCapture, TensorType, Wait,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +74,10 @@ pub enum Body {
     Alloc(Alloc),
     Free(Free),
     Range(Range),
+    Communicator(Communicator),
+    CommunicatorCall(CommunicatorCall),
+    Collective(Collective),
+    Group(Group),
     Loss(Loss),
     /// Only in live logs; readers fold it into its launch.
     GpuTime(GpuTime),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{BlockHeader, block};
-use crate::event::{Dim3, GraphNode, KernelFacts, Note, Operator, Process, Stack};
+use crate::event::{Dim3, GraphCollectives, GraphNode, KernelFacts, Note, Operator, Process, Stack};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
@@ -20,6 +20,7 @@ pub enum Entry {
         facts: KernelFacts,
     },
     Graph(GraphEntry),
+    Collectives(GraphCollectives),
     Stack(Stack),
     /// It follows its parent.
     Operator(Operator),

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use zerocopy::{Immutable, IntoBytes};
 
+use super::collective::StoredCollective;
 use super::record::{self, Anchor, Maybe, Outcome, Timed, kind};
 use crate::event::{
-    Alloc, Body, CopyTime, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, Operator, Stack, TimeSource, Wait,
+    Alloc, Body, Collective, CopyTime, Edge, EventUse, GpuSpan, GraphLaunch, LaunchId, Note, Operator, Stack,
+    TimeSource, Wait,
 };
 
 /// A timed record's place relative to the anchor before it.
@@ -121,6 +123,14 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Encoder<B> {
         self.buffer.as_mut()[at..at + 8].copy_from_slice(&outcome.0.to_le_bytes());
     }
 
+    /// Stores a pending collective's fields, as far as they are known. Returns where in the chunk they end.
+    #[inline]
+    pub fn set_collective(&mut self, open: Open, collective: &Collective) -> usize {
+        let (at, stored) = (open.0 + size_of::<Timed>(), StoredCollective::new(collective));
+        self.buffer.as_mut()[at..at + size_of_val(&stored)].copy_from_slice(stored.as_bytes());
+        at + size_of_val(&stored)
+    }
+
     pub fn void(&mut self, open: Open) {
         self.buffer.as_mut()[open.0] = kind::VOID;
     }
@@ -149,7 +159,8 @@ fn fill(room: &mut [u8], fields: &[u8], tail: &[u8], padding: u8) {
     for_padding.fill(padding);
 }
 
-const MAX_FIELDS_LEN: usize = size_of::<record::Transfer>() + size_of::<record::TimedSpans>();
+const MAX_FIELDS_LEN: usize = size_of::<StoredCollective>() + size_of::<record::Place>();
+const _: () = assert!(size_of::<record::Transfer>() + size_of::<record::TimedSpans>() <= MAX_FIELDS_LEN);
 
 /// A note's body in its stored form: fixed fields for the frequent ones, JSON for the rest.
 #[derive(Debug)]
@@ -185,6 +196,18 @@ impl<'a> NotePayload<'a> {
                     return payload.appending(&spans);
                 }
                 payload.appending(&record::TimedSpans { spans, timing: record::CopyTiming::new(copy.number, copy.gpu) })
+            }
+            Body::Collective(collective) => {
+                let payload = Self::fixed(kind::COLLECTIVE, &StoredCollective::new(collective));
+                match collective.graph {
+                    Some(at) => {
+                        payload.appending(&record::Place { graph: at.id, node: at.node, replay: at.replay.into() })
+                    }
+                    None => payload,
+                }
+            }
+            Body::Group(it) => {
+                Self::fixed(kind::GROUP, &record::Group { group: it.group, is_end: (it.edge == Edge::End).into() })
             }
             Body::Sync(wait) => Self::wait(kind::SYNC, wait),
             Body::Query(wait) => Self::wait(kind::QUERY, wait),
@@ -232,6 +255,11 @@ impl<'a> NotePayload<'a> {
             device: launch.device.into(),
         };
         Self::fixed(kind::REPLAY, &replay)
+    }
+
+    /// Adds to a replay the entry that lists its collectives, and where their counters stood.
+    pub fn with_collectives(self, entry: u32, counters: &'a [u64]) -> Self {
+        Self { tail: counters.as_bytes().into(), ..self.appending(&entry) }
     }
 
     /// An allocation or range that is still live at a checkpoint, which repeats it so that it

@@ -2,6 +2,7 @@
 //!
 //! Stored traces must open in every later version: add kinds and append fields, and change nothing.
 
+mod collective;
 mod dictionary;
 mod encode;
 mod file;
@@ -9,6 +10,7 @@ pub mod marks;
 pub mod record;
 pub mod scan;
 
+pub use collective::StoredCollective;
 pub use dictionary::{Entry, GraphEntry, NodeEntry};
 #[cfg(feature = "read")]
 pub(crate) use encode::Checkpointed;

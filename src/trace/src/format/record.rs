@@ -58,6 +58,10 @@ pub mod kind {
     pub const TENSOR: u8 = 44;
     /// The fields of a [`FREE`].
     pub const TENSOR_FREE: u8 = 45;
+    /// [`StoredCollective`](crate::format::StoredCollective), then optionally a [`Place`](super::Place).
+    pub const COLLECTIVE: u8 = 46;
+    /// [`Group`](super::Group).
+    pub const GROUP: u8 = 47;
 }
 
 pub const fn head(kind: u8, len: usize) -> u32 {
@@ -153,6 +157,13 @@ stored! {
         pub timing: CopyTiming,
     }
 
+    pub struct Group {
+        pub group: u32,
+        /// 1 at its end, 0 at its start.
+        pub is_end: u32,
+    }
+
+    /// A `u32` may follow, with its dictionary entry of collectives, and then their counters as `u64`s.
     pub struct Replay {
         pub graph: u32,
         /// The dictionary entry that gives its kernels; 0 if they follow as launches or are unknown.

@@ -2,7 +2,10 @@
 
 use zerocopy::FromBytes;
 
-use crate::event::{Alloc, Body, Dtype, Edge, EventUse, Free, GraphLaunch, LaunchId, Memory, Range, Transfer, Wait};
+use crate::event::{
+    Alloc, Body, Dtype, Edge, EventUse, Free, GraphLaunch, Group, LaunchId, Memory, Range, Transfer, Wait,
+};
+use crate::format::StoredCollective;
 use crate::format::record::{self, kind};
 
 /// The kind and whole length of the record at the start of `bytes`, unless that is damaged.
@@ -94,6 +97,14 @@ pub(super) fn body(kind: u8, payload: &[u8]) -> Option<Body> {
                 number: nonzero(timing.number.get()),
                 gpu: timing.span(),
             })
+        }
+        kind::COLLECTIVE => {
+            let (stored, place): (StoredCollective, record::Place) = extended(payload)?;
+            Body::Collective(stored.restore(&place))
+        }
+        kind::GROUP => {
+            let record::Group { group, is_end } = fields(payload)?;
+            Body::Group(Group { group, edge: if is_end == 0 { Edge::Start } else { Edge::End } })
         }
         kind::SYNC => Body::Sync(wait(payload)?),
         kind::QUERY => Body::Query(wait(payload)?),

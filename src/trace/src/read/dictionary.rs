@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::event::{Body, GraphNode, Kernel, KernelFacts, MAX_ARGUMENT_BYTES, Note, Operator, Shape, Stack};
+use crate::event::{
+    Body, CapturedCollective, GraphNode, Kernel, KernelFacts, MAX_ARGUMENT_BYTES, Note, Operator, Shape, Stack,
+};
 use crate::format::record::{Config, config};
 use crate::format::{Entry, NodeEntry};
 
@@ -12,6 +14,7 @@ pub(crate) struct Dictionary {
     apis: Vec<Option<Arc<str>>>,
     kernels: HashMap<u32, Arc<Kernel>>,
     pub graphs: HashMap<u32, Arc<[GraphNode]>>,
+    pub collectives: HashMap<u32, Arc<[CapturedCollective]>>,
     stacks: HashMap<u32, Arc<Stack>>,
     operators: HashMap<u32, Arc<Operator>>,
     pub notes: Vec<Note>,
@@ -29,6 +32,7 @@ impl Default for Dictionary {
             apis: Vec::new(),
             kernels: HashMap::new(),
             graphs: HashMap::new(),
+            collectives: HashMap::new(),
             stacks: HashMap::new(),
             operators: HashMap::new(),
             notes: Vec::new(),
@@ -65,6 +69,15 @@ impl Dictionary {
             Entry::Graph(graph) => {
                 let nodes = graph.nodes.into_iter().map(|node| self.node(node)).collect();
                 self.graphs.insert(graph.id, nodes);
+            }
+            Entry::Collectives(list) => {
+                let resolve = |call: CapturedCollective| CapturedCollective {
+                    stack: self.stack(call.stack.as_ref().map(|stack| stack.id)).cloned(),
+                    op: self.operator(call.op.as_ref().map(|op| op.id)).cloned(),
+                    ..call
+                };
+                let calls = list.calls.into_iter().map(resolve).collect();
+                self.collectives.insert(list.id, calls);
             }
             Entry::Stack(stack) => drop(self.stacks.insert(stack.id, Arc::new(stack))),
             Entry::Operator(operator) => {

@@ -10,6 +10,7 @@ use super::decode::{self, fields};
 use super::index::Index;
 use super::losses::Losses;
 use super::ranges::Ranges;
+use super::replayed::Replayed;
 use super::times::Times;
 use super::{Cause, Selection};
 use crate::event::{
@@ -39,6 +40,7 @@ struct Expansion {
     /// How many nodes have been visited, and the id that the last one took.
     visited: u32,
     id: LaunchId,
+    collectives: Option<Replayed>,
 }
 
 /// A process's events: launches in order of id, each note between the launches that it fell between.
@@ -355,7 +357,9 @@ impl Events {
             _ if replay.entry == 0 => {}
             Some(nodes) if patched == replay.patched as usize => {
                 let nodes = nodes.clone();
-                self.expansion = Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id });
+                let collectives = Replayed::of(&cursor.head, cursor.payload(), &self.index.dictionary, &mut self.found);
+                self.expansion =
+                    Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id, collectives });
             }
             _ => self.found.push(Loss {
                 kind: if self.index.dictionary.is_ring { LossKind::Evicted } else { LossKind::Damaged },
@@ -373,6 +377,10 @@ impl Events {
         let Some(expansion) = &mut self.expansion else {
             return;
         };
+        let next_id = expansion.id.saturating_add(1);
+        if let Some(note) = expansion.collectives.as_mut().and_then(|it| it.take_before(&expansion.launch, next_id)) {
+            return self.stand_at(note);
+        }
         expansion.visited += 1;
         let Some((enabled, hidden)) = self.node().map(|node| (node.enabled, node.hidden)) else {
             self.expansion = None;

@@ -28,6 +28,7 @@ mod jsonl;
 mod losses;
 mod open;
 mod ranges;
+mod replayed;
 mod selection;
 mod slots;
 mod source;

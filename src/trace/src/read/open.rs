@@ -22,6 +22,8 @@ pub struct Trace {
     pub unreadable: Vec<Error>,
     /// The selected ranks of the job that left no trace, in rising order, so that it is not whole.
     pub missing_ranks: Vec<u32>,
+    /// The user chose some processes, by a flag or by naming one file.
+    pub is_part_of_a_job: bool,
 }
 
 impl Trace {
@@ -59,6 +61,7 @@ impl Trace {
         if !is_one_file && selection.pids.is_empty() {
             trace.missing_ranks = trace.find_missing_ranks(selection);
         }
+        trace.is_part_of_a_job = is_one_file || !selection.pids.is_empty() || !selection.ranks.is_empty();
         trace.choose_processes(selection).map_err(|cause| cause.at(path))?;
         Ok(trace)
     }

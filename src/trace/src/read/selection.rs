@@ -68,7 +68,8 @@ impl Selection {
             | Body::CommandEnd(_) => {
                 return true;
             }
-            Body::Graph(_) => return true,
+            Body::Graph(_) | Body::Communicator(_) => return true,
+            Body::Collective(collective) => Some(collective.stream),
             Body::Stream(stream) => return listed(&self.streams, stream.stream),
             Body::GraphLaunch(launch) => Some(launch.stream),
             Body::Copy(copy) => Some(copy.stream),
@@ -80,6 +81,8 @@ impl Selection {
             Body::Load(_)
             | Body::Error(_)
             | Body::Range(_)
+            | Body::CommunicatorCall(_)
+            | Body::Group(_)
             | Body::GpuTime(_)
             | Body::CopyTime(_)
             | Body::Scan(_)

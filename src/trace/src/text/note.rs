@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use super::line::{write_moment, write_outcome};
 use super::{Bytes, Duration, Escaped, ScannedBuffer};
-use crate::event::{Body, Direction, Edge, EventUse, Image, Note, Process, StreamKind};
+use crate::event::{Body, Collective, Direction, Edge, EventUse, Image, Note, Process, StreamKind};
 use crate::names::Names;
 
 /// Whether a plain log prints this note: graph launches, losses, and whatever failed or is stuck.
@@ -111,6 +111,13 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         Body::Free(free) if free.tensor => write!(out, "tensor at {:#x} is freed", free.address),
         Body::Free(free) => write!(out, "{:#x}", free.address),
         Body::Range(range) => write!(out, "range \"{}\" {}", Escaped(&range.name), verb(range.edge)),
+        Body::Communicator(it) => {
+            write!(out, "communicator {}: rank {} of {}", it.communicator, it.rank, it.ranks)?;
+            it.parent.iter().try_for_each(|parent| write!(out, ", made from {parent}"))
+        }
+        Body::CommunicatorCall(call) => write!(out, "communicator {}", call.communicator),
+        Body::Collective(collective) => write_collective(out, collective),
+        Body::Group(group) => write!(out, "group {} {}", group.group, verb(group.edge)),
         Body::Loss(loss) => match loss.count {
             Some(count) => write!(out, "loss of {count}: {}", Escaped(&loss.reason)),
             None => write!(out, "loss: {}", Escaped(&loss.reason)),
@@ -136,6 +143,17 @@ fn write_body(out: &mut String, body: &Body) -> fmt::Result {
         Body::CommandEnd(end) => write!(out, "the command {end}"),
         Body::Unknown => Ok(()),
     }
+}
+
+fn write_collective(out: &mut String, call: &Collective) -> fmt::Result {
+    write!(out, "{call}: ")?;
+    match call.sequence {
+        Some(sequence) => write!(out, "#{sequence} of")?,
+        None => out.push_str(if call.captured { "captured on" } else { "on" }),
+    }
+    write!(out, " communicator {}, stream {}", call.communicator, call.stream)?;
+    call.group.iter().try_for_each(|group| write!(out, ", group {group}"))?;
+    call.launches.iter().try_for_each(|id| write!(out, ", launch #{id}"))
 }
 
 fn verb(edge: Edge) -> &'static str {

@@ -191,6 +191,35 @@ fn tensor() -> impl Strategy<Value = Alloc> {
     )
 }
 
+fn collective() -> impl Strategy<Value = Collective> {
+    let kinds = (0..12_u32, 0..14_u32, option::of(0..7_u32), option::of(any::<(bool, i32)>()));
+    let graph = option::of((1..u32::MAX, any::<u32>(), any::<u64>()));
+    let launches = (any::<u32>(), vec(0..64_u64, 0..3));
+    (kinds, any::<([u64; 2], [u32; 3], [bool; 2])>(), nonzero(), small(), launches, graph).prop_map(
+        |((operation, dtype, reduction, target), plain, sequence, group, (first, offsets), graph)| {
+            let ([communicator, count], [rank, ranks, stream], [captured, in_progress]) = plain;
+            Collective {
+                operation: Operation::of_number(operation),
+                communicator: CommunicatorId(communicator),
+                dtype: ElementType::of_number(dtype),
+                reduction: reduction.map(Reduction::of_number),
+                root: target.filter(|it| it.0).map(|it| it.1),
+                peer: target.filter(|it| !it.0).map(|it| it.1),
+                launches: offsets.into_iter().map(|offset| u64::from(first) + offset).collect(),
+                graph: graph.map(|(id, node, replay)| GraphPlace { id, node, replay }),
+                sequence,
+                rank,
+                ranks,
+                count,
+                stream,
+                group,
+                captured,
+                in_progress,
+            }
+        },
+    )
+}
+
 fn note() -> impl Strategy<Value = Note> {
     let image = || {
         (small(), option::of(text()), vec(text(), 0..3)).prop_map(|(module, symbol, architectures)| Image {
@@ -240,6 +269,9 @@ fn note() -> impl Strategy<Value = Note> {
             Body::Alloc(Alloc { address, bytes, memory, device, stream, name, context, ..Alloc::default() })
         }),
         tensor().prop_map(Body::Alloc),
+        collective().prop_map(Body::Collective),
+        (any::<u32>(), select(vec![Edge::Start, Edge::End]))
+            .prop_map(|(group, edge)| Body::Group(Group { group, edge })),
         (any::<u64>(), nonzero(), small(), any::<bool>())
             .prop_map(|(address, bytes, stream, tensor)| { Body::Free(Free { address, bytes, stream, tensor }) }),
         wait().prop_map(Body::Sync),
