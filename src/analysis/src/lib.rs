@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod check;
+mod collectives;
 pub mod diff;
 pub mod dump;
 pub mod export;

@@ -57,7 +57,7 @@ const CRATES: [(&str, Rules); 5] = [
                 &["dump", "fmt", "output", "spreadsheet", "stacks"],
                 &["model"],
                 &["findings", "pass"],
-                &["timeline", "usage", "values"],
+                &["collectives", "timeline", "usage", "values"],
                 ANALYSES,
             ],
             independent: &[ANALYSES],

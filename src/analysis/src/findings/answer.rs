@@ -7,6 +7,7 @@ use cudatrace_trace::event::{CommandEnd, Fault, LaunchId, Process};
 use cudatrace_trace::read::{Source, Trace};
 use serde::{Serialize, Serializer};
 
+use super::mismatch::Mismatch;
 use super::nan::NanFacts;
 use super::suspect::Suspect;
 use crate::model::{Gaps, State, TraceGaps};
@@ -77,6 +78,8 @@ pub enum Kind {
     JobFailed,
     /// The launch that first wrote NaN, or the copy that brought it.
     FirstNan,
+    /// Ranks disagree about a collective: in what they called, in whether they did, or in its order.
+    CollectiveMismatch,
     FreedPointer,
     UnknownPointer,
     CopyOverrun,
@@ -118,6 +121,8 @@ pub struct Finding {
     pub command: Option<CommandEnd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nan: Option<NanFacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Mismatch>,
     /// Where each process of a job that hangs or has failed was last seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_calls: Vec<LastCall>,
@@ -126,9 +131,12 @@ pub struct Finding {
     /// A healthy run can show it too, so it does not decide the verdict.
     #[serde(skip)]
     pub may_be_harmless: bool,
-    /// The kernel of the collective that it is stuck in. The cause is then likelier in another process.
+    /// The kernel or the call of NCCL's that it is stuck or failed in. The cause is then likelier in another process.
     #[serde(skip)]
     pub collective: Option<String>,
+    /// An earlier finding is its cause, and says so.
+    #[serde(skip)]
+    pub is_consequence: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -165,10 +173,12 @@ impl Finding {
             fault: None,
             command: None,
             nan: None,
+            mismatch: None,
             last_calls: Vec::new(),
             notes: Vec::new(),
             may_be_harmless: false,
             collective: None,
+            is_consequence: false,
         }
     }
 

@@ -53,6 +53,8 @@ impl Answer {
             listed.into_iter().partition(|it| is_weak_guess(it) && detail != Detail::All);
         let is_passing_nan = |it: &&Finding| it.kind == Kind::FirstNan && it.may_be_harmless && detail != Detail::All;
         let (passing, listed): (Vec<_>, Vec<_>) = listed.into_iter().partition(is_passing_nan);
+        let (waiting, listed): (Vec<_>, Vec<_>) =
+            listed.into_iter().partition(|it| it.is_consequence && detail != Detail::All);
         let (in_full, in_all) = (detail.at_most(IN_FULL), detail.at_most(3 * IN_FULL));
         let mut said = HashSet::new();
         for (at, finding) in listed.iter().take(in_all).enumerate() {
@@ -81,6 +83,9 @@ impl Answer {
         }
         if !listed.is_empty() {
             writeln!(out)?;
+        }
+        if !waiting.is_empty() {
+            writeln!(out, "note: --all describes {} inside NCCL", counted(waiting.len() as u64, "wait"))?;
         }
         write_survived(out, &survived)?;
         write_weak_guesses(out, &weak)?;

@@ -14,6 +14,7 @@ macro_rules! not_a_cuda_call {
             | Body::Library(_)
             | Body::Stream(_)
             | Body::Graph(_)
+            | Body::Communicator(_)
             | Body::Range(_)
             | Body::Loss(_)
             | Body::GpuTime(_)
@@ -37,6 +38,14 @@ macro_rules! an_ordering_call {
     };
 }
 pub(crate) use an_ordering_call;
+
+/// A pattern for NCCL's calls. What they give the GPU is recorded apart, as launches and copies.
+macro_rules! an_nccl_call {
+    () => {
+        Body::Collective(_) | Body::Group(_) | Body::CommunicatorCall(_)
+    };
+}
+pub(crate) use an_nccl_call;
 
 /// A hooked call that failed or never returned.
 #[derive(Clone, Debug)]
@@ -88,7 +97,9 @@ impl UnsuccessfulCall {
             Body::Sync(wait) => (None, wait.stream),
             // These can block on any stream, even in their stream-ordered forms.
             Body::Alloc(_) | Body::Free(_) | Body::Load(_) | Body::Error(_) => (None, None),
-            an_ordering_call!() | not_a_cuda_call!() => (None, None),
+            // Its own call has returned, and the end of its group has not.
+            Body::Collective(collective) if collective.group.is_some() && call.status.is_none() => return None,
+            an_nccl_call!() | an_ordering_call!() | not_a_cuda_call!() => (None, None),
         };
         Some(Self {
             api: call.api.clone(),
@@ -106,7 +117,7 @@ impl UnsuccessfulCall {
     pub fn error(&self) -> Cow<'static, str> {
         let code = self.status.unwrap_or(0);
         match status::runtime_name(code) {
-            Some(name) if !status::is_runtime(&self.api) => name.into(),
+            Some(name) if !status::is_runtime(&self.api) && !status::is_nccl(&self.api) => name.into(),
             _ => status::name(&self.api, code),
         }
     }

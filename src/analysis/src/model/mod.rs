@@ -5,6 +5,7 @@
 //! the end. It keeps no launch, so its memory does not grow with the length of the trace.
 
 mod calls;
+mod carriers;
 mod gaps;
 mod kernels;
 mod memory;
@@ -15,7 +16,8 @@ mod ranges;
 mod tensors;
 
 pub use calls::{UnsuccessfulCall, is_hardware_fault};
-pub(crate) use calls::{an_ordering_call, not_a_cuda_call};
+pub(crate) use calls::{an_nccl_call, an_ordering_call, not_a_cuda_call};
+pub use carriers::Carriers;
 pub use gaps::{Gaps, TraceGaps};
 pub use kernels::{KernelIdentities, KernelIdentity, is_collective};
 pub use memory::{AddressSpace, Allocation, Cause, Change, Release};

@@ -9,7 +9,7 @@ use cudatrace_trace::event::{
 use cudatrace_trace::read::{Events, Source};
 use serde::Serialize;
 
-use super::calls::{UnsuccessfulCall, an_ordering_call, returned_ns};
+use super::calls::{UnsuccessfulCall, an_nccl_call, an_ordering_call, returned_ns};
 use super::gaps::Gaps;
 use super::memory::AddressSpace;
 use super::order::{Finished, Order, Proof, Submission};
@@ -236,7 +236,9 @@ impl ProcessModel {
             Body::End => self.ended_ns = Some(note.time_ns),
             Body::CommandEnd(end) => self.command_end = Some(*end),
             // Only the outcome of these calls matters, and that is taken for every note.
-            Body::Load(_) | Body::Error(_) => {}
+            Body::Load(_) | Body::Error(_) | an_nccl_call!() => {}
+            // It means something only beside the other ranks'.
+            Body::Communicator(_) => {}
             // These bear only on the order.
             Body::Sync(_) | Body::Copy(_) | Body::Stream(_) | Body::Graph(_) | an_ordering_call!() => {}
             // The reader folds these into launches, or drops them.

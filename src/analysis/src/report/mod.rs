@@ -6,6 +6,7 @@
 
 mod bound;
 mod causes;
+mod collectives;
 mod csv;
 mod durations;
 mod groups;
@@ -34,6 +35,7 @@ use crate::fmt::narrowing;
 use crate::model::{Options, TraceGaps};
 use crate::pass::Pass;
 use crate::stacks::Package;
+use collectives::CollectiveProfiler;
 use names::GroupNames;
 use profiler::Profiler;
 
@@ -49,21 +51,26 @@ impl Report {
         let mut has_unsuccessful_call = false;
         // Only that of the first process with most launches is kept, which the verdict is about.
         let (mut evidence, mut most_launches) = (None, 0);
+        let mut collectives = CollectiveProfiler::new(pass.trace);
         for (index, source) in pass.trace.sources.iter().enumerate() {
             let mut profiler = Profiler::new(&source.process);
             tables.begin(&source.process);
             let options = Options { ranges: true, ..Options::default() };
-            let model = pass.read(index, options, |model, event, selected| match event {
-                Event::Launch(_) if !selected => {}
-                Event::Launch(launch) if launch.captured => profiler.capture(launch),
-                Event::Launch(launch) => profiler.launch(model, launch, tables.add(launch)),
-                Event::Note(note) => {
-                    profiler.note(model, note, selected);
-                    if let (Body::Copy(Transfer { gpu: Some(span), .. }), true) = (&note.body, selected) {
-                        tables.add_copy(note, span.duration_ns());
+            let model = pass.read(index, options, |model, event, selected| {
+                collectives.add(event, selected);
+                match event {
+                    Event::Launch(_) if !selected => {}
+                    Event::Launch(launch) if launch.captured => profiler.capture(launch),
+                    Event::Launch(launch) => profiler.launch(model, launch, tables.add(launch)),
+                    Event::Note(note) => {
+                        profiler.note(model, note, selected);
+                        if let (Body::Copy(Transfer { gpu: Some(span), .. }), true) = (&note.body, selected) {
+                            tables.add_copy(note, span.duration_ns());
+                        }
                     }
                 }
             })?;
+            collectives.end_process();
             gaps.add(&model.gaps);
             has_unsuccessful_call |= model.has_unsuccessful_call;
             let (process, found) = profiler.finish(&model, &|row| tables.kernel_name(row));
@@ -83,6 +90,7 @@ impl Report {
             missing_ranks: gaps.missing_ranks.clone(),
             kernels,
             groups,
+            collectives: collectives.finish(&processes),
             processes,
             has_unsuccessful_call,
         };

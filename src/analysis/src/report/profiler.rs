@@ -10,7 +10,7 @@ use super::sample::{A_COPY, KernelRow, Phase, Sample};
 use super::schema::{Calls, Copies, ProcessReport, Totals};
 use super::step::{Steps, WINDOW};
 use super::utilization::Utilization;
-use crate::model::{ProcessModel, State, an_ordering_call, not_a_cuda_call};
+use crate::model::{ProcessModel, State, an_nccl_call, an_ordering_call, not_a_cuda_call};
 
 /// A launch call that takes this long is doing something else too, such as loading its kernel.
 const SLOW_LAUNCH_NS: u64 = 50_000;
@@ -190,6 +190,7 @@ impl Profiler {
             | Body::Alloc(_)
             | Body::Free(_)
             | Body::Error(_)
+            | an_nccl_call!()
             | an_ordering_call!()
             | not_a_cuda_call!() => {}
         }

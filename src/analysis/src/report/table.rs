@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use cudatrace_trace::text::Duration;
 
-use super::labels;
-use super::schema::{By, Cause, Line, Report, Row, Topic};
+use super::schema::{By, Cause, CollectiveRow, Line, Report, Row, Topic};
+use super::{collectives, labels};
 use crate::fmt::{self, counted, mean_time, number, time, wrapped};
 
 /// Less than this says too little of a kernel, so columns are dropped to keep it.
@@ -37,12 +37,16 @@ impl Column {
 }
 
 pub fn write_text(out: &mut impl Write, report: &Report, screen: Screen) -> io::Result<()> {
-    let (answer, evidence) = report.verdict.split_at(report.verdict.len().min(1));
+    let (answer, evidence) = report.answer_and_evidence();
     write_lines(out, answer, screen.width)?;
     write_causes(out, &report.causes, screen.width)?;
     write_lines(out, evidence, screen.width)?;
     if report.rows().is_empty() {
         return Ok(());
+    }
+    if let Some(collectives) = report.collectives.as_ref().filter(|it| !it.rows.is_empty()) {
+        writeln!(out)?;
+        write_collectives(out, &collectives.rows, screen)?;
     }
     writeln!(out)?;
     let left_out = write_table(out, report, screen)?;
@@ -99,6 +103,24 @@ fn write_line(out: &mut impl Write, mut heading: &str, text: &str, width: Option
     Ok(())
 }
 
+fn write_collectives(out: &mut impl Write, all: &[CollectiveRow], screen: Screen) -> io::Result<()> {
+    let rows = &all[..all.len().min(screen.rows.map_or(usize::MAX, |_| SUMMARY_ROWS))];
+    let column = |(heading, cells): (&str, Vec<Option<String>>)| Column {
+        cells: std::iter::once(heading.to_owned())
+            .chain(cells.into_iter().map(|it| it.unwrap_or("-".into())))
+            .collect(),
+        spare: 0,
+        is_text: false,
+    };
+    let mut columns = Vec::from_iter(collectives::table(rows).into_iter().map(column));
+    let names = columns.pop().map(|names| names.cells).unwrap_or_default();
+    write_rows(out, &columns, names.iter().map(String::as_str))?;
+    match all.len() - rows.len() {
+        0 => Ok(()),
+        more => writeln!(out, "… and {}", counted(more as u64, "more row")),
+    }
+}
+
 /// Returns how many rows did not fit.
 fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Result<u64> {
     let all = report.rows();
@@ -118,8 +140,13 @@ fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Res
     let name_width = room(&columns).max(NARROWEST_NAME * 2 / 3);
     let names = labels::fit(rows, name_width, report.by == By::Shape);
     let heading = report.by.heading();
+    write_rows(out, &columns, std::iter::once(heading).chain(names.iter().map(String::as_str)))?;
+    Ok((all.len() - rows.len()) as u64)
+}
+
+/// `names` is the last column, with its heading.
+fn write_rows<'a>(out: &mut impl Write, columns: &[Column], names: impl Iterator<Item = &'a str>) -> io::Result<()> {
     let widths: Vec<usize> = columns.iter().map(Column::width).collect();
-    let names = std::iter::once(heading).chain(names.iter().map(String::as_str));
     for (at, name) in names.enumerate() {
         for (column, &width) in columns.iter().zip(&widths) {
             match &column.cells[at] {
@@ -129,7 +156,7 @@ fn write_table(out: &mut impl Write, report: &Report, screen: Screen) -> io::Res
         }
         writeln!(out, "{name}")?;
     }
-    Ok((all.len() - rows.len()) as u64)
+    Ok(())
 }
 
 fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {

@@ -28,7 +28,7 @@ pub struct Standing {
     pub left_work: bool,
     /// A sentence and its evidence, if its memory was still growing.
     pub growth: Option<(String, Vec<String>)>,
-    has_launched: bool,
+    pub has_launched: bool,
     is_recording: bool,
     last_call: LastCall,
     /// How long it has gone without a call, where that can be known, and no call or mark shows it to be waiting.
@@ -91,7 +91,7 @@ impl Standing {
     }
 
     /// How long it has been, or was at its end, without a call, if that is far longer than it is used to.
-    fn stall(&self) -> Option<Pause> {
+    pub fn stall(&self) -> Option<Pause> {
         let least = LEAST_STALL_NS.max(self.longest_pause_ns.saturating_mul(PAUSES_IN_A_STALL));
         self.quiet.filter(|quiet| quiet.length_ns >= least && self.has_launched)
     }
@@ -116,6 +116,42 @@ impl Standing {
         self.process.start_unix_ns.saturating_add(self.last_call.time_ns)
     }
 
+    /// Why others wait for it in vain, if it is gone or has stalled. `is_any_left` says that the job outlived it.
+    pub fn as_a_cause(&self, consequence: &str, is_any_left: bool) -> Option<Finding> {
+        if self.state == State::Running {
+            let finding = self.as_stalled(self.stall()?);
+            return Some(Finding { summary: format!("{}; {consequence}", finding.summary), ..finding });
+        }
+        let summary = format!("it was killed or crashed with no CUDA error, and {consequence}");
+        let (summary, reason) = match (self.state, self.stall()) {
+            (State::Exited, _) => return None,
+            (_, Some(stall)) if !is_any_left => {
+                let summary = format!(
+                    "it made no CUDA call for {} before the job ended, and {consequence}",
+                    Duration(stall.length_ns)
+                );
+                (summary, format!("it had stalled or died: {}", self.stall_in_words(stall)))
+            }
+            _ if is_any_left => (summary, "its own output should say why; if not, see dmesg".to_owned()),
+            _ => (
+                summary,
+                "the others are gone too; if all were killed at once, it had stalled or was only behind".to_owned(),
+            ),
+        };
+        Some(Finding { reason, ..self.finding(Kind::JobFailed, summary) })
+    }
+
+    fn as_stalled(&self, stall: Pause) -> Finding {
+        let reason = "it is alive and in no CUDA call that is traced, so it waits for something else, works on the CPU, \
+                      or is idle on purpose";
+        let note = match self.process.modes.stacks {
+            true => format!("a host debugger shows where it is now, as `py-spy dump --pid {}` does", self.process.pid),
+            false => "to get each last call's line, record again with --stacks".to_owned(),
+        };
+        let finding = self.finding(Kind::Stalled, format!("stalled: {}", self.stall_in_words(stall)));
+        Finding { reason: reason.to_owned(), notes: vec![note], ..finding }
+    }
+
     fn finding(&self, kind: Kind, summary: String) -> Finding {
         Finding::new(kind, &self.process, self.last_call.time_ns, summary)
     }
@@ -138,18 +174,10 @@ pub fn stalled(all: &[Standing]) -> Option<Finding> {
     }
     let stalls = || live().filter_map(|it| Some((it, it.stall()?)));
     let (first, stall) = stalls().min_by_key(|(it, _)| it.last_unix_ns())?;
-    let mut summary = format!("stalled: {}", first.stall_in_words(stall));
-    if let others @ 1.. = stalls().count() as u64 - 1 {
-        summary += &format!("; likewise {}", counted(others, "other process"));
+    let mut finding = Finding { count: stalls().count() as u64, ..first.as_stalled(stall) };
+    if let others @ 1.. = finding.count - 1 {
+        finding.summary += &format!("; likewise {}", counted(others, "other process"));
     }
-    let reason = "it is alive and in no CUDA call that is traced, so it waits for something else, works on the CPU, \
-                  or is idle on purpose";
-    let mut finding = Finding { reason: reason.to_owned(), ..first.finding(Kind::Stalled, summary) };
-    finding.count = stalls().count() as u64;
-    finding.notes.push(match first.process.modes.stacks {
-        true => format!("a host debugger shows where it is now, as `py-spy dump --pid {}` does", first.process.pid),
-        false => "to get each last call's line, record again with --stacks".to_owned(),
-    });
     Some(finding)
 }
 

@@ -190,6 +190,10 @@ impl Errors {
             Subject::Other(Body::Load(_) | Body::Error(_)) => {
                 went_on || shown.is_from_cuda_library() && self.last_allocation_ns > *last_ns
             }
+            // A job that can lose a rank makes a new communicator, and goes on.
+            Subject::Other(_) if meanings::may_come_from_another_rank(&error) => {
+                went_on && command_end.is_some() && !has_failed
+            }
             Subject::Other(_) => went_on && is_recoverable(&error),
         }
     }
@@ -285,6 +289,7 @@ impl Group {
             finding.notes.extend(query.record_again(None));
         }
         Ok(Finding {
+            collective: meanings::may_come_from_another_rank(&error).then(|| call.api.to_string()),
             certain: !is_survived,
             may_be_harmless: is_survived,
             launches: self.launches.clone(),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use cudatrace_trace::event::Event;
 use cudatrace_trace::read::Error;
+use cudatrace_trace::status;
 use cudatrace_trace::text::{Duration, Elapsed};
 
 use super::candidates::{Progress, Queue, Queues, Ranking};
@@ -83,7 +84,11 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
     finding.reason = reason(query, &finding, likeliest);
     let kernel = likeliest.map(|it| &it.launch.shape.kernel);
     finding.collective = kernel.filter(|it| is_collective(it)).map(|it| it.short_name().to_owned());
-    if finding.collective.is_some() {
+    if let Some(call) = call.filter(|call| status::is_nccl(&call.api) && !finding.certain) {
+        // NCCL connects the ranks on the host, inside the first call that needs each connection.
+        finding.reason = format!("{} has not returned, so it probably waits for another rank", call.api);
+        finding.collective = Some(call.api.to_string());
+    } else if finding.collective.is_some() {
         finding.notes.push("`cudatrace diff --ranks` shows where the ranks' launches part".to_owned());
     }
     let lacks_marks = !query.source.process.modes.marks && ranking.count > 0;

@@ -1,6 +1,30 @@
 //! What each error of a refused call means, where the trace has nothing to add.
 
 pub fn of(error: &str) -> Option<&'static str> {
+    of_cuda(error).or_else(|| of_nccl(error))
+}
+
+fn of_nccl(error: &str) -> Option<&'static str> {
+    Some(match error.strip_prefix("nccl")? {
+        "UnhandledCudaError" => "a CUDA call inside NCCL failed; NCCL_DEBUG=WARN says which",
+        "SystemError" => "a socket, shared memory or the network failed; NCCL_DEBUG=WARN says which",
+        "InternalError" => "one of NCCL's own checks failed; NCCL_DEBUG=WARN says which",
+        "InvalidArgument" => {
+            "an argument is out of range, or the communicator is not ready; NCCL_DEBUG=WARN says which"
+        }
+        "InvalidUsage" => "the calls do not fit together, as when two ranks share a GPU; NCCL_DEBUG=WARN says how",
+        "RemoteError" => "another rank has gone, or the network failed",
+        "Timeout" => "it timed out",
+        _ => return None,
+    })
+}
+
+/// Whether a rank can get this error because of what happened to another.
+pub fn may_come_from_another_rank(error: &str) -> bool {
+    matches!(error, "ncclRemoteError" | "ncclSystemError" | "ncclTimeout")
+}
+
+fn of_cuda(error: &str) -> Option<&'static str> {
     Some(match error.strip_prefix("cudaError")? {
         "InsufficientDriver" => "there is no CUDA driver, or it is older than the program's runtime",
         "CallRequiresNewerDriver" => "the call needs a newer driver",

@@ -5,6 +5,7 @@
 
 mod activity;
 mod addresses;
+mod blame;
 mod candidates;
 mod copies;
 mod dumped;
@@ -15,6 +16,7 @@ mod hang;
 mod meanings;
 mod memory;
 mod nan;
+mod newcomers;
 mod novelty;
 mod occupancy;
 mod query;
@@ -29,6 +31,7 @@ use std::collections::BTreeSet;
 use cudatrace_trace::event::Event;
 use cudatrace_trace::read::{Error, Source};
 
+use crate::collectives::{self, Ledger};
 use crate::findings::{Answer, Caveat, Detail, Finding, Kind, Verdict};
 use crate::fmt::counted;
 use crate::model::{Options, State};
@@ -37,23 +40,37 @@ use crate::stacks::Symbolizer;
 use activity::Activity;
 use ending::Standing;
 use errors::Errors;
+use newcomers::{FirstLaunches, Newcomers};
 pub use query::Evidence;
 use query::Query;
+
+const LEFT_OUT: &str = "the flags that narrow the trace leave out a finding";
 
 /// `evidence` has one entry for each of the trace's sources.
 pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answer, Error> {
     let trace = pass.trace;
     let (mut findings, mut caveats, mut standings, mut launches) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let mut symbolizer = Symbolizer::default();
+    let (mut symbolizer, mut accounts, mut newcomers) = (Symbolizer::default(), Vec::new(), Newcomers::default());
     for (index, (source, evidence)) in trace.sources.iter().zip(evidence).enumerate() {
         let (marks, dump) = (evidence.marks.clone(), evidence.fault.clone());
         let options = Options { submissions: true, marks, dump, ..Options::with_tensors() };
         let (mut errors, mut activity) = (Errors::default(), Activity::default());
+        let (mut ledger, mut firsts) = (Ledger::default(), FirstLaunches::default());
         let model = pass.read(index, options, |model, event, selected| {
             launches += u64::from(selected && matches!(event, Event::Launch(launch) if !launch.captured));
             errors.add(model, event, selected);
             activity.add(model, event);
+            ledger.add(model, event);
+            firsts.add(model, event);
         })?;
+        accounts.push(ledger.close(
+            pass,
+            index,
+            &model,
+            evidence.running_at_unix_ns,
+            !evidence.moving_streams.is_empty(),
+        ));
+        newcomers.add(&source.process, &model, firsts);
         let query = Query { source, pass, index, evidence, detail, model, activity };
         let mut own = errors.explain(&query, &mut symbolizer)?;
         own.extend(match query.model.has_faulted() {
@@ -66,16 +83,30 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
     }
     let scanned = nan::find(pass, &mut symbolizer)?;
     let serious = || findings.iter().filter(|it| !it.may_be_harmless);
-    let is_unexplained = !standings.iter().any(|it| it.is_explained);
+    let mut comparison = collectives::compare(pass, accounts, &mut symbolizer)?;
+    if comparison.problems.extract_if(.., |it| !it.is_selected).count() > 0 {
+        caveats.push(Caveat { is_of_job: true, ..Caveat::new(&trace.sources[0], LEFT_OUT, false) });
+    }
+    let is_in_the_calls = blame::explains(&comparison, &standings);
+    let is_unexplained = !is_in_the_calls && !standings.iter().any(|it| it.is_explained);
     let are_all_waiting = serious().count() > 0 && serious().all(|it| it.collective.is_some());
     findings.extend(match ending::stalled(&standings) {
         None if is_unexplained => ending::failed(&standings),
-        None if are_all_waiting => ending::deserted(&standings),
+        None if are_all_waiting && !is_in_the_calls => ending::deserted(&standings),
         stalled => stalled,
     });
     findings.extend(scanned.findings);
     sort(&mut findings);
-    hang::compare_collectives(&mut findings);
+    let gaps_in_calls = blame::caveats(&comparison.coverage, trace);
+    let agreed =
+        comparison.coverage.compared().filter(|_| comparison.problems.iter().all(|it| it.finding.may_be_harmless));
+    let calls = CallsExamined { agreed, unseen: comparison.coverage.unseen() };
+    if comparison.coverage.has_calls {
+        let newcomer = are_all_waiting.then(|| newcomers.suspect(&mut symbolizer)).flatten();
+        findings = blame::arrange(findings, comparison, &standings, newcomer);
+    } else {
+        hang::compare_collectives(&mut findings);
+    }
 
     let first = findings.first().filter(|it| !it.may_be_harmless).map(|it| it.kind);
     let is_open = matches!(first, None | Some(Kind::JobFailed | Kind::Stalled));
@@ -85,11 +116,13 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         caveats
             .extend(sources.filter_map(|(source, standing)| caveat_on_its_end(source, standing, first, has_survivor)));
     }
-    if is_open || first == Some(Kind::Unfinished) {
+    let is_of_ranks = matches!(first, Some(Kind::Unfinished | Kind::CollectiveMismatch));
+    if is_open || is_of_ranks {
         caveats.extend(Caveat::of_missing_ranks(trace).or_else(|| ranks_left_out(pass)));
+        caveats.extend(gaps_in_calls);
     }
-    if matches!(first, Some(Kind::JobFailed | Kind::Stalled)) || first == Some(Kind::Unfinished) && standings.len() > 1
-    {
+    let is_any_stuck = findings.iter().any(|it| it.kind == Kind::Unfinished);
+    if matches!(first, Some(Kind::JobFailed | Kind::Stalled)) || is_of_ranks && is_any_stuck && standings.len() > 1 {
         findings[0].last_calls = ending::last_calls(&standings);
     }
     if matches!(first, None | Some(Kind::FirstNan)) {
@@ -99,7 +132,8 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
         Some(Kind::JobFailed) if is_unexplained => Verdict::Inconclusive,
         _ => Verdict::of(first.is_some(), launches == 0 || !trace.unreadable.is_empty(), &caveats),
     };
-    let conclusion = first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats, scanned.outcome));
+    let conclusion =
+        first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats, calls, scanned.outcome));
     Ok(Answer { conclusion, verdict, findings, caveats, processes: trace.sources.len() })
 }
 
@@ -117,18 +151,27 @@ fn sort(findings: &mut [Finding]) {
     });
 }
 
+/// What a verdict with no finding says of NCCL's calls.
+struct CallsExamined {
+    agreed: Option<String>,
+    unseen: Option<String>,
+}
+
 /// The answer where nothing was found. `values` says what a scan examined.
 fn conclusion(
     verdict: Verdict,
     launches: u64,
     standings: &[Standing],
     caveats: &[Caveat],
+    calls: CallsExamined,
     values: Option<String>,
 ) -> String {
     let mut scope = format!("no CUDA failure or hang in {}", counted(launches, "launch"));
     if standings.len() > 1 {
         scope += &format!(" of {}", counted(standings.len() as u64, "process"));
     }
+    scope.extend(calls.agreed.map(|calls| format!(", whose {calls} agree")));
+    let unseen = calls.unseen.map(|unseen| format!("; {unseen}")).unwrap_or_default();
     let ending = match verdict {
         _ if launches == 0 => return "cannot tell: there is no launch".to_owned(),
         Verdict::Inconclusive => {
@@ -147,12 +190,12 @@ fn conclusion(
         _ if values.is_some() => " (the exit code was not examined)",
         _ => {
             return format!(
-                "{scope}; the exit code and the results were not examined (--scan finds NaN; `cudatrace check` looks at pointers and races)"
+                "{scope}{unseen}; the exit code and the results were not examined (--scan finds NaN; `cudatrace check` looks at pointers and races)"
             );
         }
     };
     let unexamined = "the results were not examined (--scan finds NaN; `cudatrace check` looks at pointers and races)";
-    format!("{scope}{ending}; {}", values.as_deref().unwrap_or(unexamined))
+    format!("{scope}{ending}{unseen}; {}", values.as_deref().unwrap_or(unexamined))
 }
 
 /// What a process's trace lacks, unless its findings stand whatever that is.
@@ -165,7 +208,7 @@ fn caveats_of(query: &Query<'_>, errors: &Errors, own: &[(Finding, bool)]) -> Ve
         caveats.push(Caveat::new(source, "there are more errors than are listed", false));
     }
     if own.iter().any(|(_, selected)| !selected) {
-        caveats.push(Caveat::new(source, "the flags that narrow the trace leave out a finding", false));
+        caveats.push(Caveat::new(source, LEFT_OUT, false));
     }
     caveats
 }

@@ -152,6 +152,7 @@ pub fn failure_of(api: &str, body: &Body) -> String {
                 _ => format!("an image{from} could not be loaded"),
             }
         }
+        Body::Collective(collective) => format!("NCCL refused {collective}"),
         _ => format!("{api} failed"),
     }
 }

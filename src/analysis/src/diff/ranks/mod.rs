@@ -3,6 +3,7 @@
 //! Ranks are read one at a time into digests, so time is linear in their number and memory does not
 //! depend on their length. Only the first rank of each group is read again.
 
+mod calls;
 mod divergence;
 mod profile;
 mod reference;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use cudatrace_trace::event::LaunchId;
 use cudatrace_trace::read::{Error, Selection};
 
+use self::calls::Calls;
 use self::divergence::{Divergence, find_divergence};
 use self::profile::{Activity, Level, Profile};
 use self::reference::choose_reference;
@@ -23,9 +25,11 @@ use self::roster::Roster;
 pub use self::schema::RankDiff;
 use self::schema::{DivergenceKind, Group, GroupDivergence, RankState};
 use super::verdict::{Caveat, Trouble, Verdict};
+use crate::collectives;
 use crate::fmt::{narrowing, rank_list};
 use crate::model::TraceGaps;
 use crate::pass::Pass;
+use crate::stacks::Symbolizer;
 
 /// Where `--keep` has made digests an unsure guide, each group is tried against this many larger ones.
 const MOST_MERGE_TRIES: usize = 3;
@@ -35,7 +39,8 @@ type Members<'a> = Vec<&'a Profile<'a>>;
 
 pub fn compare_ranks(pass: Pass<'_>) -> Result<RankDiff, Error> {
     let (selection, mut gaps) = (pass.selection, TraceGaps::new(pass.trace));
-    let Roster { mut profiles, caveats: mut found } = Roster::read(pass, &mut gaps)?;
+    let Roster { mut profiles, accounts, caveats: mut found } = Roster::read(pass, &mut gaps)?;
+    let calls = Calls::of(collectives::compare(pass, accounts, &mut Symbolizer::default())?, pass.trace, &mut found);
     let is_cut = profiles.iter().any(|profile| profile.cut > 0);
     if is_cut {
         cut_alike(&mut profiles, pass)?;
@@ -67,28 +72,26 @@ pub fn compare_ranks(pass: Pass<'_>) -> Result<RankDiff, Error> {
     }
     let is_blocked = |profile: &Profile<'_>| matches!(profile.activity, Activity::Blocked(_));
     let some_wait_for_others = profiles.iter().any(is_blocked) && !profiles.iter().all(is_blocked);
-    let differs = groups.len() > 1 && !gaps.has_holes() && filters.len() == 1;
-    if groups.len() == 1 && profiles.len() > 1 && !some_wait_for_others {
-        found.push(unexamined(&profiles));
+    // The stages of a pipeline launch different kernels, and so does a rank that logs or evaluates.
+    let has_roles = calls.as_ref().is_some_and(|calls| calls.agreed.is_some())
+        && profiles.iter().all(|profile| profile.activity == Activity::Exited);
+    let differs = groups.len() > 1 && !has_roles && !gaps.has_holes() && filters.len() == 1;
+    let calls_differ = calls.as_ref().is_some_and(|calls| calls.failure().is_some());
+    if groups.len() == 1 && profiles.len() > 1 && !some_wait_for_others && !calls_differ {
+        found.push(Caveat::scope(
+            "arguments were not compared: `cudatrace diff` on two ranks' files compares them".into(),
+        ));
     }
     Ok(RankDiff {
+        collectives: calls,
+        has_roles,
         reference_by,
         narrowing: narrowing(selection),
-        verdict: Verdict::of(differs || some_wait_for_others, &found),
+        verdict: Verdict::of(differs || calls_differ || some_wait_for_others, &found),
         caveats: found,
         compared: level,
         changes: groups.iter().filter_map(Group::change).collect(),
         groups,
-    })
-}
-
-/// What ranks that launched the same may still disagree about.
-fn unexamined(profiles: &[Profile<'_>]) -> Caveat {
-    Caveat::scope(if profiles.iter().any(|profile| profile.has_collectives) {
-        "collectives' counts, types and roots were not compared: NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL logs them"
-            .into()
-    } else {
-        "arguments were not compared: `cudatrace diff` on two ranks' files compares them".into()
     })
 }
 
@@ -102,7 +105,7 @@ fn cut_alike<'a>(profiles: &mut [Profile<'a>], pass: Pass<'a>) -> Result<(), Err
     }
     for profile in profiles {
         if let Some(&cut) = cuts.get(&profile.last_id).filter(|&&cut| cut > profile.cut) {
-            *profile = Profile::read(pass, profile.index, cut)?.0;
+            *profile = Profile::read(pass, profile.index, cut, |_, _| {})?.0;
         }
     }
     Ok(())
@@ -156,11 +159,11 @@ fn describe(members: &[Members<'_>], level: Level, selection: &Selection) -> Res
     let mut expected_ids: Vec<LaunchId> = divergences.iter().filter_map(|divergence| ids(divergence).1).collect();
     expected_ids.sort_unstable();
 
-    let (mut groups, mut expected) = (Vec::new(), Vec::new());
+    let (mut groups, mut expected, mut symbolizer) = (Vec::new(), Vec::new(), Symbolizer::default());
     for (members, divergence) in members.iter().zip(&divergences) {
         let (first, (own_id, expected_id)) = (members[0], ids(divergence));
         let wanted = if groups.is_empty() { &expected_ids[..] } else { own_id.as_slice() };
-        let (last_launches, mut shown) = first.show(selection, wanted)?;
+        let (last_launches, mut shown) = first.show(selection, wanted, &mut symbolizer)?;
         let kind = match (own_id, expected_id) {
             (Some(_), None) => DivergenceKind::Continues,
             (None, Some(_)) => DivergenceKind::Stops,

@@ -14,7 +14,7 @@ use crate::diff::changes::KernelName;
 use crate::diff::digest::digest;
 use crate::diff::pairing::Sketch;
 use crate::diff::sequence::{PerSequence, SequenceKey};
-use crate::model::{Options, ProcessModel, State, is_collective};
+use crate::model::{Options, ProcessModel, State};
 use crate::pass::Pass;
 use crate::stacks::Symbolizer;
 
@@ -45,7 +45,6 @@ impl LaunchHash {
 pub struct LaunchHasher {
     /// The hash of each kernel's name, by its index in one reader.
     names: Vec<Option<u64>>,
-    has_met_nccl: bool,
 }
 
 impl LaunchHasher {
@@ -55,10 +54,8 @@ impl LaunchHasher {
         if self.names.len() <= kernel.index {
             self.names.resize(kernel.index + 1, None);
         }
-        let name = self.names[kernel.index].get_or_insert_with(|| {
-            self.has_met_nccl |= is_collective(kernel.short_name());
-            digest(kernel.facts.symbol.as_deref().map(stable_symbol))
-        });
+        let name =
+            self.names[kernel.index].get_or_insert_with(|| digest(kernel.facts.symbol.as_deref().map(stable_symbol)));
         // A launch that was refused is not the launch that the others made.
         let name = name.wrapping_add(launch.failed().into());
         LaunchHash { id: launch.id, hashes: [name, digest((name, Dimensions::of(launch)))] }
@@ -122,16 +119,21 @@ pub struct Profile<'a> {
     pub has_faulted: bool,
     /// The hash of the name of its first kernel.
     pub first_kernel: Option<u64>,
-    pub has_collectives: bool,
 }
 
 impl<'a> Profile<'a> {
-    /// Leaves out the launches up to `cut`, and any that `--keep` has left incomplete.
-    pub fn read(pass: Pass<'a>, index: usize, cut: LaunchId) -> Result<(Self, ProcessModel), Error> {
+    /// Leaves out the launches up to `cut`, and any that `--keep` has left incomplete. `visit` sees every event.
+    pub fn read(
+        pass: Pass<'a>,
+        index: usize,
+        cut: LaunchId,
+        mut visit: impl FnMut(&ProcessModel, Event<'_>),
+    ) -> Result<(Self, ProcessModel), Error> {
         let cut_in = |model: &ProcessModel| cut.max(model.gaps.evicted.unwrap_or(0));
         let (mut hasher, mut sequences) = (LaunchHasher::default(), PerSequence::<SequenceProfile>::default());
         let (mut last_id, mut launches, mut first_kernel) = (None, 0, None);
         let model = pass.read(index, Options::default(), |model, event, selected| {
+            visit(model, event);
             if let Event::Launch(launch) = event
                 && selected
                 && !launch.captured
@@ -156,7 +158,6 @@ impl<'a> Profile<'a> {
             is_running: model.state() == State::Running,
             has_faulted: model.has_faulted(),
             first_kernel,
-            has_collectives: hasher.has_met_nccl,
         };
         Ok((profile, model))
     }
@@ -171,6 +172,7 @@ impl<'a> Profile<'a> {
         &self,
         selection: &Selection,
         wanted: &[LaunchId],
+        symbolizer: &mut Symbolizer,
     ) -> Result<(Vec<ShownLaunch>, Vec<ShownLaunch>), Error> {
         let mut events = self.source.events(selection)?;
         let (mut last, mut found, mut left) = (Vec::new(), Vec::new(), self.launches);
@@ -178,11 +180,10 @@ impl<'a> Profile<'a> {
             Event::Launch(launch) if !launch.captured && launch.id > self.cut && launch.id <= self.last_id => {
                 left = left.saturating_sub(1);
                 if left < LAST_LAUNCHES as u64 {
-                    last.push(ShownLaunch::of(launch));
+                    last.push(ShownLaunch::of(launch, symbolizer));
                 }
                 if wanted.binary_search(&launch.id).is_ok() {
-                    let call_site = launch.stack.and_then(|stack| Symbolizer::default().call_site(stack));
-                    found.push(ShownLaunch { call_site, ..ShownLaunch::of(launch) });
+                    found.push(ShownLaunch::of(launch, symbolizer));
                 }
             }
             _ => {}
@@ -202,7 +203,7 @@ pub struct ShownLaunch {
     pub block: [u32; 3],
     pub stream: u32,
     pub status: Option<i32>,
-    /// Only where ranks diverge, in a trace with stacks.
+    /// In a trace with stacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_site: Option<String>,
     /// Escaped already.
@@ -211,7 +212,7 @@ pub struct ShownLaunch {
 }
 
 impl ShownLaunch {
-    fn of(launch: &Launch<'_>) -> Self {
+    fn of(launch: &Launch<'_>, symbolizer: &mut Symbolizer) -> Self {
         let mut call = String::new();
         text::write_call(&mut call, launch, NameStyle::Short, &mut |_, _, _| {});
         // Arguments are not compared, and would bury what is.
@@ -229,7 +230,7 @@ impl ShownLaunch {
             block,
             stream: launch.stream,
             status: launch.status,
-            call_site: None,
+            call_site: launch.stack.and_then(|stack| symbolizer.call_site(stack)),
             call,
         }
     }

@@ -1,10 +1,12 @@
 //! Chooses the one process that stands for each rank, and says who is left out or missing.
 
 use std::cmp::Reverse;
+use std::time::SystemTime;
 
 use cudatrace_trace::read::Error;
 
 use super::profile::{Level, Profile};
+use crate::collectives::{Account, Ledger};
 use crate::diff::verdict::Caveat;
 use crate::fmt::{counted, rank_list};
 use crate::model::TraceGaps;
@@ -13,6 +15,8 @@ use crate::pass::Pass;
 pub struct Roster<'a> {
     /// By rank.
     pub profiles: Vec<Profile<'a>>,
+    /// Of every process, with a rank or without.
+    pub accounts: Vec<Account>,
     pub caveats: Vec<Caveat>,
 }
 
@@ -20,10 +24,13 @@ impl<'a> Roster<'a> {
     pub fn read(pass: Pass<'a>, gaps: &mut TraceGaps) -> Result<Self, Error> {
         let attempts = pass.trace.attempts();
         let last_attempt = attempts.iter().copied().max().unwrap_or(0);
-        let (mut all, mut unranked) = (Vec::new(), Vec::new());
+        let (mut all, mut unranked, mut accounts) = (Vec::new(), Vec::new(), Vec::new());
+        let now_unix_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
         for (index, source) in pass.trace.sources.iter().enumerate() {
             if attempts[index] == last_attempt {
-                let (profile, model) = Profile::read(pass, index, 0)?;
+                let mut ledger = Ledger::default();
+                let (profile, model) = Profile::read(pass, index, 0, |model, event| ledger.add(model, event))?;
+                accounts.push(ledger.close(pass, index, &model, profile.is_running.then_some(now_unix_ns), false));
                 if source.process.rank.is_some() {
                     gaps.add(&model.gaps);
                     all.push(profile);
@@ -42,7 +49,7 @@ impl<'a> Roster<'a> {
         }
         spare.retain(|profile| profile.launches > 0);
 
-        let mut roster = Self { profiles, caveats: Vec::new() };
+        let mut roster = Self { profiles, accounts, caveats: Vec::new() };
         roster.caveats.extend(gaps.missing_ranks_text().map(Caveat::blocking));
         if !roster.profiles.is_empty() {
             roster.leave_out(&spare, &unranked);

@@ -3,6 +3,7 @@
 use cudatrace_trace::event::LaunchId;
 use serde::Serialize;
 
+use super::calls::Calls;
 use super::profile::{Activity, Level, ShownLaunch};
 use crate::diff::verdict::{Caveat, Verdict};
 
@@ -16,6 +17,11 @@ pub struct RankDiff {
     /// The one that the others are held against comes first.
     pub(super) groups: Vec<Group>,
     pub(super) changes: Vec<RankChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) collectives: Option<Calls>,
+    /// Every rank reached exit and their collectives agree, so it is no fault that they launched different kernels.
+    #[serde(skip)]
+    pub(super) has_roles: bool,
     /// The flags that narrowed the trace.
     #[serde(skip)]
     pub(super) narrowing: Option<String>,

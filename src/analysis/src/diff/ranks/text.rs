@@ -23,11 +23,12 @@ impl RankDiff {
     fn write(&self, out: &mut String, in_full: bool) -> fmt::Result {
         let (shown, width) = if in_full { (usize::MAX, usize::MAX) } else { (GROUPS, LIST_WIDTH) };
         let list = |ranks: &[u32]| clipped(&rank_list(ranks), width);
-        let mut answer = self.finding(&list);
+        let mut answer = self.answer(&list);
         if let Some(flags) = self.narrowing.as_ref().filter(|_| !answer.is_empty()) {
             answer = format!("Under {flags}, {answer}");
         }
         write_answer(out, &answer, self.verdict, &self.caveats)?;
+        self.collectives.iter().try_for_each(|calls| calls.write(out, shown))?;
         for group in self.groups.iter().take(shown) {
             write_group(out, group, &self.groups[0], &list)?;
         }
@@ -40,6 +41,24 @@ impl RankDiff {
             write!(out, "\n{caveats}")?;
         }
         Ok(())
+    }
+
+    /// NCCL's calls say more than the launches do, where there are any.
+    fn answer(&self, list: &dyn Fn(&[u32]) -> String) -> String {
+        let launches = self.finding(list);
+        let Some(calls) = &self.collectives else { return launches };
+        match (calls.failure(), &calls.agreed_so_far) {
+            (Some(failure), _) => Escaped(&failure.summary).to_string(),
+            (None, Some(agreed)) if self.has_roles && self.groups.len() > 1 => {
+                let ranks = counted(self.groups.iter().map(|group| group.ranks.len() as u64).sum(), "rank");
+                format!(
+                    "{ranks} agree on {agreed} and reached exit, in {} roles that launch different kernels",
+                    self.groups.len()
+                )
+            }
+            (None, Some(agreed)) if !launches.is_empty() => format!("{launches}; they agree on {agreed}"),
+            _ => launches,
+        }
     }
 
     /// What the groups show, in one sentence; empty where there were not two ranks' launches to compare.

@@ -21,7 +21,7 @@ pub use self::graph::GraphOrder;
 use self::op::{Ending, Point, Position};
 pub use self::op::{StreamOp, Submission};
 use self::streams::Streams;
-use super::calls::is_call_of;
+use super::calls::{an_nccl_call, is_call_of};
 
 /// The work that a call which succeeded shows to be over.
 #[derive(Debug)]
@@ -121,7 +121,7 @@ impl Order {
             // A graph launch comes as a submission, and marks through `expect_marks`.
             Body::GraphLaunch(_) | Body::Marks(_) | Body::Fault(_) | Body::Library(_) | Body::Range(_) => {}
             Body::GpuTime(_) | Body::CopyTime(_) | Body::Scan(_) | Body::Stack(_) | Body::Operator(_) => {}
-            Body::End | Body::CommandEnd(_) | Body::Unknown => {}
+            Body::End | Body::CommandEnd(_) | Body::Communicator(_) | an_nccl_call!() | Body::Unknown => {}
         }
         None
     }

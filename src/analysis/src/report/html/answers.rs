@@ -35,7 +35,7 @@ impl Answers {
             report.narrowing.as_ref().map(|flags| format!(" <span id=\"narrowing\">Only {}</span>", escaped(flags)));
         let why = answers.why(report, why);
         answers.failure = (!answers.places.is_empty()).then_some(0);
-        let (bound, evidence) = report.verdict.split_at(report.verdict.len().min(1));
+        let (bound, evidence) = report.answer_and_evidence();
         let causes = answers.causes(report, main);
         answers.html = format!(
             "<h1>cudatrace report{}</h1>\n{why}<dl id=\"verdict\">\n{}{causes}{}</dl>\n",

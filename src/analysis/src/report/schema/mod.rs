@@ -2,6 +2,7 @@
 
 mod calls;
 mod cause;
+mod collectives;
 mod gpu;
 
 use std::iter::Sum;
@@ -13,6 +14,7 @@ use crate::fmt;
 use crate::model::State;
 pub use calls::{Calls, Copies};
 pub use cause::{Cause, CauseKind};
+pub use collectives::{ArrivalSource, Arrivals, CollectiveRow, Collectives, Lateness};
 pub use gpu::{Bound, Gap, GpuUse, HostShare, IdleTime};
 
 /// What a row of the table is.
@@ -62,6 +64,8 @@ pub struct Report {
     /// The rows of any other grouping that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<Vec<Row>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collectives: Option<Collectives>,
     pub processes: Vec<ProcessReport>,
     /// Some call failed or never returned, so `why` may have something to say.
     #[serde(skip)]
@@ -69,6 +73,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// The lines of the verdict that answer, up to what bounds the job; and the rest, which follow the causes.
+    pub(super) fn answer_and_evidence(&self) -> (&[Line], &[Line]) {
+        let bound = self.verdict.iter().position(|line| line.topic != Topic::Collectives);
+        self.verdict.split_at(bound.map_or(0, |at| at + 1))
+    }
+
     /// The rows of the grouping that was asked for.
     pub fn rows(&self) -> &[Row] {
         self.groups.as_deref().unwrap_or(&self.kernels)
@@ -88,6 +98,7 @@ pub struct Line {
 pub enum Topic {
     Trace,
     Ranks,
+    Collectives,
     Step,
     Gpu,
     Idle,
@@ -103,6 +114,7 @@ impl Topic {
         match self {
             Self::Trace => "Trace",
             Self::Ranks => "Ranks",
+            Self::Collectives => "NCCL",
             Self::Step => "Step",
             Self::Gpu => "GPU",
             Self::Idle => "Idle",

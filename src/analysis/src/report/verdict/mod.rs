@@ -8,8 +8,9 @@ mod hints;
 use cudatrace_trace::event::Direction;
 use cudatrace_trace::text::{Duration, Elapsed, Escaped};
 
+use super::collectives;
 use super::names::GroupNames;
-use super::schema::{Clock, Line, ProcessReport, Report, Step, Topic};
+use super::schema::{ArrivalSource, Clock, Line, ProcessReport, Report, Step, Topic};
 use crate::fmt::{self, counted, kernel_count, mean_time, number, percent, time};
 use crate::model::TraceGaps;
 use crate::pass::Pass;
@@ -30,8 +31,15 @@ pub(super) fn lines(report: &Report, pass: Pass<'_>, gaps: &TraceGaps, names: &G
         return lines;
     };
     let whose = if active.len() > 1 { format!(" ({})", main.name()) } else { String::new() };
+    let mut on_nccl = report.collectives.iter().flat_map(|it| collectives::lines(it, active.len()));
+    // Whatever bounds one rank, all go at the pace of a straggler.
+    let arrivals = report.collectives.as_ref().and_then(|it| it.arrivals.as_ref());
+    if arrivals.is_some_and(|it| it.has_straggler && it.from == ArrivalSource::GpuDurations) {
+        on_nccl.next().into_iter().for_each(|line| say(Topic::Collectives, line));
+    }
     say(Topic::Bound, answer::bound(main, &report.causes, pass).replacen(':', &format!("{whose}:"), 1));
     say(Topic::Trace, overview(report, main, active.len()));
+    on_nccl.for_each(|line| say(Topic::Collectives, line));
     if active.len() > 1 {
         say(Topic::Ranks, comparison(&active));
         let name = main.name();
