@@ -27,15 +27,15 @@ class Cost:
 
 def cost(status: int, *args: Word) -> Cost:
     start = time.perf_counter()
-    done = subprocess.run([CUDATRACE, *map(str, args)], stdout=subprocess.PIPE, text=True, check=False)
+    done = subprocess.run([CUDATRACE, *map(str, args)], capture_output=True, text=True, check=False)
     if done.returncode != status:
-        sys.exit(f"cudatrace {args[0]} ended with {done.returncode}, not {status}:\n{done.stdout}")
+        sys.exit(f"cudatrace {args[0]} ended with {done.returncode}, not {status}:\n{done.stdout}{done.stderr}")
     return Cost((time.perf_counter() - start) * 1e3, done.stdout)
 
 
 def peak_mib(*args: Word) -> float:
     """Sampled while it runs: the peak that `wait4` gives is never below this script's own."""
-    child = subprocess.Popen([CUDATRACE, *map(str, args)], stdout=subprocess.DEVNULL)
+    child = subprocess.Popen([CUDATRACE, *map(str, args)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     peak = 0
     while child.poll() is None:
         if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):

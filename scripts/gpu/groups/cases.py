@@ -62,6 +62,13 @@ class Answer:
         self.require(not re.search(r"^healthy\b|arguments look valid", self.text), "it claims more than it examined")
 
 
+def kill_workers(process: Process, trace: Trace) -> None:
+    """torchrun gives each worker a session of its own, out of reach of the case's clean-up."""
+    for line in trace.of_type("process") if process.status is None else []:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(line["pid"], signal.SIGKILL)
+
+
 @dataclass(frozen=True)
 class Subject:
     """One program, to be recorded with one set of flags."""
@@ -97,10 +104,7 @@ class Subject:
                     trace, quiet_since = latest, time.monotonic()
             yield trace
         finally:
-            # torchrun gives each worker a session of its own, out of reach of the case's clean-up.
-            for line in trace.of_type("process") if process.status is None else []:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(line["pid"], signal.SIGKILL)
+            kill_workers(process, trace)
         process.wait(None)
 
     def ask(self, verb: str, trace: Trace) -> Answer:
@@ -206,14 +210,6 @@ def grid_barrier(subject: Subject) -> str:
         return Culprit("meet", 2, [rf"\b300\b.*\b{resident}\b|\b{resident}\b.*\b300\b"]).is_blamed(subject, trace)
 
 
-@checks("collectives.py", "skip", alone=True)
-def collective_skipped(subject: Subject) -> str:
-    with subject.stuck(lambda _, trace: open_waits(trace) == 2, "skip") as trace:
-        answer = subject.ask("why", trace)
-    answer.is_sure_only_of("unfinished", "collective_mismatch")
-    return str(answer.finds("unfinished", "collective_mismatch")["summary"])
-
-
 @checks("host_deadlock.py")
 def host_deadlock(subject: Subject) -> str:
     with subject.stuck(lambda process, _: len(re.findall(r"(?m)^[01] 8 ", process.stdout)) == 2) as trace:
@@ -276,7 +272,6 @@ def computes_wrongly(args: list[str], better_kind: str, subject: Subject) -> str
     return answer.text.splitlines()[0]
 
 
-checks("collectives.py", "size")(partial(computes_wrongly, ["size"], "collective_mismatch"))
 checks("nan_attention.py")(partial(computes_wrongly, [], "first_nan"))
 
 

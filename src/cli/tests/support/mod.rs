@@ -12,7 +12,7 @@ mod witness;
 
 pub use build::Build;
 pub use process::{Finished, finish, succeed};
-pub use stand_in::{stand_in, stand_in_cupti, stand_in_with};
+pub use stand_in::{stand_in, stand_in_cupti, stand_in_nccl, stand_in_with};
 pub use toolchain::{cudatrace, cudatrace_without_shim, debug_shim, kit, repo, shim, test_program, without_settings};
 pub use traced::{Format, Run, Traced, json_lines};
 pub use witness::said;

@@ -38,7 +38,23 @@ pub fn stand_in_cupti() -> &'static Path {
     PATH.get_or_init(|| Build::on_driver("stand-in/cupti.c").args(flags).output("libcupti.so.13"))
 }
 
+/// The stand-in `libnccl.so.2`, alone in its folder. `nccl_stand_in.h` lists its switches.
+pub fn stand_in_nccl() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    let flags = ["-shared", "-fPIC", "-Wl,-soname,libnccl.so.2,--no-undefined"];
+    PATH.get_or_init(|| Build::for_nccl("stand-in/nccl.c").args(flags).output("libnccl.so.2"))
+}
+
 impl Build {
+    /// A C file that can include NCCL's header too, linked to the stand-in driver.
+    pub fn for_nccl(source: impl AsRef<Path>) -> Self {
+        Self::for_driver(source)
+            .arg("-Wl,--no-as-needed")
+            .arg(stand_in())
+            .arg("-isystem")
+            .arg(kit("nccl").join("include"))
+    }
+
     /// A C file that can include `cuda.h` and the stand-in's `program.h`, and whose `dlopen` finds
     /// the stand-in. `LD_LIBRARY_PATH` can put another driver in its place.
     pub fn for_driver(source: impl AsRef<Path>) -> Self {
