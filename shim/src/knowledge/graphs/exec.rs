@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cudatrace_trace::event::{GraphNode, NodeEdges};
 
 use super::node::{Contents, Node};
+use crate::knowledge::nccl::GraphCalls;
 use crate::output::StoredChanges;
 use crate::sys::Map;
 
@@ -24,13 +25,17 @@ pub struct Exec {
     pub enabled_count: u32,
     pub changed_count: u32,
     pub stored: StoredChanges,
+    pub collectives: GraphCalls,
 }
 
 impl Exec {
     pub fn new(id: u32, contents: Contents) -> Self {
         let kernels = contents.nodes.iter().enumerate().map(|(at, node)| (node.handle, at..at + 1));
+        let mut collectives = GraphCalls::default();
+        collectives.set_captures(0, contents.edges.iter().map(|edges| edges.capture));
         Self {
             id,
+            collectives,
             places: kernels.chain(contents.children).collect(),
             enabled_count: contents.nodes.len() as u32,
             nodes: Arc::new(contents.nodes),
@@ -59,7 +64,10 @@ impl Exec {
     pub fn replace(&mut self, child: Option<usize>, contents: Contents) {
         let place = child.map_or(Some(0..self.nodes.len()), |child| self.places.get(&child).cloned());
         match place.filter(|place| place.len() == contents.nodes.len()) {
-            Some(place) => place.zip(contents.nodes).for_each(|(at, new)| self.set(at, new)),
+            Some(place) => {
+                self.collectives.set_captures(place.start, contents.edges.iter().map(|edges| edges.capture));
+                place.zip(contents.nodes).for_each(|(at, new)| self.set(at, new));
+            }
             None => self.unseen = Some(UNFOLLOWED),
         }
     }
@@ -70,6 +78,7 @@ impl Exec {
         if self.nodes[at].record.node.enabled != enabled {
             self.enabled_count = if enabled { self.enabled_count + 1 } else { self.enabled_count - 1 };
             self.change(at).record.node.enabled = enabled;
+            self.collectives.notice_change();
         }
         Some(())
     }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::changes::KernelName;
 use super::origin::Origin;
-use crate::model::{an_ordering_call, not_a_cuda_call};
+use crate::model::{an_nccl_call, an_ordering_call, not_a_cuda_call};
 
 /// Each moment goes to the first of kernels, loads and waits that was under way, else to the host gaps.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -95,7 +95,7 @@ impl ProcessTimes {
             Body::Copy(copy) if copy.blocking => self.waits.push(span),
             // The rest of the time in calls counts as host gaps.
             Body::Copy(_) | Body::GraphLaunch(_) | Body::Alloc(_) | Body::Free(_) | Body::Error(_) => return,
-            an_ordering_call!() | not_a_cuda_call!() => return,
+            an_nccl_call!() | an_ordering_call!() | not_a_cuda_call!() => return,
         }
         self.include(span);
     }
