@@ -65,7 +65,7 @@ const CRATES: [(&str, Rules); 5] = [
                 &["dump", "fields", "fmt", "output", "spreadsheet", "stacks"],
                 &["model"],
                 &["findings", "pass"],
-                &["timeline", "usage", "values"],
+                &["collectives", "timeline", "usage", "values"],
                 ANALYSES,
             ],
             independent: &[ANALYSES],
