@@ -58,7 +58,7 @@ pub fn check(pass: Pass<'_>) -> Result<Answer, Error> {
     let is_empty = scope.checked == 0 || !trace.unreadable.is_empty();
     let verdict = Verdict::of(findings.iter().any(|it| it.certain), is_empty, &caveats);
     let conclusion = scope.conclusion(verdict, &findings);
-    Ok(Answer { conclusion, verdict, findings, caveats, processes: trace.sources.len() })
+    Ok(Answer { snapshot_command: None, conclusion, verdict, findings, caveats, processes: trace.sources.len() })
 }
 
 /// What was examined.

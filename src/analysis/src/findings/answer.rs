@@ -24,6 +24,9 @@ pub struct Answer {
     pub findings: Vec<Finding>,
     /// What the trace cannot tell.
     pub caveats: Vec<Caveat>,
+    /// The command that takes a snapshot of the launch that is blamed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_command: Option<String>,
     /// The verdict as a sentence.
     #[serde(skip)]
     pub conclusion: Option<String>,

@@ -94,7 +94,8 @@ impl Answer {
             writeln!(out, "note: {}{}", Escaped(&finding.summary), owner.unwrap_or_default())?;
         }
         let is_said = |caveat: &&Caveat| self.conclusion.as_ref().is_some_and(|it| it.contains(&caveat.reason));
-        write_caveats(out, self.caveats.iter().filter(|caveat| !is_said(caveat)), self.processes)
+        write_caveats(out, self.caveats.iter().filter(|caveat| !is_said(caveat)), self.processes)?;
+        self.snapshot_command.iter().try_for_each(|it| writeln!(out, "to save it for `cudatrace rerun`: {it}"))
     }
 }
 

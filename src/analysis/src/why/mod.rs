@@ -5,6 +5,7 @@
 
 mod activity;
 mod addresses;
+mod alone;
 mod blame;
 mod candidates;
 mod copies;
@@ -134,7 +135,8 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
     };
     let conclusion =
         first.is_none().then(|| conclusion(verdict, launches, &standings, &caveats, calls, scanned.outcome));
-    Ok(Answer { conclusion, verdict, findings, caveats, processes: trace.sources.len() })
+    let snapshot_command = findings.first().and_then(alone::command);
+    Ok(Answer { snapshot_command, conclusion, verdict, findings, caveats, processes: trace.sources.len() })
 }
 
 /// The first failure first. A rank that waits for another may have begun to wait before that one failed, and

@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use cudatrace_analysis::findings::{Detail, Kind};
+use cudatrace_analysis::findings::{Detail, Finding, Kind};
+use cudatrace_analysis::fmt;
 use cudatrace_analysis::pass::Pass;
 use cudatrace_analysis::report::{self, By, Report};
 use cudatrace_analysis::why::why;
@@ -23,7 +24,7 @@ use super::job::Job;
 use super::signals::Signals;
 use crate::console::width_of;
 use crate::progress::Progress;
-use crate::{postmortem, reading};
+use crate::{postmortem, reading, snapshots};
 
 /// The files of the processes that one command started on this host.
 pub struct Recording(Trace);
@@ -106,8 +107,12 @@ impl Recording {
         let pass = Pass { trace, selection: &Selection::default(), progress: &|done| progress.set(done) };
         let report = Report::of(pass, By::Kernel);
         let is_suspect = has_failed || report.as_ref().is_ok_and(|report| report.has_unsuccessful_call);
-        let answer = is_suspect.then(|| why(pass, &postmortem::gather(trace), Detail::Opening).ok()).flatten();
-        let answer = answer.filter(|answer| answer.findings.first().is_some_and(|first| !first.may_be_harmless));
+        // A NaN, or ranks that disagree, fail no call.
+        let ranks = trace.sources.iter().filter(|source| source.process.rank.is_some()).count();
+        let may_hide_one = ranks > 1 || trace.sources.iter().any(|source| !source.process.modes.scan.is_off());
+        let answer = (is_suspect || may_hide_one).then(|| why(pass, &postmortem::gather(trace), Detail::Opening).ok());
+        let counts = |first: &Finding| !first.may_be_harmless && (is_suspect || first.certain);
+        let answer = answer.flatten().filter(|answer| answer.findings.first().is_some_and(counts));
         drop(progress);
         let report = match report {
             Ok(report) => report,
@@ -130,6 +135,7 @@ impl Recording {
             Bytes(trace.sources.iter().map(size).sum()),
         );
         reading::warn_of_losses(trace);
+        self.list_snapshots();
         // One rank says the rest for all, but for what only another's own trace shows.
         let is_spokesman = !(job.is_shared && job.rank.is_some_and(|rank| rank > 0));
         let (lines, verb) = match answer {
@@ -145,6 +151,21 @@ impl Recording {
         };
         eprintln!("{lines}cudatrace: next, `cudatrace {verb} {place}` or `cudatrace show {place} --last 20`");
         true
+    }
+
+    fn list_snapshots(&self) {
+        let of_source = |source: &Source| {
+            let (folder, start) = (source.path.parent().unwrap_or(Path::new(".")), format!("{}-", source.process.key));
+            let is_own =
+                move |path: &PathBuf| path.file_name().is_some_and(|it| it.as_bytes().starts_with(start.as_bytes()));
+            snapshots::in_folder(folder).into_iter().filter(is_own)
+        };
+        let asked = self.0.sources.iter().filter(|source| source.process.modes.snapshot.is_some());
+        let all = Vec::from_iter(asked.flat_map(of_source));
+        if let Some(first) = all.first() {
+            let (count, first) = (counted(all.len() as u64, "snapshot", "snapshots"), quoted(&first.to_string_lossy()));
+            eprintln!("cudatrace: took {count}; `cudatrace rerun {first}` runs one alone");
+        }
     }
 
     /// The folder that holds all the files, as it would be typed here.
@@ -164,12 +185,10 @@ fn counted(count: u64, one: &str, many: &str) -> String {
 }
 
 fn quoted(path: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "/._-+@%,=:".contains(c);
     match path {
         "" => ".".to_owned(),
-        _ if path.starts_with('-') => quoted(&format!("./{path}")),
-        _ if path.chars().all(is_plain) => path.to_owned(),
-        _ => format!("'{}'", Escaped(&path.replace('\'', "'\\''"))),
+        _ if path.starts_with('-') => fmt::quoted(&format!("./{path}")),
+        _ => fmt::quoted(path),
     }
 }
 

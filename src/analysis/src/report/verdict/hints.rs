@@ -15,7 +15,13 @@ const SITE_WIDTH: usize = 48;
 pub(super) fn all(report: &Report, main: &ProcessReport, pass: Pass<'_>, names: &GroupNames) -> Vec<String> {
     let Some(source) = pass.trace.sources.iter().find(|it| it.process.key == main.process) else { return Vec::new() };
     let modes = &source.process.modes;
-    let hints = [ungrouped(report, main, modes), unmet(names), library(report, names), causes(report, main, modes)];
+    let hints = [
+        distortion(modes),
+        ungrouped(report, main, modes),
+        unmet(names),
+        library(report, names),
+        causes(report, main, modes),
+    ];
     hints.into_iter().flatten().collect()
 }
 
@@ -62,6 +68,11 @@ fn library(report: &Report, names: &GroupNames) -> Option<String> {
     let mut large = report.rows().iter().filter(|row| is_large(report, row));
     let (site, library) = large.find_map(|row| names.libraries.get_key_value(&row.label.text))?;
     Some(format!("`--inside {}` splits the row of {}.", Escaped(library), clipped(site, SITE_WIDTH)))
+}
+
+fn distortion(modes: &Modes) -> Option<String> {
+    let flag = if modes.snapshot.is_some() { "--snapshot" } else { (!modes.scan.is_off()).then_some("--scan")? };
+    Some(format!("These times include the work of {flag}, which shows as idle time; record without it to profile."))
 }
 
 fn causes(report: &Report, main: &ProcessReport, modes: &Modes) -> Option<String> {
