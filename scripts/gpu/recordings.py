@@ -26,10 +26,12 @@ def write_fixtures(logs: Path, cases: list[Case], cudatrace: Path) -> None:
         for case in cases:
             recordings = sorted(Path(kept, case.name).glob("*-recording"))
             require(recordings, f"{logs} holds no recording of {case.name}")
-            shown = subprocess.run([cudatrace, "show", "--json", recordings[0]], stdout=subprocess.PIPE, check=True)
             group, name = case.name.split("/")
             suffix = "-ops" if group in ("ops", "answers") else ""
-            write_fixture(FOLDER / f"{name}{suffix}/trace.jsonl.zst", shown.stdout)
+            # These cases are of two runs, for `diff`.
+            for run, recording in zip(("-a", "-b") if name.startswith("seed-") else ("",), recordings, strict=False):
+                shown = subprocess.run([cudatrace, "show", "--json", recording], stdout=subprocess.PIPE, check=True)
+                write_fixture(FOLDER / f"{name}{suffix}{run}/trace.jsonl.zst", shown.stdout)
 
 
 def write_fixture(path: Path, json_lines: bytes) -> None:

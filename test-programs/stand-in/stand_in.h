@@ -77,6 +77,8 @@ typedef struct {
 
 // Runs `callback` for every later kernel, inside its launch and under the driver's lock. Null ends that.
 void standInOnKernel(void (*callback)(const StandInKernel *));
+// The 16 bytes of the variable `state`, which is the only one that a module can have.
+void *standInState(void);
 
 // The same for copies and memsets outside graphs. Each takes STAND_IN_NUMBER_NS for a byte, and holds nothing up.
 typedef struct {

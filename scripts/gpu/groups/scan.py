@@ -173,12 +173,14 @@ for each, why in {"mixup": "argument", "reseed": "argument", "atomics": "nondete
 def changes_alike(fast: Trace, full: Trace) -> str:
     """What the scan takes as known is what reading it would have found."""
 
-    def changed(launch: Json) -> set[tuple[int, int]]:
+    def changed(launch: Json, other: Json) -> set[tuple[int, int]]:
+        # Workspaces are skipped, and a stale pointer in padding can reach a new tensor in one run only.
+        unknown = {(it["argument"], it["bytes"]) for it in other.get("buffers", []) if it.get("new") or "skipped" in it}
         typed = [it for it in launch.get("buffers", []) if "dtype" in it and "before" in it and not it.get("new")]
-        return {(it["argument"], it["bytes"]) for it in typed if it["before"]["hash"] != it["after"]["hash"]}
+        return {(it["argument"], it["bytes"]) for it in typed if it["before"]["hash"] != it["after"]["hash"]} - unknown
 
     pairs = zip(fast.launches, full.launches, strict=True)
-    odd = [(ours["id"], ours.get("ops")) for ours, theirs in pairs if changed(ours) != changed(theirs)]
+    odd = [(ours["id"], ours.get("ops")) for ours, theirs in pairs if changed(ours, theirs) != changed(theirs, ours)]
     require(not odd, f"--scan=full finds other buffers changed, in {len(odd)} launches: {odd[:3]}")
     return "--scan=full agrees"
 

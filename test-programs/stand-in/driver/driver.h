@@ -259,6 +259,7 @@ CUresult run(const Work *work, CUstream stream, uint32_t graph, uint64_t node);
 
 // False if the kernel is not one of the scan's.
 bool run_scan(const Work *work, CUstream stream);
+bool run_snapshot_node(const Work *work, CUstream stream);
 
 // ---- graph.c
 

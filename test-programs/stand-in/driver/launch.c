@@ -106,7 +106,7 @@ static void occupy(const Work *work, CUstream stream, uint32_t graph, uint64_t n
 }
 
 CUresult run(const Work *work, CUstream stream, uint32_t graph, uint64_t node) {
-    if (run_scan(work, stream)) return noticed_fault(work->context->device);
+    if (run_scan(work, stream) || run_snapshot_node(work, stream)) return noticed_fault(work->context->device);
     uint64_t number = ++kernels_launched;
     CUdevice device = work->context->device;
     Health *health = health_of(device);

@@ -154,7 +154,8 @@ impl<'a> Walk<'a> {
                 },
                 Some(_) => number(&member, gimli::DW_AT_data_member_location)?,
             };
-            let own = self.name(&member).filter(|_| member.tag() == gimli::DW_TAG_member).unwrap_or_default();
+            // Device code has a base class as a member of that name.
+            let own = self.name(&member).filter(|name| !name.starts_with("__b_")).unwrap_or_default();
             let dot = if outer.is_empty() || own.is_empty() { "" } else { "." };
             self.add(&self.type_of(&member)?, &format!("{outer}{dot}{own}"), offset.checked_add(at)?, depth + 1)?;
         }

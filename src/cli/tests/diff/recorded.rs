@@ -75,3 +75,19 @@ fn the_one_side_that_replays_graphs_is_named() {
     assert_eq!(answer.json["a"]["launches_in_graphs"], 0);
     assert!(!diff(&[&graphs, &graphs], &[]).text.contains("uses CUDA graphs"));
 }
+
+#[test]
+fn two_scanned_runs_part_where_the_planted_cause_is() {
+    for (name, words) in [
+        ("atomics", "aten::index_add_ at same_seed.py:20 in <module>, whose inputs were equal"),
+        ("mixup", "aten::mul at same_seed.py:17 in <module>, where an argument differs"),
+        ("reseed", "aten::native_dropout at same_seed.py:18 in <module>, where an argument differs"),
+        ("fixed", ""),
+    ] {
+        let runs = ["a", "b"].map(|run| recorded(&format!("seed-{name}-{run}")));
+        let output = cudatrace_without_shim().arg("diff").args(runs).output().unwrap();
+        let (text, differs) = (String::from_utf8_lossy(&output.stdout), name != "fixed");
+        assert_eq!(output.status.code(), Some(differs.into()), "{text}");
+        assert!(text.contains(words) && text.contains("The results first differ") == differs, "{text}");
+    }
+}

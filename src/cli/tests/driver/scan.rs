@@ -256,14 +256,13 @@ fn the_flag_takes_its_value_either_way() {
 
 #[test]
 fn the_embedded_ptx_is_that_of_its_source_and_assembles_for_old_and_new_gpus() {
-    let embedded = repo().join("shim/src/modes/scan/kernel.ptx");
-    let made = succeed(&mut without_settings(repo().join("scripts/scan-kernel")));
-    assert!(made == std::fs::read_to_string(&embedded).unwrap(), "run scripts/scan-kernel");
-    for (toolkit, architecture) in [("12", "sm_60"), ("13", "sm_120")] {
-        succeed(
-            without_settings(kit(toolkit).join("bin/ptxas"))
-                .args(["-arch", architecture, "-o", "/dev/null"])
-                .arg(&embedded),
-        );
+    for mode in ["scan", "snapshot"] {
+        let embedded = repo().join(format!("shim/src/modes/{mode}/kernel.ptx"));
+        let made = succeed(without_settings(repo().join("scripts/make-ptx")).arg(mode));
+        assert!(made == std::fs::read_to_string(&embedded).unwrap(), "run scripts/make-ptx {mode}");
+        for (toolkit, architecture) in [("12", "sm_60"), ("13", "sm_120")] {
+            let mut ptxas = without_settings(kit(toolkit).join("bin/ptxas"));
+            succeed(ptxas.args(["-arch", architecture, "-o", "/dev/null"]).arg(&embedded));
+        }
     }
 }

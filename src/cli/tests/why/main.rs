@@ -28,3 +28,4 @@ mod statuses;
 mod story;
 mod tensors;
 mod torch;
+mod values;

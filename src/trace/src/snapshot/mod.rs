@@ -8,7 +8,7 @@ mod manifest;
 mod read;
 mod write;
 
-pub use format::{CHUNK_BYTES, EXTENSION, MAGIC};
+pub use format::{CHUNK_BYTES, EXTENSION, Header, MAGIC, Record};
 pub use manifest::{After, Before, Blob, NodePlace, Region, Variable};
 #[cfg(feature = "read")]
 pub use read::{Error, Snapshot};

@@ -7,11 +7,25 @@ use cudatrace_trace::json::Renderer;
 use cudatrace_trace::names::Filter;
 use cudatrace_trace::read::{RunChoice, Selection, Trace};
 use cudatrace_trace::settings::NameStyle;
+use cudatrace_trace::snapshot::Snapshot;
 use cudatrace_trace::text;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Replays can make a small file stand for any number of launches, which is no hang.
 const MOST_EVENTS: usize = 100_000;
+
+/// Whatever opens has all the bytes that it claims, or says that it is damaged.
+pub fn read_snapshot(bytes: &[u8]) {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    let Ok(snapshot) = Snapshot::open(file.path(), 64 << 20) else { return };
+    let _ = snapshot.image();
+    let left = snapshot.result().into_iter().flat_map(|after| after.regions.iter().chain(&after.variables));
+    for blob in snapshot.before.regions.iter().map(|it| &it.contents).chain(left) {
+        let read: Result<u64, _> = snapshot.chunks(blob).map(|chunk| chunk.map(|(_, it)| it.len() as u64)).sum();
+        assert!(read.ok().is_none_or(|bytes| bytes == blob.bytes));
+    }
+}
 
 /// An error is a fine outcome; a panic, a hang or a forged line is not.
 pub fn read(bytes: &[u8]) {

@@ -8,4 +8,5 @@ mod logs;
 mod model;
 mod round_trips;
 mod samples;
+mod snapshots;
 mod strategies;

@@ -52,13 +52,17 @@ impl<'a> Flow<'a> {
     fn taints(&self, it: &Reached<'_>) -> bool {
         // Writing a part of a buffer leaves its stale bytes. A result can be just what its block held before.
         let is_written = it.buffer.new || it.buffer.is_changed() && it.held.stale.is_none();
-        it.has_gained_nan() || self.is_inherited && it.holds_nan() && is_written
+        it.has_gained_nan() || self.is_inherited && self.leaves_nan(it) && is_written
+    }
+
+    fn leaves_nan(&self, it: &Reached<'_>) -> bool {
+        it.holds_nan() && !(self.role.can_replace() && it.may_hold_only_a_stale_end())
     }
 
     /// Tells the outbreaks of its inputs what became of their NaN.
     pub fn pass_on(&mut self, all: &[Reached<'_>], is_backward: impl Fn() -> bool) {
         let passes_on = self.is_inherited && all.iter().any(|it| self.taints(it));
-        let replaces = self.role.can_replace() && !all.iter().any(|it| it.buffer.is_changed() && it.holds_nan());
+        let replaces = self.role.can_replace() && !all.iter().any(|it| it.buffer.is_changed() && self.leaves_nan(it));
         self.has_dealt_with_nan = passes_on || replaces;
         for fate in self.outbreaks.iter().map(|outbreak| &outbreak.fate) {
             if passes_on {

@@ -84,6 +84,17 @@ impl<'a> Reached<'a> {
         self.after.is_some_and(|after| after.nan > 0)
     }
 
+    /// A resized tensor is known only by its block, whose last bytes it leaves as they were.
+    pub fn may_hold_only_a_stale_end(&self) -> bool {
+        /// PyTorch's blocks are multiples of this.
+        const ROUNDING: u64 = 512;
+        let (Some(before), Some(after)) = (self.buffer.before, self.buffer.after) else { return false };
+        let size = self.dtype.and_then(Dtype::element_bytes).unwrap_or(ROUNDING);
+        let has_no_more = after.counts.nan <= before.counts.nan && after.canonical_nan <= before.canonical_nan;
+        let fits = self.buffer.bytes.is_multiple_of(ROUNDING) && u64::from(after.counts.nan) * size < ROUNDING;
+        self.buffer.new && self.buffer.tensor && has_no_more && fits
+    }
+
     /// Stale bytes can hold more NaN than a launch then writes, but few of them are canonical.
     pub fn has_gained_nan(&self) -> bool {
         let is_canonical = |side: Option<Contents>| side.is_some_and(|it| it.canonical_nan == it.counts.nan);
