@@ -111,7 +111,7 @@ def faults_alone(job: Job, command: Command, said: str, cure: str, line: str) ->
     expect(job, file, 1, "faults with cudaError.*original (did|faulted)")
     expect(job, file, 0, "now runs to its end", "--arg", cure)
     # The sanitizer is slow to count the errors of a whole grid.
-    alone = [job.machine.cudatrace, "rerun", "--time-limit", "10", file]
+    alone: Command = [job.machine.cudatrace, "rerun", "--time-limit", "10", file]
     checked = job.start([job.machine.tool("compute-sanitizer"), *alone]).wait(None)
     require(re.search(f"Invalid __global__ write(.|\n)*{line}", checked.stdout), checked.complaint(f"lacks {line}"))
     return file
