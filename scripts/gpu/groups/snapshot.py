@@ -70,6 +70,18 @@ def each_plain(job: Job) -> str:
     return each(job, job.program(KERNELS, "plain"))
 
 
+@case("snapshot/jax", timeout=300)
+def jax(job: Job) -> str:
+    return each(job, job.python("jax_steps.py", "command-buffers"))
+
+
+@case("snapshot/collective", timeout=300)
+def collective(job: Job) -> str:
+    files = take(job, job.torchrun(TEST_PROGRAMS / "python/torch_nccl.py"), "--ops", "--snapshot", "nccl")[1]
+    require(len(files) == 2, f"{len(files)} snapshots of two ranks")
+    return str({expect(job, file, 3, "needs the other ranks")["summary"] for file in files})
+
+
 @case("snapshot/graph")
 def graph(job: Job) -> str:
     """The fifth launch is in the middle of the second replay, so only a copy from inside that has its input."""
