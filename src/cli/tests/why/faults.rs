@@ -37,6 +37,8 @@ fn the_whole_answer_for_a_use_after_free() {
     called from train.py:7 in step
 cudaErrorIllegalAddress, first returned by cuStreamSynchronize at +0.000104s; launch #38 was made 62 launches earlier
 the fault dump says: an exception in scale
+
+to save it for `cudatrace rerun`: cudatrace record -o snapshot --snapshot 38:scale -- YOUR COMMAND
 "
     );
     assert_eq!(answer.findings()[0]["process"], "node7-4242-9f3a");
