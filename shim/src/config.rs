@@ -75,12 +75,14 @@ impl Config {
             complaints.push(format!("{}=binary needs a folder in {}; writing text", var::FORMAT, var::OUTPUT));
             format = Format::Text;
         }
+        let launches_to_a_mark = setting(var::MARKS, settings::parse_marks, &mut complaints).unwrap_or_default();
         let mut modes = Modes {
             args: setting(var::ARGS, ArgMode::parse, &mut complaints).unwrap_or_default(),
             kernel: text(var::KERNEL),
             keep: setting(var::KEEP, settings::parse_size, &mut complaints),
             timing: setting(var::TIMING, Timing::parse, &mut complaints).unwrap_or_default(),
-            marks: setting(var::MARKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
+            marks: launches_to_a_mark > 0,
+            marks_every: Some(launches_to_a_mark).filter(|&launches| launches > 1),
             fault_dump: setting(var::FAULT_DUMP, settings::parse_switch, &mut complaints).unwrap_or_default(),
             stacks: setting(var::STACKS, settings::parse_switch, &mut complaints).unwrap_or_default(),
             ops: setting(var::OPS, settings::parse_switch, &mut complaints).unwrap_or_default(),

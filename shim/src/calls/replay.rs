@@ -72,9 +72,10 @@ fn begin(thread: &mut ThreadState, call: &Call) -> Option<PendingReplay> {
     }
     if exec.replays == 0 {
         milestone::reach(Milestone::Launch);
-        trace.define(Definition::Graph(exec.id, &*exec.nodes));
+        exec.leases[0] = trace.lease(Definition::Graph(exec.id, &*exec.nodes));
         if !exec.edges.is_empty() {
-            trace.declare(Body::Graph(Graph { graph: exec.id, nodes: std::mem::take(&mut exec.edges) }));
+            let edges = Graph { graph: exec.id, nodes: std::mem::take(&mut exec.edges) };
+            exec.leases[1] = trace.declare_for_now(Body::Graph(edges));
         }
     }
     exec.replays += 1;

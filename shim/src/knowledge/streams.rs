@@ -10,7 +10,7 @@ use cudatrace_trace::event::{self, Body, StreamKind};
 
 use super::devices::{Device, Devices};
 use super::driver::{Context, DriverSlot};
-use crate::output::Trace;
+use crate::output::{Lease, Trace};
 use crate::sys::{self, Attachments, Map};
 
 /// A `CUstream`, with null spelled out as the default stream that the call meant.
@@ -53,6 +53,7 @@ pub struct Stream {
     /// The next launch id when a query last found it idle.
     pub idle_before: AtomicU64,
     pub attachments: Attachments,
+    _lease: Option<Lease>,
 }
 
 impl Stream {
@@ -129,12 +130,12 @@ impl Streams {
             let number = contextless.unwrap_or_else(|| self.count.fetch_add(1, Relaxed) + 1);
             table.remove(&(handle, 0));
             let (idle_before, attachments) = Default::default();
-            let stream = Arc::new(Stream { number, handle, context, device, idle_before, attachments });
             // With the table still locked, so that no other thread can use the stream before it is declared.
-            if let Some(device) = device {
+            let _lease = device.map(|device| {
                 let (context, device) = (Some(device.context), Some(device.number));
-                self.trace.declare(Body::Stream(event::Stream { stream: number, device, context, kind }));
-            }
+                self.trace.declare_for_now(Body::Stream(event::Stream { stream: number, device, context, kind }))
+            });
+            let stream = Arc::new(Stream { number, handle, context, device, idle_before, attachments, _lease });
             table.insert(key, stream.clone());
             stream
         };

@@ -3,7 +3,7 @@
 use cudatrace_trace::event::{self, Process, Transfer};
 
 use super::mode::{
-    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, WarmHook,
+    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, WarmHooks,
 };
 use crate::config::Config;
 use crate::knowledge::Stream;
@@ -49,7 +49,7 @@ impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
         (outer.is_some() || inner.is_some()).then_some(Self(outer, inner))
     }
 
-    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut WarmHooks) -> bool {
         self.0.as_ref().is_none_or(|outer| outer.allows_warm_path(launch, hooks))
             && self.1.as_ref().is_none_or(|inner| inner.allows_warm_path(launch, hooks))
     }
@@ -134,7 +134,7 @@ mod tests {
             None
         }
 
-        fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
+        fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut WarmHooks) -> bool {
             !CAPTURES
         }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use cudatrace_trace::event::{self, Process};
 use cudatrace_trace::settings::{self, Format};
 
-use super::mode::{Event, Mode, PreparedLaunch, Services, WarmHook};
+use super::mode::{Event, Mode, PreparedLaunch, Services, WarmHooks};
 use crate::config::{Config, export, value};
 use crate::output::Trace;
 
@@ -40,7 +40,7 @@ impl Mode for FaultDump {
         settings.fault_dump.then_some(Self(services.trace))
     }
 
-    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut WarmHooks) -> bool {
         true
     }
 

@@ -32,8 +32,16 @@ use mode::{Mode, Services, Submission};
 
 /// Outermost first. Operators come before stacks, which take the forward frames from them. The scan, snapshots and marks come
 /// before timing, so that no event pair times them.
-type All =
-    chain![Ops, stacks::Stacks, Scanner, snapshot::Snapshots, marks::Marks, timing::Timer, fault_dump::FaultDump];
+type All = chain![
+    Ops,
+    stacks::Stacks,
+    Scanner,
+    snapshot::Snapshots,
+    marks::Marks,
+    timing::Timer,
+    timing::Sampler,
+    fault_dump::FaultDump
+];
 
 /// What the modes keep for each thread.
 pub type PerThread = <All as Mode>::PerThread;
@@ -63,7 +71,7 @@ impl Modes {
     }
 
     /// What must run before each such launch on the warm path; `None` if a mode needs the general one.
-    pub fn warm_hooks(&'static self, launch: &PreparedLaunch) -> Option<Box<[WarmHook]>> {
+    pub fn warm_hooks(&'static self, launch: &PreparedLaunch) -> Option<Box<[Box<dyn WarmHook>]>> {
         let mut hooks = Vec::new();
         self.all.as_ref().is_none_or(|all| all.allows_warm_path(launch, &mut hooks)).then(|| hooks.into())
     }

@@ -32,8 +32,8 @@ pub trait Mode: Sized + Sync + 'static {
     fn new(settings: &event::Modes, services: Services) -> Option<Self>;
 
     /// Whether repeats of this launch can do without the three methods below. The mode may add a hook,
-    /// which then runs before each; it should be quick.
-    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut Vec<WarmHook>) -> bool;
+    /// which should be quick.
+    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut WarmHooks) -> bool;
 
     /// Runs before a record is written.
     fn annotate(&self, _thread: &mut Self::PerThread, _subject: Subject, _annotations: &mut Annotations) {}
@@ -112,7 +112,18 @@ pub struct Services {
     pub collector: &'static Collector,
 }
 
-pub type WarmHook = Box<dyn Fn(LaunchId) + Send>;
+/// A mode's part in each repeat of one launch.
+pub trait WarmHook: Send {
+    /// False sends this repeat down the general path. Another mode's hook may still do that after a true.
+    fn admits(&self) -> bool {
+        true
+    }
+
+    /// Runs once the record is written, before the real call.
+    fn begin(&self, _id: LaunchId) {}
+}
+
+pub type WarmHooks = Vec<Box<dyn WarmHook>>;
 
 /// All that repeats of a launch have in common.
 #[derive(Debug)]

@@ -16,8 +16,13 @@ pub trait Output: Sync {
     /// Call this before any record refers to it.
     fn define(&self, definition: Definition<'_>);
 
-    /// Writes a note that must not be evicted.
-    fn declare(&self, note: Note);
+    /// The same for what can end. Records may refer to it for as long as the lease lives.
+    fn lease(&'static self, definition: Definition<'_>) -> Lease {
+        self.define(definition);
+        Lease::default()
+    }
+
+    fn ask_before_evicting(&self, _keeper: &'static dyn Keeper) {}
 
     fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>);
 
@@ -150,6 +155,44 @@ pub enum Definition<'a> {
     Stack(&'a Stack),
     /// Define its parent first.
     Operator(&'a Operator),
+    /// A fact that belongs to no call.
+    Note(&'a Note),
+}
+
+/// Keeps a definition in a recording under `--keep`. Dropping it takes no lock.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Lease(#[expect(dead_code, reason = "the recorder counts their owners")] pub(super) Vec<Arc<()>>);
+
+/// Has a say in what `--keep` evicts. It is asked with the recording locked, so it must not write to the trace.
+pub trait Keeper: Sync {
+    /// Whether the oldest chunk stays, beside those that have been held back already.
+    fn holds_back(&self, chunk: &ChunkLaunches, held: &[ChunkLaunches]) -> bool;
+
+    /// Whether a chunk that was held back goes now.
+    fn lets_go(&self, chunk: &ChunkLaunches) -> bool;
+}
+
+/// Which launches and replays a chunk may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct ChunkLaunches {
+    pub first_id: LaunchId,
+    pub last_id: LaunchId,
+    /// A bit for each stream, which many share.
+    pub(super) streams: u64,
+}
+
+impl ChunkLaunches {
+    pub(super) const NONE: Self = Self { first_id: LaunchId::MAX, last_id: 0, streams: 0 };
+
+    pub(super) fn add_stream(&mut self, stream: u32, from_id: LaunchId) {
+        self.streams |= 1_u64.rotate_left(stream);
+        self.first_id = self.first_id.min(from_id);
+    }
+
+    pub fn may_have_stream(&self, stream: u32) -> bool {
+        self.streams & 1_u64.rotate_left(stream) != 0
+    }
 }
 
 /// What a mode finds out after the call that it is about has returned.

@@ -10,8 +10,8 @@ mod timeline;
 mod trace;
 
 pub use interface::{
-    Annotations, Api, CallSite, Definition, LateResult, LaunchRecord, LaunchShape, Moment, NodeRecord, PendingRecord,
-    ReplayRecord, ReplayedCollectives, StoredChanges, StoredShape, Time,
+    Annotations, Api, CallSite, ChunkLaunches, Definition, Keeper, LateResult, LaunchRecord, LaunchShape, Lease,
+    Moment, NodeRecord, PendingRecord, ReplayRecord, ReplayedCollectives, StoredChanges, StoredShape, Time,
 };
 pub use recorder::WarmRecord;
 pub use thread_writer::ThreadWriter;

@@ -7,14 +7,17 @@ use cudatrace_trace::event::{Body, LaunchId, Loss, LossKind, Note, Process};
 use cudatrace_trace::settings::{self, Format};
 
 use super::identity;
-use super::interface::{Definition, LateResult, Output};
+use super::interface::{Definition, Keeper, LateResult, Lease, Output};
 use super::live::Log;
 use super::recorder::Recorder;
 use super::timeline::{Interrupted, Timeline};
 use crate::config::Config;
 use crate::sys::fork::with_fork_lock;
 use crate::sys::guard::on_large_stack;
-use crate::sys::{self, Set};
+use crate::sys::{self, Map, Set};
+
+/// Many name a graph or a module, and a job can make new ones for ever.
+const MOST_TOLD: usize = 100;
 
 #[derive(Clone, Copy)]
 pub(super) enum Backend {
@@ -34,7 +37,7 @@ pub struct Trace {
     /// `None` if it could not be opened, and the user has been told.
     backend: OnceLock<Option<Backend>>,
     /// The losses and warnings that have been told already.
-    told: Mutex<Set<String>>,
+    told: Mutex<Map<Option<LossKind>, Set<String>>>,
 }
 
 impl Trace {
@@ -72,18 +75,34 @@ impl Trace {
         }
     }
 
+    /// See [`Output::lease`].
+    pub fn lease(&'static self, definition: Definition<'_>) -> Lease {
+        self.output().map(|output| output.lease(definition)).unwrap_or_default()
+    }
+
     /// Records a fact that belongs to no call, and that `--keep` must not evict.
     pub fn declare(&'static self, body: Body) {
-        let note = Note { tid: sys::thread_id(), ..self.timeline.note(body) };
+        self.define(Definition::Note(&self.note(body)));
+    }
+
+    /// The same for a fact about something that can end.
+    pub fn declare_for_now(&'static self, body: Body) -> Lease {
+        self.lease(Definition::Note(&self.note(body)))
+    }
+
+    fn note(&self, body: Body) -> Note {
+        Note { tid: sys::thread_id(), ..self.timeline.note(body) }
+    }
+
+    pub fn ask_before_evicting(&'static self, keeper: &'static dyn Keeper) {
         if let Some(output) = self.output() {
-            output.declare(note);
+            output.ask_before_evicting(keeper);
         }
     }
 
     /// Records a loss whose size cannot be known, once for each reason.
     pub fn declare_loss(&'static self, kind: LossKind, reason: impl Into<String>) {
-        let reason = reason.into();
-        if self.is_first_time(&reason) {
+        if let Some(reason) = self.untold(Some(kind), &reason.into()) {
             self.declare(Body::Loss(Loss { kind, count: None, reason }));
         }
     }
@@ -130,7 +149,7 @@ impl Trace {
     }
 
     pub fn warn_once(&self, warning: &str) {
-        if self.is_first_time(warning) {
+        if let Some(warning) = self.untold(None, warning) {
             tracing::warn!("{warning}");
         }
     }
@@ -157,8 +176,13 @@ impl Trace {
         }
     }
 
-    fn is_first_time(&self, text: &str) -> bool {
-        sys::lock(&self.told).insert(text.to_owned())
+    /// What to say of a loss of that kind, or with `None` of a warning; nothing if it has been said.
+    fn untold(&self, kind: Option<LossKind>, text: &str) -> Option<String> {
+        let mut told = sys::lock(&self.told);
+        let alike = told.entry(kind).or_default();
+        let is_room = alike.len() < MOST_TOLD || alike.contains(text);
+        let text = if is_room { text } else { "there is more of the same kind, too much to list" };
+        alike.insert(text.to_owned()).then(|| text.to_owned())
     }
 
     fn output(&'static self) -> Option<&'static dyn Output> {

@@ -93,7 +93,7 @@ pub struct CachedLaunch {
     pub stored: StoredShape,
     pub provisional: Option<Provisional>,
     /// `None` if it cannot take the warm path.
-    pub warm_hooks: Option<Box<[WarmHook]>>,
+    pub warm_hooks: Option<Box<[Box<dyn WarmHook>]>>,
 }
 
 /// A runtime launch of which the driver will know more: the runtime has yet to choose a context, or

@@ -43,7 +43,7 @@ impl Pass<'_> {
         let source = &self.trace.sources[index];
         let mut events = source.events(self.selection)?;
         let mut model = ProcessModel::new(options);
-        model.begin(&events);
+        model.begin(&mut events);
         loop {
             self.tell(index, &events);
             for _ in 0..EVENTS_BETWEEN_UPDATES {

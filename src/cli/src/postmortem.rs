@@ -16,6 +16,8 @@ use crate::system::{host_name, now_unix_ns};
 
 /// A running process's stream is stuck only if its mark stays put for this many looks.
 const LOOKS: u32 = 50;
+/// A mark that several launches share moves more seldom, and is watched up to this many times as long.
+const MOST_PATIENCE: u32 = 5;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
 /// Saves what each of this host's finished processes left in its file, and removes its marks from
@@ -45,13 +47,14 @@ pub fn has_dumped(source: &Source) -> bool {
     Saved::of(source).fault
 }
 
-/// For each source, what its trace does not hold. It changes nothing, and takes up to a second if a
+/// For each source, what its trace does not hold. It changes nothing, and takes up to five seconds if a
 /// running process has work on the GPU.
 pub fn gather(trace: &Trace) -> Vec<Evidence> {
     let pages: Vec<_> = trace.sources.iter().map(Page::of).collect();
     let sources = || trace.sources.iter().zip(&pages);
     let mut evidence: Vec<_> = sources().map(|(source, page)| look(source, trace, page.as_ref())).collect();
-    for _ in 0..LOOKS {
+    let launches_to_a_mark = trace.sources.iter().map(|it| it.process.modes.launches_to_a_mark()).max();
+    for _ in 0..LOOKS * launches_to_a_mark.unwrap_or(1).min(MOST_PATIENCE) {
         let watched = evidence.iter_mut().zip(&pages);
         let watched = watched.filter_map(|(evidence, page)| Some((evidence, page.as_ref()?)));
         if watched.map(|(evidence, page)| watch(evidence, page)).sum::<usize>() == 0 {

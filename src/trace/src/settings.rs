@@ -147,6 +147,8 @@ pub enum Timing {
     Auto,
     Cupti,
     Events,
+    /// Some graph replays from CUPTI, and some other launches from events.
+    Sampled,
 }
 
 impl Timing {
@@ -154,11 +156,22 @@ impl Timing {
         match (folded(text).as_str(), parse_switch(text)) {
             ("cupti", _) => Ok(Self::Cupti),
             ("events" | "event", _) => Ok(Self::Events),
+            ("sampled" | "sample" | "sampling", _) => Ok(Self::Sampled),
             ("auto", _) | (_, Ok(true)) => Ok(Self::Auto),
             (_, Ok(false)) => Ok(Self::Off),
-            _ => Err(Expected("1, 0, cupti or events")),
+            _ => Err(Expected("1, 0, cupti, events or sampled")),
         }
     }
+
+    pub fn is_of_every_launch(self) -> bool {
+        !matches!(self, Self::Off | Self::Sampled)
+    }
+}
+
+/// How many launches of a stream share one mark; 0 for no marks.
+pub fn parse_marks(text: &str) -> Result<u32, Expected> {
+    let expected = Expected("1 or 0, or how many launches share a mark, such as 32");
+    parse_switch(text).map(u32::from).or_else(|_| text.trim().parse().map_err(|_| expected))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -267,6 +280,12 @@ mod tests {
         for text in ["", "M", "0", "-1M", "1,5G", "12 apples", "99999999999T"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn marks_are_a_switch_or_a_number() {
+        assert_eq!(["on", "1", "0", "no", " 32 ", "032"].map(parse_marks), [1, 1, 0, 0, 32, 32].map(Ok));
+        assert!(["", "-1", "2.5", "often"].iter().all(|text| parse_marks(text).is_err()));
     }
 
     #[test]

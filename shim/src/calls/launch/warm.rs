@@ -41,7 +41,10 @@ fn begin(thread: &mut ThreadState, call: &Call, form: LaunchForm, taken: &mut Op
     let key = LaunchKey::new(call.api(), request, request.stream.deciding_context(thread.cuda.driver), false);
     let cached = thread.launches.find(&key)?;
     let hooks = cached.warm_hooks.as_deref()?;
-    if !writer.has_room(cached.args_len) || thread.cuda.streams.is_any_capturing() {
+    if !writer.has_room(cached.args_len)
+        || thread.cuda.streams.is_any_capturing()
+        || !hooks.iter().all(|hook| hook.admits())
+    {
         return None;
     }
     let record = writer.begin_launch(
@@ -53,7 +56,7 @@ fn begin(thread: &mut ThreadState, call: &Call, form: LaunchForm, taken: &mut Op
         |room| unsafe { request.arguments.pack(&cached.params, room) },
     );
     let record = record.map_err(|id| *taken = Some(id)).ok()?;
-    hooks.iter().for_each(|hook| hook(record.id));
+    hooks.iter().for_each(|hook| hook.begin(record.id));
     thread.os_thread.nccl.add_launch(record.id, || cached.launch.record.stream);
     thread.launches.prefetch();
     Some(record)

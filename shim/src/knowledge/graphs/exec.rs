@@ -7,7 +7,7 @@ use cudatrace_trace::event::{GraphNode, NodeEdges};
 
 use super::node::{Contents, Node};
 use crate::knowledge::nccl::GraphCalls;
-use crate::output::StoredChanges;
+use crate::output::{Lease, StoredChanges};
 use crate::sys::Map;
 
 pub struct Exec {
@@ -21,6 +21,8 @@ pub struct Exec {
     pub unseen: Option<&'static str>,
     /// It goes into the dictionary at its first replay.
     pub replays: u64,
+    /// On its nodes and its edges there.
+    pub leases: [Lease; 2],
     pub version: u64,
     pub enabled_count: u32,
     pub changed_count: u32,
@@ -42,6 +44,7 @@ impl Exec {
             edges: contents.edges,
             unseen: contents.unseen,
             replays: 0,
+            leases: Default::default(),
             version: 0,
             changed_count: 0,
             stored: StoredChanges::default(),

@@ -13,10 +13,10 @@ use super::image::Image;
 use super::registry::with_registry;
 use crate::knowledge::driver::{Driver, DriverSlot};
 use crate::knowledge::libraries::Libraries;
-use crate::output::{Definition, Trace};
+use crate::output::{Definition, Lease, Trace};
 use crate::sys::fork::with_fork_lock;
 use crate::sys::guard::on_large_stack;
-use crate::sys::{self, Map};
+use crate::sys::{self, Attachments, Map};
 
 /// A kernel that the trace knows.
 #[derive(Debug)]
@@ -29,7 +29,9 @@ pub struct ResolvedKernel {
     /// Its layout is known, and the user wants the arguments' values.
     pub has_values: bool,
     pub symbol_hash: u64,
+    pub attachments: Attachments,
     image: Weak<Image>,
+    _lease: Option<Lease>,
 }
 
 impl ResolvedKernel {
@@ -180,10 +182,9 @@ impl Kernels {
         let has_values = facts.layout.is_some() && self.args == ArgMode::Values;
         let kernel = Arc::new(Kernel::new(id as usize, facts));
         let is_hidden = self.filter.as_ref().is_some_and(|filter| !kernel.matches(filter));
-        if !is_hidden {
-            self.trace.define(Definition::Kernel(id, &kernel));
-        }
-        Arc::new(ResolvedKernel { id, kernel, is_hidden, has_values, symbol_hash, image })
+        let _lease = (!is_hidden).then(|| self.trace.lease(Definition::Kernel(id, &kernel)));
+        let attachments = Attachments::default();
+        Arc::new(ResolvedKernel { id, kernel, is_hidden, has_values, symbol_hash, attachments, image, _lease })
     }
 }
 

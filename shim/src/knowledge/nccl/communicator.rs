@@ -7,6 +7,7 @@ use cudatrace_trace::event::{self, Collective, CommunicatorId, Operation};
 use twox_hash::XxHash3_64;
 use zerocopy::IntoBytes;
 
+use crate::output::Lease;
 use crate::sys::{self, Map};
 
 /// It is leaked, since a graph can outlive it, and so that a call counts no references.
@@ -21,6 +22,8 @@ pub struct Communicator {
     /// For each peer, its sends and then its receives.
     pairs: OnceLock<Box<[AtomicU64]>>,
     children: Occurrences,
+    /// On its declaration, until it is destroyed.
+    pub(super) lease: Mutex<Lease>,
 }
 
 /// How a communicator is made from another. Every rank of the new one makes it in the same way.

@@ -9,7 +9,7 @@ use cudatrace_trace::event::Body;
 
 use super::communicator::{Communicator, Occurrences, digest};
 use crate::loader::objects;
-use crate::output::Trace;
+use crate::output::{Lease, Trace};
 use crate::sys::guard::without_cancellation;
 use crate::sys::{self, Map, foreign};
 
@@ -73,7 +73,8 @@ impl Communicators {
 
     fn declare(&self, communicator: &Communicator, rank: u32, ranks: u32) {
         if let Some(declaration) = communicator.set_place(rank, ranks) {
-            self.trace.declare(Body::Communicator(declaration));
+            let lease = self.trace.declare_for_now(Body::Communicator(declaration));
+            *sys::lock(&communicator.lease) = lease;
         }
     }
 
@@ -134,7 +135,9 @@ impl Communicators {
     }
 
     pub fn forget(&self, handle: usize) {
-        sys::lock(&self.by_handle).remove(&handle);
+        if let Some(communicator) = sys::lock(&self.by_handle).remove(&handle) {
+            *sys::lock(&communicator.lease) = Lease::default();
+        }
         self.version.fetch_add(1, Release);
     }
 }

@@ -7,7 +7,7 @@ use cudatrace_trace::event::{CapturedCollective, Collective, GraphCollectives, G
 
 use super::captures::{CapturedCall, Captures};
 use super::communicator::Communicator;
-use crate::output::{Definition, ReplayedCollectives, Trace};
+use crate::output::{Definition, Lease, ReplayedCollectives, Trace};
 use crate::sys::Map;
 
 /// A replay's record has a word for each, and must fit a chunk.
@@ -27,6 +27,7 @@ pub struct GraphCalls {
 struct List {
     stored: GraphCollectives,
     shares: Vec<Share>,
+    lease: Lease,
 }
 
 /// The calls of a graph that one counter numbers.
@@ -73,7 +74,7 @@ impl GraphCalls {
             // A program that updates its graph at every step must not grow the dictionary.
             if self.list.as_ref().map_or(&[][..], |old| &old.stored.calls) != list.stored.calls {
                 list.stored.id = LISTS.fetch_add(1, Relaxed) + 1;
-                trace.define(Definition::Collectives(&list.stored));
+                list.lease = trace.lease(Definition::Collectives(&list.stored));
                 self.list = Some(Arc::new(list));
             }
         }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use cudatrace_trace::event::{self, LossKind, Operator};
 
-use super::mode::{Mode, PreparedLaunch, Services, Subject, WarmHook};
+use super::mode::{Mode, PreparedLaunch, Services, Subject, WarmHooks};
 use crate::knowledge::torch::{self, NodeId, RecordFunction, Torch};
 use crate::output::{Annotations, Trace};
 use crate::sys;
@@ -61,7 +61,7 @@ impl Mode for Ops {
         settings.ops.then_some(Self { trace, with_stacks, table, nodes, has_told_shortfall })
     }
 
-    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut WarmHooks) -> bool {
         false
     }
 

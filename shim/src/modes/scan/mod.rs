@@ -28,7 +28,7 @@ use cudatrace_trace::settings::ScanMode;
 use smallvec::SmallVec;
 
 use super::mode::{
-    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, Tensor, WarmHook, Work,
+    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, Tensor, WarmHooks, Work,
 };
 use crate::knowledge::Stream;
 use crate::knowledge::request::Arguments;
@@ -94,7 +94,7 @@ impl Mode for Scanner {
         Some(Self { station, state, rules, has_filter, calls, next_copy: AtomicU64::new(FIRST_COPY), graphs })
     }
 
-    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut WarmHooks) -> bool {
         false
     }
 

@@ -17,7 +17,7 @@ use cudatrace_trace::snapshot::{DEFAULT_LIMIT, NodePlace, REFUSED};
 use cudatrace_trace::text::Escaped;
 use cudatrace_trace::wanted::Wanted;
 
-use super::mode::{Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Submission, WarmHook, Work};
+use super::mode::{Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Submission, WarmHooks, Work};
 use crate::knowledge::graphs::{Node, Site};
 use crate::knowledge::request::Arguments;
 use crate::knowledge::{Cuda, Driver};
@@ -61,7 +61,7 @@ impl Mode for Snapshots {
         Some(Self { cuda: services.cuda, taker, choices, graphs, armed })
     }
 
-    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut WarmHooks) -> bool {
         false
     }
 

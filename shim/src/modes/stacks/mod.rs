@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cudatrace_trace::event::{self, PythonFrame, Stack};
 use rustc_hash::FxHashMap;
 
-use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, WarmHook};
+use super::mode::{Event, Mode, PreparedLaunch, Services, Subject, WarmHooks};
 use crate::knowledge::python::{self, MAX_FRAMES};
 use crate::output::{Annotations, Definition, Trace};
 use table::StackTable;
@@ -39,7 +39,7 @@ impl Mode for Stacks {
         settings.stacks.then(|| Self { trace: services.trace, table: StackTable::default(), unloads: 0.into() })
     }
 
-    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, _: &PreparedLaunch, _: &mut WarmHooks) -> bool {
         false
     }
 

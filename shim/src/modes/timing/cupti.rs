@@ -22,6 +22,7 @@ use crate::modes::mode::PreparedLaunch;
 use crate::output::{Time, Trace};
 use crate::{config, sys};
 
+pub const TAKEN: &str = "another profiler is using CUPTI";
 const COPY_KINDS: [u32; 3] = [kind::COPY, kind::PEER_COPY, kind::MEMSET];
 
 /// What launching threads hand over.
@@ -54,26 +55,36 @@ struct Joins {
 }
 
 impl Cupti {
-    pub fn start() -> Result<Self, String> {
+    /// Becomes its client. It records nothing yet.
+    pub fn attach() -> Result<Self, String> {
         extern "C" fn ignore() {}
         let call = load().ok_or("CUPTI was not found (install the nvidia-cuda-cupti wheel, or set CUDA_HOME)")?;
         // Subscribing is the one way to ask whether a profiler is attached.
         let mut subscriber = 0;
         match call.subscribe(&mut subscriber, ignore, 0) {
-            Err(result::OTHER_SUBSCRIBER) => return Err("another profiler is using CUPTI".to_owned()),
+            Err(result::OTHER_SUBSCRIBER) => return Err(TAKEN.to_owned()),
             subscribed => drop(subscribed.and_then(|()| call.unsubscribe(subscriber))),
         }
         // Faster, and exact where threads share a stream. Before CUDA 12.3 all threads fill one buffer.
         let is_per_thread = call.set_attribute(attribute::PER_THREAD_BUFFERS, &mut 1, &mut 1).is_ok();
         // Else CUPTI clears each buffer on the launching thread.
         let _ = call.set_attribute(attribute::ZEROED_BUFFERS, &mut 1, &mut 1);
-        let registered = call.register(buffers::lend, buffers::take_back);
-        let enabled = registered.and_then(|()| call.enable(kind::CONCURRENT_KERNEL));
-        enabled.map_err(|status| format!("CUPTI refused to record kernels (its error {status})"))?;
-        // If it refuses these, only copies go without times.
-        COPY_KINDS.into_iter().for_each(|kind| _ = call.enable(kind));
+        call.register(buffers::lend, buffers::take_back).map_err(refusal)?;
         let (has_dropped, notices, joins, copies) = Default::default();
         Ok(Self { call, is_per_thread, has_dropped, notices, joins, copies })
+    }
+
+    pub fn record_everything(self) -> Result<Self, String> {
+        self.record_kernels(true)?;
+        // If it refuses these, only copies go without times.
+        COPY_KINDS.into_iter().for_each(|kind| _ = self.call.enable(kind));
+        Ok(self)
+    }
+
+    /// For the kernels that any thread launches from now on. Those that were launched before keep their records.
+    pub fn record_kernels(&self, is_on: bool) -> Result<(), String> {
+        let kind = kind::CONCURRENT_KERNEL;
+        if is_on { self.call.enable(kind) } else { self.call.disable(kind) }.map_err(refusal)
     }
 
     /// Of a launch by the calling thread.
@@ -217,6 +228,10 @@ impl Cupti {
             }
         }
     }
+}
+
+fn refusal(status: i32) -> String {
+    format!("CUPTI refused to record kernels (its error {status})")
 }
 
 fn signature(place: Place, thread: usize, kernel: &ResolvedKernel, shape: &Shape) -> Signature {

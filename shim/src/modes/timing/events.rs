@@ -76,6 +76,15 @@ impl Events {
         ask(|event| driver.call.create_event(event, 0))
     }
 
+    /// Whether the GPU came to the start long before the host was done with the launch, so that the pair would time
+    /// the host.
+    pub fn has_waited_for_the_host(&self, trace: &Trace, driver: &Driver, stream: &Stream, pair: Pair) -> bool {
+        const LONG_CALL_NS: u64 = 100_000;
+        let has_started = || driver.beside_captures(|| driver.call.query_event(pair.start).is_ok());
+        trace.now_ns().saturating_sub(pair.queued_ns) > LONG_CALL_NS
+            && driver.in_context(stream.context, has_started) == Some(true)
+    }
+
     pub fn after(&self, driver: &Driver, stream: &Stream, pair: Pair, succeeded: bool) {
         let record = || driver.call.record_event(pair.end, stream.handle.0);
         let is_timed = succeeded && driver.in_context(stream.context, record) == Some(Ok(()));

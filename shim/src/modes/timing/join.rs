@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use cudatrace_trace::event::{Dim3, LaunchId};
+use cudatrace_trace::event::{Body, Dim3, LaunchId, Loss, LossKind};
 
+use crate::output::LateResult;
 use crate::sys::Map;
 
 /// If this many launches are waiting, their records are not coming, and they are given up.
@@ -85,6 +86,13 @@ impl Join {
     pub fn untimed(&self) -> u64 {
         self.waiting_count + self.given_up
     }
+}
+
+/// What the trace says of launches that were to be timed, and were not.
+pub fn untimed_loss(launches: u64) -> Option<LateResult> {
+    let reason = "launches have no GPU time, because they had not finished when timing ended or none was reported";
+    let loss = Loss { kind: LossKind::GpuTimes, count: Some(launches), reason: reason.to_owned() };
+    (launches > 0).then(|| LateResult::Note(Body::Loss(loss).into()))
 }
 
 #[cfg(test)]

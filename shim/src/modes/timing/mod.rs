@@ -6,25 +6,26 @@ mod cupti;
 mod events;
 mod join;
 mod records;
+mod sampled;
+mod start;
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use cudatrace_trace::event::{self, Body, Loss, LossKind, Transfer};
+use cudatrace_trace::event::{self, LaunchId, LossKind, Transfer};
 use cudatrace_trace::settings::{Timing, var};
 
 use super::collector::LateSource;
-use super::mode::{Event, Mode, PreparedLaunch, Services, Submission, WarmHook, Work};
+use super::mode::{Event, Mode, PreparedLaunch, Services, Submission, WarmHook, WarmHooks, Work};
 use crate::config::{self, Config};
 use crate::knowledge::Stream;
 use crate::loader::objects;
 use crate::output::{LateResult, Time};
-use crate::sys;
-use crate::sys::guard::without_cancellation;
 use cupti::Cupti;
 use events::Events;
+use join::{Signature, untimed_loss};
+pub use sampled::Sampler;
+use start::Started;
 
 /// A launch that is being timed.
 pub enum PendingTime {
@@ -41,10 +42,20 @@ enum Source {
 pub struct Timer {
     services: Services,
     wanted: Timing,
-    is_starting: AtomicBool,
-    source: OnceLock<Source>,
+    source: Started<Source>,
     /// Another tool is CUPTI's client.
     is_cupti_taken: AtomicBool,
+}
+
+/// Tells CUPTI's reader of each repeat of a launch.
+struct Expectation(&'static Timer, Signature);
+
+impl WarmHook for Expectation {
+    fn begin(&self, id: LaunchId) {
+        if let Some(cupti) = self.0.cupti() {
+            cupti.expect_kernel(id, self.1);
+        }
+    }
 }
 
 impl Mode for Timer {
@@ -62,21 +73,16 @@ impl Mode for Timer {
     }
 
     fn new(settings: &event::Modes, services: Services) -> Option<Self> {
-        let (is_starting, source, is_cupti_taken) = Default::default();
-        let timer = Self { services, wanted: settings.timing, is_starting, source, is_cupti_taken };
-        (settings.timing != Timing::Off).then_some(timer)
+        let (source, is_cupti_taken) = Default::default();
+        let timer = Self { services, wanted: settings.timing, source, is_cupti_taken };
+        settings.timing.is_of_every_launch().then_some(timer)
     }
 
-    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut Vec<WarmHook>) -> bool {
+    fn allows_warm_path(&'static self, launch: &PreparedLaunch, hooks: &mut WarmHooks) -> bool {
         let Some(cupti) = self.cupti().filter(|_| launch.stream.context != 0) else {
             return false;
         };
-        let signature = cupti.signature(launch);
-        hooks.push(Box::new(move |id| {
-            if let Some(cupti) = self.cupti() {
-                cupti.expect_kernel(id, signature);
-            }
-        }));
+        hooks.push(Box::new(Expectation(self, cupti.signature(launch))));
         true
     }
 
@@ -152,25 +158,13 @@ impl LateSource for Timer {
             Some(Source::Events(events)) => events.untimed(),
             _ => 0,
         };
-        let mut results: Vec<_> = times.into_iter().map(LateResult::GpuTime).collect();
-        if untimed > 0 {
-            let reason =
-                "launches have no GPU time, because they had not finished when timing ended or none was reported";
-            let loss = Loss { kind: LossKind::GpuTimes, count: Some(untimed), reason: reason.to_owned() };
-            results.push(LateResult::Note(Body::Loss(loss).into()));
-        }
-        results
+        times.into_iter().map(LateResult::GpuTime).chain(untimed_loss(untimed)).collect()
     }
 }
 
 impl Timer {
     fn start(&'static self) {
-        if self.is_starting.swap(true, AcqRel) {
-            // Starting loads a library, and this thread may be holding the loader's lock.
-            sys::wait_until(Duration::from_secs(5), || self.source.get().is_some());
-            return;
-        }
-        if !matches!(self.source.get_or_init(|| without_cancellation(|| self.choose())), Source::None) {
+        if self.source.start(|| self.choose()).is_some_and(|source| !matches!(source, Source::None)) {
             self.services.collector.add(self);
         }
     }
@@ -178,8 +172,8 @@ impl Timer {
     fn choose(&self) -> Source {
         let cupti = match self.wanted {
             Timing::Events => return Source::Events(Events::default()),
-            _ if self.is_cupti_taken.load(Acquire) => Err("another profiler is using CUPTI".to_owned()),
-            _ => Cupti::start(),
+            _ if self.is_cupti_taken.load(Acquire) => Err(cupti::TAKEN.to_owned()),
+            _ => Cupti::attach().and_then(Cupti::record_everything),
         };
         match cupti {
             Ok(cupti) => Source::Cupti(Box::new(cupti)),

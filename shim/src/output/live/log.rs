@@ -195,12 +195,9 @@ impl Output for Log {
             Definition::Graph(..) | Definition::Collectives(_) => return,
             Definition::Stack(stack) => Body::Stack(stack.clone()),
             Definition::Operator(operator) => Body::Operator(operator.clone()),
+            Definition::Note(note) => return self.note(&mut String::new(), note),
         };
-        self.declare(Note { tid: sys::thread_id(), ..self.timeline.note(body) });
-    }
-
-    fn declare(&self, note: Note) {
-        self.note(&mut String::new(), &note);
+        self.note(&mut String::new(), &Note { tid: sys::thread_id(), ..self.timeline.note(body) });
     }
 
     fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>) {

@@ -1,17 +1,21 @@
 //! One thread's chunk of the file. Writing a record takes no lock and makes no system call.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use cudatrace_trace::event::{Collective, LaunchId, Scan};
-use cudatrace_trace::format::record::{Outcome, Timed, kind};
+use cudatrace_trace::format::record::{Outcome, Piece, Timed, kind};
 use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, StoredCollective, flag, scan};
 
 use super::file::SharedFile;
 use super::region::Region;
+use super::ring::Contents;
 use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
-use crate::output::interface::{Annotations, ChunkId, Moment, NO_ANNOTATIONS, RecordPlace, StoredShape, Time};
+use crate::output::interface::{
+    Annotations, ChunkId, ChunkLaunches, Moment, NO_ANNOTATIONS, RecordPlace, StoredShape, Time,
+};
 use crate::output::timeline::Timeline;
 use crate::sys::clock::{Calibration, Clock};
 use crate::{arch, sys};
@@ -92,6 +96,9 @@ pub struct Lane {
     pub pending: u64,
     pub chunk: ChunkId,
     header: BlockHeader,
+    held_launches: ChunkLaunches,
+    /// In a lane of definitions, the leases on those of this chunk share it.
+    lease: Option<Arc<()>>,
     /// How much of an unmapped lane the file has.
     synced: usize,
     tid: u32,
@@ -119,6 +126,8 @@ impl Lane {
             pending: 0,
             chunk: new_chunk_id(),
             header: BlockHeader { first_id: u64::MAX, ..header },
+            held_launches: ChunkLaunches::NONE,
+            lease: None,
             synced: 0,
             tid,
             is_in_checkpoint: false,
@@ -148,7 +157,14 @@ impl Lane {
         if stored.chunk != self.chunk {
             self.encoder.plain(kind::SHAPE, &stored.record, &[]);
             stored.chunk = self.chunk;
+            self.expect_stream(stored.record.stream);
         }
+    }
+
+    /// Call this before the chunk's first launch or replay on that stream takes its id.
+    #[inline(always)]
+    pub fn expect_stream(&mut self, stream: u32) {
+        self.held_launches.add_stream(stream, self.timeline.next_id());
     }
 
     /// Call this just before writing the record that they are about.
@@ -319,11 +335,22 @@ impl Lane {
         self.commit();
     }
 
+    /// Writes a piece of an entry of `len` bytes, and returns what keeps its chunk.
+    pub fn define(&mut self, entry: u64, offset: usize, len: usize, piece: &[u8]) -> &Arc<()> {
+        self.make_room(piece.len());
+        self.encoder.plain(kind::PIECE, &Piece { entry: entry.into(), offset: offset as u32, len: len as u32 }, piece);
+        self.commit();
+        self.lease.get_or_insert_default()
+    }
+
     #[cold]
     fn seal(&mut self, payload_len: usize) {
         assert!(self.encoder.used() > 0, "a record of {payload_len} bytes fits no chunk");
-        let progress = (self.timeline.next_id() - 1, self.clock.now_ns());
-        self.file.with_store(|store| store.seal(self.header, self.encoder.records(), self.launches, progress));
+        let contents = match self.lease.take() {
+            Some(lease) => Contents::Definitions(Arc::downgrade(&lease)),
+            None => Contents::Records(std::mem::replace(&mut self.held_launches, ChunkLaunches::NONE)),
+        };
+        self.file.with_store(|store| store.seal(self.header, self.encoder.records(), self.launches, contents));
         self.encoder.clear();
         (self.reach, self.launches, self.pending, self.synced) = (Reach::default(), 0, 0, 0);
         self.chunk = new_chunk_id();
@@ -333,10 +360,11 @@ impl Lane {
         self.commit();
         let sequence = self.header.sequence;
         self.header_word(offset_of!(BlockHeader, sequence)).store(sequence, Release);
-        self.set_flags(self.header.flags & flag::TIMES);
+        self.set_flags(self.header.flags & !flag::CHECKPOINT);
 
         if let Some(live_set) = &self.file.live_set {
-            let due = sys::lock(live_set).after_seal(!self.is_in_checkpoint && self.header.flags & flag::TIMES == 0);
+            // Any lane will do. GPU times or definitions can fill the ring many times over before a thread's chunk is full.
+            let due = sys::lock(live_set).after_seal(!self.is_in_checkpoint);
             due.iter().for_each(|note| self.checkpoint(&NotePayload::checkpoint(note, self.clock.now_ns())));
         }
     }

@@ -10,6 +10,8 @@ use super::store::BLOCK_LEN;
 
 /// About what a note in a checkpoint takes.
 const NOTE_LEN: u64 = 256;
+const MOST_RANGES: usize = 1024;
+const RANGES_AT_EACH_END: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
@@ -26,23 +28,41 @@ pub struct LiveSet {
     /// All that is open is written again within each quarter of the ring, in no more than a quarter of it.
     interval: u64,
     most_notes: usize,
+    ranges_since_count: usize,
 }
 
 impl LiveSet {
     pub fn new(keep: u64) -> Self {
         let interval = (keep / 4 / BLOCK_LEN as u64).max(1);
         let most_notes = (interval * BLOCK_LEN as u64 / NOTE_LEN) as usize;
-        Self { open: BTreeMap::new(), seals: 0, next_checkpoint: interval, interval, most_notes }
+        Self { open: BTreeMap::new(), seals: 0, next_checkpoint: interval, interval, most_notes, ranges_since_count: 0 }
     }
 
     pub fn open(&mut self, note: Note) {
         let key = match &note.body {
             Body::Alloc(alloc) if alloc.is_tensor() => Key::Tensor(alloc.address),
             Body::Alloc(alloc) => Key::Alloc(alloc.address),
-            Body::Range(range) => Key::Range(range.range),
+            Body::Range(range) => {
+                self.make_room_for_a_range();
+                Key::Range(range.range)
+            }
             _ => return,
         };
         self.open.insert(key, (note, self.seals));
+    }
+
+    /// Ranges that are never ended must not pile up, or crowd the allocations out of a checkpoint. The outermost
+    /// and the newest stay.
+    fn make_room_for_a_range(&mut self) {
+        self.ranges_since_count += 1;
+        if self.ranges_since_count < RANGES_AT_EACH_END {
+            return;
+        }
+        self.ranges_since_count = 0;
+        let ranges = Vec::from_iter(self.open.range(Key::Range(0)..=Key::Range(u64::MAX)).map(|(&key, _)| key));
+        let most = (self.most_notes / 4).min(MOST_RANGES);
+        let surplus = ranges.iter().skip(RANGES_AT_EACH_END).take(ranges.len().saturating_sub(most));
+        surplus.for_each(|key| drop(self.open.remove(key)));
     }
 
     /// Forgets what `closing` ends, and returns those of them that may be evicted before it is.

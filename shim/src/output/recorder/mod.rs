@@ -4,11 +4,13 @@
 //! are warm and a killed process leaves them behind. A full lane is copied to the end of the file
 //! (under `--keep`, over the oldest copy) with one write, and starts again.
 
+mod definitions;
 mod file;
 mod lane;
 mod live_set;
 mod output;
 mod region;
+mod ring;
 mod store;
 mod warm;
 mod writer;

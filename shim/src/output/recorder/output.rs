@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudatrace_trace::event::{Note, Process, Scan};
+use cudatrace_trace::event::{Process, Scan};
 use cudatrace_trace::format::{Entry, GraphEntry, NodeEntry, flag};
 
+use super::definitions::Definitions;
 use super::file::SharedFile;
 use super::lane::Lane;
-use crate::output::interface::{Definition, Output, Time};
+use crate::output::interface::{Definition, Keeper, Lease, Output, Time};
 use crate::output::timeline::Timeline;
 use crate::sys;
 
@@ -19,11 +20,13 @@ pub struct Recorder {
     pub(super) file: SharedFile,
     /// For the results that come after their calls.
     late: Mutex<Option<Lane>>,
+    definitions: Mutex<Definitions>,
 }
 
 impl Recorder {
     pub fn create(folder: &Path, process: Process, timeline: &'static Timeline) -> io::Result<Self> {
-        Ok(Self { file: SharedFile::create(folder, &process, timeline)?, process, late: Mutex::default() })
+        let (late, definitions) = Default::default();
+        Ok(Self { file: SharedFile::create(folder, &process, timeline)?, process, late, definitions })
     }
 
     fn with_late_lane(&'static self, write: impl FnOnce(&mut Lane)) {
@@ -43,20 +46,19 @@ impl Output for Recorder {
     }
 
     fn define(&self, definition: Definition<'_>) {
-        self.file.define(&match definition {
-            Definition::Kernel(id, kernel) => Entry::Kernel { id, facts: kernel.facts.clone() },
-            Definition::Graph(id, nodes) => {
-                let nodes = nodes.records().map(|record| NodeEntry::new(record.kernel, &record.node)).collect();
-                Entry::Graph(GraphEntry { id, nodes })
-            }
-            Definition::Collectives(list) => Entry::Collectives(list.clone()),
-            Definition::Stack(stack) => Entry::Stack(stack.clone()),
-            Definition::Operator(operator) => Entry::Operator(operator.clone()),
-        });
+        self.file.define(&entry_of(definition));
     }
 
-    fn declare(&self, note: Note) {
-        self.file.define(&Entry::Note { note });
+    fn lease(&'static self, definition: Definition<'_>) -> Lease {
+        if self.process.modes.keep.is_none() {
+            self.define(definition);
+            return Lease::default();
+        }
+        sys::lock(&self.definitions).add(&self.file, &entry_of(definition))
+    }
+
+    fn ask_before_evicting(&self, keeper: &'static dyn Keeper) {
+        self.file.with_store(|store| store.set_keeper(keeper));
     }
 
     fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>) {
@@ -81,5 +83,19 @@ impl Output for Recorder {
 
     fn close_inherited(&self) {
         self.file.descriptor.close();
+    }
+}
+
+fn entry_of(definition: Definition<'_>) -> Entry {
+    match definition {
+        Definition::Kernel(id, kernel) => Entry::Kernel { id, facts: kernel.facts.clone() },
+        Definition::Graph(id, nodes) => {
+            let nodes = nodes.records().map(|record| NodeEntry::new(record.kernel, &record.node)).collect();
+            Entry::Graph(GraphEntry { id, nodes })
+        }
+        Definition::Collectives(list) => Entry::Collectives(list.clone()),
+        Definition::Stack(stack) => Entry::Stack(stack.clone()),
+        Definition::Operator(operator) => Entry::Operator(operator.clone()),
+        Definition::Note(note) => Entry::Note { note: note.clone() },
     }
 }

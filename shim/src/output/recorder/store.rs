@@ -1,6 +1,5 @@
 //! The process's file. Blocks are added one at a time, so a kill can tear only the last.
 
-use std::collections::VecDeque;
 use std::fs::{DirBuilder, OpenOptions};
 use std::io;
 use std::mem::offset_of;
@@ -9,19 +8,21 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
-use cudatrace_trace::event::{LaunchId, Process};
-use cudatrace_trace::format::{BlockHeader, CHUNK_LEN, DISK_FLOOR, EXTENSION, Entry, FileHeader, block, loss_reason};
+use cudatrace_trace::event::Process;
+use cudatrace_trace::format::{
+    BlockHeader, CHUNK_LEN, DISK_FLOOR, EXTENSION, Entry, FileHeader, VERSION, block, flag, loss_reason,
+};
 use zerocopy::IntoBytes;
 
 use super::region::Region;
+use super::ring::{Contents, Horizon, Ring, SPARE_BLOCKS};
+use crate::output::interface::Keeper;
 use crate::output::timeline::Timeline;
 use crate::sys;
 use crate::sys::descriptor::{Descriptor, Reopen};
 
 pub const BLOCK_HEADER_LEN: usize = size_of::<BlockHeader>();
 pub const BLOCK_LEN: usize = BLOCK_HEADER_LEN + CHUNK_LEN;
-/// Under `--keep`, the blocks that come on top of its size, so that even the smallest keeps something.
-const SPARE_BLOCKS: usize = 4;
 /// A lane cannot be evicted. With this many more than fit, a recording is 1 MiB over its size.
 const OVERDRAFT_BLOCKS: usize = (1 << 20) / BLOCK_LEN - SPARE_BLOCKS;
 
@@ -30,14 +31,6 @@ const RESERVE_LEN: u64 = 4 << 20;
 
 /// In chunks of one lane.
 const DELETION_CHECK_INTERVAL: u64 = 16;
-
-/// A sealed chunk that `--keep` may overwrite, and how far the process had come when it was sealed.
-#[derive(Clone, Copy)]
-struct Sealed {
-    offset: u64,
-    last_id: LaunchId,
-    time_ns: u64,
-}
 
 pub struct Store {
     path: PathBuf,
@@ -50,10 +43,8 @@ pub struct Store {
     stored_header: Region,
     lane_count: u32,
     reserved_to: u64,
-    /// Under `--keep`, how many blocks lanes and sealed chunks may take between them.
-    budget: Option<usize>,
-    /// Oldest first.
-    ring: VecDeque<Sealed>,
+    /// Only under `--keep`.
+    ring: Option<Ring>,
 }
 
 impl Store {
@@ -73,7 +64,6 @@ impl Store {
             Ok((Region::over(&file, 0, header.as_bytes(), may_map)?, sys::leak(descriptor), may_map))
         });
         let (stored_header, descriptor, may_map) = begun.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-        let budget = process.modes.keep.map(|keep| keep as usize / BLOCK_LEN + SPARE_BLOCKS);
         Ok(Self {
             path,
             descriptor,
@@ -84,9 +74,12 @@ impl Store {
             stored_header,
             lane_count: 0,
             reserved_to: 0,
-            budget,
-            ring: VecDeque::new(),
+            ring: process.modes.keep.map(|keep| Ring::new(keep as usize / BLOCK_LEN)),
         })
+    }
+
+    pub fn set_keeper(&mut self, keeper: &'static dyn Keeper) {
+        self.ring.iter_mut().for_each(|ring| ring.keeper = Some(keeper));
     }
 
     /// Names are written even when the disk is low, since launches in the lanes still need them.
@@ -104,11 +97,15 @@ impl Store {
             BlockHeader { flags, span: CHUNK_LEN as u32, lane: self.lane_count + 1, ..BlockHeader::new(block::LANE) };
         let mut initial = vec![0; BLOCK_LEN];
         initial[..BLOCK_HEADER_LEN].copy_from_slice(header.as_bytes());
-        let place = if self.is_full() { self.vacate() } else { Ok(self.header.length) };
+        if flags & flag::DEFINITIONS != 0 {
+            self.header.version = VERSION;
+        }
+        let place = self.vacate().map(|place| place.unwrap_or(self.header.length));
         let added = place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial, self.may_map)?)));
         let (at, region) = added.inspect_err(|error| self.fail(error)).ok()?;
         self.lane_count += 1;
-        if self.budget.is_some_and(|budget| self.lane_count as usize + SPARE_BLOCKS == budget + OVERDRAFT_BLOCKS) {
+        let taken = self.lane_count as usize + SPARE_BLOCKS;
+        if self.ring.as_ref().is_some_and(|ring| taken == ring.budget + OVERDRAFT_BLOCKS) {
             tracing::warn!(
                 "{}: {} threads use CUDA at once and each needs 64 KiB, so the recording outgrows --keep; raise it",
                 self.path.display(),
@@ -119,22 +116,24 @@ impl Store {
         Some((region, header))
     }
 
-    /// Whether `--keep` has no room for another block.
-    fn is_full(&self) -> bool {
-        let taken = self.lane_count as usize + self.ring.len();
-        self.budget.is_some_and(|budget| taken >= budget) && self.ring.len() >= SPARE_BLOCKS
-    }
-
     /// Stores a copy of a full lane. Its `launches` are counted as lost if that fails.
-    pub fn seal(&mut self, header: BlockHeader, records: &[u8], launches: u64, (last_id, time_ns): (LaunchId, u64)) {
+    pub fn seal(&mut self, header: BlockHeader, records: &[u8], launches: u64, contents: Contents) {
         if header.sequence.is_multiple_of(DELETION_CHECK_INTERVAL) {
             self.warn_if_deleted();
         }
         let header = BlockHeader { kind: block::SEALED, ..header }.covering(records);
-        let stored = if self.is_full() { self.overwrite(&header, records) } else { self.append(&header, records) };
+        let stored = self.vacate().and_then(|place| match place {
+            Some(at) => self.overwrite(at, &header, records),
+            None => self.append(&header, records),
+        });
         match stored {
-            Ok(offset) if self.budget.is_some() => self.ring.push_back(Sealed { offset, last_id, time_ns }),
-            Ok(_) => {}
+            Ok(offset) => {
+                let timeline = self.timeline;
+                let now = || Horizon { last_id: timeline.next_id() - 1, time_ns: timeline.clock.now_ns() };
+                if let Some(ring) = &mut self.ring {
+                    ring.add(offset, contents, now);
+                }
+            }
             Err(error) => {
                 self.fail(&error);
                 self.count_lost(launches);
@@ -149,13 +148,13 @@ impl Store {
         }
         // The kernel takes a third less time over a write that is aligned to its own length. Under
         // `--keep` the gaps would count against the size, and places are written in again anyway.
-        if self.budget.is_none() && !at.is_multiple_of(BLOCK_LEN as u64) {
+        if self.ring.is_none() && !at.is_multiple_of(BLOCK_LEN as u64) {
             let aligned = (at + BLOCK_HEADER_LEN as u64).next_multiple_of(BLOCK_LEN as u64);
             let span = (aligned - at) as u32 - BLOCK_HEADER_LEN as u32;
             file.write_at(BlockHeader { span, ..BlockHeader::new(block::VACANT) }.covering(&[]).as_bytes(), at)?;
             at = aligned;
         }
-        if self.budget.is_none() && at >= self.reserved_to.max(RESERVE_LEN) {
+        if self.ring.is_none() && at >= self.reserved_to.max(RESERVE_LEN) {
             self.reserved_to = at + RESERVE_LEN;
             file.reserve(at, RESERVE_LEN);
         }
@@ -166,21 +165,28 @@ impl Store {
     }
 
     /// The header goes last, so that a kill leaves a vacant place and not a damaged chunk.
-    fn overwrite(&mut self, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
-        let at = self.vacate()?;
+    fn overwrite(&mut self, at: u64, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
         let file = self.descriptor.check()?;
         file.write_at(records, at + BLOCK_HEADER_LEN as u64)?;
         file.write_at(header.as_bytes(), at).map(|()| at)
     }
 
-    /// Evicts the oldest chunk, and returns its place.
-    fn vacate(&mut self) -> io::Result<u64> {
-        let oldest = self.ring.pop_front().ok_or(io::ErrorKind::NotFound)?;
-        self.header.evicted_id = self.header.evicted_id.max(oldest.last_id);
-        self.header.evicted_ns = self.header.evicted_ns.max(oldest.time_ns);
-        self.publish_header();
+    /// Evicts a chunk if `--keep` has no room for another block, and returns its place.
+    fn vacate(&mut self) -> io::Result<Option<u64>> {
+        let Some(ring) = &mut self.ring else { return Ok(None) };
+        let (place, horizon) = ring.take_place(self.lane_count as usize);
+        if let Some(Horizon { last_id, time_ns }) = horizon {
+            // A chunk that is held back leaves a gap in its lane.
+            if place.is_none() {
+                self.header.version = VERSION;
+            }
+            self.header.evicted_id = self.header.evicted_id.max(last_id);
+            self.header.evicted_ns = self.header.evicted_ns.max(time_ns);
+            self.publish_header();
+        }
+        let Some(offset) = place else { return Ok(None) };
         let vacant = BlockHeader { span: CHUNK_LEN as u32, ..BlockHeader::new(block::VACANT) };
-        self.descriptor.check()?.write_at(vacant.as_bytes(), oldest.offset).map(|()| oldest.offset)
+        self.descriptor.check()?.write_at(vacant.as_bytes(), offset).map(|()| place)
     }
 
     /// Copies a change to a lane that could not be mapped.

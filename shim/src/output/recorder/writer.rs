@@ -184,6 +184,7 @@ impl Writer for RecordWriter {
         let Some(lane) = self.lane_for_replay(replay, payload.stored_len(), stored) else {
             return self.lose(kernels, timeline.take_ids(1 + kernels));
         };
+        lane.expect_stream(replay.launch.stream);
         let began = Moment { next_id: timeline.take_ids(1 + kernels), time: lane.clock.ticks() };
         let place = lane
             .note(api, Order::at(began.next_id), began.time, &payload, &replay.site.annotations)

@@ -30,6 +30,8 @@ pub struct Options {
     pub ranges: bool,
     /// Leave memory as it stood at this time.
     pub memory_until_ns: Option<u64>,
+    /// Read the launches that the marks show to be unfinished, though `--keep` has dropped all around them.
+    pub unfinished: bool,
     /// These two stand in for notes that the trace does not hold yet.
     pub marks: Option<Marks>,
     pub dump: Option<Fault>,
@@ -129,7 +131,7 @@ impl ProcessModel {
     }
 
     /// Takes what a trace says ahead of its events, and which bears on how they are to be taken.
-    pub(crate) fn begin(&mut self, events: &Events) {
+    pub(crate) fn begin(&mut self, events: &mut Events) {
         self.is_alive = events.is_running();
         for note in events.declared() {
             // A stream is declared during its first call, whose own note can come first.
@@ -138,7 +140,10 @@ impl ProcessModel {
             }
         }
         if let Some(marks) = &self.marks {
-            self.order.expect_marks(&marks.streams);
+            self.order.expect_marks(&marks.streams, marks.retired_stream);
+        }
+        if self.options.unfinished {
+            events.keep_unfinished(self.stream_marks());
         }
         self.before_dump = self.dump.as_ref().map(|dump| BeforeDump::new(dump, events.process().start_unix_ns));
     }

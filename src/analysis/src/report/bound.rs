@@ -31,7 +31,8 @@ const NOTABLE_SHARE: f64 = 0.15;
 pub(super) fn cost_of_a_call_ns(modes: &Modes, by_events: bool) -> u64 {
     let timing_ns = if by_events { EVENTS_COST_NS } else { CUPTI_COST_NS };
     let stacks = u64::from(modes.stacks) * (1 + u64::from(modes.ops) * TENSOR_STACKS);
-    timing_ns + u64::from(modes.marks) * MARKS_COST_NS + stacks * STACKS_COST_NS + u64::from(modes.ops) * OPS_COST_NS
+    let marks_ns = u64::from(modes.marks) * MARKS_COST_NS / u64::from(modes.launches_to_a_mark());
+    timing_ns + marks_ns + stacks * STACKS_COST_NS + u64::from(modes.ops) * OPS_COST_NS
 }
 
 /// The bound, and the kinds of time without kernels that are worth acting on, the largest first.

@@ -108,6 +108,22 @@ impl Durations {
     }
 }
 
+impl DurationStats {
+    /// For a row with no sample of its own, and no total yet.
+    pub(super) fn alike(ns: u64) -> Self {
+        let about = ns as f64;
+        Self {
+            total_ns: 0,
+            mean_ns: about,
+            median_ns: about,
+            median_exact: false,
+            min_ns: ns,
+            max_ns: ns,
+            stddev_ns: 0.0,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

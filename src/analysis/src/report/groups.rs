@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use cudatrace_trace::event::{Event, Kernel, Launch, Note, Process};
+use cudatrace_trace::settings::Timing;
 use foldhash::HashMap;
 
 use super::durations::Durations;
+use super::estimate::Estimator;
 use super::names::{self, GroupNames};
 use super::sample::KernelRow;
-use super::schema::{By, Dimensions, Label, Row};
+use super::schema::{By, Dimensions, DurationStats, Label, Row};
 use crate::fmt::process_name;
 use crate::model::{KernelIdentities, KernelIdentity};
 
@@ -23,6 +25,8 @@ const MOST_KEYS: usize = 50_000;
 struct Group {
     row: Row,
     durations: Durations,
+    /// Of the processes whose times are sampled: what the estimates add to the samples' own time.
+    estimated_ns: u64,
 }
 
 #[derive(Debug, Default)]
@@ -37,13 +41,13 @@ struct Table {
 impl Table {
     fn push(&mut self, row: Row) -> u32 {
         let durations = Durations::default();
-        self.groups.push(Group { row, durations });
+        self.groups.push(Group { row, durations, estimated_ns: 0 });
         self.groups.len() as u32 - 1
     }
 
     #[inline(always)]
     fn add(&mut self, at: u32, launch: &Launch<'_>) {
-        let Group { row, durations } = &mut self.groups[at as usize];
+        let Group { row, durations, .. } = &mut self.groups[at as usize];
         row.count += 1;
         row.failed += u64::from(launch.failed());
         if let Some(ns) = launch.host_ns {
@@ -57,6 +61,12 @@ impl Table {
                 self.fold();
             }
         }
+    }
+
+    fn add_estimate(&mut self, at: u32, ns: u64, launches: u64) {
+        let group = &mut self.groups[at as usize];
+        group.estimated_ns = group.estimated_ns.saturating_add(ns);
+        group.row.estimated += launches;
     }
 
     #[cold]
@@ -73,7 +83,13 @@ impl Table {
     fn finish(&mut self) -> Vec<Row> {
         let complete = |group: &mut Group| {
             let durations = std::mem::take(&mut group.durations);
-            Row { timed: durations.count(), gpu: durations.stats(), ..std::mem::take(&mut group.row) }
+            let (timed, launches) = (durations.count(), durations.count() + group.row.estimated);
+            let gpu = durations.stats().or((launches > 0).then(|| DurationStats::alike(group.estimated_ns / launches)));
+            let gpu = gpu.map(|gpu| {
+                let total_ns = gpu.total_ns.saturating_add(group.estimated_ns);
+                DurationStats { total_ns, mean_ns: total_ns as f64 / launches as f64, ..gpu }
+            });
+            Row { timed, gpu, ..std::mem::take(&mut group.row) }
         };
         let mut rows: Vec<Row> = self.groups.iter_mut().map(complete).collect();
         let total = |row: &Row| row.gpu.map(|gpu| gpu.total_ns);
@@ -135,6 +151,7 @@ struct Current {
     groups: HashMap<Key, u32>,
     /// Holding the name keeps its address from being reused.
     last_range: Option<(Arc<str>, u32)>,
+    estimator: Option<Estimator>,
 }
 
 impl Tables {
@@ -143,7 +160,8 @@ impl Tables {
     }
 
     pub(super) fn begin(&mut self, process: &Process) {
-        self.current = Current { name: process_name(process.rank, process.pid), ..Current::default() };
+        let estimator = (process.modes.timing == Timing::Sampled).then(Estimator::default);
+        self.current = Current { name: process_name(process.rank, process.pid), estimator, ..Current::default() };
     }
 
     #[inline]
@@ -155,11 +173,26 @@ impl Tables {
             let sum = &mut self.shapes[shape as usize].gpu_ns;
             *sum = sum.saturating_add(span.duration_ns());
         }
-        if self.by != By::Kernel {
-            let group = self.group(launch, shape);
+        let group = (self.by != By::Kernel).then(|| self.group(launch, shape));
+        if let Some(group) = group {
             self.groups.add(group, launch);
         }
+        if self.current.estimator.is_some() && !launch.failed() {
+            self.estimate(launch, kernel, shape, group);
+        }
         kernel
+    }
+
+    #[inline(never)]
+    fn estimate(&mut self, launch: &Launch<'_>, kernel: KernelRow, shape: u32, group: Option<u32>) {
+        let Some(estimator) = &mut self.current.estimator else { return };
+        let (ns, launches) = estimator.add(launch, kernel, shape);
+        // The tables have its own time already.
+        let (ns, launches) = launch.gpu.map_or((ns, launches), |span| (ns - span.duration_ns(), launches - 1));
+        let sum = &mut self.shapes[shape as usize].gpu_ns;
+        *sum = sum.saturating_add(ns);
+        self.kernels.add_estimate(kernel, ns, launches);
+        group.into_iter().for_each(|group| self.groups.add_estimate(group, ns, launches));
     }
 
     /// The finished row of a launch or a timed copy that is read again.

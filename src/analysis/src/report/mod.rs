@@ -9,6 +9,7 @@ mod causes;
 mod collectives;
 mod csv;
 mod durations;
+mod estimate;
 mod groups;
 mod host;
 mod html;
@@ -24,6 +25,7 @@ mod verdict;
 
 use cudatrace_trace::event::{Body, Event, Transfer};
 use cudatrace_trace::read;
+use cudatrace_trace::settings::Timing;
 
 pub use csv::write_csv;
 pub use groups::Tables;
@@ -93,6 +95,7 @@ impl Report {
             collectives: collectives.finish(&processes),
             processes,
             has_unsuccessful_call,
+            is_sampled: pass.trace.sources.iter().any(|source| source.process.modes.timing == Timing::Sampled),
         };
         if let Some((evidence, (_, main))) = evidence.zip(verdict::main_process(&report)) {
             report.causes = evidence.into_causes(verdict::main_gpu(main), &mut tables.names.symbolizer);

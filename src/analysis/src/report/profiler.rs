@@ -1,6 +1,7 @@
 //! Profiles one process: counts its events, and passes its launches on a window at a time.
 
 use cudatrace_trace::event::{Body, Launch, LaunchId, Modes, Note, Process, TimeSource, Transfer};
+use cudatrace_trace::settings::Timing;
 use foldhash::HashMap;
 
 use super::bound::cost_of_a_call_ns;
@@ -111,6 +112,8 @@ impl Profiler {
             report.totals.timed += 1;
             report.totals.timed_by_events += u64::from(span.source == TimeSource::Events);
         }
+        // Samples say nothing of what the GPU did between them.
+        let gpu = launch.gpu.filter(|_| self.modes.timing != Timing::Sampled);
         let call_ns = match launch.graph {
             Some(_) => self.graph_call_ns.take(),
             None => Some(launch.host_ns.unwrap_or(0)),
@@ -118,8 +121,8 @@ impl Profiler {
         let sample = Sample {
             id: launch.id,
             time_ns: launch.time_ns,
-            start_ns: launch.gpu.map_or(0, |span| span.start_ns),
-            end_ns: launch.gpu.map_or(0, |span| span.end_ns.max(span.start_ns)),
+            start_ns: gpu.map_or(0, |span| span.start_ns),
+            end_ns: gpu.map_or(0, |span| span.end_ns.max(span.start_ns)),
             host_ns: call_ns.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             kernel,
             stack: if launch.graph.is_some() { self.replay_stack } else { launch.stack.map_or(0, |stack| stack.id) },
@@ -128,7 +131,7 @@ impl Profiler {
             device: device_number(launch.device),
             waits: std::mem::take(&mut self.waits),
             phase: Phase::OUTSIDE,
-            timed: launch.gpu.is_some(),
+            timed: gpu.is_some(),
             is_call: call_ns.is_some(),
             in_graph: launch.graph.is_some(),
             after_unseen: std::mem::take(&mut self.unseen),

@@ -174,7 +174,10 @@ fn columns(report: &Report, rows: &[Row]) -> Vec<Column> {
     let tenths = |share: f64| format!("{:.1}%", share * 100.0);
     if is_timed {
         add("Share", 0, &|row| row.share.map(tenths));
-        add("Total", 0, &|row| Some(Duration(row.gpu?.total_ns).to_string()));
+        add("Total", 0, &|row| {
+            let about = if row.estimated > 0 { "~" } else { "" };
+            Some(format!("{about}{}", Duration(row.gpu?.total_ns)))
+        });
         if rows.iter().any(|row| row.copy_ns.is_some()) {
             add("Copies", 1, &|row| Some(Duration(row.copy_ns?).to_string()));
         }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cudatrace_trace::event::{Event, Launch, LaunchId};
+use cudatrace_trace::event::{Event, Launch, LaunchId, StreamMark};
 use cudatrace_trace::read::Error;
 
+use super::eviction;
 use super::query::Query;
 use crate::findings::MAX_LAUNCHES;
 use crate::model::{Options, ProcessModel, Submission};
@@ -28,11 +29,55 @@ pub enum Progress {
 pub struct Queue {
     pub oldest: Submission,
     pub len: u64,
-    /// The marks single out the oldest.
-    pub is_pinned_down: bool,
-    /// It waits, by an event or the default stream, for another stream's oldest that the marks single out.
+    /// It waits, by an event or the default stream, for a launch that the marks show to be unfinished.
     pub is_blocked: bool,
     has_blocked: bool,
+    /// `--keep` dropped nothing ahead of the oldest.
+    has_first: bool,
+    /// The submissions up to the first mark that was not written, and the ids that they have taken.
+    suspects: u64,
+    suspect_ids: u64,
+    last_suspect: Option<Submission>,
+    /// The GPU has not come past the suspects, and all of them are in the trace.
+    is_narrowed: bool,
+}
+
+impl Queue {
+    fn new(oldest: &Submission, is_narrowed: bool, is_blocked: bool) -> Self {
+        let (has_blocked, has_first, suspects, suspect_ids, last_suspect) = Default::default();
+        Self {
+            oldest: *oldest,
+            len: 1,
+            is_blocked,
+            has_blocked,
+            has_first,
+            suspects,
+            suspect_ids,
+            last_suspect,
+            is_narrowed,
+        }
+    }
+
+    fn add_suspect(&mut self, work: &Submission, model: &ProcessModel, mark: Option<&StreamMark>, most_ids: u64) {
+        self.suspects += 1;
+        self.suspect_ids += work.last_id - work.id + 1;
+        let is_whole = mark.is_some_and(|mark| eviction::has_all_up_to(model, mark, work.id));
+        self.has_first |= is_whole;
+        self.is_narrowed &= is_whole;
+        if self.suspect_ids >= most_ids || mark.is_some_and(|mark| work.last_id >= mark.marked_id) {
+            self.last_suspect = Some(*work);
+        }
+    }
+
+    /// A submission that the marks show to be unfinished, so that nothing behind it has begun.
+    pub fn unfinished(&self) -> Option<&Submission> {
+        self.last_suspect.as_ref().filter(|_| self.is_narrowed)
+    }
+
+    /// Whether the marks single out the oldest.
+    pub fn is_pinned_down(&self) -> bool {
+        self.unfinished().is_some() && self.suspects == 1
+    }
 }
 
 /// Follows a process's events, and gives each launch its [`Progress`].
@@ -52,14 +97,14 @@ impl<'a> Queues<'a> {
         mut visit: impl FnMut(&ProcessModel, Event<'_>, Progress, bool),
     ) -> Result<(Self, ProcessModel), Error> {
         let (mut queues, mut current) = (Self { query, streams: HashMap::new(), is_in_doubt: false }, Progress::Absent);
-        let model =
-            query.pass.read(query.index, Options { submissions: true, ..options }, |then, event, selected| {
-                if let Some(work) = then.submission() {
-                    current = queues.submit(then, work, event);
-                }
-                let is_launch = matches!(event, Event::Launch(Launch { captured: false, .. }));
-                visit(then, event, if is_launch { current } else { Progress::Absent }, selected);
-            })?;
+        let options = Options { submissions: true, unfinished: true, marks: query.evidence.marks.clone(), ..options };
+        let model = query.pass.read(query.index, options, |then, event, selected| {
+            if let Some(work) = then.submission() {
+                current = queues.submit(then, work, event);
+            }
+            let is_launch = matches!(event, Event::Launch(Launch { captured: false, .. }));
+            visit(then, event, if is_launch { current } else { Progress::Absent }, selected);
+        })?;
         Ok((queues, model))
     }
 
@@ -81,38 +126,59 @@ impl<'a> Queues<'a> {
         } else if model.order.has_finished(op) {
             return Progress::Finished;
         }
-        // Marks are in the order of ids only among one thread's launches, so the oldest is singled
-        // out only if the launches on either side of it are its own thread's.
+        let launches_to_a_mark = self.query.source.process.modes.launches_to_a_mark().into();
+        let mark = model.mark(op.stream);
         let Some(queue) = self.streams.get_mut(&op.stream) else {
-            let is_pinned_down = model.mark(op.stream).is_some_and(|mark| {
-                (mark.finished_id.saturating_add(1)..=mark.marked_id).contains(&work.last_id)
-                    && (mark.finished_id == 0 || model.order.marked_thread(op.stream) == Some(op.tid))
+            let is_narrowed = mark.is_some_and(|mark| {
+                // If that launch has been evicted, it was made long before this one.
+                let is_in_order = model
+                    .order
+                    .marked_thread(op.stream)
+                    .map_or_else(|| mark.finished_id <= model.gaps.evicted.unwrap_or(0), |thread| thread == op.tid);
+                (mark.finished_id.saturating_add(1)..=mark.marked_id).contains(&work.last_id) && is_in_order
             });
-            let mut stuck = self.streams.values_mut().filter(|queue| queue.is_pinned_down);
-            let blocker = stuck.find(|queue| then.order.is_before(&queue.oldest.op, op));
+            let is_ahead = |queue: &&mut Queue| queue.unfinished().is_some_and(|it| then.order.is_before(&it.op, op));
+            let blocker = self.streams.values_mut().find(is_ahead);
             let is_blocked = blocker.is_some();
             if let Some(blocker) = blocker {
                 blocker.has_blocked = true;
             }
-            self.streams
-                .insert(op.stream, Queue { oldest: *work, len: 1, is_pinned_down, is_blocked, has_blocked: false });
+            let mut queue = Queue::new(work, is_narrowed, is_blocked);
+            queue.add_suspect(work, model, mark, launches_to_a_mark);
+            self.streams.insert(op.stream, queue);
             return if is_blocked { Progress::Waiting } else { Progress::Oldest };
         };
         queue.len += 1;
-        if queue.len == 2 && op.tid != queue.oldest.op.tid {
-            queue.is_pinned_down = false;
+        // Marks are in the order of ids only among one thread's launches, so they narrow the queue only if
+        // its suspects, and the launches on either side of them, are one thread's.
+        if queue.len == queue.suspects + 1 && op.tid != queue.oldest.op.tid {
+            queue.is_narrowed = false;
             self.is_in_doubt |= queue.has_blocked;
         }
-        if queue.is_pinned_down || queue.is_blocked { Progress::Waiting } else { Progress::Later }
+        let is_waiting = queue.unfinished().is_some() || queue.is_blocked;
+        if queue.last_suspect.is_none() {
+            queue.add_suspect(work, model, mark, launches_to_a_mark);
+        }
+        if is_waiting { Progress::Waiting } else { Progress::Later }
     }
 
-    /// Whether the trace holds every launch that may not have finished.
+    /// The streams on which the GPU may have stopped in a launch that the trace lacks.
+    pub fn blind_streams(&self) -> impl Iterator<Item = &'a StreamMark> {
+        let is_seen = |stream| self.streams.get(&stream).is_some_and(|queue| queue.has_first);
+        eviction::blind_streams(&self.query.model).filter(move |mark| !is_seen(mark.stream))
+    }
+
+    /// Whether the trace holds every launch that the GPU may have stopped in.
     pub fn are_complete(&self) -> bool {
-        let ProcessModel { gaps, marks, devices, order, .. } = &self.query.model;
+        let model @ ProcessModel { gaps, marks, devices, order, .. } = &self.query.model;
+        let marks_every_launch = self.query.source.process.modes.launches_to_a_mark() == 1;
+        let is_complete = |mark: &StreamMark| {
+            marks_every_launch && mark.finished_id >= mark.marked_id
+                || eviction::has_all_up_to(model, mark, LaunchId::MAX)
+                || self.streams.get(&mark.stream).is_some_and(|queue| queue.unfinished().is_some())
+        };
         let evicted_have_finished = |id: LaunchId| match marks {
-            Some(marks) => {
-                (marks.streams.iter()).all(|mark| mark.finished_id >= mark.marked_id || mark.finished_id >= id)
-            }
+            Some(marks) => marks.streams.iter().all(is_complete),
             None => !devices.is_empty() && devices.keys().all(|&device| order.device_is_past(device, id)),
         };
         !(self.is_in_doubt || gaps.may_lack_anything() || gaps.unseen || gaps.filter.is_some())

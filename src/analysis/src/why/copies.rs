@@ -41,9 +41,8 @@ impl Copies {
     /// The likeliest, leaving out those behind a launch that the marks show to be unfinished.
     pub fn likeliest(&self, queues: &Queues<'_>) -> Option<&SuspectCopy> {
         self.0.values().find(|SuspectCopy { note, copy, .. }| {
-            queues.streams.get(&copy.stream).is_none_or(|queue| {
-                !(queue.is_pinned_down && queue.oldest.op.tid == note.tid && queue.oldest.last_id < note.next_id)
-            })
+            let unfinished = queues.streams.get(&copy.stream).and_then(|queue| queue.unfinished());
+            unfinished.is_none_or(|it| it.op.tid != note.tid || it.last_id >= note.next_id)
         })
     }
 }

@@ -29,6 +29,7 @@ pub struct Standing {
     /// A sentence and its evidence, if its memory was still growing.
     pub growth: Option<(String, Vec<String>)>,
     pub has_launched: bool,
+    pub has_evicted: bool,
     is_recording: bool,
     last_call: LastCall,
     /// How long it has gone without a call, where that can be known, and no call or mark shows it to be waiting.
@@ -76,6 +77,7 @@ impl Standing {
                 .filter(|_| may_hide_a_refusal)
                 .map(|growth| (format!("it held {}, and took {growth}", held.in_words()), held.holders(symbolizer))),
             has_launched: activity.launches > 0,
+            has_evicted: model.gaps.evicted.is_some(),
             is_recording: source.is_recording(),
             last_call: LastCall {
                 owner: Owner(source.process.clone()),

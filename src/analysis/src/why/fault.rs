@@ -10,6 +10,7 @@ use cudatrace_trace::text::Elapsed;
 use super::candidates::{Queues, Ranking};
 use super::copies::Copies;
 use super::dumped::{self, Dump};
+use super::eviction;
 use super::query::{Query, Selected};
 use super::sign::{CHANGED, FITTING, LIKELY, STRONG, Weight};
 use super::suspicion::{Candidate, Scorer};
@@ -83,11 +84,15 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Selecte
     finding.fault = model.dump.clone();
 
     let copy = copy.filter(|_| !finding.certain).map(|it| (it.is_unsound, it.in_words(symbolizer)));
-    let cause = match copy {
-        Some((is_unsound, copy)) if ranked.is_empty() || is_unsound && weight < STRONG => {
+    let dropped = queues.blind_streams().next().filter(|_| !finding.certain && pools.same_kernel.count == 0);
+    let cause = match (dropped, copy) {
+        (Some(mark), _) => {
+            format!("perhaps from {}; other candidates: {}", eviction::in_words(mark), counted(pool.count, "launch"))
+        }
+        (None, Some((is_unsound, copy))) if ranked.is_empty() || is_unsound && weight < STRONG => {
             format!("likeliest from {copy}; other candidates: {}", counted(pool.count, "launch"))
         }
-        _ => {
+        (None, copy) => {
             finding.notes.extend(copy.map(|(_, copy)| format!("it may instead be {copy}")));
             blame(&finding, &ranked, grounds, weight)
         }
@@ -191,7 +196,7 @@ impl Pools {
         let is_alone = self.all.count == 1
             && self.all.iter().all(|it| it.launch.graph.is_none())
             && running().count() == 1
-            && running().all(|queue| queue.len == 1 || queue.is_pinned_down);
+            && running().all(|queue| queue.len == 1 || queue.is_pinned_down());
         let grounds = match (is_alone && queues.are_complete() && !may_be_a_copy, &model.marks) {
             (true, Some(_)) => Grounds::Sure("the marks show that the GPU stopped in it"),
             (true, None) => Grounds::Sure("every other launch had finished"),
@@ -255,6 +260,7 @@ fn advice(query: &Query<'_>, certain: bool) -> Option<String> {
         (Some(_), _) if model.dumped_ns.is_some() => ("to be surer", Some("--marks and without --fault-dump")),
         (Some(_), false) => ("to tell launches that are alike apart", Some("--marks too")),
         (None, false) => ("to see where the GPU stopped", Some("--marks")),
+        (_, true) if modes.launches_to_a_mark() > 1 => ("to narrow it to one launch", Some("--marks=1")),
         (None, true) if !modes.fault_dump => ("to see inside a graph or tell streams apart", Some("--fault-dump too")),
         (_, true) => ("", None),
     };

@@ -8,6 +8,7 @@ use cudatrace_trace::status;
 use cudatrace_trace::text::{Duration, Elapsed};
 
 use super::candidates::{Progress, Queue, Queues, Ranking};
+use super::eviction;
 use super::query::{Query, Selected};
 use super::sign::CHANGED;
 use super::suspicion::{Candidate, Scorer, is_collective};
@@ -36,12 +37,15 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
 
     let (mut scorer, mut ranking, mut last_oldest) = (Scorer::new(Symptom::Hang, model), Ranking::default(), None);
     let options = Options::with_tensors();
+    // Where marks are shared, a blocked process may be waiting for a launch that has none behind it.
+    let may_lack_a_mark = call.is_some() && query.source.process.modes.launches_to_a_mark() > 1;
     let (queues, _) = Queues::walk(query, options, |then, event, progress, selected| {
         let (Some(candidate), Event::Launch(launch)) = (scorer.add(then, event, progress), event) else { return };
         // A live process has launched more since its marks were read.
         let is_news = query.evidence.running_at_unix_ns.is_some()
             && launch.status.is_some()
             && model.marks.is_some()
+            && !may_lack_a_mark
             && (model.mark(launch.stream)).is_none_or(|it| it.finished_id >= it.marked_id);
         if is_moving(launch.stream) || is_news {
             return;
@@ -51,10 +55,20 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
         let is_awaited = call.is_some_and(|call| call.stream == Some(launch.stream));
         // A launch that merely differs from earlier ones is no likelier than the one that the GPU came to first.
         let weight = Some(candidate.strongest()).filter(|&weight| weight > CHANGED);
-        let rank = (!is_recent, Reverse(weight), !is_first, !is_awaited, launch.id);
+        // A stream whose marks lag is likelier stuck than one whose last launches merely have none.
+        let is_behind = model.mark(launch.stream).is_some_and(|it| it.finished_id < it.marked_id);
+        let rank = (
+            !is_recent,
+            may_lack_a_mark && !is_behind && !is_awaited,
+            Reverse(weight),
+            !is_first,
+            !is_awaited,
+            launch.id,
+        );
         ranking.add(rank, (candidate, is_first), selected);
     })?;
-    if call.is_none() && ranking.count == 0 {
+    let dropped = queues.blind_streams().find(|mark| !is_moving(mark.stream));
+    if call.is_none() && ranking.count == 0 && dropped.is_none() {
         return Ok(None);
     }
 
@@ -74,15 +88,21 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
         && queues.are_complete()
         && ranking.iter().all(|(Candidate { launch, .. }, _)| {
             let queue = queues.streams.get(&launch.stream);
-            launch.graph.is_none() && queue.is_some_and(|queue| queue.is_pinned_down)
+            launch.graph.is_none() && queue.is_some_and(|queue| queue.is_pinned_down())
         });
     let firsts = ranking.iter().take(STREAMS_DESCRIBED).filter(|it| it.1);
     for (candidate, is_first) in ranking.iter().take(query.detail.at_most(firsts.count() + DESCRIBED)) {
         let queue = queues.streams.get(&candidate.launch.stream).filter(|_| *is_first);
         finding.suspects.push(candidate.describe(queue.map(|queue| describe_oldest(query, queue)), symbolizer));
     }
-    finding.reason = reason(query, &finding, likeliest);
-    let kernel = likeliest.map(|it| &it.launch.shape.kernel);
+    finding.reason = dropped.map_or_else(
+        || reason(query, &finding, likeliest),
+        |mark| {
+            let others = counted(finding.count, "launch");
+            format!("the GPU is perhaps stuck in {}; other candidates: {others}", eviction::in_words(mark))
+        },
+    );
+    let kernel = likeliest.filter(|_| dropped.is_none()).map(|it| &it.launch.shape.kernel);
     finding.collective = kernel.filter(|it| is_collective(it)).map(|it| it.short_name().to_owned());
     if let Some(call) = call.filter(|call| status::is_nccl(&call.api) && !finding.certain) {
         // NCCL connects the ranks on the host, inside the first call that needs each connection.
@@ -91,8 +111,12 @@ pub fn explain(query: &Query<'_>, symbolizer: &mut Symbolizer) -> Result<Option<
     } else if finding.collective.is_some() {
         finding.notes.push("`cudatrace diff --ranks` shows where the ranks' launches part".to_owned());
     }
-    let lacks_marks = !query.source.process.modes.marks && ranking.count > 0;
-    finding.notes.extend(query.record_again(lacks_marks.then_some(("to see how far the GPU has come", "--marks"))));
+    let modes = &query.source.process.modes;
+    finding.notes.extend(query.record_again(match ranking.count {
+        1.. if !modes.marks => Some(("to see how far the GPU has come", "--marks")),
+        2.. if modes.launches_to_a_mark() > 1 => Some(("to narrow it to one launch", "--marks=1")),
+        _ => None,
+    }));
     let selected = ranking.any_selected || !query.pass.selection.narrows_events();
     let call_selected = call.is_some_and(|call| call.selected);
     Ok(Some((finding, selected || call_selected)))
@@ -181,7 +205,7 @@ fn reason(query: &Query<'_>, finding: &Finding, likeliest: Option<&Candidate>) -
 fn describe_oldest(query: &Query<'_>, queue: &Queue) -> String {
     let (oldest, stream) = (&queue.oldest, queue.oldest.op.stream);
     let what = if oldest.id == oldest.last_id { "the oldest" } else { "its graph launch is the oldest" };
-    let mut text = if queue.is_pinned_down {
+    let mut text = if queue.is_pinned_down() {
         format!("{what} unfinished on stream {stream}")
     } else {
         format!("{what} on stream {stream} that is not known to have finished")

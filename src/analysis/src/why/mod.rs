@@ -12,6 +12,7 @@ mod copies;
 mod dumped;
 mod ending;
 mod errors;
+mod eviction;
 mod fault;
 mod hang;
 mod meanings;
@@ -54,7 +55,7 @@ pub fn why(pass: Pass<'_>, evidence: &[Evidence], detail: Detail) -> Result<Answ
     let (mut symbolizer, mut accounts, mut newcomers) = (Symbolizer::default(), Vec::new(), Newcomers::default());
     for (index, (source, evidence)) in trace.sources.iter().zip(evidence).enumerate() {
         let (marks, dump) = (evidence.marks.clone(), evidence.fault.clone());
-        let options = Options { submissions: true, marks, dump, ..Options::with_tensors() };
+        let options = Options { submissions: true, unfinished: true, marks, dump, ..Options::with_tensors() };
         let (mut errors, mut activity) = (Errors::default(), Activity::default());
         let (mut ledger, mut firsts) = (Ledger::default(), FirstLaunches::default());
         let model = pass.read(index, options, |model, event, selected| {
@@ -169,6 +170,9 @@ fn conclusion(
     values: Option<String>,
 ) -> String {
     let mut scope = format!("no CUDA failure or hang in {}", counted(launches, "launch"));
+    if standings.iter().any(|it| it.has_evicted) && verdict != Verdict::Inconclusive {
+        scope = format!("no CUDA failure or hang in the {} that --keep left", counted(launches, "launch"));
+    }
     if standings.len() > 1 {
         scope += &format!(" of {}", counted(standings.len() as u64, "process"));
     }
@@ -204,7 +208,10 @@ fn conclusion(
 fn caveats_of(query: &Query<'_>, errors: &Errors, own: &[(Finding, bool)]) -> Vec<Caveat> {
     let Query { source, model, evidence, .. } = query;
     let is_settled = own.iter().any(|(finding, selected)| finding.certain && *selected);
-    let mut caveats = if is_settled { Vec::new() } else { Caveat::of_gaps(source, &model.gaps) };
+    let mut gaps = model.gaps.clone();
+    // The conclusion says which part was examined.
+    gaps.evicted.take_if(|_| eviction::hides_no_hang(model));
+    let mut caveats = if is_settled { Vec::new() } else { Caveat::of_gaps(source, &gaps) };
     caveats.extend(evidence.problems.iter().map(|problem| Caveat::new(source, problem, true)));
     if errors.overflowed {
         caveats.push(Caveat::new(source, "there are more errors than are listed", false));
@@ -218,7 +225,7 @@ fn caveats_of(query: &Query<'_>, errors: &Errors, own: &[(Finding, bool)]) -> Ve
 /// What the end of a process's trace leaves open. `first` is the kind of the job's first finding, and
 /// `has_survivor` says that some process is alive or reached `exit`.
 fn caveat_on_its_end(source: &Source, standing: &Standing, first: Option<Kind>, has_survivor: bool) -> Option<Caveat> {
-    let has_marks = source.process.modes.marks;
+    let (has_marks, shared) = (source.process.modes.marks, source.process.modes.launches_to_a_mark());
     let (reason, hides_failures) = match (standing.state, standing.long_pause(), &standing.growth) {
         _ if standing.is_explained => return None,
         (State::Running, Some(quiet), _) if first.is_none() => {
@@ -230,15 +237,19 @@ fn caveat_on_its_end(source: &Source, standing: &Standing, first: Option<Kind>, 
             !has_survivor || standing.left_work && source.is_recording(),
         ),
         _ if !standing.left_work => return None,
-        (State::Running, ..) if has_marks => return None,
+        (State::Running, ..) if has_marks && shared == 1 => return None,
+        (State::Running, ..) if has_marks => {
+            let last = counted(u64::from(shared) - 1, "launch");
+            (format!("a hang in a stream's last {last} shows only once the program blocks in a CUDA call"), false)
+        }
         (State::Running, ..) => {
             ("without --marks, a hang on the GPU shows only once the program blocks in a CUDA call".to_owned(), false)
         }
         (State::Unfinished, ..)
             if source.is_recording() && standing.command_end.is_none_or(|end| !end.is_success()) =>
         {
-            let reason = "its last launches are not known to have finished; --marks would say whether they did";
-            (reason.to_owned(), true)
+            let flag = if shared > 1 { "--marks=1" } else { "--marks" };
+            (format!("its last launches are not known to have finished; {flag} would say whether they did"), true)
         }
         // That is how a framework's own out-of-memory error looks, and nothing says that the job ended well.
         (_, _, Some((growth, _))) if standing.command_end.is_none() && first.is_none() => {

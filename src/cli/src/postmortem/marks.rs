@@ -35,7 +35,7 @@ impl Page {
         let mut bytes = Vec::new();
         let mut file = File::open(&self.path).ok()?.take(marks::LEN as u64);
         file.read_to_end(&mut bytes).ok()?;
-        Some(Marks { streams: marks::read(&bytes)?, read_unix_ns: now_unix_ns() })
+        marks::read(&bytes, now_unix_ns())
     }
 
     pub fn is_mapped_by(&self, pid: u32) -> bool {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use cudatrace_trace::names::Filter;
-use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, ScanMode, Timing, parse_size, var};
+use cudatrace_trace::settings::{ArgMode, Expected, Format, NameStyle, ScanMode, Timing, parse_marks, parse_size, var};
 use cudatrace_trace::wanted::Wanted;
 
 use super::executable::locate;
@@ -31,13 +31,15 @@ pub struct Flags {
     /// Keep only the newest part of each process's recording, such as 256M
     #[arg(long, value_name = "SIZE", value_parser = checked(parse_size))]
     pub(super) keep: Option<String>,
-    /// Take each kernel's start and end on the GPU
-    #[arg(long, value_name = "cupti|events", value_parser = checked(Timing::parse))]
+    /// Take each kernel's start and end on the GPU. `sampled` times few, and is cheap enough to leave on
+    #[arg(long, value_name = "cupti|events|sampled", value_parser = checked(Timing::parse))]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     timing: Option<String>,
-    /// Have the GPU mark each launch as it finishes, so that `why` can name a stuck kernel
-    #[arg(long)]
-    marks: bool,
+    /// Have the GPU mark each launch as it finishes, so that `why` can name a stuck kernel. With N it
+    /// marks every Nth, which costs less and leaves N candidates
+    #[arg(long, value_name = "N", value_parser = checked(parse_marks))]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    marks: Option<String>,
     /// When a kernel faults, have the driver leave a dump for `why` and abort the process
     #[arg(long)]
     fault_dump: bool,
@@ -69,7 +71,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// `argv` with `--timing events` joined into `--timing=events`, or the same for `--scan`, if that is what it
+    /// `argv` with `--timing events` joined into `--timing=events`, or the same for `--scan` or `--marks`, if that is what it
     /// holds. Since the value may be left out, it has been taken for the start of the command.
     pub fn with_value_joined(&self, argv: &[OsString]) -> Option<Vec<OsString>> {
         let flag_at = argv.len().checked_sub(self.command.len() + 1)?;
@@ -79,6 +81,8 @@ impl Flags {
         let (flag, value) = argv[flag_at].to_str().zip(value.to_str()).filter(|&(flag, value)| match flag {
             "--timing" => Timing::parse(value).is_ok(),
             "--scan" => ScanMode::parse(value).is_ok(),
+            // `--marks yes` ran the program of that name before the flag took a value.
+            "--marks" => value.parse::<u32>().is_ok(),
             _ => false,
         })?;
         // `true` and `yes` are programs too.
@@ -96,7 +100,7 @@ impl Flags {
             (var::NAMES, self.names.as_deref()),
             (var::KEEP, self.keep.as_deref()),
             (var::TIMING, self.timing.as_deref()),
-            (var::MARKS, self.marks.then_some("1")),
+            (var::MARKS, self.marks.as_deref()),
             (var::FAULT_DUMP, self.fault_dump.then_some("1")),
             (var::STACKS, self.stacks.then_some("1")),
             (var::OPS, self.ops.then_some("1")),

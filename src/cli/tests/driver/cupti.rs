@@ -10,7 +10,7 @@ use crate::case::{Case, Outcome, column, distinct, done, launches_in, program};
 use crate::streamed::{Job, preloaded, wait_until};
 use crate::support::{Build, cudatrace, json_lines, stand_in_cupti};
 
-const NUMBER_NS: u64 = 50;
+pub const NUMBER_NS: u64 = 50;
 
 fn settings() -> [(&'static str, String); 4] {
     let folder = stand_in_cupti().parent().unwrap();
@@ -22,12 +22,12 @@ fn settings() -> [(&'static str, String); 4] {
     ]
 }
 
-fn timed(case: Case) -> Case {
+pub fn timed(case: Case) -> Case {
     settings().into_iter().fold(case, |case, (name, value)| case.env(name, value))
 }
 
 /// The kernels that ran, with the times that a live log gives on lines of their own folded in.
-fn shown(trace: &Path) -> Vec<Value> {
+pub fn shown(trace: &Path) -> Vec<Value> {
     let mut launches = launches_in(&done(cudatrace().args(["show", "--json"]).arg(trace)).stdout);
     launches.retain(|launch| launch["status"] == 0);
     launches

@@ -17,12 +17,15 @@ const MIB: u64 = 1 << 20;
 /// Generous for the few kernels of these programs.
 const DICTIONARY: u64 = 64 << 10;
 
-/// Runs a program into `folder/trace`, keeping 2 MiB, and checks its memory.
-fn run_keeping(folder: &Path, name: &str, args: [&str; 2]) {
+/// Runs a program into `folder/trace`, keeping 2 MiB, and checks its size and its memory.
+pub fn run_keeping(folder: &Path, name: &str, args: [&str; 2]) {
     let (trace, memory) = (folder.join("trace"), folder.join("memory"));
-    let run =
-        done(preloaded(program(name, &[]), &trace).args(args).env("CUDATRACE_KEEP", "2M").env("MEMORY_LOG", &memory));
+    let mut command = preloaded(program(name, &[]), &trace);
+    command.env("NVTX_INJECTION64_PATH", shim());
+    let run = done(command.args(args).env("CUDATRACE_KEEP", "2M").env("MEMORY_LOG", &memory));
     assert!(run.status.success() && run.stderr.is_empty(), "{run:?}");
+    let bytes = bytes_under(&trace);
+    assert!(bytes <= 3 * MIB + DICTIONARY, "{name} {args:?}: {bytes} bytes");
     // The part of the recording that is mapped counts as memory too.
     assert!(memory_growth(&memory) <= 4 << 10, "{name} {args:?}: {} KiB", memory_growth(&memory));
 }
@@ -32,8 +35,6 @@ fn only_the_newest_launches_stay_and_the_rest_are_counted() {
     for (threads, each) in [(1, 2_000_000), (8, 250_000), (32, 40_000)] {
         let folder = tempfile::tempdir().unwrap();
         run_keeping(folder.path(), "stress", [&threads.to_string(), &each.to_string()]);
-        let bytes = bytes_under(&folder.path().join("trace"));
-        assert!(bytes <= 3 * MIB + DICTIONARY, "{threads} threads: {bytes} bytes");
         let tally = Tally::of(&folder.path().join("trace"));
         let total = threads * u64::from(each);
         assert_eq!((tally.last_id, tally.returned + tally.lost()), (total, total), "{tally:?}");
@@ -53,9 +54,8 @@ fn more_threads_than_the_size_holds_get_one_warning_and_lose_nothing_recent() {
     assert!(bytes_under(&run.trace) <= 64 * (64 << 10) + MIB);
 }
 
-/// The dictionary is never evicted and each load adds to it, so only memory is flat.
 #[test]
-fn loading_and_unloading_for_ever_takes_no_more_memory() {
+fn loading_and_unloading_for_ever_takes_no_more_room() {
     for how in ["module", "library"] {
         let folder = tempfile::tempdir().unwrap();
         run_keeping(folder.path(), "reload", [how, "30000"]);

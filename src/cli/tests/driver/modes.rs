@@ -10,7 +10,12 @@ use crate::case::{Case, Outcome, PER_THREAD, column, done, launches_in, program}
 use crate::streamed::{preloaded, wait_until};
 use crate::support::{Format, cudatrace, json_lines};
 
-const MODES: [(&str, &str); 2] = [("CUDATRACE_MARKS", "1"), ("CUDATRACE_TIMING", "events")];
+const MODES: [(&str, &str); 4] = [
+    ("CUDATRACE_MARKS", "1"),
+    ("CUDATRACE_MARKS", "3"),
+    ("CUDATRACE_TIMING", "events"),
+    ("CUDATRACE_TIMING", "sampled"),
+];
 
 /// The launches, with the times that a live log gives on lines of their own folded in.
 fn shown(run: &Outcome) -> Vec<Value> {

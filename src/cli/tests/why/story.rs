@@ -235,8 +235,9 @@ impl Story {
 
     /// For each stream, the last launch that finished and the last that was marked.
     pub fn marks(&mut self, streams: &[(u32, LaunchId, LaunchId)]) -> &mut Self {
-        let mark = |&(stream, finished_id, marked_id)| StreamMark { stream, finished_id, marked_id };
+        let mark = |&(stream, finished_id, marked_id)| StreamMark { stream, finished_id, marked_id, kept_id: None };
         self.declare(Body::Marks(Marks {
+            retired_stream: None,
             streams: streams.iter().map(mark).collect(),
             read_unix_ns: self.now_ns + 5_000_000_000,
         }))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Buffer, Collective, CommandEnd, Communicator, CommunicatorCall, ContextEnd, Dim3, Dtype, Edge, EventUse, GpuSpan,
-    Graph, Group, LaunchId, Operator, Scan, Stack, Stream, StreamCapture, TensorType, Wait,
+    Graph, Group, LaunchId, Marks, Operator, Scan, Stack, Stream, StreamCapture, TensorType, Wait,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -315,7 +315,7 @@ pub struct Loss {
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LossKind {
     /// The oldest launches, dropped as `--keep` asked. What remains is whole.
@@ -351,25 +351,6 @@ pub struct CopyTime {
     pub from_id: LaunchId,
     #[serde(flatten)]
     pub span: GpuSpan,
-}
-
-/// How far the GPU had come on each stream.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Marks {
-    pub streams: Vec<StreamMark>,
-    /// When they were read.
-    pub read_unix_ns: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct StreamMark {
-    pub stream: u32,
-    /// The last launch that finished (of a graph launch, its last id); 0 if none did.
-    pub finished_id: LaunchId,
-    /// The last launch that a mark was queued behind. Nothing is known of later ones.
-    pub marked_id: LaunchId,
 }
 
 /// What the driver's fault dump said.

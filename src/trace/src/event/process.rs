@@ -52,6 +52,9 @@ pub struct Modes {
     pub keep: Option<u64>,
     pub timing: Timing,
     pub marks: bool,
+    /// How many launches of a stream share one mark, if more than one do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marks_every: Option<u32>,
     pub fault_dump: bool,
     pub stacks: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -66,6 +69,13 @@ pub struct Modes {
     pub snapshot: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_limit: Option<u64>,
+}
+
+impl Modes {
+    /// Of any this many launches in a row on one stream, one has a mark behind it.
+    pub fn launches_to_a_mark(&self) -> u32 {
+        self.marks_every.unwrap_or(1).max(1)
+    }
 }
 
 /// How the command that `record` started came to its end. It need not be the process itself.

@@ -1,4 +1,4 @@
-//! What records refer to by number. An entry is written before its first use and never evicted.
+//! What records refer to by number. An entry is written before its first use, and outlasts every record that needs it.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,10 +33,13 @@ pub enum Entry {
 }
 
 impl Entry {
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("entries have only string keys")
+    }
+
     /// The bytes of the block that holds this entry.
     pub fn to_block(&self) -> Vec<u8> {
-        let json = serde_json::to_vec(self).expect("entries have only string keys");
-        BlockHeader::new(block::DICTIONARY).frame(&json)
+        BlockHeader::new(block::DICTIONARY).frame(&self.to_json())
     }
 }
 

@@ -5,7 +5,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 /// Of a process's file in a recording folder.
 pub const EXTENSION: &str = "ctrace";
 pub const MAGIC: [u8; 8] = *b"\x89CUTRACE";
-pub const VERSION: u32 = 1;
+/// The newest. A file takes it only once it holds something that a reader of the first would misread.
+pub const VERSION: u32 = 2;
+pub const FIRST_VERSION: u32 = 1;
 pub const BLOCK_MAGIC: [u8; 4] = *b"\xc7blk";
 
 /// The room for records in a chunk. The largest record, with the shape and anchor before it, fits.
@@ -52,7 +54,7 @@ impl Default for FileHeader {
         let len = size_of::<Self>() as u32;
         Self {
             magic: MAGIC,
-            version: VERSION,
+            version: FIRST_VERSION,
             header_len: len,
             length: len.into(),
             ..zerocopy::FromZeros::new_zeroed()
@@ -80,6 +82,8 @@ pub mod flag {
     pub const TIMES: u8 = 2;
     /// The chunk holds notes of a checkpoint.
     pub const CHECKPOINT: u8 = 4;
+    /// With [`TIMES`]: the lane holds entries of the dictionary, in pieces.
+    pub const DEFINITIONS: u8 = 8;
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -31,6 +31,8 @@ pub mod kind {
     pub const COPY_TIME: u8 = 10;
     /// See [`scan`](crate::format::scan).
     pub const SCAN: u8 = 11;
+    /// [`Piece`](super::Piece), then that part of the entry's JSON.
+    pub const PIECE: u8 = 12;
 
     /// From here on, the head is the start of a [`Timed`](super::Timed).
     pub const FIRST_TIMED: u8 = 32;
@@ -77,6 +79,15 @@ macro_rules! stored {
 }
 
 stored! {
+    /// A part of an entry of the dictionary. All but an entry's last are a multiple of 4 bytes long.
+    pub struct Piece {
+        /// It rises from one entry to the next.
+        pub entry: U64,
+        pub offset: u32,
+        /// Of the whole entry.
+        pub len: u32,
+    }
+
     /// What the timed records after it count from.
     pub struct Anchor {
         pub tid: u32,

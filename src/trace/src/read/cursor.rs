@@ -42,6 +42,8 @@ pub(super) struct Extras {
 #[derive(Debug, Default)]
 pub(super) struct Cursor {
     lane: u32,
+    /// Under `--keep`, the last launch that had been evicted when reading began. Up to it, a lane can have gaps.
+    evicted_id: Option<LaunchId>,
     /// The loaded chunk's sequence number and place in the file, and whether it can still grow.
     sequence: Option<u64>,
     offset: u64,
@@ -59,8 +61,8 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(lane: u32) -> Self {
-        Self { lane, ..Self::default() }
+    pub fn new(lane: u32, evicted_id: Option<LaunchId>) -> Self {
+        Self { lane, evicted_id, ..Self::default() }
     }
 
     #[inline]
@@ -240,7 +242,10 @@ impl Cursor {
         };
         let expected = self.sequence.map_or(0, |sequence| sequence.saturating_add(1));
         let was_evicted = self.sequence.is_none() && index.dictionary.is_ring;
-        if (chunk.header.sequence != expected || self.unsealed) && !was_evicted {
+        let was_held_back = self.evicted_id.is_some_and(|id| self.head.id <= id.saturating_add(1)) && !self.unsealed;
+        if chunk.header.sequence != expected && was_held_back {
+            self.patches.clear();
+        } else if (chunk.header.sequence != expected || self.unsealed) && !was_evicted {
             self.patches.clear();
             // A gap that the header counts, or that the walk found, has been reported already.
             if index.running && index.dictionary.is_ring {

@@ -1,12 +1,13 @@
 //! The notes that are not in any lane's order: the dictionary's, those that the header implies, and
 //! those that a checkpoint saved from evicted chunks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
 
 use super::cursor::Order;
 use super::decode::records;
 use super::index::Index;
-use crate::event::{Body, LaunchId, Loss, LossKind, Note};
+use crate::event::{Body, LaunchId, Loss, LossKind, Note, StreamMark};
 use crate::format::record::{Timed, kind};
 use crate::format::{Checkpointed, flag, loss_reason};
 
@@ -20,6 +21,8 @@ pub(super) struct Declared {
     due: Vec<(Order, Note)>,
     /// Launches up to this id and notes up to this time are incomplete, and so left out.
     evicted: Option<(LaunchId, u64)>,
+    /// By stream, the marks whose launches are read all the same.
+    pub unfinished: HashMap<u32, StreamMark>,
     /// How much of the index has been taken in.
     notes_seen: usize,
     damage_seen: usize,
@@ -93,6 +96,16 @@ impl Declared {
     #[inline]
     pub fn is_quiet_until(&self, id: LaunchId) -> bool {
         self.due.last().is_none_or(|(order, _)| id < order.0) && !self.was_evicted((id, true, 0))
+    }
+
+    /// Whether a launch or replay with these ids is one that the stream's mark has kept, or the last that it shows finished.
+    pub fn is_unfinished(&self, stream: u32, ids: RangeInclusive<LaunchId>) -> bool {
+        self.unfinished.get(&stream).is_some_and(|mark| mark.keeps(*ids.start()) || mark.finished_id == *ids.end())
+    }
+
+    /// The last launch that had been evicted when reading began.
+    pub fn evicted_id(&self) -> Option<LaunchId> {
+        self.evicted.map(|(id, _)| id)
     }
 
     #[inline]

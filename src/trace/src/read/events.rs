@@ -15,7 +15,7 @@ use super::times::Times;
 use super::{Cause, Selection};
 use crate::event::{
     Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
-    Process,
+    Process, StreamMark,
 };
 use crate::format::flag;
 use crate::format::record::{self, kind};
@@ -117,6 +117,12 @@ impl Events {
     /// streams, graphs, most losses, marks, a fault, the end.
     pub fn declared(&self) -> &[Note] {
         self.declared.all()
+    }
+
+    /// Also gives the launches that `--keep` has kept because these marks show them to be unfinished. They lack the
+    /// events around them. Call this before reading.
+    pub fn keep_unfinished(&mut self, marks: &[StreamMark]) {
+        self.declared.unfinished = marks.iter().map(|mark| (mark.stream, *mark)).collect();
     }
 
     /// Whether the process was alive when its file was last looked at.
@@ -274,7 +280,7 @@ impl Events {
             if holds_events && !self.cursor_places.contains_key(&id) {
                 self.cursor_places.insert(id, self.cursors.len());
                 self.dry.push(self.cursors.len());
-                self.cursors.push(Cursor::new(id));
+                self.cursors.push(Cursor::new(id, self.declared.evicted_id()));
             }
         }
         self.index_changed = true;
@@ -305,7 +311,7 @@ impl Events {
         let head = &self.cursors[at].head;
         self.reached = (head.id, head.time_ns);
         // A call that never returned is kept however old: it is what a hung job is stuck in.
-        if self.declared.was_evicted(self.cursors[at].order()) && head.status.is_some() {
+        if self.declared.was_evicted(self.cursors[at].order()) && head.status.is_some() && !self.is_unfinished(at) {
             return;
         }
         if head.kind == kind::LAUNCH {
@@ -314,6 +320,20 @@ impl Events {
         } else {
             self.read_note(at);
         }
+    }
+
+    #[cold]
+    fn is_unfinished(&self, at: usize) -> bool {
+        let (cursor, id) = (&self.cursors[at], self.cursors[at].head.id);
+        let work = match cursor.head.kind {
+            _ if cursor.head.status != Some(0) => None,
+            kind::LAUNCH => cursor.slot().filter(|slot| !slot.captured).map(|slot| (slot.stream, 0)),
+            kind::REPLAY => fields(cursor.payload()).map(|replay: record::Replay| (replay.stream, replay.kernels)),
+            _ => None,
+        };
+        work.is_some_and(|(stream, kernels)| {
+            self.declared.is_unfinished(stream, id..=id.saturating_add(kernels.into()))
+        })
     }
 
     #[inline(never)]

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Cause;
+use super::definitions::Pieces;
 use super::dictionary::Dictionary;
 use crate::event::{Loss, LossKind, Process};
 use crate::format::{
-    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN, VERSION, block, flag,
+    BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FIRST_VERSION, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN, VERSION,
+    block, flag,
 };
 
 const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
@@ -49,6 +51,9 @@ pub(crate) struct Index {
     pub running: bool,
     pub dictionary: Arc<Dictionary>,
     pub dictionary_blocks: Vec<Chunk>,
+    pieces: Pieces,
+    /// The number of the first chunk of definitions that has not been read to its end.
+    next_definitions: u64,
     /// Each lane's chunks in order, the unsealed one last.
     pub lanes: BTreeMap<u32, Vec<Chunk>>,
     /// The places of the unsealed chunks.
@@ -66,6 +71,8 @@ impl Index {
             running: false,
             dictionary: Arc::default(),
             dictionary_blocks: Vec::new(),
+            pieces: Pieces::default(),
+            next_definitions: 0,
             lanes: BTreeMap::new(),
             unsealed: Vec::new(),
             damage: Vec::new(),
@@ -88,16 +95,53 @@ impl Index {
         let unsealed: Vec<Chunk> = self.unsealed.iter().filter_map(|&offset| self.read_unsealed(offset)).collect();
         self.header = read_header(&self.file)?;
         self.walk()?;
-        if (running || was_running) && self.dictionary.is_ring {
+        let is_live_ring = (running || was_running) && self.dictionary.is_ring;
+        if is_live_ring {
             self.reread_ring();
-            self.header = read_header(&self.file)?;
         }
         self.lanes.values_mut().for_each(|chunks| chunks.retain(|chunk| chunk.header.kind == block::SEALED));
         for chunk in unsealed {
             self.lanes.entry(chunk.header.lane).or_default().push(chunk);
         }
         self.sort();
+        self.read_definitions();
+        if is_live_ring {
+            self.header = read_header(&self.file)?;
+        }
         Ok(())
+    }
+
+    /// Takes in the entries that `--keep` can evict. A running process has gone on since its lanes were
+    /// listed, so theirs is listed again, in the same order as in [`update`](Self::update).
+    fn read_definitions(&mut self) {
+        let is_theirs = |header: &BlockHeader| header.flags & flag::DEFINITIONS != 0;
+        let mut chunks = Vec::from_iter(self.lanes.values().flatten().filter(|it| is_theirs(&it.header)).cloned());
+        if self.running && self.header.version > FIRST_VERSION && self.dictionary.is_ring {
+            let is_their_lane = |header: &BlockHeader| is_theirs(header) && header.kind == block::LANE;
+            let place = self.blocks().find(|(_, header)| is_their_lane(header));
+            let unsealed = place.and_then(|(offset, _)| self.read_unsealed(offset));
+            let sealed = self.blocks().filter(|(_, header)| is_theirs(header) && header.kind == block::SEALED);
+            chunks = sealed.map(|(offset, header)| Chunk { offset, header, copy: None }).chain(unsealed).collect();
+            chunks.sort_by_key(|chunk| (chunk.header.sequence, chunk.header.kind));
+        }
+        chunks.retain(|chunk| chunk.header.sequence >= self.next_definitions);
+        let mut records = Vec::new();
+        for chunk in chunks {
+            self.next_definitions = chunk.header.sequence.saturating_add((chunk.header.kind == block::SEALED).into());
+            match self.load(&chunk, &mut records) {
+                Ok(()) | Err(LoadError::Overwritten) => {}
+                Err(error) => self.damage.push(format!("{error}, which held names")),
+            }
+            for json in self.pieces.add(&records) {
+                self.define(chunk.offset, &json);
+            }
+        }
+    }
+
+    /// Whether the entries could be read.
+    fn define(&mut self, offset: u64, json: &[u8]) -> bool {
+        let added = Arc::make_mut(&mut self.dictionary).add(json);
+        added.map_err(|error| self.damage.push(format!("the entry at byte {offset} is unreadable: {error}"))).is_ok()
     }
 
     /// A kill between sealing a chunk and clearing its lane leaves it twice; the sealed one stays.
@@ -171,9 +215,8 @@ impl Index {
         match header.kind {
             block::DICTIONARY => {
                 let mut json = Vec::new();
-                match self.load(&chunk, &mut json).map(|()| Arc::make_mut(&mut self.dictionary).add(&json)) {
-                    Ok(Ok(())) => self.dictionary_blocks.push(chunk),
-                    Ok(Err(error)) => self.damage.push(format!("the entry at byte {offset} is unreadable: {error}")),
+                match self.load(&chunk, &mut json).map(|()| self.define(offset, &json)) {
+                    Ok(is_read) => self.dictionary_blocks.extend(is_read.then_some(chunk)),
                     Err(error) => self.damage.push(format!("{error}, which held names")),
                 }
             }
@@ -187,15 +230,21 @@ impl Index {
 
     /// Every place in the ring may hold another chunk by now.
     fn reread_ring(&mut self) {
-        let mut offset = first_block(&self.header);
         self.lanes.clear();
-        while let Some(header) = read_block_header(&self.file, offset).filter(|_| offset < self.end) {
+        for (offset, header) in Vec::from_iter(self.blocks().take_while(|&(offset, _)| offset < self.end)) {
             let is_new_lane = header.kind == block::LANE && !self.unsealed.contains(&offset);
             if header.kind == block::SEALED || is_new_lane {
                 self.add(offset, header);
             }
-            offset += BLOCK_HEADER_LEN + u64::from(header.span);
         }
+    }
+
+    /// The blocks as they stand now, up to the first that is not sound.
+    fn blocks(&self) -> impl Iterator<Item = (u64, BlockHeader)> {
+        let at = |offset| Some((offset, read_block_header(&self.file, offset)?));
+        std::iter::successors(at(first_block(&self.header)), move |(offset, header)| {
+            at(offset + BLOCK_HEADER_LEN + u64::from(header.span))
+        })
     }
 
     fn read_unsealed(&self, offset: u64) -> Option<Chunk> {

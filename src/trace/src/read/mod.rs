@@ -18,6 +18,7 @@
 mod cursor;
 mod declared;
 mod decode;
+mod definitions;
 mod dictionary;
 mod error;
 mod events;

@@ -161,7 +161,7 @@ fn a_newer_version_is_refused_by_name() {
     let mut bytes = recording(&numbered(1..3));
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("old.ctrace"), &bytes).unwrap();
-    bytes[std::mem::offset_of!(FileHeader, version)] += 1;
+    bytes[std::mem::offset_of!(FileHeader, version)] = VERSION as u8 + 1;
     fs::write(folder.path().join("new.ctrace"), &bytes).unwrap();
     let error = Trace::open(folder.path(), &Selection::default()).unwrap_err();
     let (message, version) = (error.to_string(), format!("version {}", VERSION + 1));

@@ -77,6 +77,10 @@ pub struct Order {
     pub(super) finished: Finished,
     /// By stream.
     marks: HashMap<u32, Mark>,
+    /// Up to this stream, one that has no mark has finished its launches.
+    retired_stream: Option<u32>,
+    /// Of each such stream, its last launch.
+    retired: HashMap<u32, Point>,
     /// What the marks prove. They were read after every event, so until the last this is empty.
     marked: HashMap<Scope, Point>,
     /// By device, the last launch that it was given.
@@ -161,7 +165,8 @@ impl Order {
     }
 
     /// Takes the marks ahead of the events, so as to learn what the launches that they name came after.
-    pub(super) fn expect_marks(&mut self, marks: &[StreamMark]) {
+    pub(super) fn expect_marks(&mut self, marks: &[StreamMark], retired_stream: Option<u32>) {
+        self.retired_stream = retired_stream;
         for mark in marks {
             // This stands until its launch comes by, which it may not in a trace with gaps.
             let point = Point { reach: Position::after_id(mark.finished_id), tid: 0, time_ns: u64::MAX };
@@ -180,10 +185,13 @@ impl Order {
             && mark.point.reach == op.through().reach
         {
             *mark = Mark { point: op.through(), clock: self.streams.of_stream(op.stream, op.through()) };
+        } else if self.retired_stream.is_some_and(|last| op.stream <= last) && !self.marks.contains_key(&op.stream) {
+            self.retired.insert(op.stream, op.through());
         }
     }
 
     pub(super) fn apply_marks(&mut self) {
+        self.marked.extend(self.retired.drain().map(|(stream, point)| (Scope::Stream(stream), point)));
         for &(scope, point) in self.marks.values().flat_map(|mark| mark.clock.entries()) {
             let known = self.marked.entry(scope).or_insert(point);
             *known = point.max(*known);
@@ -277,9 +285,9 @@ impl Order {
         })
     }
 
-    /// The thread that made the last launch which the stream's mark says has finished.
+    /// The thread that made the last launch which the stream's mark says has finished, if the trace has that launch.
     pub fn marked_thread(&self, stream: u32) -> Option<u32> {
-        self.marks.get(&stream).filter(|_| !self.marked.is_empty()).map(|mark| mark.point.tid)
+        self.marks.get(&stream).filter(|_| !self.marked.is_empty()).map(|mark| mark.point.tid).filter(|&tid| tid != 0)
     }
 
     fn points(&self, stream: u32, device: Option<u32>) -> impl Iterator<Item = &Point> {

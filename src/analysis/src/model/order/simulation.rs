@@ -218,7 +218,7 @@ fn compare(steps: &[Step], marked: prop::sample::Index, is_exact: bool) {
     let mut finished = driver.awaited_by(|_| true);
     let marked = marked.index(steps.len() + 1);
     if let Some(&Step { act: Act::Launch(stream), fails: false, .. }) = steps.get(marked) {
-        order.expect_marks(&[StreamMark { stream, finished_id: id_at(marked), marked_id: LaunchId::MAX }]);
+        order.expect_marks(&[StreamMark { stream, finished_id: id_at(marked), ..StreamMark::default() }], None);
         finished.extend(driver.before(marked).into_iter().chain([marked]));
     }
 

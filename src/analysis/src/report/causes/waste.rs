@@ -106,7 +106,7 @@ impl Kernels {
     /// Call it after [`recompiled`](Self::recompiled), which meets the kernel.
     #[inline]
     pub fn wasteful(&self, launch: &Launch<'_>, sample: &Sample) -> Option<Suspect> {
-        let (ns, family) = (launch.gpu?.duration_ns(), self.families[sample.kernel as usize]?);
+        let (ns, family) = (launch.gpu.filter(|_| sample.timed)?.duration_ns(), self.families[sample.kernel as usize]?);
         if family == Family::Other && ns < LONG_KERNEL_NS && launch.op.is_none() {
             return None;
         }

@@ -52,7 +52,7 @@ impl Rows {
 
 impl<'a> CollectiveProfiler<'a> {
     pub fn new(trace: &'a Trace) -> Self {
-        let is_timed = trace.sources.iter().any(|source| source.process.modes.timing != Timing::Off);
+        let is_timed = trace.sources.iter().any(|source| source.process.modes.timing.is_of_every_launch());
         let sampler = Sampler::new(if is_timed { ArrivalSource::GpuDurations } else { ArrivalSource::HostClock });
         let (rows, carriers, overlap) = Default::default();
         Self {
@@ -106,14 +106,16 @@ impl<'a> CollectiveProfiler<'a> {
 
     #[inline]
     fn add_launch(&mut self, launch: &Launch<'_>, selected: bool) {
+        // Samples give no totals, overlap or arrivals.
+        let gpu = launch.gpu.filter(|_| self.trace.sources[self.process].process.modes.timing != Timing::Sampled);
         let Some(calls) = self.carriers.carried_by(launch) else {
-            if let Some(span) = launch.gpu.filter(|_| self.has_calls) {
+            if let Some(span) = gpu.filter(|_| self.has_calls) {
                 self.overlap.add_compute(launch.device, span, &mut self.rows.all);
             }
             return;
         };
         self.kernels_without_calls += u64::from(selected && calls.is_empty() && !self.has_calls);
-        let Some(span) = launch.gpu.filter(|_| selected) else { return };
+        let Some(span) = gpu.filter(|_| selected) else { return };
         let weight = |call: &Collective| call.bytes().max(1) as f64;
         let (whole, mut shares) = (calls.iter().map(weight).sum::<f64>(), Vec::with_capacity(calls.len()));
         let is_first = |call: &Collective| call.launches.is_empty() || call.launches.first == launch.id;

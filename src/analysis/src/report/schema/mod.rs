@@ -70,6 +70,9 @@ pub struct Report {
     /// Some call failed or never returned, so `why` may have something to say.
     #[serde(skip)]
     pub has_unsuccessful_call: bool,
+    /// Only some launches were timed, so totals, means and shares are estimates.
+    #[serde(rename = "sampled", skip_serializing_if = "std::ops::Not::not")]
+    pub is_sampled: bool,
 }
 
 impl Report {
@@ -159,6 +162,9 @@ pub struct Row {
     pub count: u64,
     pub failed: u64,
     pub timed: u64,
+    /// The untimed launches that the total has an estimate for.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub estimated: u64,
     #[serde(flatten)]
     pub gpu: Option<DurationStats>,
     /// Of all GPU time in the table, from 0 to 1.
@@ -184,6 +190,10 @@ pub struct Row {
     pub costliest_shape: Option<(u64, Dimensions)>,
     #[serde(skip)]
     pub label: Label,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Row {

@@ -20,8 +20,10 @@ pub(super) fn bound(process: &ProcessReport, causes: &[Cause], pass: Pass<'_>) -
             return format!("Likely held up by the host: the first cause takes {} of its time.", percent(first.share));
         }
         let source = pass.trace.sources.iter().find(|it| it.process.key == process.process);
-        let was_on = source.is_some_and(|source| source.process.modes.timing != Timing::Off);
-        return if was_on || process.totals.timed > 0 {
+        let timing = source.map_or(Timing::Off, |source| source.process.modes.timing);
+        return if timing == Timing::Sampled {
+            "Unknown: samples give each kernel's time and not the GPU's gaps, which --timing takes.".into()
+        } else if timing != Timing::Off || process.totals.timed > 0 {
             "Unknown: timing was on, but these launches have no GPU time.".into()
         } else {
             "Unknown without GPU times, which `cudatrace record --timing -- CMD` takes.".into()

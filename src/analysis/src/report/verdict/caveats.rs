@@ -18,6 +18,7 @@ pub(super) fn say_all(report: &Report, gaps: &TraceGaps, say: &mut impl FnMut(To
     let notes = [
         faulted(report),
         gaps.missing_ranks_text().map(|text| format!("The job is not whole, since {text}.")),
+        sampled(report),
         untimed(report, gaps),
         from_events(report),
         collectives(report),
@@ -34,9 +35,17 @@ pub(super) fn say_all(report: &Report, gaps: &TraceGaps, say: &mut impl FnMut(To
     }
 }
 
+fn sampled(report: &Report) -> Option<String> {
+    let (timed, all) = (number(report.totals.timed), counted(report.totals.launches, "launch"));
+    let text =
+        format!("Totals, means and shares are estimates from {timed} of {all}; the other times are the samples'.");
+    (report.is_sampled && report.totals.timed > 0).then_some(text)
+}
+
 fn untimed(report: &Report, gaps: &TraceGaps) -> Option<String> {
     let totals = report.totals;
-    let missing = totals.launches - totals.failed - totals.timed;
+    let estimated: u64 = report.kernels.iter().map(|row| row.estimated).sum();
+    let missing = totals.launches - totals.failed - totals.timed - estimated;
     let reason = gaps.losses().find(|loss| loss.kind == LossKind::GpuTimes);
     let reason = reason.map(|loss| format!(" The trace says: {}.", Escaped(&loss.reason)));
     (missing > 0 && (totals.timed > 0 || reason.is_some())).then(|| {
@@ -133,7 +142,7 @@ fn unreadable(gaps: &TraceGaps) -> Option<String> {
 }
 
 fn approximate(report: &Report) -> Option<String> {
-    let of_rows = report.rows().iter().filter_map(|row| row.gpu);
+    let of_rows = report.rows().iter().filter(|row| row.timed > 0).filter_map(|row| row.gpu);
     let of_steps = report.processes.iter().filter_map(|it| Some(it.step.as_ref()?.time));
     let any = of_rows.chain(of_steps).any(|spread| !spread.median_exact);
     any.then(|| "Medians of very many values (marked ~ in text) are within 0.1%, not exact.".into())

@@ -1,6 +1,7 @@
 //! The flag that would show what this report cannot.
 
 use cudatrace_trace::event::{LossKind, Modes};
+use cudatrace_trace::settings::Timing;
 use cudatrace_trace::text::Escaped;
 
 use crate::fmt::{clipped, listed};
@@ -79,7 +80,7 @@ fn causes(report: &Report, main: &ProcessReport, modes: &Modes) -> Option<String
     let lacks_lines = !modes.stacks && report.causes.iter().all(|cause| cause.call_site.is_none());
     let is_in_pytorch =
         report.causes.iter().flat_map(|cause| &cause.call_site).any(|site| site.starts_with("libtorch"));
-    let text = match (main.totals.timed > 0, lacks_lines) {
+    let text = match (main.totals.timed > 0 && modes.timing != Timing::Sampled, lacks_lines) {
         _ if report.causes.is_empty() => return None,
         (true, false) if is_in_pytorch && !modes.ops => {
             "`cudatrace record --ops --stacks` gives the backward pass its lines."

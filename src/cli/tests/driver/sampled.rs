@@ -1,0 +1,87 @@
+//! `--timing=sampled`, on the stand-in CUPTI. A launch lasts as long as its number says.
+
+use serde_json::Value;
+
+use crate::case::{Case, Outcome};
+use crate::cupti::{NUMBER_NS, shown, timed};
+use crate::support::Format;
+
+/// Of the ten kernels of `steps.c`.
+const STEP_NS: u64 = 550 * NUMBER_NS;
+
+fn sampled(how: &str, steps: u64) -> Case {
+    timed(Case::new("steps").args([how, &steps.to_string()])).env("CUDATRACE_TIMING", "sampled")
+}
+
+fn report(run: &Outcome, flags: &[&str]) -> String {
+    run.cudatrace(&[&["report", run.trace.to_str().unwrap()], flags].concat()).stdout
+}
+
+fn length_ns(launch: &Value) -> Option<u64> {
+    Some(launch["gpu_end_ns"].as_u64()? - launch["gpu_start_ns"].as_u64()?)
+}
+
+#[test]
+fn a_few_replays_are_timed_whole_and_the_total_is_the_planted_one() {
+    for run in sampled("graph", 2000).exact() {
+        let launches = shown(&run.trace);
+        let timed =
+            Vec::from_iter(launches.chunks(10).filter(|replay| replay.iter().any(|it| length_ns(it).is_some())));
+        assert!((5..40).contains(&timed.len()), "{} replays", timed.len());
+        for launch in timed.into_iter().flatten() {
+            assert_eq!(length_ns(launch), launch["args"][0]["value"].as_u64().map(|n| n * NUMBER_NS), "{launch}");
+        }
+        for by in ["kernel", "shape", "stream"] {
+            let answer: Value = serde_json::from_str(&report(&run, &["--json", "--by", by])).unwrap();
+            let rows = answer.get("groups").unwrap_or(&answer["kernels"]).as_array().unwrap();
+            let sum = |field| rows.iter().filter_map(|row| row[field].as_u64()).sum::<u64>();
+            assert_eq!((sum("total_ns"), sum("timed") + sum("estimated")), (2000 * STEP_NS, 20_000), "{answer}");
+            assert_eq!((&answer["sampled"], &answer["processes"][0]["gpus"]), (&true.into(), &Value::Array(vec![])));
+        }
+        let text = report(&run, &[]);
+        assert!(text.contains("are estimates from") && text.contains("~55"), "{text}");
+        assert!(!text.contains("too low") && !text.contains("Launch-bound"), "{text}");
+    }
+}
+
+#[test]
+fn replays_on_two_threads_keep_each_kernels_time() {
+    let run = sampled("threads", 3000).format(Format::Recording).unlogged().run();
+    let launches = shown(&run.trace);
+    for graph in [1, 2] {
+        let timed = Vec::from_iter(launches.iter().filter(|it| it["graph"]["id"] == graph && length_ns(it).is_some()));
+        // Threads that replay at one moment can swap the times of kernels that are alike, as under --timing.
+        let planted =
+            |launch: &Value| [1, 2].map(|scale| launch["graph"]["node"].as_u64().map(|n| 10 * n * scale * NUMBER_NS));
+        assert!(timed.iter().all(|launch| planted(launch).contains(&length_ns(launch))), "{timed:?}");
+    }
+    assert!(launches.iter().any(|launch| length_ns(launch).is_some()));
+    assert_eq!(run.of_type("loss"), [] as [&Value; 0]);
+}
+
+#[test]
+fn a_few_direct_launches_get_events_and_every_launch_an_estimate() {
+    // The kernels are long, so that the host runs ahead and no pair of events waits for it.
+    const LONG_NUMBER_NS: u64 = 2000;
+    let case = sampled("direct", 1000).env("STAND_IN_NUMBER_NS", LONG_NUMBER_NS.to_string());
+    let run = case.format(Format::Recording).with_extra_calls().run();
+    run.assert_exact();
+    assert!((40..200).contains(&run.calls("cuEventRecord")), "{} events", run.calls("cuEventRecord"));
+    let launches = shown(&run.trace);
+    assert_eq!(length_ns(&launches[0]), None, "a first launch loads its kernel");
+    for launch in launches.iter().filter(|launch| length_ns(launch).is_some()) {
+        let planted = launch["args"][0]["value"].as_u64().unwrap() * LONG_NUMBER_NS;
+        assert!(length_ns(launch).unwrap() + 2000 >= planted && launch["gpu_time_from"] == "events", "{launch}");
+    }
+    let answer: Value = serde_json::from_str(&report(&run, &["--json"])).unwrap();
+    let [timed, estimated] = ["timed", "estimated"].map(|field| answer["kernels"][0][field].as_u64().unwrap());
+    assert_eq!(timed + estimated, 10_000, "{answer}");
+}
+
+#[test]
+fn without_cupti_graphs_go_untimed_and_the_trace_says_so() {
+    let case = Case::new("steps").args(["graph", "3"]).env("CUDATRACE_TIMING", "sampled").env("CUDA_HOME", "/");
+    let run = case.sharing_stderr().run();
+    assert_eq!(run.stderr.matches("graphs have no GPU times").count(), 1, "{}", run.stderr);
+    assert_eq!(run.of_type("loss")[0]["kind"], "gpu_times");
+}

@@ -1,0 +1,51 @@
+// steps direct|graph|threads COUNT: repeats a step of ten kernels, whose numbers are 10 to 100. They have one name, and
+// two shapes. With threads, two of them each replay a graph of their own, alike but for numbers that are twice as large.
+#include "graphs.h"
+
+static CUcontext context;
+static CUfunction saxpy;
+static int count;
+
+static void step(CUstream stream, int scale) {
+    for (int n = 10; n <= 100; n += 10)
+        MUST(cuLaunchKernel, saxpy, 1 + (n > 50), 1, 1, 256, 1, 1, 0, stream, SAXPY_ARGS(n * scale, 0), NULL);
+}
+
+typedef struct {
+    CUstream stream;
+    CUgraphExec executable;
+} Captured;
+
+static Captured capture(int scale) {
+    CUgraph graph;
+    CUstream stream = new_stream();
+    MUST(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    step(stream, scale);
+    MUST(cuStreamEndCapture, stream, &graph);
+    return (Captured){stream, instantiate(graph)};
+}
+
+static void *replay_all(void *argument) {
+    Captured *captured = argument;
+    MUST(cuCtxSetCurrent, context);
+    for (int i = 0; i < count; i++) MUST(cuGraphLaunch, captured->executable, captured->stream);
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    count = atoi(argv[2]);
+    context = use_device(0);
+    saxpy = load_saxpy();
+    if (IS(argv[1], "direct")) {
+        for (int i = 0; i < count; i++) step(NULL, 1);
+    } else if (IS(argv[1], "graph")) {
+        Captured own = capture(1);
+        replay_all(&own);
+    } else {
+        Captured own = capture(1), others = capture(2);
+        pthread_t other = spawn(replay_all, &others);
+        replay_all(&own);
+        pthread_join(other, NULL);
+    }
+    MUST(cuCtxSynchronize);
+}
