@@ -1,28 +1,10 @@
 #!/usr/bin/env python3
 """What the recorder adds to a launch on a driver that does nothing, against the floor; and its bytes."""
 
-from pathlib import Path
-
-from rig import PROGRAMS, SHIM, Rig, Word, added, interleave, launches_in, run, size_of
+from rig import SHIM, Rig, Word, added, interleave, launches_in, run, size_of
 
 LAUNCHES = 10_000_000
 ROUNDS = 25
-
-
-def runtime_loop(rig: Rig) -> Path:
-    """A real nvcc build, linked to the real runtime and run on the stand-in for it."""
-    versions = rig.folder / "versions"
-    versions.write_text("libcudart.so.13 { global: __cuda*; };")
-    rig.library(
-        "bench/runtime.c",
-        f"-Wl,-Bsymbolic,--version-script={versions}",
-        "-Wl,-soname,libcudart.so.13",
-        name="libcudart.so.13",
-    )
-    program = rig.folder / "runtime_loop"
-    flags = ["-O2", "-arch=sm_90", "-cudart=shared", f"-Xlinker=-rpath={rig.folder}"]
-    run(rig.kit / "bin/nvcc", *flags, PROGRAMS / "bench/runtime_loop.cu", "-o", program)
-    return program
 
 
 def compare(rig: Rig, what: str, at_most: float, command: list[Word], floor_command: list[Word]) -> None:
@@ -61,7 +43,7 @@ def main(rig: Rig) -> None:
     rig.judge("trace size", [size_of(rig.folder / "trace") / LAUNCHES], "bytes a launch", 48)
     compare_nested(rig, one)
     compare(rig, "recorder against the floor, two threads", 6, two, two)
-    compare(rig, "recorder against the floor, shared runtime", 6, [runtime_loop(rig), LAUNCHES], one)
+    compare(rig, "recorder against the floor, shared runtime", 6, [rig.on_runtime("bench/runtime_loop.cu"), LAUNCHES], one)
 
 
 if __name__ == "__main__":

@@ -86,6 +86,16 @@ class Rig:
     def library(self, source: str, *flags: Word, name: str = "") -> Path:
         return self.program(source, "-shared", "-fPIC", *flags, name=name or f"{Path(source).stem}.so")
 
+    def on_runtime(self, source: str) -> Path:
+        """A real nvcc build, linked to the real runtime and run on the stand-in for it."""
+        versions, program = self.folder / "versions", self.folder / Path(source).stem
+        versions.write_text("libcudart.so.13 { global: __cuda*; cuda*; };")
+        linking = [f"-Wl,-Bsymbolic,--version-script={versions}", "-Wl,-soname,libcudart.so.13"]
+        self.library("bench/runtime.c", *linking, name="libcudart.so.13")
+        flags = ["-O2", "-arch=sm_90", "-cudart=shared", f"-Xlinker=-rpath={self.folder}"]
+        run(self.kit / "bin/nvcc", *flags, PROGRAMS / source, "-o", program)
+        return program
+
     def fresh(self, name: str) -> Path:
         """A path with nothing at it."""
         path = self.folder / name

@@ -40,6 +40,13 @@ int __cudaGetKernel(CUkernel *kernel, const void *stub) {
     return 0;
 }
 
+int cudaGetDevice(int *device) {
+    static __typeof__(&cuCtxGetCurrent) current_context;
+    if (!current_context) current_context = CU(cuCtxGetCurrent);
+    *device = 0;
+    return current_context(&(CUcontext){0});
+}
+
 unsigned __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared, CUstream stream) {
     pushed = (__typeof__(pushed)){grid, block, shared, stream};
     return 0;
