@@ -21,8 +21,9 @@ const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
 pub(crate) struct Chunk {
     pub offset: u64,
     pub header: BlockHeader,
-    /// A running lane's records, copied before the process could reuse their place.
-    copy: Option<Arc<[u8]>>,
+    /// What is read in place of the file's bytes: a running lane's records, copied before the process could reuse
+    /// their place, or the chunk's outline.
+    pub copy: Option<Arc<[u8]>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -141,7 +142,7 @@ impl Index {
         while self.end < limit {
             let offset = self.end;
             match read_block_header(&self.file, offset) {
-                Some(header) if offset < promised || self.is_whole(offset, header) => {
+                Some(header) if offset < promised || self.load_stored(offset, header, &mut Vec::new()) => {
                     self.end = offset + BLOCK_HEADER_LEN + u64::from(header.span);
                     let leads_on = self.end >= promised || read_block_header(&self.file, self.end).is_some();
                     self.add(offset, header);
@@ -211,10 +212,9 @@ impl Index {
         unmoved.then(|| Chunk { offset, header, copy: Some(records.into()) })
     }
 
-    fn is_whole(&self, offset: u64, header: BlockHeader) -> bool {
-        let mut payload = Vec::new();
-        read_payload(&self.file, offset, &header, &mut payload).is_ok()
-            && header.checksum == header.checksum_with(&payload)
+    /// Reads a finished block's payload without unpacking it. False unless it is whole.
+    pub fn load_stored(&self, offset: u64, header: BlockHeader, payload: &mut Vec<u8>) -> bool {
+        read_payload(&self.file, offset, &header, payload).is_ok() && header.checksum == header.checksum_with(payload)
     }
 
     /// The next block after damage.
