@@ -5,6 +5,7 @@ mod json;
 mod merge;
 mod pick;
 mod printer;
+mod reader;
 mod text;
 
 use std::cell::RefCell;
@@ -15,13 +16,14 @@ use std::rc::Rc;
 
 use cudatrace_analysis::stacks::Symbolizer;
 use cudatrace_trace::event::{Event, LaunchId, Process};
-use cudatrace_trace::read::{Selection, Trace};
+use cudatrace_trace::read::Selection;
 use cudatrace_trace::settings::NameStyle;
 
 use self::follow::Follower;
 use self::merge::{Merge, Step, entry_at};
 use self::pick::{Picker, Wanted};
 use self::printer::Printer;
+use self::reader::Reader;
 use crate::reading::{self, Narrowing, TracePaths};
 use crate::values::parse_span;
 
@@ -74,12 +76,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         (reading::open(&args.trace.paths, &selection)?, None)
     };
-    let mut listing = Listing::new(&args, &trace, &selection)?;
-    let mut merge = Merge::new(&selection, args.follow);
+    // With `--all`, the notes are printed wherever they fall.
+    let mut reader = Reader::new(&selection, if args.all { &[] } else { &args.id }, args.follow);
+    let mut listing = Listing::new(&args, &selection);
+    if let Some(count) = args.last {
+        listing.picker.keep_last(count, &trace, &mut reader, args.follow)?;
+    }
+    reader.explains_pointers = !args.json;
+    let mut merge = Merge::new(args.follow);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let mut lines = String::new();
     loop {
-        merge.drain(&trace.sources, |place, step| {
+        merge.drain(&trace.sources, &mut reader, |place, step| {
             lines.clear();
             listing.add(&mut lines, place, step);
             Ok(out.write_all(lines.as_bytes())?)
@@ -110,18 +118,15 @@ struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    fn new(args: &'a Args, trace: &Trace, selection: &Selection) -> anyhow::Result<Self> {
-        let mut picker = Picker::new(Wanted {
+    fn new(args: &'a Args, selection: &Selection) -> Self {
+        let picker = Picker::new(Wanted {
             kernel: selection.kernel.clone(),
             ids: args.id.clone(),
             failed: args.failed,
             all_notes: args.all,
             all_losses: args.json,
         });
-        if let Some(count) = args.last {
-            picker.keep_last(count, trace, selection, args.follow)?;
-        }
-        Ok(Self { args, picker, printers: Vec::new(), has_launch: false, symbolizer: Rc::default() })
+        Self { args, picker, printers: Vec::new(), has_launch: false, symbolizer: Rc::default() }
     }
 
     fn add(&mut self, out: &mut String, place: usize, step: Step<'_>) {

@@ -9,13 +9,16 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use crate::event::Note;
-use crate::format::{BlockHeader, Entry, FileHeader, block, flag};
+use crate::format::{BlockHeader, CHUNK_LEN, Entry, FileHeader, block, flag};
 use crate::read::index::{Chunk, Index};
+use crate::read::outline::Outline;
 use crate::read::writers::has_writer;
 
 /// Chunks are joined up to this size before they are compressed, so that one step of a training
 /// loop can be matched against the step before. A reader holds one such chunk a lane.
 const PACK_LEN: usize = 2 << 20;
+/// An outline repeats records of its chunk, so they are stored only if they are at most one part in this many.
+const OUTLINE_SHARE: usize = 8;
 
 /// Adds a note, such as what a fault dump said.
 pub fn append_note(path: &Path, note: &Note) -> io::Result<()> {
@@ -119,7 +122,12 @@ fn write_lane(out: &mut impl Write, index: &Index, lane: u32, chunks: &[Chunk]) 
 fn write_pack(out: &mut impl Write, mut header: BlockHeader, pack: &mut Vec<u8>) -> io::Result<()> {
     if !pack.is_empty() {
         header.flags |= flag::ZSTD;
-        out.write_all(&header.frame(&zstd::bulk::compress(pack, zstd::DEFAULT_COMPRESSION_LEVEL)?))?;
+        // A reader soon works out the outline of a small one.
+        let is_outlined = header.kind == block::SEALED && pack.len() > CHUNK_LEN;
+        let outline = is_outlined.then(|| Outline::of(pack, pack.len() / OUTLINE_SHARE)).flatten();
+        let mut payload = outline.map_or(Ok(Vec::new()), |outline| outline.to_frame())?;
+        payload.extend(zstd::bulk::compress(pack, zstd::DEFAULT_COMPRESSION_LEVEL)?);
+        out.write_all(&header.frame(&payload))?;
         pack.clear();
     }
     Ok(())

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use cudatrace_trace::event::{Event, Process};
-use cudatrace_trace::read::{Events, Selection, Source};
+use cudatrace_trace::read::{Events, Source};
 
+use super::reader::Reader;
 use crate::progress::Progress;
 
 /// Progress is costly to work out.
@@ -22,7 +23,6 @@ pub enum Step<'a> {
 /// A process is opened when the walk reaches its start and closed at its end, so a trace of
 /// thousands of short processes holds few at a time.
 pub struct Merge<'a> {
-    selection: &'a Selection,
     following: bool,
     progress: Option<&'a Progress>,
     /// By the place of their process among the sources.
@@ -34,8 +34,8 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(selection: &'a Selection, following: bool) -> Self {
-        Self { selection, following, progress: None, open: BTreeMap::new(), known: 0, ended_len: 0, steps: 0 }
+    pub fn new(following: bool) -> Self {
+        Self { following, progress: None, open: BTreeMap::new(), known: 0, ended_len: 0, steps: 0 }
     }
 
     pub fn with_progress(mut self, progress: &'a Progress) -> Self {
@@ -53,6 +53,7 @@ impl<'a> Merge<'a> {
     pub fn drain(
         &mut self,
         sources: &[Source],
+        reader: &mut Reader<'_>,
         mut visit: impl FnMut(usize, Step<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         // Each process waits under the time of its next event, or of its start.
@@ -72,10 +73,14 @@ impl<'a> Merge<'a> {
                 Some(events) => events,
                 None => {
                     visit(place, Step::Begin(&source.process))?;
-                    self.begin(source)?
+                    let mut events = reader.open(sources, place)?;
+                    if self.following {
+                        source.follow(&mut events)?;
+                    }
+                    events
                 }
             };
-            let until = due.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+            let until = due.peek().map_or((u64::MAX, usize::MAX), |Reverse(next)| *next);
             let next = self.visit_until(until, sources, place, &mut events, &mut visit)?;
             due.extend(next.map(|time| Reverse((time, place))));
             if next.is_some() || self.following && events.is_running() {
@@ -88,19 +93,11 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    fn begin(&self, source: &Source) -> anyhow::Result<Events> {
-        let mut events = source.events(self.selection)?;
-        if self.following {
-            source.follow(&mut events)?;
-        }
-        Ok(events)
-    }
-
-    /// Visits the event that `events` stands at, if any, and those after it up to `until`. Returns
-    /// the time of the one that it stops at.
+    /// Visits the event that `events` stands at, if any, and those after it up to `until`, which is a time
+    /// and the place that breaks a tie. Returns the time of the one that it stops at.
     fn visit_until(
         &mut self,
-        until: u64,
+        until: (u64, usize),
         sources: &[Source],
         place: usize,
         events: &mut Events,
@@ -112,7 +109,7 @@ impl<'a> Merge<'a> {
             let is_selected = events.is_selected();
             let outcome = events.with(|event| match start.saturating_add(event.time_ns()) {
                 _ if !is_selected => visit(place, Step::Skipped(event)).map(|()| None),
-                time if time > until => Ok(Some(time)),
+                time if (time, place) > until => Ok(Some(time)),
                 _ => visit(place, Step::Event(event)).map(|()| None),
             });
             self.steps += 1;

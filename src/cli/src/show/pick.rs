@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 
 use cudatrace_trace::event::{Body, Event, Launch, LaunchId, Note};
 use cudatrace_trace::names::{Filter, Names};
-use cudatrace_trace::read::{Selection, Trace};
+use cudatrace_trace::read::Trace;
 
 use super::merge::{Merge, Step, entry_at};
+use super::reader::Reader;
 use crate::progress::Progress;
 
 #[derive(Clone)]
@@ -47,6 +48,13 @@ struct ProcessState {
     named_kernels: Option<RangeInclusive<LaunchId>>,
 }
 
+/// Of one process's picked launches, the last that is too early for `--last`, and the last of all.
+#[derive(Clone, Copy, Default)]
+struct Ending {
+    dropped: Option<LaunchId>,
+    seen: LaunchId,
+}
+
 impl Picker {
     pub fn new(wanted: Wanted) -> Self {
         Self { wanted, last: false, is_early: false, processes: Vec::new() }
@@ -60,46 +68,62 @@ impl Picker {
         self.wanted.kernel.is_some() || !self.wanted.ids.is_empty() || self.wanted.failed
     }
 
-    /// Reads the trace once to find where its last `count` launches begin. Only their ids are
-    /// held, so nothing is rendered in vain. Unless `open_ended`, launches made since are left out.
+    /// Reads the ends of the processes, further back each time, to find where the trace's last `count` launches
+    /// begin. Unless `open_ended`, launches made since are left out.
     pub fn keep_last(
         &mut self,
         count: usize,
         trace: &Trace,
-        selection: &Selection,
+        reader: &mut Reader<'_>,
         open_ended: bool,
     ) -> anyhow::Result<()> {
         self.last = true;
-        let mut scout = self.clone();
+        reader.keep_to_tails(trace.sources.len(), count);
+        let endings = loop {
+            let endings = self.clone().scout(count, trace, reader)?;
+            // Once a launch of a tail is too early to be wanted, so are all those before the tail.
+            let is_short = |&place: &usize| {
+                let (start, Ending { dropped, .. }) = (reader.tail_start(place), endings[place]);
+                start > 0 && dropped < Some(start)
+            };
+            let short = Vec::from_iter((0..endings.len()).filter(is_short));
+            if short.is_empty() {
+                break endings;
+            }
+            short.into_iter().for_each(|place| reader.lengthen_tail(place));
+        };
+        for (place, Ending { dropped, seen }) in endings.into_iter().enumerate() {
+            self.is_early |= dropped.is_some();
+            let first = dropped.map_or(0, |id| id.saturating_add(1));
+            let last = if open_ended { LaunchId::MAX } else { seen };
+            entry_at(&mut self.processes, place).window = Some(first..=last);
+        }
+        Ok(())
+    }
+
+    /// Only ids are held, so nothing is rendered in vain.
+    fn scout(mut self, count: usize, trace: &Trace, reader: &mut Reader<'_>) -> anyhow::Result<Vec<Ending>> {
         let mut kept = VecDeque::new();
-        // For each process, the last id that was dropped and the last that was seen.
-        let mut bounds = vec![(None, 0); trace.sources.len()];
+        let mut endings = vec![Ending::default(); trace.sources.len()];
         let progress = Progress::new("finding the end");
-        let mut merge = Merge::new(selection, false).with_progress(&progress);
-        merge.drain(&trace.sources, |place, step| {
+        Merge::new(false).with_progress(&progress).drain(&trace.sources, reader, |place, step| {
             let Step::Event(event) = step else {
                 return Ok(());
             };
-            scout.pick(place, event, |event| {
+            self.pick(place, event, |event| {
                 if let Event::Launch(launch) = event {
-                    bounds[place].1 = launch.id;
+                    endings[place].seen = launch.id;
                     kept.push_back((place, launch.id));
                 }
                 if kept.len() > count
                     && let Some((place, id)) = kept.pop_front()
                 {
-                    bounds[place].0 = Some(id);
+                    endings[place].dropped = Some(id);
                 }
             });
             Ok(())
         })?;
-        for (place, (dropped, seen)) in bounds.into_iter().enumerate() {
-            self.is_early |= dropped.is_some();
-            let first = dropped.map_or(0, |id: LaunchId| id.saturating_add(1));
-            let last = if open_ended { LaunchId::MAX } else { seen };
-            entry_at(&mut self.processes, place).window = Some(first..=last);
-        }
-        Ok(())
+        Ok(endings)
     }
 
     /// Hands `show` the event if it is picked, after the graph launch that it belongs to.

@@ -8,6 +8,7 @@ mod conventions;
 mod empty;
 mod follow;
 mod launchers;
+mod long;
 mod preload;
 mod record;
 mod run;

@@ -13,6 +13,9 @@ use crate::event::{GraphNode, GraphPlace, LaunchId, Loss, LossKind, Shape};
 use crate::format::block;
 use crate::format::record::{self, Anchor, Outcome, Timed, config, kind};
 
+/// Two anchors disagree by up to this, the noise of reading a clock, which must not turn time back.
+pub(super) const CLOCK_NOISE_NS: u64 = 10_000;
+
 /// Where an event falls among a process's: by id, a note before the launch of its `next_id`, then
 /// by time.
 pub(super) type Order = (LaunchId, bool, u64);
@@ -138,9 +141,8 @@ impl Cursor {
         let anchor = self.anchor.as_ref()?;
         let rate = anchor.ns_per_tick.get();
         let (status, ticks) = Outcome(timed.outcome.get()).status_and_ticks();
-        let mut time_ns = anchor.time_ns.get().saturating_add((f64::from(timed.ticks) * rate) as i64 as u64);
-        // Two anchors disagree by the noise of reading a clock, which must not turn time back.
-        if rate != 1.0 && self.head.time_ns.wrapping_sub(time_ns) < 10_000 {
+        let mut time_ns = decode::time_ns(anchor, timed.ticks);
+        if rate != 1.0 && self.head.time_ns.wrapping_sub(time_ns) < CLOCK_NOISE_NS {
             time_ns = self.head.time_ns;
         }
         self.head = Head {
@@ -166,12 +168,9 @@ impl Cursor {
             let layout = shape.kernel.facts.layout.as_ref().filter(|_| config.has(config::VALUES));
             layout.map(crate::event::Layout::packed_len)
         };
-        self.has_extras |= matches!(kind, kind::STACK | kind::OPERATOR | kind::PLACE | kind::LABEL);
+        self.has_extras |= decode::is_extra(kind);
         match kind {
-            kind::ANCHOR => {
-                let anchor: Anchor = fields(body)?;
-                self.anchor = Some(Some(anchor).filter(|anchor| (0.0..1e3).contains(&anchor.ns_per_tick.get()))?);
-            }
+            kind::ANCHOR => self.anchor = Some(decode::anchor(body)?),
             kind::SHAPE => {
                 let stored: record::Shape = fields(body)?;
                 let shape = index.dictionary.shape(&stored.config);

@@ -29,6 +29,21 @@ pub(super) fn fields<T: FromBytes>(bytes: &[u8]) -> Option<T> {
     T::read_from_prefix(bytes).ok().map(|(fields, _)| fields)
 }
 
+/// Whether a record of this kind says something of the next timed one.
+#[inline]
+pub(super) fn is_extra(kind: u8) -> bool {
+    matches!(kind, kind::STACK | kind::OPERATOR | kind::PLACE | kind::LABEL)
+}
+
+pub(super) fn anchor(body: &[u8]) -> Option<record::Anchor> {
+    fields(body).filter(|anchor: &record::Anchor| (0.0..1e3).contains(&anchor.ns_per_tick.get()))
+}
+
+#[inline(always)]
+pub(super) fn time_ns(anchor: &record::Anchor, ticks: u32) -> u64 {
+    anchor.time_ns.get().saturating_add((f64::from(ticks) * anchor.ns_per_tick.get()) as i64 as u64)
+}
+
 /// Fields, and the optional ones after them, which are zero where the record ends first.
 fn extended<T: FromBytes, Optional: FromBytes + Default>(bytes: &[u8]) -> Option<(T, Optional)> {
     let (first, rest) = T::read_from_prefix(bytes).ok()?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::cursor::{Cursor, Order};
 use super::declared::Declared;
 use super::decode::{self, fields};
+use super::excerpt::Excerpt;
 use super::index::Index;
 use super::losses::Losses;
 use super::ranges::Ranges;
@@ -52,6 +53,8 @@ pub struct Events {
     index: Index,
     selection: Selection,
     narrows: bool,
+    /// Replays outside it are not expanded.
+    excerpt: Excerpt,
     /// By kernel index, whether the selection keeps it.
     kept_kernels: Vec<Option<bool>>,
     cursors: Vec<Cursor>,
@@ -79,13 +82,20 @@ pub struct Events {
 }
 
 impl Events {
-    pub(super) fn new(process: Arc<Process>, index: Index, selection: Selection, losses: Losses) -> Self {
+    pub(super) fn new(
+        process: Arc<Process>,
+        index: Index,
+        selection: Selection,
+        excerpt: Excerpt,
+        losses: Losses,
+    ) -> Self {
         let mut events = Self {
             process,
             declared: Declared::new(&index),
             index,
             narrows: selection.narrows_events(),
             selection,
+            excerpt,
             kept_kernels: Vec::new(),
             cursors: Vec::new(),
             cursor_places: BTreeMap::new(),
@@ -358,8 +368,10 @@ impl Events {
             Some(nodes) if patched == replay.patched as usize => {
                 let nodes = nodes.clone();
                 let collectives = Replayed::of(&cursor.head, cursor.payload(), &self.index.dictionary, &mut self.found);
-                self.expansion =
-                    Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id, collectives });
+                if self.excerpt.meets(launch.id..=launch.id.saturating_add(nodes.len() as u64)) {
+                    self.expansion =
+                        Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id, collectives });
+                }
             }
             _ => self.found.push(Loss {
                 kind: if self.index.dictionary.is_ring { LossKind::Evicted } else { LossKind::Damaged },

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::index::{self, Index};
 use super::losses::Losses;
 use super::writers::is_written_by;
-use super::{Cause, Error, Events, Selection, spool};
+use super::{Cause, Error, Events, Excerpt, Selection, Survey, spool};
 use crate::event::{Loss, Process};
 
 /// It can be read any number of times, from any thread.
@@ -83,6 +83,23 @@ impl Source {
 
     /// Its events from the start, as they stand now.
     pub fn events(&self, selection: &Selection) -> Result<Events, Error> {
+        Ok(Events::new(self.process.clone(), self.index()?, selection.clone(), Excerpt::whole(), self.losses.clone()))
+    }
+
+    /// Looks its chunks over, which is far quicker than reading them, and keeps at most `room` bytes of them. `None`
+    /// if one is damaged: only [`events`](Self::events) can say where among the launches that falls.
+    pub fn survey(&self, room: usize) -> Result<Option<Survey>, Error> {
+        Ok(Survey::of(self.index()?, room))
+    }
+
+    /// The events of `excerpt`, just as [`events`](Self::events) gives them, among some of the others. Those include
+    /// every note that no selection leaves out; and before the excerpt's end every allocation, free, range, load, graph
+    /// launch, capture and captured launch. One outside the excerpt may lack its GPU time, its scan and its range.
+    pub fn events_around(&self, survey: &Survey, excerpt: Excerpt, selection: &Selection) -> Events {
+        Events::new(self.process.clone(), survey.index_for(&excerpt), selection.clone(), excerpt, self.losses.clone())
+    }
+
+    fn index(&self) -> Result<Index, Error> {
         let index = match &self.storage {
             Storage::InPlace => File::open(&self.path)
                 .map_err(Cause::Io)
@@ -90,8 +107,7 @@ impl Source {
             Storage::Unpacked(copy) => Index::of_file(copy.clone(), false),
             Storage::Log(index) => Ok(Index::clone(index)),
         };
-        let index = index.map_err(|cause| cause.at(&self.path))?;
-        Ok(Events::new(self.process.clone(), index, selection.clone(), self.losses.clone()))
+        index.map_err(|cause| cause.at(&self.path))
     }
 
     /// Follows a running process: call this before reading `events`, and again whenever they run

@@ -39,6 +39,13 @@ pub fn read(bytes: &[u8]) {
     let mut lines = String::new();
     for source in &trace.sources {
         let renderer = Renderer::new(&source.process);
+        let part = source.survey(1 << 20).ok().flatten().map(|survey| {
+            let early = Selection { until_ns: Some(1 << 30), ..whole.clone() };
+            source.events_around(&survey, survey.excerpt(&[3..=4], &early), &whole)
+        });
+        if let Some(mut events) = part {
+            (0..MOST_EVENTS).find(|_| !events.advance());
+        }
         let Ok(mut events) = source.events(&narrow) else {
             continue;
         };

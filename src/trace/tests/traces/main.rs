@@ -1,6 +1,7 @@
 //! The trace crate on traces that the tests write themselves, and on stored samples.
 
 mod damage;
+mod excerpts;
 mod exercise;
 mod folding;
 mod graphs;

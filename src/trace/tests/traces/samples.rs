@@ -20,7 +20,7 @@ use crate::exercise;
 use crate::model::*;
 use crate::strategies::seeded;
 
-fn sample(name: &str) -> PathBuf {
+pub fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)
 }
 
