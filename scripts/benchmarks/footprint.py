@@ -20,7 +20,7 @@ OWN_BYTES = 16 << 20
 def accesses(rig: Rig, program: Path, **variables: Word) -> list[tuple[str, int, int]]:
     """Whether each of the last launch's is to code or data, its address and its length."""
     log = rig.fresh("accesses")
-    said = run("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={log}", program, 450, 0, **variables)
+    said = run("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={log}", program, 50, 0, **variables)
     edge, found = f" S {int(said.split()[1], 16):08x},", []
     with log.open() as lines:
         next(line for line in lines if line.startswith(edge))

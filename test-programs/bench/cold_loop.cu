@@ -22,13 +22,13 @@ int main(int argc, char **argv) {
     std::vector<char> own(atol(argv[2]));
     std::chrono::duration<double, std::nano> took{};
     Operands operands{};
-    // The first round loads the kernel and meets each shape.
-    for (int n = -200; n < launches; n++) {
-        for (size_t at = 0; at < own.size(); at += 64) own[at]++;
+    // The first launches load the kernel, meet each shape and make the thread a busy one.
+    for (int n = -3000; n < launches; n++) {
+        for (size_t at = 0; at < own.size() && n >= 0; at += 64) own[at]++;
         auto start = std::chrono::steady_clock::now();
         if (n == launches - 1) edge = 1;
         for (int i = 0; i < 4; i++) cudaGetDevice(&device);
-        elementwise<<<1 + (n + 200) % 200, 128>>>(n, operands);
+        elementwise<<<1 + (n + 3000) % 200, 128>>>(n, operands);
         if (n == launches - 1) edge = 2;
         if (n >= 0) took += std::chrono::steady_clock::now() - start;
     }

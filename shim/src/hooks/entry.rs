@@ -24,7 +24,8 @@ pub extern "C-unwind" fn dispatch<const HOOK: usize>(frame: Frame) -> usize {
     } else if const { matches!(HOOKS[HOOK].action, Action::Forward) }
         || (const { matches!(HOOKS[HOOK].action, Action::Torch(_)) } && !torch::is_wanted())
     {
-        call_of(frame, id).map_or_else(|| result_without_library(id), |call| call.forward().0)
+        const { assert!(HOOKS[HOOK].function.words <= FORWARDED_WORDS || !is_only_forwarded(HOOKS[HOOK].action)) };
+        forward(frame, route::recent_slot(id))
     } else if const { matches!(HOOKS[HOOK].action, Action::Nccl(_)) } {
         let Action::Nccl(step) = (const { HOOKS[HOOK].action }) else { unreachable!() };
         call_of(frame, id).map_or_else(|| result_without_library(id), |call| nccl::handle(&call, step).0)
@@ -33,6 +34,30 @@ pub extern "C-unwind" fn dispatch<const HOOK: usize>(frame: Frame) -> usize {
     } else {
         act(frame)
     }
+}
+
+/// The most that a function takes which may only be forwarded.
+const FORWARDED_WORDS: usize = 8;
+
+const fn is_only_forwarded(action: Action) -> bool {
+    matches!(action, Action::Forward | Action::Torch(_))
+}
+
+/// One copy serves them all, since each launch and each tensor crosses several.
+#[inline(never)]
+fn forward(frame: Frame, slot: Option<usize>) -> usize {
+    let bound = Some(frame.real()).filter(|&real| real != 0);
+    match bound.or_else(|| route::recent(frame.hook(), slot?, frame)) {
+        // SAFETY: the function is the one that the hook is bound or routed to, and takes no more words.
+        Some(real) => unsafe { frame.call(real, FORWARDED_WORDS) },
+        None => forward_anew(frame),
+    }
+}
+
+#[cold]
+fn forward_anew(frame: Frame) -> usize {
+    let id = table::IDS[frame.hook()];
+    call_of(frame, id).map_or_else(|| result_without_library(id), |call| call.forward().0)
 }
 
 /// `None` if no library has the function.

@@ -16,12 +16,12 @@ use crate::sys::guard::{self, catch_panic};
 
 zeroed_thread_local! {
     // SAFETY: zeros hold no route, and the routes are in cells.
-    unsafe fn recent() -> RecentRoutes = "cudatrace_routes";
+    unsafe fn recent_routes() -> RecentRoutes = "cudatrace_routes";
 }
 
 /// The push and pop of a configuration have a slot each, so that they never evict a launch.
 #[inline(always)]
-fn recent_slot(hook: HookId) -> Option<usize> {
+pub fn recent_slot(hook: HookId) -> Option<usize> {
     match hook.row().action {
         Action::Forward => Some(hook as usize % 2),
         Action::Launch(_) => Some(2 + hook as usize % 4),
@@ -36,11 +36,14 @@ fn recent_slot(hook: HookId) -> Option<usize> {
 
 #[inline(always)]
 pub fn find(hook: HookId, frame: Frame) -> Option<usize> {
-    match recent_slot(hook).and_then(|slot| recent().get(slot, hook as usize, frame.return_address())) {
-        // A signal handler that interrupts the shim itself ends the epoch.
-        Some(recent) if recent.is_current || guard::is_busy() => Some(recent.real),
-        _ => search(hook, frame),
-    }
+    recent_slot(hook).and_then(|slot| recent(hook as usize, slot, frame)).or_else(|| search(hook, frame))
+}
+
+#[inline(always)]
+pub fn recent(hook: usize, slot: usize, frame: Frame) -> Option<usize> {
+    let recent = recent_routes().get(slot, hook, frame.return_address())?;
+    // A signal handler that interrupts the shim itself ends the epoch.
+    (recent.is_current || guard::is_busy()).then_some(recent.real)
 }
 
 #[inline(never)]
@@ -50,7 +53,7 @@ fn search(hook: HookId, frame: Frame) -> Option<usize> {
     let remembered = session::with_thread(|thread| {
         let real = thread.routes.find(export, caller, subject);
         if let Some((slot, (callers, real))) = recent_slot(hook).zip(thread.routes.remembered(export, caller)) {
-            recent().set(slot, export.number, callers, real, thread.epoch, thread.cached_in);
+            recent_routes().set(slot, export.number, callers, real, thread.epoch, thread.cached_in);
         }
         real
     });

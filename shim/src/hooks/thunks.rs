@@ -1,8 +1,10 @@
 //! Wrappers bound to one real function each, for `dlsym` and `cuGetProcAddress` to hand out.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use cudatrace_image::abi::cuda::result;
 use cudatrace_trace::event::LossKind;
 
 use super::table::HookId;
@@ -26,8 +28,8 @@ define_thunks!(fn thunks, COUNT, BINDINGS, "cudatrace_enter");
 
 /// A function that does `hook`'s work around `real`. Asking twice gives the same one.
 pub fn wrap(hook: HookId, real: usize) -> usize {
-    let first = thunks as *const () as usize;
-    if (first..first + COUNT * THUNK_LEN).contains(&real) {
+    let (first, shortcut) = (thunks as *const () as usize, current_context as *const () as usize);
+    if (first..first + COUNT * THUNK_LEN).contains(&real) || real == shortcut {
         return real;
     }
     let is_same =
@@ -39,7 +41,39 @@ pub fn wrap(hook: HookId, real: usize) -> usize {
         return real;
     };
     BINDINGS[index].hook.store(hook as usize + 1, SeqCst);
-    first + index * THUNK_LEN
+    let thunk = first + index * THUNK_LEN;
+    if hook == HookId::cuCtxGetCurrent && CONTEXT_QUERY.bind(real, thunk) { shortcut } else { thunk }
+}
+
+/// A framework asks for the current context many times for each launch, and only one answer is of interest. So the
+/// first such function gets a wrapper that takes one cache line of code and one of data.
+#[repr(align(16))]
+struct Shortcut {
+    real: AtomicUsize,
+    thunk: AtomicUsize,
+}
+
+static CONTEXT_QUERY: Shortcut = Shortcut { real: AtomicUsize::new(0), thunk: AtomicUsize::new(0) };
+
+impl Shortcut {
+    /// False if it stands for another function.
+    fn bind(&self, real: usize, thunk: usize) -> bool {
+        let is_own = self.thunk.compare_exchange(0, thunk, SeqCst, SeqCst).map_or_else(|own| own == thunk, |_| true);
+        if is_own {
+            self.real.store(real, SeqCst);
+        }
+        is_own
+    }
+}
+
+/// The question changes nothing, so where the answer matters it is asked again, through the hook.
+extern "C-unwind" fn current_context(out: usize) -> usize {
+    // SAFETY: this is handed out only once both are set, to functions that take what it takes.
+    let ask = |function: &AtomicUsize| unsafe {
+        std::mem::transmute::<usize, extern "C-unwind" fn(usize) -> usize>(function.load(Relaxed))(out)
+    };
+    let status = ask(&CONTEXT_QUERY.real);
+    if status as i32 == result::NOT_INITIALIZED { ask(&CONTEXT_QUERY.thunk) } else { status }
 }
 
 /// Frees the thunks of a library that has been unloaded.

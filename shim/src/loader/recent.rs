@@ -12,6 +12,7 @@ use crate::sys::fork::Epoch;
 pub const SLOT_COUNT: usize = 17;
 
 /// All zeros are a value that holds no route.
+#[repr(C)]
 pub struct RecentRoutes {
     /// Lets a reader see that a signal handler wrote while it was reading.
     changes: Cell<usize>,

@@ -31,6 +31,13 @@ impl ThreadWriter {
         }
     }
 
+    /// Its thread is ending.
+    pub fn retire(&self) {
+        if let Opened::Recorder(writer) = &self.opened {
+            writer.retire();
+        }
+    }
+
     /// Opens the trace, if that has yet to be done.
     pub fn get(&mut self) -> &mut dyn Writer {
         match self.opened {

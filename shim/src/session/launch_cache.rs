@@ -175,6 +175,12 @@ impl<T> Cache<T> {
         &mut self.entries[self.last].value
     }
 
+    /// The one that is likely to be found next.
+    #[inline(always)]
+    pub fn expected(&self) -> Option<&T> {
+        self.entries.get(self.expected).map(|entry| &entry.value)
+    }
+
     /// A framework runs so much between launches that the next entry would have left every cache.
     #[inline(always)]
     pub fn prefetch(&self) {

@@ -96,6 +96,7 @@ impl Session {
 
     pub(super) fn retire(&self, thread: &'static mut ThreadState) {
         thread.os_thread = OsThreadState::default();
+        thread.writer.retire();
         sys::lock(&self.idle_threads).push(thread);
     }
 

@@ -143,6 +143,13 @@ impl Descriptor {
     }
 }
 
+/// Gives the calling thread an empty table of descriptors, its own, which nothing that the program does can reach.
+/// False before Linux 5.9. From then on the thread must use no descriptor that another opened.
+pub fn leave_the_programs_table() -> bool {
+    // SAFETY: with this flag the program's own descriptors stay as they are.
+    unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) == 0 }
+}
+
 fn duplicate(fd: RawFd) -> io::Result<RawFd> {
     // SAFETY: duplicating a descriptor touches no memory.
     let duplicates =

@@ -16,4 +16,4 @@ pub mod signals;
 pub use attachments::Attachments;
 pub use collections::{Leaked, Map, Set, SharedMap, leak, shared_map};
 pub use lock::{lock, wait_until};
-pub use process::{after_destructors, at_exit, host_name, thread_id};
+pub use process::{after_destructors, at_exit, host_name, run_in_background, thread_id};

@@ -1,4 +1,4 @@
-//! The process's names, and its end.
+//! The process's names, its threads and its end.
 
 use std::ffi::c_int;
 
@@ -15,6 +15,12 @@ pub fn after_destructors(handler: extern "C" fn(status: c_int, argument: usize))
         safe fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
     }
     on_exit(handler, 0);
+}
+
+/// From now on, waking the calling thread takes no other off its core.
+pub fn run_in_background() {
+    // SAFETY: the call reads only the parameters, and 0 is the calling thread.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 }) };
 }
 
 pub fn thread_id() -> u32 {

@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
+use std::thread::JoinHandle;
 
 use libc::sigset_t;
 
@@ -36,8 +37,8 @@ pub fn held_back<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Starts a thread of the shim's own, to which no signal is delivered.
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    held_back(|| std::thread::Builder::new().name("cudatrace".to_owned()).spawn(work).map(drop))
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    held_back(|| std::thread::Builder::new().name("cudatrace".to_owned()).spawn(work))
 }
 
 fn with_blocked<R>(blocked: &sigset_t, work: impl FnOnce(&sigset_t) -> R) -> R {

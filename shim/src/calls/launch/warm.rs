@@ -25,7 +25,10 @@ pub fn launch<const COPY: usize>(
     let begun = keeping_errno(|| session::if_ready(|thread| Some((thread.epoch, begin(thread, call, form, &mut id)?))));
     let (epoch, record) = begun.ok_or(id)?;
     let status = Enclosing::new(call, likeness).forward(call);
-    if !status.is_ok() || session::if_ready(|thread| thread.writer.warm()?.end_launch(&record)).is_none() {
+    let end = |thread: &mut ThreadState| {
+        thread.writer.warm()?.end_launch(&record, thread.launches.expected().map_or(0, |next| next.args_len))
+    };
+    if !status.is_ok() || session::if_ready(end).is_none() {
         end_slowly(epoch, record, status);
     }
     Ok(status)

@@ -10,16 +10,17 @@ use cudatrace_trace::event::Process;
 use cudatrace_trace::format::Entry;
 
 use super::live_set::LiveSet;
+use super::sealer::Sealer;
+use super::shared_store::SharedStore;
 use super::store::Store;
 use crate::output::interface::Api;
 use crate::output::timeline::Timeline;
-use crate::sys;
 use crate::sys::descriptor::Descriptor;
-use crate::sys::guard::without_cancellation;
 
 pub struct SharedFile {
     pub timeline: &'static Timeline,
-    store: Mutex<Store>,
+    pub store: SharedStore,
+    pub sealer: Sealer,
     /// These two are the store's, for when its lock cannot be taken.
     pub descriptor: &'static Descriptor,
     pub lost_count: &'static AtomicU64,
@@ -35,19 +36,16 @@ impl SharedFile {
             timeline,
             descriptor: store.descriptor,
             lost_count: store.lost_count(),
-            store: Mutex::new(store),
+            store: SharedStore::new(store),
+            sealer: Sealer::default(),
             live_set: process.modes.keep.map(|keep| Mutex::new(LiveSet::new(keep))),
             is_named: [const { AtomicBool::new(false) }; Api::LIMIT],
         })
     }
 
-    pub fn with_store<R>(&self, work: impl FnOnce(&mut Store) -> R) -> R {
-        without_cancellation(|| work(&mut sys::lock(&self.store)))
-    }
-
     pub fn define(&self, entry: &Entry) {
         let block = entry.to_block();
-        self.with_store(|store| store.define(&block));
+        self.store.with(|store| store.define(&block));
     }
 
     /// Puts a call's name in the dictionary at its first use, and returns its number.

@@ -1,9 +1,9 @@
 //! One thread's chunk of the file. Writing a record takes no lock and makes no system call.
 
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{Arc, Mutex};
 
 use cudatrace_trace::event::{Collective, LaunchId, Scan};
 use cudatrace_trace::format::record::{Outcome, Piece, Timed, kind};
@@ -11,14 +11,18 @@ use cudatrace_trace::format::{BlockHeader, Encoder, NotePayload, Open, Stamp, St
 
 use super::file::SharedFile;
 use super::region::Region;
-use super::ring::Contents;
-use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN};
+use super::ring::{Contents, Horizon};
+use super::sealer::{self, Spare};
+use super::store::{BLOCK_HEADER_LEN, BLOCK_LEN, FullChunk};
 use crate::output::interface::{
     Annotations, ChunkId, ChunkLaunches, Moment, NO_ANNOTATIONS, RecordPlace, StoredShape, Time,
 };
 use crate::output::timeline::Timeline;
 use crate::sys::clock::{Calibration, Clock};
 use crate::{arch, sys};
+
+/// A lane that has filled so many is busy, and gets a second block.
+const CHUNKS_BEFORE_A_SPARE: u64 = 16;
 
 /// A lane's block, seen as the room for its records.
 pub struct Records(Region);
@@ -81,13 +85,11 @@ impl Order {
     }
 }
 
+/// What a warm launch uses comes first, so that it takes few cache lines.
+#[repr(C)]
 pub struct Lane {
     pub encoder: Encoder<Records>,
-    pub clock: Clock,
     pub timeline: &'static Timeline,
-    reach: Reach,
-    /// That of the lane which the thread has just left.
-    inherited: Reach,
     /// Of its last record. A reader needs each lane in order.
     pub order: Order,
     /// The launches in the chunk, to be counted if it is lost.
@@ -95,10 +97,15 @@ pub struct Lane {
     /// The records in the chunk whose calls have yet to return.
     pub pending: u64,
     pub chunk: ChunkId,
-    header: BlockHeader,
     held_launches: ChunkLaunches,
+    reach: Reach,
+    pub clock: Clock,
+    /// That of the lane which the thread has just left.
+    inherited: Reach,
+    header: BlockHeader,
     /// In a lane of definitions, the leases on those of this chunk share it.
     lease: Option<Arc<()>>,
+    spare: Option<Arc<Mutex<Spare>>>,
     /// How much of an unmapped lane the file has.
     synced: usize,
     tid: u32,
@@ -113,7 +120,7 @@ fn new_chunk_id() -> ChunkId {
 
 impl Lane {
     pub fn new(file: &'static SharedFile, tid: u32, flags: u8) -> Option<Self> {
-        let (region, header) = file.with_store(|store| store.add_lane(flags))?;
+        let (region, header) = file.store.with(|store| store.add_lane(flags))?;
         assert_eq!(region.bytes.as_ref().len(), BLOCK_LEN);
         Some(Self {
             encoder: Encoder::new(Records(region)),
@@ -128,6 +135,7 @@ impl Lane {
             header: BlockHeader { first_id: u64::MAX, ..header },
             held_launches: ChunkLaunches::NONE,
             lease: None,
+            spare: None,
             synced: 0,
             tid,
             is_in_checkpoint: false,
@@ -151,20 +159,20 @@ impl Lane {
         (self.inherited, self.reach.span) = (left.reach, 0);
     }
 
-    /// Writes a shape, unless the chunk has it.
+    /// Writes the shape of the launch `id`, unless the chunk has it.
     #[inline(always)]
-    pub fn write_shape(&mut self, stored: &mut StoredShape) {
+    pub fn write_shape(&mut self, stored: &mut StoredShape, id: LaunchId) {
         if stored.chunk != self.chunk {
             self.encoder.plain(kind::SHAPE, &stored.record, &[]);
             stored.chunk = self.chunk;
-            self.expect_stream(stored.record.stream);
+            self.add_stream(stored.record.stream, id);
         }
     }
 
-    /// Call this before the chunk's first launch or replay on that stream takes its id.
+    /// Call this for the chunk's first launch or replay on that stream.
     #[inline(always)]
-    pub fn expect_stream(&mut self, stream: u32) {
-        self.held_launches.add_stream(stream, self.timeline.next_id());
+    pub fn add_stream(&mut self, stream: u32, id: LaunchId) {
+        self.held_launches.add_stream(stream, id);
     }
 
     /// Call this just before writing the record that they are about.
@@ -224,7 +232,7 @@ impl Lane {
     #[inline(always)]
     pub fn commit_mapped(&mut self) {
         let used = self.encoder.used();
-        self.header_word(offset_of!(BlockHeader, used)).store(used as u64, Release);
+        self.encoder.buffer().0.word(offset_of!(BlockHeader, used)).store(used as u64, Release);
     }
 
     #[inline(always)]
@@ -273,11 +281,11 @@ impl Lane {
         }
     }
 
-    /// Fetches the place of the next record.
+    /// Fetches the place of the next record, which has so many bytes of arguments.
     #[inline(always)]
-    pub fn prefetch(&mut self) {
+    pub fn prefetch(&mut self, args_len: usize) {
         let used = self.encoder.used();
-        arch::prefetch(self.encoder.buffer().as_ref().as_ptr().wrapping_add(used + 64), 192);
+        arch::prefetch(self.encoder.buffer().as_ref().as_ptr().wrapping_add(used + 64), 128 + args_len.min(1024));
     }
 
     /// Takes back a pending record, to write it again.
@@ -346,27 +354,52 @@ impl Lane {
     #[cold]
     fn seal(&mut self, payload_len: usize) {
         assert!(self.encoder.used() > 0, "a record of {payload_len} bytes fits no chunk");
+        let held_launches = std::mem::replace(&mut self.held_launches, ChunkLaunches::NONE);
         let contents = match self.lease.take() {
             Some(lease) => Contents::Definitions(Arc::downgrade(&lease)),
-            None => Contents::Records(std::mem::replace(&mut self.held_launches, ChunkLaunches::NONE)),
+            None => Contents::Records(held_launches, Horizon::now(self.timeline)),
         };
-        self.file.with_store(|store| store.seal(self.header, self.encoder.records(), self.launches, contents));
+        let header = BlockHeader { used: self.encoder.used() as u64, ..self.header };
+        self.header = BlockHeader {
+            sequence: header.sequence + 1,
+            first_id: u64::MAX,
+            flags: header.flags & !flag::CHECKPOINT,
+            ..self.header
+        };
+        self.leave_chunk(FullChunk { header, launches: self.launches, contents });
         self.encoder.clear();
         (self.reach, self.launches, self.pending, self.synced) = (Reach::default(), 0, 0, 0);
         self.chunk = new_chunk_id();
-        self.header.sequence += 1;
-        self.header.first_id = u64::MAX;
-        // Emptied first: with the new number, the old records would be read a second time.
+        self.set_flags(self.header.flags);
         self.commit();
-        let sequence = self.header.sequence;
-        self.header_word(offset_of!(BlockHeader, sequence)).store(sequence, Release);
-        self.set_flags(self.header.flags & !flag::CHECKPOINT);
 
         if let Some(live_set) = &self.file.live_set {
             // Any lane will do. GPU times or definitions can fill the ring many times over before a thread's chunk is full.
             let due = sys::lock(live_set).after_seal(!self.is_in_checkpoint);
             due.iter().for_each(|note| self.checkpoint(&NotePayload::checkpoint(note, self.clock.now_ns())));
         }
+    }
+
+    /// Afterwards the lane's block is empty, and has the next number.
+    fn leave_chunk(&mut self, full: FullChunk) {
+        let SharedFile { store, sealer, .. } = self.file;
+        if full.header.sequence == CHUNKS_BEFORE_A_SPARE && full.header.flags & flag::TIMES == 0 && self.is_mapped() {
+            let region = store.with(|store| store.add_spare(&self.header));
+            self.spare = region.map(|region| Arc::new(Mutex::new(Spare { region, full: None })));
+        }
+        let region = &mut self.encoder.buffer().0;
+        let Some(shared) = &self.spare else { return sealer::seal(store, region, full, self.header.sequence) };
+        let mut spare = sys::lock(shared);
+        spare.empty(store);
+        std::mem::swap(region, &mut spare.region);
+        spare.full = Some(full);
+        drop(spare);
+        sealer.take_on(store, shared);
+    }
+
+    /// Whether it gives the sealing thread work.
+    pub fn has_spare(&self) -> bool {
+        self.spare.is_some()
     }
 
     /// Writes again a note of something that is still open.
@@ -386,12 +419,6 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn header_word(&mut self, offset: usize) -> &AtomicU64 {
-        // SAFETY: blocks and these fields are 8-byte aligned, and the mapping outlives the borrow.
-        unsafe { AtomicU64::from_ptr(self.encoder.buffer().0.bytes.as_ptr().add(offset).cast()) }
-    }
-
-    #[inline(always)]
     fn sync_record(&mut self, open: Open) {
         if !self.is_mapped() {
             self.sync(open.offset(), open.offset() + size_of::<Timed>());
@@ -401,6 +428,6 @@ impl Lane {
     #[cold]
     fn sync(&mut self, from: usize, to: usize) {
         let changed = BLOCK_HEADER_LEN + from..BLOCK_HEADER_LEN + to;
-        self.file.with_store(|store| store.sync(&self.encoder.buffer().0, changed));
+        self.file.store.with(|store| store.sync(&self.encoder.buffer().0, changed));
     }
 }

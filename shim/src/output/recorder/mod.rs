@@ -2,7 +2,8 @@
 //!
 //! Each thread writes records into its lane: one chunk of the file that stays mapped, so its pages
 //! are warm and a killed process leaves them behind. A full lane is copied to the end of the file
-//! (under `--keep`, over the oldest copy) with one write, and starts again.
+//! (under `--keep`, over the oldest copy) with one write, and starts again. [`sealer`] does that for a
+//! busy one.
 
 mod definitions;
 mod file;
@@ -11,6 +12,8 @@ mod live_set;
 mod output;
 mod region;
 mod ring;
+mod sealer;
+mod shared_store;
 mod store;
 mod warm;
 mod writer;

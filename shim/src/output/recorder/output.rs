@@ -58,7 +58,7 @@ impl Output for Recorder {
     }
 
     fn ask_before_evicting(&self, keeper: &'static dyn Keeper) {
-        self.file.with_store(|store| store.set_keeper(keeper));
+        self.file.store.with(|store| store.set_keeper(keeper));
     }
 
     fn gpu_times(&'static self, times: &mut dyn Iterator<Item = Time>) {
@@ -76,7 +76,7 @@ impl Output for Recorder {
     }
 
     fn end(&'static self) {
-        self.file.with_store(|store| store.mark_end());
+        self.file.store.with(|store| store.mark_end());
     }
 
     fn end_interrupted(&self) {}

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 
 use crate::sys::descriptor::Checked;
 use crate::sys::mapping::Mapping;
@@ -32,6 +33,13 @@ impl Region {
     #[inline]
     pub fn is_mapped(&self) -> bool {
         self.copy_to.is_none()
+    }
+
+    /// `offset` is that of a word of a header.
+    #[inline(always)]
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: regions and their headers' words are 8-byte aligned, and the mapping outlives the borrow.
+        unsafe { AtomicU64::from_ptr(self.bytes.as_ptr().add(offset).cast()) }
     }
 
     /// Copies a change to the file, unless mapping has done so.

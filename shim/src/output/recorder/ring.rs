@@ -6,6 +6,7 @@ use std::sync::Weak;
 use cudatrace_trace::event::LaunchId;
 
 use crate::output::interface::{ChunkLaunches, Keeper};
+use crate::output::timeline::Timeline;
 
 /// The blocks that come on top of the size, so that even the smallest keeps something.
 pub const SPARE_BLOCKS: usize = 4;
@@ -17,9 +18,16 @@ pub struct Horizon {
     pub time_ns: u64,
 }
 
+impl Horizon {
+    pub fn now(timeline: &Timeline) -> Self {
+        Self { last_id: timeline.next_id() - 1, time_ns: timeline.clock.now_ns() }
+    }
+}
+
 /// What a sealed chunk holds, as far as that decides when it may go.
 pub enum Contents {
-    Records(ChunkLaunches),
+    /// With how far the process had come when the chunk was full.
+    Records(ChunkLaunches, Horizon),
     /// They are in use for as long as this has an owner.
     Definitions(Weak<()>),
 }
@@ -51,8 +59,7 @@ impl Ring {
 
     pub fn add(&mut self, offset: u64, contents: Contents, now: impl Fn() -> Horizon) {
         match contents {
-            Contents::Records(launches) => {
-                let horizon = now();
+            Contents::Records(launches, horizon) => {
                 self.queue.push_back(Place {
                     offset,
                     horizon,

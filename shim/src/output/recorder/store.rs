@@ -19,7 +19,7 @@ use super::ring::{Contents, Horizon, Ring, SPARE_BLOCKS};
 use crate::output::interface::Keeper;
 use crate::output::timeline::Timeline;
 use crate::sys;
-use crate::sys::descriptor::{Descriptor, Reopen};
+use crate::sys::descriptor::{Checked, Descriptor, Reopen};
 
 pub const BLOCK_HEADER_LEN: usize = size_of::<BlockHeader>();
 pub const BLOCK_LEN: usize = BLOCK_HEADER_LEN + CHUNK_LEN;
@@ -32,6 +32,12 @@ const RESERVE_LEN: u64 = 4 << 20;
 /// In chunks of one lane.
 const DELETION_CHECK_INTERVAL: u64 = 16;
 
+pub struct FullChunk {
+    pub header: BlockHeader,
+    pub launches: u64,
+    pub contents: Contents,
+}
+
 pub struct Store {
     path: PathBuf,
     pub descriptor: &'static Descriptor,
@@ -42,6 +48,13 @@ pub struct Store {
     header: FileHeader,
     stored_header: Region,
     lane_count: u32,
+    /// The blocks that lanes have.
+    unsealed_count: usize,
+    /// They wait for a thread that has the program's stderr.
+    pub warnings: Vec<String>,
+    /// The sealing thread has descriptors of its own.
+    pub sealers_descriptor: Option<Descriptor>,
+    pub is_sealers_turn: bool,
     reserved_to: u64,
     /// Only under `--keep`.
     ring: Option<Ring>,
@@ -73,6 +86,10 @@ impl Store {
             header,
             stored_header,
             lane_count: 0,
+            unsealed_count: 0,
+            warnings: Vec::new(),
+            sealers_descriptor: None,
+            is_sealers_turn: false,
             reserved_to: 0,
             ring: process.modes.keep.map(|keep| Ring::new(keep as usize / BLOCK_LEN)),
         })
@@ -85,7 +102,7 @@ impl Store {
     /// Names are written even when the disk is low, since launches in the lanes still need them.
     pub fn define(&mut self, block: &[u8]) {
         let at = self.header.length;
-        match self.descriptor.check().and_then(|file| file.write_at(block, at)) {
+        match self.file().and_then(|file| file.write_at(block, at)) {
             Ok(()) => self.extend_to(at + block.len() as u64),
             Err(error) => self.fail(&error),
         }
@@ -95,54 +112,71 @@ impl Store {
     pub fn add_lane(&mut self, flags: u8) -> Option<(Region, BlockHeader)> {
         let header =
             BlockHeader { flags, span: CHUNK_LEN as u32, lane: self.lane_count + 1, ..BlockHeader::new(block::LANE) };
-        let mut initial = vec![0; BLOCK_LEN];
-        initial[..BLOCK_HEADER_LEN].copy_from_slice(header.as_bytes());
         if flags & flag::DEFINITIONS != 0 {
             self.header.version = VERSION;
         }
-        let place = self.vacate().map(|place| place.unwrap_or(self.header.length));
-        let added = place.and_then(|at| Ok((at, Region::new(&self.descriptor.check()?, at, &initial, self.may_map)?)));
-        let (at, region) = added.inspect_err(|error| self.fail(error)).ok()?;
+        let region = self.add_unsealed(&header).inspect_err(|error| self.fail(error)).ok()?;
         self.lane_count += 1;
-        let taken = self.lane_count as usize + SPARE_BLOCKS;
+        let taken = self.unsealed_count + SPARE_BLOCKS;
         if self.ring.as_ref().is_some_and(|ring| taken == ring.budget + OVERDRAFT_BLOCKS) {
-            tracing::warn!(
-                "{}: {} threads use CUDA at once and each needs 64 KiB, so the recording outgrows --keep; raise it",
-                self.path.display(),
-                self.lane_count
-            );
+            let lanes = self.lane_count;
+            self.warn(format!(
+                ": {lanes} threads use CUDA at once and each needs 64 KiB, so the recording outgrows --keep; raise it"
+            ));
         }
-        self.extend_to(self.header.length.max(at + BLOCK_LEN as u64));
         Some((region, header))
     }
 
-    /// Stores a copy of a full lane. Its `launches` are counted as lost if that fails.
-    pub fn seal(&mut self, header: BlockHeader, records: &[u8], launches: u64, contents: Contents) {
+    /// A second block for a lane, unless `--keep` has better use for it.
+    pub fn add_spare(&mut self, header: &BlockHeader) -> Option<Region> {
+        if self.header.lost_errno != 0 || self.ring.as_ref().is_some_and(|ring| self.unsealed_count * 8 >= ring.budget)
+        {
+            return None;
+        }
+        self.header.version = VERSION;
+        self.add_unsealed(header).ok().filter(Region::is_mapped)
+    }
+
+    fn add_unsealed(&mut self, header: &BlockHeader) -> io::Result<Region> {
+        let mut initial = vec![0; BLOCK_LEN];
+        initial[..BLOCK_HEADER_LEN].copy_from_slice(header.as_bytes());
+        let at = self.vacate()?.unwrap_or(self.header.length);
+        let region = Region::new(&self.file()?, at, &initial, self.may_map)?;
+        self.unsealed_count += 1;
+        self.extend_to(self.header.length.max(at + BLOCK_LEN as u64));
+        Ok(region)
+    }
+
+    /// The chunk's header is the sealed one. Its launches are counted as lost if it cannot be stored.
+    pub fn add_sealed(&mut self, FullChunk { header, launches, contents }: FullChunk, records: &[u8]) {
         if header.sequence.is_multiple_of(DELETION_CHECK_INTERVAL) {
             self.warn_if_deleted();
         }
-        let header = BlockHeader { kind: block::SEALED, ..header }.covering(records);
         let stored = self.vacate().and_then(|place| match place {
             Some(at) => self.overwrite(at, &header, records),
             None => self.append(&header, records),
         });
-        match stored {
-            Ok(offset) => {
-                let timeline = self.timeline;
-                let now = || Horizon { last_id: timeline.next_id() - 1, time_ns: timeline.clock.now_ns() };
-                if let Some(ring) = &mut self.ring {
-                    ring.add(offset, contents, now);
-                }
-            }
-            Err(error) => {
+        match (stored, &mut self.ring) {
+            (Ok(offset), Some(ring)) => ring.add(offset, contents, || Horizon::now(self.timeline)),
+            (Ok(_), None) => {}
+            (Err(error), _) => {
                 self.fail(&error);
                 self.count_lost(launches);
             }
         }
     }
 
+    fn file(&self) -> io::Result<Checked> {
+        self.sealers_descriptor.as_ref().filter(|_| self.is_sealers_turn).unwrap_or(self.descriptor).check()
+    }
+
+    /// `text` follows the file's path.
+    fn warn(&mut self, text: String) {
+        self.warnings.push(format!("{}{text}", self.path.display()));
+    }
+
     fn append(&mut self, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
-        let (file, mut at) = (self.descriptor.check()?, self.header.length);
+        let (file, mut at) = (self.file()?, self.header.length);
         if file.is_disk_low() {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
@@ -166,7 +200,7 @@ impl Store {
 
     /// The header goes last, so that a kill leaves a vacant place and not a damaged chunk.
     fn overwrite(&mut self, at: u64, header: &BlockHeader, records: &[u8]) -> io::Result<u64> {
-        let file = self.descriptor.check()?;
+        let file = self.file()?;
         file.write_at(records, at + BLOCK_HEADER_LEN as u64)?;
         file.write_at(header.as_bytes(), at).map(|()| at)
     }
@@ -174,7 +208,7 @@ impl Store {
     /// Evicts a chunk if `--keep` has no room for another block, and returns its place.
     fn vacate(&mut self) -> io::Result<Option<u64>> {
         let Some(ring) = &mut self.ring else { return Ok(None) };
-        let (place, horizon) = ring.take_place(self.lane_count as usize);
+        let (place, horizon) = ring.take_place(self.unsealed_count);
         if let Some(Horizon { last_id, time_ns }) = horizon {
             // A chunk that is held back leaves a gap in its lane.
             if place.is_none() {
@@ -186,12 +220,12 @@ impl Store {
         }
         let Some(offset) = place else { return Ok(None) };
         let vacant = BlockHeader { span: CHUNK_LEN as u32, ..BlockHeader::new(block::VACANT) };
-        self.descriptor.check()?.write_at(vacant.as_bytes(), offset).map(|()| place)
+        self.file()?.write_at(vacant.as_bytes(), offset).map(|()| place)
     }
 
     /// Copies a change to a lane that could not be mapped.
     pub fn sync(&mut self, region: &Region, changed: Range<usize>) {
-        let copied = self.descriptor.check().and_then(|file| {
+        let copied = self.file().and_then(|file| {
             region.sync(&file, changed)?;
             region.sync(&file, 0..BLOCK_HEADER_LEN)
         });
@@ -211,9 +245,9 @@ impl Store {
 
     /// What is written to a deleted file is lost, and so would be a loss that said so.
     fn warn_if_deleted(&mut self) {
-        if !self.is_deleted && self.descriptor.check().is_ok_and(|file| file.extent.is_deleted) {
+        if !self.is_deleted && self.file().is_ok_and(|file| file.extent.is_deleted) {
             self.is_deleted = true;
-            tracing::warn!("{} was deleted, so this process's trace is lost; the program goes on", self.path.display());
+            self.warn(" was deleted, so this process's trace is lost; the program goes on".to_owned());
         }
     }
 
@@ -223,7 +257,7 @@ impl Store {
         self.publish_header();
         if self.reserved_to > self.header.length {
             // Gives back the rest of the reservation.
-            let _ = self.descriptor.check().and_then(|file| file.file().set_len(file.extent.len));
+            let _ = self.file().and_then(|file| file.file().set_len(file.extent.len));
         }
     }
 
@@ -233,10 +267,7 @@ impl Store {
             self.header.lost_errno = error.raw_os_error().map_or(own, |errno| errno as u64);
             self.publish_header();
             let reason = loss_reason(self.header.lost_errno);
-            tracing::warn!(
-                "{}: {reason}; the recording counts the launches that it lacks, and the program goes on",
-                self.path.display()
-            );
+            self.warn(format!(": {reason}; the recording counts the launches that it lacks, and the program goes on"));
         }
     }
 
@@ -249,7 +280,7 @@ impl Store {
         let header = FileHeader { lost: self.header.lost + self.timeline.interrupted_count(), ..self.header };
         self.stored_header.bytes.as_mut().copy_from_slice(header.as_bytes());
         if !self.stored_header.is_mapped() {
-            let _ = self.descriptor.check().and_then(|file| self.stored_header.sync(&file, 0..size_of::<FileHeader>()));
+            let _ = self.file().and_then(|file| self.stored_header.sync(&file, 0..size_of::<FileHeader>()));
         }
     }
 }

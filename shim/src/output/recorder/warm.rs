@@ -39,8 +39,9 @@ impl WarmWriter<'_> {
         pack: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<WarmRecord, LaunchId> {
         let lane = &mut *self.0;
-        lane.write_shape(stored);
+        // Before any store to the chunk: an atomic add waits for those, and they miss the cache.
         let id = lane.timeline.take_ids(1);
+        lane.write_shape(stored, id);
         let stamp = lane.stamp(Order::at(id), ticks);
         let (open, room) = lane.encoder.timed(kind::LAUNCH, stored.record.slot, stamp, args_len);
         if !pack(room) {
@@ -54,13 +55,13 @@ impl WarmWriter<'_> {
 
     /// For a launch that succeeded. `None` if its record is no longer in this lane.
     #[inline(always)]
-    pub fn end_launch(&mut self, record: &WarmRecord) -> Option<()> {
+    pub fn end_launch(&mut self, record: &WarmRecord, next_args_len: usize) -> Option<()> {
         let lane = &mut *self.0;
         if lane.chunk != record.place.chunk {
             return None;
         }
         lane.finish_mapped(record.place.open, 0, record.ticks);
-        lane.prefetch();
+        lane.prefetch(next_args_len);
         Some(())
     }
 }

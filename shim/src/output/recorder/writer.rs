@@ -45,6 +45,13 @@ impl RecordWriter {
         lane.is_mapped().then_some(WarmWriter(lane))
     }
 
+    /// Its thread is ending.
+    pub fn retire(&self) {
+        if self.lane.iter().chain(&self.parked).any(Lane::has_spare) {
+            self.file.sealer.stop();
+        }
+    }
+
     /// A lane in which `len` bytes can be written without sealing a pending record. `order` is that of a record
     /// that began earlier. `None` where the recording has no room for a lane.
     fn lane_for(&mut self, len: usize, order: Option<Order>) -> Option<&mut Lane> {
@@ -100,7 +107,7 @@ impl RecordWriter {
     /// Counts launches that had no lane to go to.
     #[cold]
     fn lose(&mut self, launches: u64, id: LaunchId) -> PendingRecord {
-        self.file.with_store(|store| store.count_lost(launches));
+        self.file.store.with(|store| store.count_lost(launches));
         PendingRecord::unstored(Moment { next_id: id, ..self.now() })
     }
 
@@ -159,9 +166,9 @@ impl Writer for RecordWriter {
             return self.lose(1, take_id());
         };
         lane.make_room(len);
-        lane.write_shape(stored);
-        lane.annotate(launch.annotations);
         let began = Moment { next_id: take_id(), time: lane.clock.ticks() };
+        lane.write_shape(stored, began.next_id);
+        lane.annotate(launch.annotations);
         let stamp = lane.stamp(Order::at(began.next_id), began.time);
         let (open, room) = lane.encoder.timed(kind::LAUNCH, stored.record.slot, stamp, len);
         room[..len].copy_from_slice(launch.args);
@@ -184,8 +191,8 @@ impl Writer for RecordWriter {
         let Some(lane) = self.lane_for_replay(replay, payload.stored_len(), stored) else {
             return self.lose(kernels, timeline.take_ids(1 + kernels));
         };
-        lane.expect_stream(replay.launch.stream);
         let began = Moment { next_id: timeline.take_ids(1 + kernels), time: lane.clock.ticks() };
+        lane.add_stream(replay.launch.stream, began.next_id);
         let place = lane
             .note(api, Order::at(began.next_id), began.time, &payload, &replay.site.annotations)
             .map(|open| lane.hold(open));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use zerocopy::FromBytes;
 
 use super::decode::{self, fields};
-use super::index::{Index, LoadError};
+use super::index::{Chunk, Index, LoadError};
 use super::slots::{Slot, Slots};
 use crate::event::{GraphNode, GraphPlace, LaunchId, Loss, LossKind, Shape};
 use crate::format::block;
@@ -223,12 +223,12 @@ impl Cursor {
     /// Reads an unsealed chunk again, which may have grown or been sealed since.
     pub fn reload(&mut self, index: &Index) {
         let chunks = index.lanes.get(&self.lane).map_or(&[][..], Vec::as_slice);
-        let same = chunks.iter().rev().find(|chunk| self.unsealed && Some(chunk.header.sequence) == self.sequence);
+        let same = chunks.iter().rposition(|chunk| self.unsealed && Some(chunk.header.sequence) == self.sequence);
         let mut records = Vec::new();
-        if let Some(chunk) =
-            same.filter(|chunk| index.load(chunk, &mut records).is_ok() && records.len() >= self.position)
+        if let Some(at) =
+            same.filter(|&at| index.load(&chunks[at], &mut records).is_ok() && records.len() >= self.position)
         {
-            (self.records, self.unsealed) = (records, chunk.header.kind == block::LANE);
+            (self.records, self.unsealed) = (records, can_grow(&chunks[at..]));
         }
     }
 
@@ -254,7 +254,7 @@ impl Cursor {
             }
         }
         (self.sequence, self.offset) = (Some(chunk.header.sequence), chunk.offset);
-        (self.position, self.anchor, self.unsealed) = (0, None, chunk.header.kind == block::LANE);
+        (self.position, self.anchor, self.unsealed) = (0, None, can_grow(&chunks[at..]));
         self.head.payload = 0..0;
         self.slots.clear();
         self.bytes_read += chunk.header.used;
@@ -265,4 +265,10 @@ impl Cursor {
         }
         true
     }
+}
+
+/// Of the first of a lane's chunks from some place on. An unsealed one is full if another follows it.
+fn can_grow(chunks: &[Chunk]) -> bool {
+    let is_unsealed = |at: usize| chunks.get(at).is_some_and(|chunk| chunk.header.kind == block::LANE);
+    is_unsealed(0) && !is_unsealed(1)
 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Cause;
 use super::definitions::Pieces;
 use super::dictionary::Dictionary;
+use super::{Cause, unsealed};
 use crate::event::{Loss, LossKind, Process};
 use crate::format::{
     BLOCK_MAGIC, BlockHeader, CHUNK_LEN, Entry, FIRST_VERSION, FileHeader, MAGIC, MAX_BLOCK_LEN, MAX_PACK_LEN, VERSION,
@@ -18,6 +18,8 @@ use crate::format::{
 };
 
 const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
+/// Of copying a running process's lanes while it is adding more.
+const MOST_TRIES: usize = 3;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
@@ -55,7 +57,7 @@ pub(crate) struct Index {
     pieces: Pieces,
     /// The number of the first chunk of definitions that has not been read to its end.
     next_definitions: u64,
-    /// Each lane's chunks in order, the unsealed one last.
+    /// Each lane's chunks in order, the unsealed ones last.
     pub lanes: BTreeMap<u32, Vec<Chunk>>,
     /// The places of the unsealed chunks.
     unsealed: Vec<u64>,
@@ -91,14 +93,23 @@ impl Index {
     pub fn update(&mut self, running: bool) -> Result<(), Cause> {
         let was_running = std::mem::replace(&mut self.running, running);
         self.walk()?;
-        // A lane is copied first and the file walked again, so that whatever the copy refers to,
-        // and every chunk before it, is seen.
-        let unsealed: Vec<Chunk> = self.unsealed.iter().filter_map(|&offset| self.read_unsealed(offset)).collect();
-        self.header = read_header(&self.file)?;
-        self.walk()?;
         let is_live_ring = (running || was_running) && self.dictionary.is_ring;
-        if is_live_ring {
-            self.reread_ring();
+        let mut unsealed = Vec::new();
+        for _ in 0..MOST_TRIES {
+            // A lane is copied first and the file walked again, so that whatever the copy refers to,
+            // and every chunk before it, is seen.
+            let known = self.unsealed.len();
+            let places = self.unsealed.iter().filter_map(|&at| Some((at, read_block_header(&self.file, at)?)));
+            unsealed = unsealed::read_all(places, |offset| self.read_unsealed(offset));
+            self.header = read_header(&self.file)?;
+            self.walk()?;
+            if is_live_ring {
+                self.reread_ring();
+            }
+            // A new place may be a second one of a lane that was copied.
+            if self.unsealed.len() == known {
+                break;
+            }
         }
         self.lanes.values_mut().for_each(|chunks| chunks.retain(|chunk| chunk.header.kind == block::SEALED));
         for chunk in unsealed {

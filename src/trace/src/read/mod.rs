@@ -38,6 +38,7 @@ mod source;
 mod spool;
 mod survey;
 mod times;
+mod unsealed;
 pub(crate) mod writers;
 
 pub use error::{Cause, Error};
