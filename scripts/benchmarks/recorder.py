@@ -43,7 +43,9 @@ def main(rig: Rig) -> None:
     rig.judge("trace size", [size_of(rig.folder / "trace") / LAUNCHES], "bytes a launch", 48)
     compare_nested(rig, one)
     compare(rig, "recorder against the floor, two threads", 6, two, two)
-    compare(rig, "recorder against the floor, shared runtime", 6, [rig.on_runtime("bench/runtime_loop.cu"), LAUNCHES], one)
+    compare(
+        rig, "recorder against the floor, shared runtime", 6, [rig.on_runtime("bench/runtime_loop.cu"), LAUNCHES], one
+    )
 
 
 if __name__ == "__main__":

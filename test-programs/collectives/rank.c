@@ -5,6 +5,7 @@
 //   init [nonblocking|scalable]   init_all N      Each makes communicators, numbered on from 0, and
 //   split mod|div|below N         shrink RANK...  goes on with the first that it made.
 //   on COMMUNICATOR    stream NUMBER    destroy    config (later collectives take one)
+//   renew (destroys the communicator that was made last, and makes another in its place)
 //   OPERATION COUNT [DTYPE [REDUCTION [ROOT_OR_PEER]]], in NCCL's numbers; by default float32, sum and 0
 //   {    }    simulate (in place of `}`)    capture    end    update (in place of `end`)    replay
 //   kernel NAME [NUMBER]    takes NUMBER (later collectives)    sync
@@ -120,6 +121,7 @@ static void step(const char *verb, const char *rest) {
     else if (IS(verb, "split")) split(word, second);
     else if (IS(verb, "shrink")) TRY(ncclCommShrink, *comm, (int[]){first, second}, given, &comms[made], NULL, 0), comm = &comms[made++];
     else if (IS(verb, "destroy")) TRY(ncclCommDestroy, *comm);
+    else if (IS(verb, "renew")) TRY(ncclCommDestroy, *comm), made--, init(word);
     else if (IS(verb, "on")) comm = &comms[first];
     else if (IS(verb, "stream")) stream = streams[first];
     else if (IS(verb, "config")) has_config = true;

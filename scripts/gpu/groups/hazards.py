@@ -14,19 +14,22 @@ from .launches import DEFAULT_BUILD, as_witnessed
 
 CAPTURE = Program("capture-beside-thread", ["cuda/capture_beside_thread.cu"], ["-arch=sm_90"])
 SPIN = Program("spin-until-released", ["cuda/spin_until_released.cu"], ["-arch=sm_90"])
+SPIN_IN_GRAPHS = Program("spin-in-graphs", ["cuda/spin_until_released.cu"], ["-arch=sm_90", "-DAS_GRAPHS"])
 
 MODES = {
     "default": [],
     "timing": ["--timing"],
     "events": ["--timing=events"],
+    "sampled": ["--timing=sampled"],
     "marks": ["--marks"],
+    "shared-marks": ["--marks=2"],
     "stacks": ["--stacks"],
 }
 
 
 def undisturbed(program: Program, flags: list[str], job: Job) -> str:
     untraced = job.start(job.program(program)).wait()
-    if program is SPIN:
+    if program is not CAPTURE:
         require(untraced.said("result")[0]["result"]["sum"] == 1, "the kernel is not released even untraced")
     traced, trace = job.record(job.program(program), *flags)
     same_results(traced, untraced)
@@ -38,6 +41,7 @@ def undisturbed(program: Program, flags: list[str], job: Job) -> str:
 for mode, mode_flags in MODES.items():
     case(f"hazards/capture-{mode}", timeout=60)(partial(undisturbed, CAPTURE, mode_flags))
     case(f"hazards/spin-{mode}", timeout=60)(partial(undisturbed, SPIN, mode_flags))
+    case(f"hazards/graph-spin-{mode}", timeout=60)(partial(undisturbed, SPIN_IN_GRAPHS, mode_flags))
 
 
 @case("hazards/torch-profiler")

@@ -146,10 +146,10 @@ def check_recordings(job: Job, table: Table, modes: Mapping[str, list[str]]) -> 
             table.lost(mode, failure)
 
 
-def paired_batches(job: Job) -> tuple[list[float], list[float]]:
+def paired_batches(job: Job, *flags: str) -> tuple[list[float], list[float]]:
     """Hooked and unhooked batches in turn in one process, which is the only way to resolve 2%."""
-    recording = job.scratch / "paired"
-    worker = Worker(job, [*job.recorder(recording), *job.program(LAUNCH_LOOP)])
+    recording = job.scratch / job.path("paired").name
+    worker = Worker(job, [*job.recorder(recording, *flags), *job.program(LAUNCH_LOOP)])
     worker.turn("hooked", BATCH)
     times: dict[str, list[float]] = {"hooked": [], "unhooked": []}
     for _ in range(job.machine.rounds * 4):

@@ -72,7 +72,7 @@ def each_plain(job: Job) -> str:
 
 @case("snapshot/jax", timeout=300)
 def jax(job: Job) -> str:
-    return each(job, job.python("jax_steps.py", "command-buffers"))
+    return each(job, job.python("jax_steps.py", "plain"))
 
 
 @case("snapshot/collective", timeout=300)

@@ -90,3 +90,18 @@ fn a_rank_is_suspected_of_missing_a_call_that_is_rarer_than_keep_s_window() {
     let job = job.rank(1, &[], script);
     job.until(MISMATCH).suspects(MISMATCH, &[]).opens("rank 1 probably never entered all_reduce #2");
 }
+
+#[test]
+fn communicators_that_come_and_go_leave_a_small_recording_and_no_false_finding() {
+    let renewing = |last_count: u32| {
+        Job::of(2).with("CUDATRACE_KEEP", "256K").with("CUDATRACE_MARKS", 1).all(|rank| {
+            let step = |count| format!("renew; all_reduce {count}; repeat {rank}; bulk; done; sync");
+            format!("init; repeat 6000; {}; done; {}", step(8), step(if rank == 1 { last_count } else { 8 }))
+        })
+    };
+    let job = renewing(8);
+    let bytes: u64 = job.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    assert!(bytes < 2 * (768 << 10), "{bytes} bytes");
+    job.ask("why").finds_nothing().exits(0);
+    renewing(9).ask("why").has("field", "count").exits(1);
+}
