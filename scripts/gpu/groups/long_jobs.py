@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 from .. import require
 from ..cases import case
@@ -123,7 +124,7 @@ case("long-jobs/server-shared-marks", alone=True, timeout=30)(partial(server, "-
 
 def healthy(words: list[str], job: Job) -> str:
     script = job.python(*words)
-    _, trace = job.record(job.torchrun(script[1]) if "nccl" in words[0] else script, *ALWAYS_ON)
+    _, trace = job.record(job.torchrun(Path(script[1])) if "nccl" in words[0] else script, *ALWAYS_ON)
     timed = Counter(launch.get("gpu_time_from") for launch in trace.launches)
     require(timed["events"] or timed["cupti"] or len(trace.launches) < 50, "no launch was timed")
     job.cudatrace("report", trace.path)

@@ -16,8 +16,9 @@ macro_rules! chain {
 }
 pub(super) use chain;
 
-/// The outer mode's `before` comes first, and its `after` last.
-pub struct Chain<Outer, Inner>(Option<Outer>, Option<Inner>);
+/// The outer mode's `before` comes first, and its `after` last. Without the box, making them all would take much of a
+/// small stack.
+pub struct Chain<Outer, Inner>(Option<Outer>, Option<Box<Inner>>);
 
 impl<Outer, Inner> Chain<Outer, Inner> {
     pub fn outer(&self) -> Option<&Outer> {
@@ -25,7 +26,7 @@ impl<Outer, Inner> Chain<Outer, Inner> {
     }
 
     pub fn inner(&self) -> Option<&Inner> {
-        self.1.as_ref()
+        self.1.as_deref()
     }
 }
 
@@ -45,7 +46,7 @@ impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
     }
 
     fn new(settings: &event::Modes, services: Services) -> Option<Self> {
-        let (outer, inner) = (Outer::new(settings, services), Inner::new(settings, services));
+        let (outer, inner) = (Outer::new(settings, services), Inner::new(settings, services).map(Box::new));
         (outer.is_some() || inner.is_some()).then_some(Self(outer, inner))
     }
 
@@ -64,10 +65,10 @@ impl<Outer: Mode, Inner: Mode> Mode for Chain<Outer, Inner> {
     }
 
     fn before(&self, submission: &Submission<'_>) -> Option<Self::Pending> {
-        fn before<M: Mode>(mode: &Option<M>, submission: &Submission<'_>) -> Option<M::Pending> {
-            mode.as_ref().filter(|_| M::SEES_CAPTURES || !submission.work.is_captured())?.before(submission)
+        fn before<M: Mode>(mode: Option<&M>, submission: &Submission<'_>) -> Option<M::Pending> {
+            mode.filter(|_| M::SEES_CAPTURES || !submission.work.is_captured())?.before(submission)
         }
-        Some((before(&self.0, submission), before(&self.1, submission)))
+        Some((before(self.outer(), submission), before(self.inner(), submission)))
     }
 
     fn after(&self, submission: &Submission<'_>, pending: Self::Pending, succeeded: bool) {
@@ -173,7 +174,7 @@ mod tests {
         let launch = PreparedLaunch { record, kernel, stream };
 
         let (log, argument) = (leak(Mutex::default()), 42_u32.to_ne_bytes());
-        let spies = leak(Chain(Some(Spy::<false>("outer", log)), Some(Spy::<true>("inner", log))));
+        let spies = leak(Chain(Some(Spy::<false>("outer", log)), Some(Box::new(Spy::<true>("inner", log)))));
         let work = Work::Kernel { launch: &launch, arguments: Arguments::of_block(Some(&argument)) };
         let submission = Submission { ids: 1..=1, stream: &launch.stream, driver: leak(Driver::default()), work };
         spies.after(&submission, spies.before(&submission).unwrap(), true);

@@ -35,12 +35,18 @@ fn assert_traces(prefix: &Path) {
     let on_driver = Build::for_driver("hazards/saxpy.c").arg("-DVIA_PROC_ADDRESS").output("saxpy");
     let launch = "saxpy<<<4096, 256>>>(int:4=1048576, float:4=2, ";
     let recorded = "cudatrace record --stacks -o $TMPDIR/t -- \"$0\" 3 && cudatrace show $TMPDIR/t >&2";
+    let left_on = "cudatrace record --keep 1M --marks=8 --timing=sampled -o $TMPDIR/t -- \"$0\" 100000 2>$TMPDIR/log \
+                   && cudatrace why $TMPDIR/t >&2 && cudatrace top $TMPDIR/t >&2 && cudatrace report $TMPDIR/t >&2";
+    let scanned =
+        "cudatrace record --scan --snapshot 1 -o $TMPDIR/t -- \"$0\" 3 && cudatrace inspect $TMPDIR/t/*.cusnap >&2";
     let path = [prefix.join("bin"), "/usr/bin".into(), "/bin".into()];
     for (script, app, line, count) in [
         ("cudatrace run -- \"$0\"", &on_runtime, launch, 1),
         ("LD_PRELOAD=$(cudatrace lib) \"$0\"", &on_runtime, launch, 1),
         // A package has another linker and unwinder, which these parts of the shim depend on most.
         (recorded, &on_driver, "\n    from ", 3),
+        (left_on, &on_driver, "are estimates from", 1),
+        (scanned, &on_driver, "saxpy<<<2, 256>>>(int:4=1, ", 1),
     ] {
         let temporary = tempfile::tempdir().unwrap();
         let mut shell = Command::new("sh");

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
 use crate::sys::descriptor::Checked;
+use crate::sys::fork::with_fork_lock;
 use crate::sys::mapping::Mapping;
 
 pub struct Region {
@@ -22,7 +23,8 @@ impl Region {
 
     /// For a place that already holds `initial`.
     pub fn over(file: &Checked, offset: u64, initial: &[u8], may_map: bool) -> io::Result<Self> {
-        if may_map && let Ok(bytes) = Mapping::of_file(file.file(), offset, initial.len()) {
+        // A child that another thread forked meanwhile would have the mapping, and with it the file's lock.
+        if may_map && let Ok(bytes) = with_fork_lock(|| Mapping::of_file(file.file(), offset, initial.len())) {
             return Ok(Self { bytes, copy_to: None });
         }
         let mut bytes = Mapping::anonymous(initial.len())?;

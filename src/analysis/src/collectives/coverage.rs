@@ -1,5 +1,8 @@
 //! How much of a job's communication was compared, and why the rest was not.
 
+use cudatrace_trace::event::CommunicatorId;
+use foldhash::HashSet;
+
 use super::channel::Traffic;
 use super::job::{Job, Part, ranks_in_words};
 use crate::fmt::counted;
@@ -39,9 +42,10 @@ impl Coverage {
                 !account.is_lossy && stretch.count != stretch.last.saturating_sub(first).saturating_add(1)
             });
         }
+        let in_use = HashSet::from_iter(job.channels.keys().map(|channel| channel.communicator));
         for (communicator, roster) in &job.rosters {
             self.ambiguous += u64::from(roster.is_ambiguous);
-            if roster.processes.len() < roster.size as usize {
+            if roster.processes.len() < roster.size as usize && !may_be_evicted(job, *communicator, &in_use) {
                 let absent = (0..roster.size).filter(|rank| !roster.processes.contains_key(rank)).take(RANKS_NAMED);
                 let words = || format!("{} of communicator {communicator}", ranks_in_words(&Vec::from_iter(absent)));
                 self.missing.get_or_insert_with(|| (words(), 0)).1 += 1;
@@ -93,6 +97,16 @@ impl Coverage {
         let calls = counted(self.strangers, "collective");
         (self.strangers > 0).then(|| format!("{calls} on communicators whose making was not seen went uncompared"))
     }
+}
+
+/// Whether the members that a communicator lacks can be here, and have lost it to `--keep` since they destroyed it.
+fn may_be_evicted(job: &Job, communicator: CommunicatorId, in_use: &HashSet<CommunicatorId>) -> bool {
+    let roster = &job.rosters[&communicator];
+    let members = || roster.processes.values().map(|&process| &job.accounts[process]);
+    let cut_others =
+        job.accounts.iter().filter(|it| it.is_cut).count().saturating_sub(members().filter(|it| it.is_cut).count());
+    roster.processes.len() + cut_others >= roster.size as usize
+        && (!in_use.contains(&communicator) || members().any(|it| it.ledger.ended.contains(&communicator)))
 }
 
 /// How many numbers lie in the stretches of two or more.

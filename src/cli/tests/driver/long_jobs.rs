@@ -1,6 +1,6 @@
 //! What a job that runs for a month does to `--keep` and `--marks`.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::Stdio;
 
@@ -172,4 +172,32 @@ fn marks_take_a_number_as_people_type_it() {
     }
     let refused = done(cudatrace().args(["record", "--marks=often", "--", "true"]));
     assert!(refused.status.code() != Some(0) && refused.stderr.contains("how many launches"), "{refused:?}");
+}
+
+/// A busy lane has two blocks and a thread that seals them, and a reader may come at any moment between them.
+#[test]
+fn a_busy_thread_is_read_whole_while_it_runs_and_after_a_kill() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = preloaded(program("on_demand", &[]), folder.path());
+    let mut job = Job::start(command.stdin(Stdio::piped()));
+    let mut orders = job.0.stdin.take().unwrap();
+    writeln!(orders, "30000").unwrap();
+    wait_until("its lane is a busy one", || bytes_under(folder.path()) > 5 << 18);
+    for _ in 0..20 {
+        writeln!(orders, "20000").unwrap();
+        let tally = Tally::of(folder.path());
+        assert!(tally.losses.is_empty() && tally.returned + tally.never_returned == tally.last_id, "{tally:?}");
+    }
+    writeln!(orders, "1000000").unwrap();
+    let before = Tally::of(folder.path()).last_id;
+    drop(job);
+    let tally = Tally::of(folder.path());
+    assert!(tally.losses.is_empty() && tally.last_id >= before, "{tally:?}");
+}
+
+#[test]
+fn the_sealing_thread_has_no_descriptor_of_the_programs_and_does_not_outlast_its_threads() {
+    let run = Case::new("last_thread").arg("100000").env("CUDATRACE_OUTPUT", "out").unlogged().run();
+    assert_eq!(run.stdout, "the pipe has ended\nflushed at exit\n");
+    assert_eq!(Tally::of(&run.folder.path().join("out")).returned, 100_000);
 }
