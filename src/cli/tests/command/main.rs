@@ -14,6 +14,7 @@ mod run;
 mod running;
 mod show;
 mod signals;
+mod starting;
 mod surroundings;
 
 use std::ffi::OsStr;

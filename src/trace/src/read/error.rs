@@ -23,6 +23,8 @@ pub enum Cause {
     NewerVersion(u32),
     #[error("the recording is cut off inside its header")]
     CutHeader,
+    #[error("its process is only starting, and has yet to write the header; try again")]
+    Starting,
     #[error("not a cudatrace recording or JSON Lines log")]
     NotATrace,
     #[error("this is a text log, which is for people; trace again with `cudatrace record`, or into a .jsonl file")]

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Cause, Error, Source, jsonl};
+use super::{Cause, Error, Source, jsonl, starting};
 use crate::format::{EXTENSION, MAGIC};
 
 /// Enough to tell every kind by: a tar's first header.
@@ -41,7 +41,7 @@ impl Found {
         let mut file = File::open(path)?;
         let head = head_of(&mut file)?;
         if matches!(Kind::of(path, &head), Kind::Recording) && path.is_file() {
-            return Ok(vec![Source::of_file(path)?].into());
+            return Ok(vec![starting::open(path, starting::PATIENCE)?].into());
         }
         Self::in_stream(path, &mut Cursor::new(head).chain(file), 0)
     }

@@ -33,6 +33,7 @@ mod selection;
 mod slots;
 mod source;
 mod spool;
+mod starting;
 mod times;
 pub(crate) mod writers;
 

@@ -1,13 +1,13 @@
 //! One process of a trace.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::index::{self, Index};
 use super::losses::Losses;
-use super::writers::is_written_by;
+use super::writers::{is_locked, is_written_by};
 use super::{Cause, Error, Events, Selection, spool};
 use crate::event::{Loss, Process};
 
@@ -76,9 +76,7 @@ impl Source {
     /// Whether the process is alive now, which it shows by a lock on its file. Where that gives no
     /// answer, only a process on this host is found. False for a log.
     pub fn is_running(&self) -> bool {
-        let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        self.is_in_place()
-            && (File::open(&self.path).is_ok_and(is_locked) || is_written_by(&self.path, self.process.pid))
+        self.is_in_place() && (is_locked(&self.path) || is_written_by(&self.path, self.process.pid))
     }
 
     /// Its events from the start, as they stand now.

@@ -1,13 +1,17 @@
-//! Whether a process is writing a file, for file systems that have no `flock` to ask. Only this
-//! host's processes can be seen.
+//! Whether a process is writing a file: by its lock, or where the file system has no `flock` to ask,
+//! by `/proc`, which shows only this host's processes.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// The permission bit that `/proc` gives the link of a descriptor that is open for writing.
 const WRITABLE: u32 = 0o200;
+
+pub(super) fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
 
 /// Whether any process but this one is writing `path`. A recorded pid means nothing outside its namespace.
 pub(crate) fn has_writer(path: &Path) -> bool {
