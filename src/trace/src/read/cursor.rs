@@ -79,6 +79,14 @@ impl Cursor {
         self.slots.get(self.head.tag)
     }
 
+    /// The name of the call that [`step`](Self::step) has stopped short of, which is then the head.
+    pub fn open_call<'a>(&'a self, index: &'a Index) -> Option<&'a Arc<str>> {
+        if self.head.status.is_some() || self.position >= self.head.payload.end {
+            return None;
+        }
+        Some(if self.head.kind == kind::LAUNCH { &self.slot()?.api } else { index.dictionary.api(self.head.tag) })
+    }
+
     /// Moves to the next timed record, if there is one yet. With `wait`, it stops short of a call
     /// that has not returned.
     #[inline]

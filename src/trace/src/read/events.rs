@@ -1,5 +1,7 @@
 //! Merges a process's lanes into one stream of events, with graphs expanded and late results folded in.
 
+mod following;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::Arc;

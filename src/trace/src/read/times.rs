@@ -13,7 +13,7 @@ use crate::format::{block, flag, scan};
 pub(super) struct Times {
     /// Latest first.
     unread: Vec<Chunk>,
-    /// The lane and sequence number of each sealed chunk that has been listed.
+    /// The lane and sequence number of each sealed chunk that has been listed, and is still in the index.
     listed: HashSet<(u32, u64)>,
     /// By id.
     ahead: VecDeque<(LaunchId, GpuSpan)>,
@@ -29,8 +29,10 @@ impl Times {
     pub fn update(&mut self, index: &Index) {
         let chunks = index.lanes.values().flatten().filter(|chunk| chunk.header.flags & flag::TIMES != 0);
         self.unread.retain(|chunk| chunk.header.kind == block::SEALED);
+        let listed_before = std::mem::take(&mut self.listed);
         for chunk in chunks {
-            if chunk.header.kind == block::LANE || self.listed.insert((chunk.header.lane, chunk.header.sequence)) {
+            let key = (chunk.header.lane, chunk.header.sequence);
+            if chunk.header.kind == block::LANE || self.listed.insert(key) && !listed_before.contains(&key) {
                 self.unread.push(chunk.clone());
             }
         }
@@ -51,6 +53,22 @@ impl Times {
                 return Some(span);
             }
         }
+    }
+
+    /// The times up to `id` that were not there when their launches asked. Those of copies are dropped.
+    pub fn take_late(
+        &mut self,
+        id: LaunchId,
+        index: &Index,
+        losses: &mut Vec<Loss>,
+    ) -> impl Iterator<Item = (LaunchId, GpuSpan)> + use<'_> {
+        self.copies.clear();
+        self.copy_scans.clear();
+        while let Some(chunk) = self.unread.pop_if(|chunk| chunk.header.first_id <= id) {
+            self.read(&chunk, 0, index, losses);
+        }
+        self.drop_scans_before(id);
+        self.ahead.drain(..self.ahead.partition_point(|&(timed, _)| timed <= id))
     }
 
     /// Of the launch whose time was last asked for.
