@@ -4,6 +4,7 @@
 //! questions, and words its answer with [`fmt`].
 #![forbid(unsafe_code)]
 
+mod activity;
 pub mod check;
 mod collectives;
 pub mod diff;

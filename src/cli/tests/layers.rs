@@ -64,7 +64,7 @@ const CRATES: [(&str, Rules); 5] = [
             layers: &[
                 &["dump", "fields", "fmt", "output", "spreadsheet", "stacks"],
                 &["model"],
-                &["findings", "pass"],
+                &["activity", "findings", "pass"],
                 &["collectives", "timeline", "usage", "values"],
                 ANALYSES,
             ],

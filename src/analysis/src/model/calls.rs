@@ -128,6 +128,25 @@ impl UnsuccessfulCall {
     }
 }
 
+pub const OUT_OF_MEMORY: &str = "cudaErrorMemoryAllocation";
+
+/// Answers to questions, and what clean-up gets once the driver has shut down.
+pub fn is_routine(error: &str) -> bool {
+    matches!(error, "cudaErrorNotReady" | "cudaErrorCudartUnloading" | "cudaErrorPeerAccessAlreadyEnabled")
+}
+
+/// What libraries and caching allocators expect of any call, and try something else after.
+pub fn is_recoverable(error: &str) -> bool {
+    matches!(
+        error,
+        OUT_OF_MEMORY
+            | "cudaErrorSymbolNotFound"
+            | "cudaErrorNotSupported"
+            | "cudaErrorNotPermitted"
+            | "cudaErrorHostMemoryAlreadyRegistered"
+    )
+}
+
 pub fn is_hardware_fault(error: &str) -> bool {
     matches!(error, "cudaErrorECCUncorrectable" | "cudaErrorNvlinkUncorrectable" | "cudaErrorContained")
 }

@@ -15,7 +15,7 @@ mod process;
 mod ranges;
 mod tensors;
 
-pub use calls::{UnsuccessfulCall, is_hardware_fault};
+pub use calls::{OUT_OF_MEMORY, UnsuccessfulCall, is_hardware_fault, is_recoverable, is_routine};
 pub(crate) use calls::{an_nccl_call, an_ordering_call, not_a_cuda_call};
 pub use carriers::Carriers;
 pub use gaps::{Gaps, TraceGaps};

@@ -143,6 +143,11 @@ impl ProcessModel {
         self.before_dump = self.dump.as_ref().map(|dump| BeforeDump::new(dump, events.process().start_unix_ns));
     }
 
+    /// Takes whether a process that is being followed is still alive.
+    pub(crate) fn resume(&mut self, events: &Events) {
+        self.is_alive = events.is_running();
+    }
+
     /// Takes the next event. Every event counts, whether or not the selection keeps it.
     #[inline(always)]
     pub fn apply(&mut self, event: Event<'_>, selected: bool) {

@@ -5,17 +5,13 @@ use std::sync::Arc;
 use cudatrace_trace::event::{CommandEnd, LossKind, Process};
 use cudatrace_trace::text::{Duration, Elapsed};
 
-use super::activity::Pause;
 use super::memory::Held;
 use super::query::Query;
+use crate::activity::{LEAST_STALL_NS, Pause, least_stall_ns};
 use crate::findings::{Finding, Kind, LastCall, Owner};
 use crate::fmt::{counted, process_name};
 use crate::model::State;
 use crate::stacks::Symbolizer;
-
-/// A process is stalled once it has made no call for this long, and for this many times its longest pause.
-const LEAST_STALL_NS: u64 = 5_000_000_000;
-const PAUSES_IN_A_STALL: u64 = 4;
 
 /// Where one process stands at the end of its trace.
 pub struct Standing {
@@ -92,7 +88,7 @@ impl Standing {
 
     /// How long it has been, or was at its end, without a call, if that is far longer than it is used to.
     pub fn stall(&self) -> Option<Pause> {
-        let least = LEAST_STALL_NS.max(self.longest_pause_ns.saturating_mul(PAUSES_IN_A_STALL));
+        let least = least_stall_ns(self.longest_pause_ns);
         self.quiet.filter(|quiet| quiet.length_ns >= least && self.has_launched)
     }
 

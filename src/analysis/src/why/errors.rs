@@ -11,29 +11,11 @@ use super::refusal::{self, Refusals};
 use super::{meanings, memory, rejection};
 use crate::findings::{Finding, Kind, MAX_LAUNCHES, OwnedLaunch};
 use crate::fmt::counted;
-use crate::model::{ProcessModel, UnsuccessfulCall};
+use crate::model::{OUT_OF_MEMORY, ProcessModel, UnsuccessfulCall, is_recoverable, is_routine};
 use crate::stacks::{Symbolizer, is_cuda_library};
 
 /// Of different errors in one process.
 const MAX_GROUPS: usize = 1000;
-const OUT_OF_MEMORY: &str = "cudaErrorMemoryAllocation";
-
-/// Answers to questions, and what clean-up gets once the driver has shut down.
-fn is_routine(error: &str) -> bool {
-    matches!(error, "cudaErrorNotReady" | "cudaErrorCudartUnloading" | "cudaErrorPeerAccessAlreadyEnabled")
-}
-
-/// What libraries and caching allocators expect of any call, and try something else after.
-fn is_recoverable(error: &str) -> bool {
-    matches!(
-        error,
-        OUT_OF_MEMORY
-            | "cudaErrorSymbolNotFound"
-            | "cudaErrorNotSupported"
-            | "cudaErrorNotPermitted"
-            | "cudaErrorHostMemoryAlreadyRegistered"
-    )
-}
 
 /// What tells one error from another.
 #[derive(Debug, PartialEq, Eq, Hash)]

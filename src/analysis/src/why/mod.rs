@@ -3,7 +3,6 @@
 //! A first pass over a process gives its errors, and its model says what has finished. Only after a
 //! fault or a hang does a second gather the launches that could be the cause.
 
-mod activity;
 mod addresses;
 mod alone;
 mod blame;
@@ -32,13 +31,13 @@ use std::collections::BTreeSet;
 use cudatrace_trace::event::Event;
 use cudatrace_trace::read::{Error, Source};
 
+use crate::activity::Activity;
 use crate::collectives::{self, Ledger};
 use crate::findings::{Answer, Caveat, Detail, Finding, Kind, Verdict};
 use crate::fmt::counted;
 use crate::model::{Options, State};
 use crate::pass::Pass;
 use crate::stacks::Symbolizer;
-use activity::Activity;
 use ending::Standing;
 use errors::Errors;
 use newcomers::{FirstLaunches, Newcomers};

@@ -4,7 +4,7 @@ use cudatrace_trace::event::{Fault, Marks};
 use cudatrace_trace::read::Source;
 use cudatrace_trace::text::Elapsed;
 
-use super::activity::Activity;
+use crate::activity::Activity;
 use crate::findings::{Detail, Finding, Kind};
 use crate::model::{ProcessModel, UnsuccessfulCall};
 use crate::pass::Pass;

@@ -6,6 +6,15 @@ use cudatrace_trace::event::{Body, Event, Note, Stack};
 
 use crate::model::{ProcessModel, UnsuccessfulCall};
 
+/// A process is stalled once it has made no call for this long, and for this many times its longest pause.
+pub const LEAST_STALL_NS: u64 = 5_000_000_000;
+const PAUSES_IN_A_STALL: u64 = 4;
+
+/// How long a process that is used to such pauses must be quiet to be stalled.
+pub fn least_stall_ns(longest_pause_ns: u64) -> u64 {
+    LEAST_STALL_NS.max(longest_pause_ns.saturating_mul(PAUSES_IN_A_STALL))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pause {
     pub length_ns: u64,
