@@ -17,6 +17,7 @@ pub mod memory;
 pub mod model;
 pub mod output;
 pub mod pass;
+mod period;
 pub mod report;
 pub mod snapshot;
 mod spreadsheet;

@@ -62,7 +62,7 @@ const CRATES: [(&str, Rules); 5] = [
         "src/analysis/src/lib.rs",
         Rules {
             layers: &[
-                &["dump", "fields", "fmt", "output", "spreadsheet", "stacks"],
+                &["dump", "fields", "fmt", "output", "period", "spreadsheet", "stacks"],
                 &["model"],
                 &["activity", "findings", "pass"],
                 &["collectives", "timeline", "usage", "values"],

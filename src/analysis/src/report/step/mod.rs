@@ -4,28 +4,36 @@
 //! costs an addition a launch. When it stops fitting, the search begins again, and the period that
 //! covered the most launches is the one reported.
 
-mod find;
-mod pattern;
+mod warm_up;
 
 use cudatrace_trace::event::LaunchId;
 
 use super::durations::Durations;
 use super::sample::{KernelRow, Phase, Sample};
 use super::schema::{Calls, Clock, Step};
-use pattern::{Pattern, SHORTEST_SEEN_TWICE, Threads};
+pub(super) use crate::period::WINDOW;
+use crate::period::{FEWEST_REPEATS, LEAST_COVER, Launched, Pattern, SHORTEST_SEEN_TWICE, Threads};
+use warm_up::warm_from;
 
-/// A step must repeat three times within this many launches to be found.
-pub(super) const WINDOW: usize = 1 << 18;
 /// While steps keep coming, windows are short enough to stay in the processor's cache.
 const SHORT_WINDOW: usize = 1 << 10;
-const FEWEST_REPEATS: u64 = 3;
-/// A period that covers less than one launch in this many is a detail, not the job's step.
-const LEAST_COVER: u64 = 5;
 /// Each costs memory for its times and its GPU use.
 const MOST_PATTERNS: usize = 32;
 const MOST_EXACT_TIMES: usize = 1 << 16;
 const MOST_BOUNDS: usize = 10_000;
 const LONGEST_REST: u32 = 16;
+
+impl Launched for Sample {
+    #[inline]
+    fn key(&self) -> u64 {
+        u64::from(self.kernel) << 24 | u64::from(self.node) << 8 | u64::from(self.device)
+    }
+
+    #[inline]
+    fn thread(&self) -> u8 {
+        self.thread
+    }
+}
 
 /// The steps of one pattern that have been met.
 #[derive(Debug)]
@@ -61,7 +69,7 @@ impl Tracked {
             }
         }
         let threads = self.pattern.threads();
-        for sample in step.iter().filter(|sample| threads.has(sample)) {
+        for sample in step.iter().filter(|sample| threads.has(*sample)) {
             self.calls.count += u64::from(sample.is_call);
             self.calls.host_ns += u64::from(sample.host_ns);
             self.waits += u64::from(sample.waits);
@@ -123,7 +131,7 @@ impl Steps {
     fn follow(&mut self, window: &mut [Sample], start: usize) -> usize {
         let Some(at) = self.current else { return start };
         let tracked = &mut self.tracked[at];
-        let warm = (tracked.repeats == 0).then(|| tracked.pattern.warm_from(&window[start..]));
+        let warm = (tracked.repeats == 0).then(|| warm_from(tracked.pattern, &window[start..]));
         let start = start + warm.unwrap_or(0);
         let window = &mut window[start..];
         let (pattern, launches) = (tracked.pattern, tracked.launches);

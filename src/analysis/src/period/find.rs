@@ -12,14 +12,14 @@ const FEWEST_INTERVALS: usize = 6;
 
 /// A step, as a number of launches and the sum of their weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Period {
+pub struct Period {
     pub len: usize,
     pub sum: u64,
 }
 
 /// A kernel that comes about every `len` launches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Marker {
+pub struct Marker {
     pub weight: u64,
     pub len: usize,
 }
