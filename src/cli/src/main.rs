@@ -18,6 +18,7 @@ mod diff;
 mod exit;
 mod export;
 mod extract;
+mod follow;
 mod inspect;
 mod memory;
 mod postmortem;

@@ -1,6 +1,5 @@
 //! `cudatrace show`: prints a trace's launches, all processes merged by the wall clock.
 
-mod follow;
 mod json;
 mod merge;
 mod pick;
@@ -18,10 +17,10 @@ use cudatrace_trace::event::{Event, LaunchId, Process};
 use cudatrace_trace::read::{Selection, Trace};
 use cudatrace_trace::settings::NameStyle;
 
-use self::follow::Follower;
 use self::merge::{Merge, Step, entry_at};
 use self::pick::{Picker, Wanted};
 use self::printer::Printer;
+use crate::follow::Follower;
 use crate::reading::{self, Narrowing, TracePaths};
 use crate::values::parse_span;
 

@@ -77,7 +77,7 @@ const CRATES: [(&str, Rules); 5] = [
             layers: &[
                 &["console", "exit", "progress", "system", "values"],
                 &["postmortem", "reading", "shim", "snapshots"],
-                &["question", "supervisor"],
+                &["follow", "question", "supervisor"],
                 VERBS,
             ],
             independent: &[VERBS],
