@@ -106,6 +106,10 @@ impl Activity {
         (self.calls > 0).then(|| self.last_api.as_deref().unwrap_or("a launch"))
     }
 
+    pub fn was_last_a_launch(&self) -> bool {
+        self.calls > 0 && self.last_api.is_none()
+    }
+
     /// The longest that it has lately gone without a call, and then launched again.
     pub fn longest_pause_ns(&self) -> u64 {
         self.pauses_ns[0].max(self.pauses_ns[1])

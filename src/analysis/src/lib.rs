@@ -23,6 +23,7 @@ pub mod snapshot;
 mod spreadsheet;
 pub mod stacks;
 mod timeline;
+pub mod top;
 pub mod usage;
 pub mod values;
 pub mod why;

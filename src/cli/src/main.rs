@@ -35,6 +35,7 @@ mod show;
 mod snapshots;
 mod supervisor;
 mod system;
+mod top;
 mod values;
 mod why;
 
@@ -55,6 +56,7 @@ enum Verb {
     Run(run::Args),
     Record(record::Args),
     Show(show::Args),
+    Top(top::Args),
     Report(report::Args),
     Diff(diff::Args),
     Why(why::Args),
@@ -79,6 +81,7 @@ fn main() -> ExitCode {
         Verb::Export(args) => export::run(args),
         Verb::Report(args) => report::run(args),
         Verb::Show(args) => show::run(args),
+        Verb::Top(args) => top::run(args),
         Verb::Diff(args) => diff::run(args),
         Verb::Why(args) => why::run(args),
         Verb::Check(args) => check::run(args),

@@ -85,7 +85,7 @@ const CRATES: [(&str, Rules); 5] = [
     ),
 ];
 
-const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "snapshot", "why"];
+const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "snapshot", "top", "why"];
 
 const VERBS: &[&str] = &[
     "check",
@@ -101,6 +101,7 @@ const VERBS: &[&str] = &[
     "rerun",
     "run",
     "show",
+    "top",
     "why",
 ];
 

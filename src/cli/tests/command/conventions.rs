@@ -70,6 +70,7 @@ fn a_closed_pipe_is_a_quiet_end() {
         &["completions", "zsh"],
         &["show", trace],
         &["show", trace, "--json"],
+        &["top", trace],
         &["report", trace],
         &["report", trace, "--json"],
         &["report", trace, "--csv"],

@@ -1,4 +1,4 @@
-//! The verbs `run`, `record`, `lib`, `show` and `completions`, and what all verbs share.
+//! The verbs `run`, `record`, `lib`, `show`, `top` and `completions`, and what all verbs share.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -16,6 +16,7 @@ mod show;
 mod signals;
 mod starting;
 mod surroundings;
+mod top;
 
 use std::ffi::OsStr;
 use std::io::Write;

@@ -39,9 +39,13 @@ impl Running {
         self.next_line().expect("the output goes on")
     }
 
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
     /// Sends a line, and returns the answer.
     pub fn ask(&mut self, line: &str) -> String {
-        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        self.tell(line);
         self.line()
     }
 
