@@ -47,7 +47,10 @@ impl<'a> Follower<'a> {
     /// Pauses, and adds any new processes to `trace`. False once there is nothing to wait for.
     pub fn wait(&mut self, trace: &mut Trace, is_live: bool) -> bool {
         sleep(PAUSE);
-        is_live && !self.is_due() || self.scan(trace) || is_live
+        if is_live && !self.is_due() {
+            return true;
+        }
+        self.scan(trace) || is_live
     }
 
     /// Thousands of files take a while, and may be on a file system that others need.
