@@ -92,7 +92,7 @@ impl Monitor {
             round.source.follow(&mut events)?;
         }
         self.model = ProcessModel::new(Options::with_tensors());
-        self.model.begin(&events);
+        self.model.begin(&mut events);
         self.vitals.start_over();
         Ok(events)
     }

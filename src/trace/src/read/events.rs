@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::cursor::{Cursor, Order};
 use super::declared::Declared;
 use super::decode::{self, fields};
+use super::excerpt::Excerpt;
 use super::index::Index;
 use super::losses::Losses;
 use super::ranges::Ranges;
@@ -17,7 +18,7 @@ use super::times::Times;
 use super::{Cause, Selection};
 use crate::event::{
     Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
-    Process,
+    Process, StreamMark,
 };
 use crate::format::flag;
 use crate::format::record::{self, kind};
@@ -54,6 +55,8 @@ pub struct Events {
     index: Index,
     selection: Selection,
     narrows: bool,
+    /// Replays outside it are not expanded.
+    excerpt: Excerpt,
     /// By kernel index, whether the selection keeps it.
     kept_kernels: Vec<Option<bool>>,
     cursors: Vec<Cursor>,
@@ -81,13 +84,20 @@ pub struct Events {
 }
 
 impl Events {
-    pub(super) fn new(process: Arc<Process>, index: Index, selection: Selection, losses: Losses) -> Self {
+    pub(super) fn new(
+        process: Arc<Process>,
+        index: Index,
+        selection: Selection,
+        excerpt: Excerpt,
+        losses: Losses,
+    ) -> Self {
         let mut events = Self {
             process,
             declared: Declared::new(&index),
             index,
             narrows: selection.narrows_events(),
             selection,
+            excerpt,
             kept_kernels: Vec::new(),
             cursors: Vec::new(),
             cursor_places: BTreeMap::new(),
@@ -119,6 +129,12 @@ impl Events {
     /// streams, graphs, most losses, marks, a fault, the end.
     pub fn declared(&self) -> &[Note] {
         self.declared.all()
+    }
+
+    /// Also gives the launches that `--keep` has kept because these marks show them to be unfinished. They lack the
+    /// events around them. Call this before reading.
+    pub fn keep_unfinished(&mut self, marks: &[StreamMark]) {
+        self.declared.unfinished = marks.iter().map(|mark| (mark.stream, *mark)).collect();
     }
 
     /// Whether the process was alive when its file was last looked at.
@@ -276,7 +292,7 @@ impl Events {
             if holds_events && !self.cursor_places.contains_key(&id) {
                 self.cursor_places.insert(id, self.cursors.len());
                 self.dry.push(self.cursors.len());
-                self.cursors.push(Cursor::new(id));
+                self.cursors.push(Cursor::new(id, self.declared.evicted_id()));
             }
         }
         self.index_changed = true;
@@ -307,7 +323,7 @@ impl Events {
         let head = &self.cursors[at].head;
         self.reached = (head.id, head.time_ns);
         // A call that never returned is kept however old: it is what a hung job is stuck in.
-        if self.declared.was_evicted(self.cursors[at].order()) && head.status.is_some() {
+        if self.declared.was_evicted(self.cursors[at].order()) && head.status.is_some() && !self.is_unfinished(at) {
             return;
         }
         if head.kind == kind::LAUNCH {
@@ -316,6 +332,20 @@ impl Events {
         } else {
             self.read_note(at);
         }
+    }
+
+    #[cold]
+    fn is_unfinished(&self, at: usize) -> bool {
+        let (cursor, id) = (&self.cursors[at], self.cursors[at].head.id);
+        let work = match cursor.head.kind {
+            _ if cursor.head.status != Some(0) => None,
+            kind::LAUNCH => cursor.slot().filter(|slot| !slot.captured).map(|slot| (slot.stream, 0)),
+            kind::REPLAY => fields(cursor.payload()).map(|replay: record::Replay| (replay.stream, replay.kernels)),
+            _ => None,
+        };
+        work.is_some_and(|(stream, kernels)| {
+            self.declared.is_unfinished(stream, id..=id.saturating_add(kernels.into()))
+        })
     }
 
     #[inline(never)]
@@ -360,8 +390,10 @@ impl Events {
             Some(nodes) if patched == replay.patched as usize => {
                 let nodes = nodes.clone();
                 let collectives = Replayed::of(&cursor.head, cursor.payload(), &self.index.dictionary, &mut self.found);
-                self.expansion =
-                    Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id, collectives });
+                if self.excerpt.meets(launch.id..=launch.id.saturating_add(nodes.len() as u64)) {
+                    self.expansion =
+                        Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id, collectives });
+                }
             }
             _ => self.found.push(Loss {
                 kind: if self.index.dictionary.is_ring { LossKind::Evicted } else { LossKind::Damaged },
