@@ -6,6 +6,7 @@
 //   take N     Allocates N MiB.       give 0   Frees the last allocation.
 //   wait 0     Waits for the GPU.     large 0  Launches with a block that is too large.
 //   awkward 0  Launches a kernel whose name, like that of the range around it, tries to steer a terminal.
+//   graphs N   Captures a graph of `heavy`, replays it and destroys it, N times.
 //   exit N     Exits with N.
 #include "program.h"
 
@@ -23,6 +24,20 @@ static void step(void) {
     for (int i = 0; i < 3; i++) launch(light, 10, 32);
     cuMemsetD8Async(buffer, 0, 1, NULL);
     usleep(2000);
+}
+
+static void replay_new_graph(void) {
+    static CUstream stream;
+    CUgraph graph;
+    CUgraphExec executable;
+    if (!stream) stream = new_stream();
+    MUST(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    MUST(cuLaunchKernel, heavy, 1, 1, 1, 32, 1, 1, 0, stream, (void *[]){&(int){1000}}, NULL);
+    MUST(cuStreamEndCapture, stream, &graph);
+    MUST(cuGraphInstantiate, &executable, graph, 0);
+    MUST(cuGraphLaunch, executable, stream);
+    MUST(cuGraphExecDestroy, executable);
+    MUST(cuGraphDestroy, graph);
 }
 
 static void launch_awkwardly(void) {
@@ -47,6 +62,7 @@ int main(void) {
         else if (IS(order, "wait")) cuCtxSynchronize();
         else if (IS(order, "large")) launch(light, 10, 2048);
         else if (IS(order, "awkward")) launch_awkwardly();
+        else if (IS(order, "graphs")) while (n--) replay_new_graph();
         else if (IS(order, "exit")) return n;
         else ENSURE(!"the order is known");
     }

@@ -52,6 +52,12 @@ pub struct KernelRows {
     by_index: Vec<Option<KernelRow>>,
 }
 
+impl KernelRows {
+    pub fn count(&self) -> usize {
+        self.by_index.len()
+    }
+}
+
 pub struct Busiest {
     pub window: Window,
     /// The window ends with the job's last launch, so that a job that stands still shows what it last did.

@@ -92,7 +92,7 @@ fn notes<'a>(
             (monitor.failures.survived.is_some(), "went on after an error", monitor.failures.survived.as_deref()),
             (gaps.may_lack_anything(), "lacks launches or calls, so a stall or an error may not show", None),
             (gaps.filter.is_some(), "was recorded with --kernel, so other kernels and a stall do not show", None),
-            (gaps.evicted.is_some(), "had launches and calls dropped by --keep before they were read", None),
+            (monitor.has_missed(), "had launches and calls dropped by --keep before they were read", None),
             (gaps.unseen, "runs kernels that the host cannot see, which are not counted", None),
             (is_open_ended, "is read from a log, which does not show whether it still runs", None),
         ];

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use cudatrace_trace::event::{Body, Event, Loss, LossKind, Note};
+use cudatrace_trace::event::{Body, Event, LossKind, Note};
 use cudatrace_trace::read::{Error, Events, Selection, Source};
 use cudatrace_trace::settings::Timing;
 
@@ -14,6 +14,7 @@ use crate::findings::Owner;
 use crate::model::{Options, ProcessModel, State};
 
 const EVENTS_BETWEEN_UPDATES: u64 = 1 << 16;
+const SPARE_DEFINITIONS: usize = 1 << 10;
 /// A call that has been open for less than this is just being made, and says less than the one before it.
 const OPEN_TO_BE_SHOWN_NS: u64 = 100_000_000;
 
@@ -50,6 +51,8 @@ pub struct Monitor {
     pub problem: Option<String>,
     reading: Reading,
     vitals: Vitals,
+    /// How many graphs, streams and kernels the reader knew of after its first round.
+    first_definitions: Option<usize>,
     step: Option<Step>,
     open_call: Option<OpenCall>,
     now_unix_ns: u64,
@@ -58,6 +61,11 @@ pub struct Monitor {
 impl Monitor {
     pub fn is_closed(&self) -> bool {
         matches!(self.reading, Reading::Closed(_))
+    }
+
+    /// Whether `--keep` has dropped launches that had not been read.
+    pub fn has_missed(&self) -> bool {
+        self.vitals.has_missed
     }
 
     pub fn searches(&self) -> bool {
@@ -94,6 +102,7 @@ impl Monitor {
         self.model = ProcessModel::new(Options::with_tensors());
         self.model.begin(&mut events);
         self.vitals.start_over();
+        self.first_definitions = None;
         Ok(events)
     }
 
@@ -105,9 +114,7 @@ impl Monitor {
         }
         self.model.resume(&events);
         for (id, span) in events.late_times(self.vitals.last_id) {
-            if let Some((cell, slice)) = self.vitals.untimed.take(id) {
-                round.busiest.add_time(cell, slice, span);
-            }
+            self.vitals.add_late_time(id, span, round.busiest);
         }
         Ok(events)
     }
@@ -126,11 +133,8 @@ impl Monitor {
                 self.model.apply(event, selected);
                 self.vitals.add(&self.model, event, selected, &mut job);
                 self.failures.add(event);
-                if let Event::Note(Note { body: Body::Loss(Loss { kind, count, .. }), .. }) = event
-                    && matches!(kind, LossKind::Evicted | LossKind::Unrecorded)
-                {
-                    self.vitals.break_off();
-                    was_overwritten |= *kind == LossKind::Evicted && count.is_none();
+                if let Event::Note(Note { body: Body::Loss(loss), .. }) = event {
+                    was_overwritten |= loss.kind == LossKind::Evicted && loss.count.is_none();
                 }
             });
             count += 1;
@@ -145,7 +149,11 @@ impl Monitor {
         self.open_call = oldest.map(|(api, time_ns)| OpenCall { api: api.clone(), time_ns });
         if is_running {
             events.forget_read();
-            self.reading = if was_overwritten { Reading::Anew } else { Reading::Following(events) };
+            // A reader keeps every graph and kernel that it has met, and a new one only those that `--keep` has left.
+            let definitions = events.declared().len() + self.vitals.kernels_met();
+            let at_first = *self.first_definitions.get_or_insert(definitions);
+            let is_bloated = process.modes.keep.is_some() && definitions > 2 * at_first + SPARE_DEFINITIONS;
+            self.reading = if was_overwritten || is_bloated { Reading::Anew } else { Reading::Following(events) };
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudatrace_trace::event::{Event, Launch, LaunchId};
+use cudatrace_trace::event::{Body, Event, GpuSpan, Launch, LaunchId, Loss, LossKind, Note};
 
 use super::busiest::{Busiest, KernelRow, KernelRows};
 use super::memory::Gauges;
@@ -27,11 +27,12 @@ pub struct Vitals {
     /// Of those that the selection keeps.
     pub launches: u64,
     pub last_id: LaunchId,
+    pub has_missed: bool,
     /// The last launch's kernel and range.
     pub last_kernel: Option<KernelRow>,
     pub last_range: Option<Arc<str>>,
     pub search: Option<StepSearch>,
-    pub untimed: Untimed,
+    untimed: Untimed,
     kernel_rows: KernelRows,
     /// The launches up to this id were counted before the reader started over.
     counted_id: LaunchId,
@@ -46,6 +47,7 @@ impl Vitals {
         self.activity.add(model, event);
         match event {
             Event::Launch(launch) => self.add_launch(launch, selected, job),
+            Event::Note(Note { body: Body::Loss(loss), next_id, .. }) => self.add_loss(loss, *next_id),
             Event::Note(_) => self.memory.add(model),
         }
     }
@@ -58,7 +60,12 @@ impl Vitals {
             self.last_range = launch.range.cloned();
         }
         self.last_id = self.last_id.max(launch.id);
-        if launch.captured || launch.id <= self.counted_id || !selected {
+        if launch.id <= self.counted_id {
+            if let Some(span) = launch.gpu {
+                self.add_late_time(launch.id, span, job.busiest);
+            }
+            return;
+        } else if launch.captured || !selected {
             return;
         }
         let unix_ns = job.start_unix_ns.saturating_add(launch.time_ns);
@@ -83,12 +90,29 @@ impl Vitals {
         }
     }
 
-    /// Launches are missing here, so rates and steps count from the next one.
-    pub fn break_off(&mut self) {
-        (self.recent, self.stretch_unix_ns) = (Recent::default(), None);
-        if let Some(search) = &mut self.search {
-            search.break_off();
+    pub fn add_late_time(&mut self, id: LaunchId, span: GpuSpan, busiest: &mut Busiest) {
+        if let Some((cell, slice)) = self.untimed.take(id) {
+            busiest.add_time(cell, slice, span);
         }
+    }
+
+    /// Where launches are missing, rates and steps count from the next one.
+    #[cold]
+    fn add_loss(&mut self, loss: &Loss, next_id: LaunchId) {
+        // Ahead of every launch, the count is the last id that is gone.
+        let last_id = loss.count.map(|count| if next_id <= 1 { count } else { next_id - 1 });
+        let is_missed = loss.kind == LossKind::Evicted && last_id.is_none_or(|id| id > self.counted_id);
+        self.has_missed |= is_missed;
+        if is_missed || loss.kind == LossKind::Unrecorded {
+            (self.recent, self.stretch_unix_ns) = (Recent::default(), None);
+            if let Some(search) = &mut self.search {
+                search.break_off();
+            }
+        }
+    }
+
+    pub fn kernels_met(&self) -> usize {
+        self.kernel_rows.count()
     }
 
     /// A new reader and a new model will give the process's events from the oldest that are left.

@@ -149,6 +149,33 @@ fn when_the_ring_overtakes_it_it_says_so_and_memory_and_failures_stay_right() {
 }
 
 #[test]
+fn a_server_that_rebuilds_its_graphs_under_keep_has_each_launch_counted_once() {
+    let job = Job::new();
+    let mut rank = job.rank(0, &[("CUDATRACE_KEEP", "1M")]);
+    let top = job.watch();
+    top.shows(&["no launch yet"]);
+    // Each round fits in the ring, and together they go round it several times.
+    for round in 1..=24 {
+        rank.obey(&["graphs 250"]);
+        top.until(|text| text.replace(',', "").contains(&format!(" 100% {} heavy", round * 250)));
+    }
+    let text = top.shows(&[" 1 MiB 1 MiB "]);
+    assert!(!text.contains("note:"), "{text}");
+    assert_has(&job.json(&[])["notes"].to_string(), &["dropped by --keep"]);
+}
+
+#[test]
+fn sampled_timing_gives_estimates() {
+    let job = Job::new();
+    let mut rank = job.rank(0, &[("CUDATRACE_TIMING", "sampled"), ("STAND_IN_NUMBER_NS", "100")]);
+    let top = job.watch();
+    rank.obey(&["steps 0"]);
+    top.until(|text| text.lines().any(|line| line.contains("% ~") && line.ends_with(" heavy ")));
+    let heavy = &job.json(&[])["kernels"][0];
+    assert!(heavy["timed"].as_u64().unwrap() < heavy["launches"].as_u64().unwrap(), "{heavy}");
+}
+
+#[test]
 fn names_that_try_to_steer_the_terminal_stay_text() {
     let job = Job::new();
     let mut rank = job.rank(0, &[("NVTX_INJECTION64_PATH", shim().to_str().unwrap())]);
