@@ -39,6 +39,7 @@ mod spool;
 mod starting;
 mod survey;
 mod times;
+mod unsealed;
 pub(crate) mod writers;
 
 pub use error::{Cause, Error};
