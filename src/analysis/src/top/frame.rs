@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cudatrace_trace::event::{CommandEnd, Process};
+use cudatrace_trace::event::{CommandEnd, LossKind, Process};
 use cudatrace_trace::read::{Selection, Source, Trace};
 use cudatrace_trace::text::Escaped;
 
@@ -86,11 +86,16 @@ fn notes<'a>(
             !source.is_recording() && monitor.model.state() == State::Unfinished && monitor.model.command_end.is_none();
         let failed = monitor.failures.launch.as_ref().filter(|&it| Some(it) != row.trouble.as_ref());
         let failed = failed.filter(|_| !monitor.model.has_faulted()).map(|it| &*it.summary);
+        let lost = gaps.losses.iter().find(|it| matches!(it.kind, LossKind::Unrecorded | LossKind::Damaged));
         let own = [
             (failed.is_some(), "had a launch fail", failed),
             (monitor.problem.is_some(), "is no longer read", monitor.problem.as_deref()),
             (monitor.failures.survived.is_some(), "went on after an error", monitor.failures.survived.as_deref()),
-            (gaps.may_lack_anything(), "lacks launches or calls, so a stall or an error may not show", None),
+            (
+                gaps.may_lack_anything(),
+                "lacks launches or calls, so a stall or an error may not show",
+                lost.map(|it| &*it.reason),
+            ),
             (gaps.filter.is_some(), "was recorded with --kernel, so other kernels and a stall do not show", None),
             (monitor.has_missed(), "had launches and calls dropped by --keep before they were read", None),
             (gaps.unseen, "runs kernels that the host cannot see, which are not counted", None),
