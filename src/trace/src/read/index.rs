@@ -132,7 +132,10 @@ impl Index {
             let is_their_lane = |header: &BlockHeader| is_theirs(header) && header.kind == block::LANE;
             let place = self.blocks().find(|(_, header)| is_their_lane(header));
             let unsealed = place.and_then(|(offset, _)| self.read_unsealed(offset));
-            let sealed = self.blocks().filter(|(_, header)| is_theirs(header) && header.kind == block::SEALED);
+            // Past `length` a block may be only partly written.
+            let length = read_header(&self.file).map_or(self.end, |header| header.length);
+            let whole = self.blocks().take_while(|&(offset, _)| offset < length);
+            let sealed = whole.filter(|(_, header)| is_theirs(header) && header.kind == block::SEALED);
             chunks = sealed.map(|(offset, header)| Chunk { offset, header, copy: None }).chain(unsealed).collect();
             chunks.sort_by_key(|chunk| (chunk.header.sequence, chunk.header.kind));
         }
