@@ -4,6 +4,7 @@
 //! questions, and words its answer with [`fmt`].
 #![forbid(unsafe_code)]
 
+mod activity;
 pub mod check;
 mod collectives;
 pub mod diff;
@@ -16,11 +17,13 @@ pub mod memory;
 pub mod model;
 pub mod output;
 pub mod pass;
+mod period;
 pub mod report;
 pub mod snapshot;
 mod spreadsheet;
 pub mod stacks;
 mod timeline;
+pub mod top;
 pub mod usage;
 pub mod values;
 pub mod why;

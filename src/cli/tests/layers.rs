@@ -62,9 +62,9 @@ const CRATES: [(&str, Rules); 5] = [
         "src/analysis/src/lib.rs",
         Rules {
             layers: &[
-                &["dump", "fields", "fmt", "output", "spreadsheet", "stacks"],
+                &["dump", "fields", "fmt", "output", "period", "spreadsheet", "stacks"],
                 &["model"],
-                &["findings", "pass"],
+                &["activity", "findings", "pass"],
                 &["collectives", "timeline", "usage", "values"],
                 ANALYSES,
             ],
@@ -77,7 +77,7 @@ const CRATES: [(&str, Rules); 5] = [
             layers: &[
                 &["console", "exit", "progress", "system", "values"],
                 &["postmortem", "reading", "shim", "snapshots"],
-                &["question", "supervisor"],
+                &["follow", "question", "supervisor"],
                 VERBS,
             ],
             independent: &[VERBS],
@@ -85,7 +85,7 @@ const CRATES: [(&str, Rules); 5] = [
     ),
 ];
 
-const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "snapshot", "why"];
+const ANALYSES: &[&str] = &["check", "diff", "export", "memory", "report", "snapshot", "top", "why"];
 
 const VERBS: &[&str] = &[
     "check",
@@ -101,6 +101,7 @@ const VERBS: &[&str] = &[
     "rerun",
     "run",
     "show",
+    "top",
     "why",
 ];
 

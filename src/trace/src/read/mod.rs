@@ -36,6 +36,7 @@ mod selection;
 mod slots;
 mod source;
 mod spool;
+mod starting;
 mod survey;
 mod times;
 mod unsealed;
