@@ -11,12 +11,18 @@ use foldhash::HashMap;
 
 use super::catalog::{Catalog, NameId};
 use super::kernel_names;
-use super::myers::Search;
-use super::sequence::Entry;
+use super::myers::{End, Search};
+use super::stretch::Entry;
 
 /// For each launch of the first sequence, the index of its partner in the second, or `ALONE`.
 pub type Partners = Vec<u32>;
 pub const ALONE: u32 = u32::MAX;
+
+pub struct Alignment {
+    pub partners: Partners,
+    /// False for long sequences that turn out to be unrelated, whose partners are then only rough.
+    pub is_related: bool,
+}
 
 /// What a pair is worth to an alignment.
 mod worth {
@@ -80,19 +86,19 @@ impl<'a> Aligner<'a> {
         Self { catalog, likeness: HashMap::default() }
     }
 
-    /// `None` for long sequences that turn out to be unrelated.
-    pub fn align(&mut self, a: &[Entry], b: &[Entry]) -> Option<Partners> {
-        if a.iter().map(|entry| entry.key).eq(b.iter().map(|entry| entry.key)) {
-            return Some((0..a.len() as u32).collect());
+    pub fn align(&mut self, a: &[Entry], b: &[Entry], end: End) -> Alignment {
+        if (end == End::Open || a.len() == b.len()) && a.iter().zip(b).all(|(a, b)| a.key == b.key) {
+            let partners = (0..a.len()).map(|at| if at < b.len() { at as u32 } else { ALONE }).collect();
+            return Alignment { partners, is_related: true };
         }
         let (a, b) = (Keys::of(a, self.catalog), Keys::of(b, self.catalog));
         let allowance = SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len());
-        let mut partners = by_levels(&a, &b, &[Keys::names, Keys::families], allowance);
+        let mut partners = by_levels(&a, &b, &[Keys::names, Keys::families], end, allowance);
 
         let pairs = || partners.iter().enumerate().filter(|&(_, &y)| y != ALONE).map(|(x, &y)| (x, y as usize));
         let shorter = a.names.len().min(b.names.len());
         if shorter >= LONG && (pairs().count() as f64) < LEAST_IN_ORDER * shorter as f64 && !is_one_to_one(&a, &b) {
-            return None;
+            return Alignment { partners, is_related: false };
         }
         let has_changed = pairs().any(|(x, y)| a.names[x] == b.names[y] && a.whole[x] != b.whole[y]);
         let has_renamed = pairs().any(|(x, y)| a.names[x] != b.names[y]);
@@ -100,13 +106,13 @@ impl<'a> Aligner<'a> {
         let finer: &[Level] = &[Keys::whole, Keys::names, Keys::families];
         for (may_help, levels) in [(has_changed, finer), (has_renamed, &[Keys::families])] {
             if may_help {
-                let mut other = by_levels(&a, &b, levels, SEARCH_ALLOWANCE);
+                let mut other = by_levels(&a, &b, levels, end, SEARCH_ALLOWANCE);
                 self.pair_like_names(&mut other, &a, &b);
                 self.take_better(&mut partners, &other, &a, &b);
             }
         }
         self.straighten(&mut partners, &a, &b);
-        Some(partners)
+        Alignment { partners, is_related: true }
     }
 
     fn pair_like_names(&mut self, partners: &mut [u32], a: &Keys, b: &Keys) {
@@ -228,12 +234,13 @@ impl<'a> Aligner<'a> {
 }
 
 /// Pairs equal keys at each level in turn, inside the gaps that the last one left.
-fn by_levels(a: &Keys, b: &Keys, levels: &[Level], allowance: usize) -> Partners {
+fn by_levels(a: &Keys, b: &Keys, levels: &[Level], end: End, allowance: usize) -> Partners {
     let (mut partners, mut search) = (vec![ALONE; a.names.len()], Search::new(allowance));
     for level in levels {
         for (xs, ys) in gaps(&partners, b.names.len()) {
             let (in_a, in_b) = (&level(a)[xs.clone()], &level(b)[ys.clone()]);
-            search.common(in_a, in_b, |x, y| partners[xs.start + x] = (ys.start + y) as u32);
+            let end = if xs.end == a.names.len() { end } else { End::Shared };
+            search.common(in_a, in_b, end, |x, y| partners[xs.start + x] = (ys.start + y) as u32);
         }
     }
     partners

@@ -1,19 +1,23 @@
 //! Turns two processes' sequences into changes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use cudatrace_trace::event::LaunchId;
+use cudatrace_trace::read::Error;
 use cudatrace_trace::status;
-use foldhash::HashMap;
 
 use super::align::{ALONE, Aligner};
 use super::catalog::{Build, Catalog, Config};
-use super::changes::{ChangeKey, Kind, Location, Tally};
+use super::changes::{ChangeKey, Kind, Location, Summary, Tally};
+use super::moves::{Unpaired, find_moves};
 use super::pair::Pair;
 use super::pairing::{Pairing, Sketch};
 use super::process::ProcessLaunches;
-use super::reorder::{Mismatch, take_reordered};
-use super::sequence::{LaunchRef, Sequence};
+use super::reorder::{Mismatches, take_reordered};
+use super::sequence::Sequence;
+use super::spool::Spool;
+use super::stretch::LaunchRef;
+use super::window::{Window, Windows};
 
 /// Counts of launches that qualify the answer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,10 +34,16 @@ pub struct Coverage {
     pub without_opaques: u64,
     /// The same on both sides but for which thread made them, and so not held to an order.
     pub pooled: u64,
+    /// Some launches without a partner were too far from others to be held against them.
+    pub is_searched_in_parts: bool,
 }
 
-/// A launch without a partner, and the number of its pair of sequences.
-type Unpaired<'a> = (LaunchRef<'a>, usize);
+impl Coverage {
+    /// Whether launches that are counted as unpaired or replaced could be one another's partners.
+    pub fn may_hide_pairs(&self, summary: &Summary) -> bool {
+        self.is_searched_in_parts && summary.removed.min(summary.added) + summary.replaced > 0
+    }
+}
 
 /// How two launches compare.
 enum Outcome {
@@ -46,104 +56,133 @@ pub struct Classifier<'a> {
     pub catalog: &'a Catalog,
     pub tally: &'a mut Tally,
     pub coverage: &'a mut Coverage,
+    pub spool: &'a mut Spool,
     pub rank: Option<u32>,
     /// The ids of the launches that stand in the same place, where they are wanted.
     pub pairs: Option<Vec<[LaunchId; 2]>>,
 }
 
 impl Classifier<'_> {
-    pub fn processes(&mut self, a: &ProcessLaunches, b: &ProcessLaunches) {
-        let (a_sequences, b_sequences) = self.without_pools(&a.sequences, &b.sequences);
-        let mut pairing = Pairing::new(a_sequences.len(), b_sequences.len());
-        pairing.by_key(|x| a_sequences[x].order_digest, |y| b_sequences[y].order_digest);
-        pairing.by_likeness(|x| self.sketch(a_sequences[x]), |y| self.sketch(b_sequences[y]));
+    pub fn processes(&mut self, a: &ProcessLaunches, b: &ProcessLaunches) -> Result<(), Error> {
+        let sides: [_; 2] = self.without_pools(&a.sequences, &b.sequences).into();
+        let mut pairing = Pairing::new(sides[0].len(), sides[1].len());
+        pairing.by_key(|x| sides[0][x].order_digest, |y| sides[1][y].order_digest);
+        pairing.by_likeness(|side, at| self.sketch(sides[side][at]))?;
 
         let (mut aligner, empty) = (Aligner::new(self.catalog), Sequence::default());
-        let (mut removed, mut added) = (Vec::new(), Vec::new());
+        let mut unpaired: [Unpaired; 2] = Default::default();
         for (number, (x, y)) in pairing.all().enumerate() {
-            let (a_sequence, b_sequence) = (x.map_or(&empty, |x| a_sequences[x]), y.map_or(&empty, |y| b_sequences[y]));
-            // What one side launched before the other's oldest kept launch cannot be judged.
-            let (a_len, b_len) = (a_sequence.entries.len(), b_sequence.entries.len());
-            let a_from = if b.is_cut { a_len.saturating_sub(b_len) } else { 0 };
-            let b_from = if a.is_cut { b_len.saturating_sub(a_len) } else { 0 };
-            let Some(partners) = aligner.align(&a_sequence.entries[a_from..], &b_sequence.entries[b_from..]) else {
-                self.unpaired([a_sequence], true);
-                self.unpaired([b_sequence], false);
-                continue;
-            };
-
-            let sequences = [a_sequence, b_sequence];
-            let is_short = [a.is_cut || a_from > 0, b.is_cut || b_from > 0];
-            let mut mismatches = self.pair_same_kernels(sequences, [a_from, b_from], is_short, &partners);
-            let launch = |side: usize, at| LaunchRef { sequence: sequences[side], at };
-            for [x, y] in take_reordered(self.catalog, sequences, &mut mismatches) {
-                let (a, b) = (launch(0, x), launch(1, y));
-                self.tally.summary.reordered += 1;
-                self.coverage.reordered += 1;
-                self.whole_launch(Kind::Reordered, a, self.location(Some(a), Some(b)));
-                self.compare(a, b);
-            }
-            for mismatch in mismatches {
-                match mismatch.sides {
-                    [Some(x), Some(y)] => self.pair(launch(0, x), launch(1, y)),
-                    [Some(x), None] => removed.push((launch(0, x), number)),
-                    [None, Some(y)] => added.push((launch(1, y), number)),
-                    [None, None] => {}
-                }
-            }
+            let sequences = [x.map_or(&empty, |x| sides[0][x]), y.map_or(&empty, |y| sides[1][y])];
+            self.sequences(sequences, [a.is_cut, b.is_cut], &mut aligner, |spool, side, launch| {
+                unpaired[side].push(launch, number, spool)
+            })?;
         }
-        self.moved_or_unpaired(&removed, &added);
+        let Self { catalog, tally, coverage, spool, rank, .. } = self;
+        let is_whole = find_moves(unpaired, spool, |launches| {
+            coverage.related += u64::from(launches.iter().all(Option::is_some));
+            count_unpaired(catalog, tally, *rank, launches);
+        })?;
+        coverage.is_searched_in_parts |= !is_whole;
+        Ok(())
     }
 
-    /// Counts the partners that have one kernel, and returns the other places of the alignment, which
-    /// began at `from`. A side that `is_short` lacks its start, so what the other has there is left out.
-    fn pair_same_kernels(
+    /// Counts the launches that have a partner, and hands `leave` each other one, with its side.
+    fn sequences(
         &mut self,
-        [a, b]: [&Sequence; 2],
-        from: [usize; 2],
-        is_short: [bool; 2],
-        partners: &[u32],
-    ) -> Vec<Mismatch> {
-        let (mut mismatches, mut next, mut is_at_start) = (Vec::new(), from[1], true);
-        for (x, &y) in (from[0]..).zip(partners) {
+        sequences: [&Sequence; 2],
+        is_cut: [bool; 2],
+        aligner: &mut Aligner<'_>,
+        mut leave: impl FnMut(&mut Spool, usize, LaunchRef<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // What one side launched before the other's oldest kept launch cannot be judged.
+        let surplus = |side: usize| sequences[side].len().saturating_sub(sequences[1 - side].len());
+        let from = [0, 1].map(|side| if is_cut[1 - side] { surplus(side) } else { 0 });
+        let mut is_short = [0, 1].map(|side| is_cut[side] || from[side] > 0);
+        let (mut windows, mut mismatches) = (Windows::new(self.catalog, sequences, from), Mismatches::default());
+        // Whether each side has had a mismatch, and in how many batches they were searched.
+        let (mut has_side, mut batches) = ([false; 2], 0);
+        loop {
+            let window = windows.next(aligner, self.spool)?;
+            if window.is_none() || mismatches.stretches.iter().any(|stretch| self.spool.room.is_filled_by(stretch)) {
+                has_side = [0, 1].map(|side| has_side[side] || mismatches.stretches[side].len() > 0);
+                batches += usize::from(!mismatches.places.is_empty());
+                self.settle(std::mem::take(&mut mismatches), &mut leave)?;
+            }
+            let Some(window) = window else { break };
+            self.pair_same_kernels(&window, &mut is_short, &mut mismatches);
+        }
+        self.coverage.is_searched_in_parts |= windows.has_lost_track || batches > 1 && has_side == [true; 2];
+        Ok(())
+    }
+
+    /// Counts the partners that have one kernel, and adds the window's other places to `mismatches`. A side that
+    /// `is_short` lacks its start, so what the other has before the first pair is left out.
+    fn pair_same_kernels(&mut self, window: &Window, is_short: &mut [bool; 2], mismatches: &mut Mismatches) {
+        let Window { stretches: [a, b], starts: [start, _], lens, partners } = window;
+        let Some(partners) = partners else {
+            let removed = a.launches().take(lens[0]).map(|launch| [Some(launch), None]);
+            let added = b.launches().take(lens[1]).map(|launch| [None, Some(launch)]);
+            *is_short = [false; 2];
+            return removed.chain(added).for_each(|it| count_unpaired(self.catalog, self.tally, self.rank, it));
+        };
+        let mut next = 0;
+        for (x, &y) in partners.iter().enumerate() {
             if y == ALONE {
-                if !(is_at_start && is_short[1]) {
-                    mismatches.push(Mismatch { sides: [Some(x), None], place: x });
+                if !is_short[1] {
+                    mismatches.push([Some(a.launch(x)), None], start + x);
                 }
                 continue;
             }
-            let y = from[1] + y as usize;
-            if !(std::mem::take(&mut is_at_start) && is_short[0]) {
-                mismatches.extend((next..y).map(|y| Mismatch { sides: [None, Some(y)], place: x }));
+            let y = y as usize;
+            if !std::mem::take(is_short)[0] {
+                (next..y).for_each(|y| mismatches.push([None, Some(b.launch(y))], start + x));
             }
             next = y + 1;
             if self.catalog.config(a.entries[x].config).name == self.catalog.config(b.entries[y].config).name {
-                self.pair(LaunchRef { sequence: a, at: x }, LaunchRef { sequence: b, at: y });
+                self.pair(a.launch(x), b.launch(y));
             } else {
-                mismatches.push(Mismatch { sides: [Some(x), Some(y)], place: x });
+                mismatches.push([Some(a.launch(x)), Some(b.launch(y))], start + x);
             }
         }
-        let place = a.entries.len();
-        mismatches.extend((next..b.entries.len()).map(|y| Mismatch { sides: [None, Some(y)], place }));
-        mismatches
+        (next..lens[1]).for_each(|y| mismatches.push([None, Some(b.launch(y))], start + lens[0]));
+    }
+
+    /// Counts the reordered and the replaced launches, and hands `leave` the others.
+    fn settle(
+        &mut self,
+        Mismatches { stretches, mut places }: Mismatches,
+        leave: &mut impl FnMut(&mut Spool, usize, LaunchRef<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let launch = |side: usize, at| stretches[side].launch(at);
+        for [x, y] in take_reordered(self.catalog, &stretches, &mut places) {
+            let (a, b) = (launch(0, x), launch(1, y));
+            self.tally.summary.reordered += 1;
+            self.coverage.reordered += 1;
+            let key = ChangeKey::new(Kind::Reordered, self.catalog.config(a.entry().config).name);
+            self.tally.add(key, location(self.rank, [Some(a), Some(b)]));
+            self.compare(a, b);
+        }
+        for mismatch in places {
+            match mismatch.sides {
+                [Some(x), Some(y)] => self.pair(launch(0, x), launch(1, y)),
+                [Some(x), None] => leave(self.spool, 0, launch(0, x))?,
+                [None, Some(y)] => leave(self.spool, 1, launch(1, y))?,
+                [None, None] => {}
+            }
+        }
+        Ok(())
     }
 
     /// Its launches count as removed or added too, so that a gate on either sees them.
-    pub fn lone_process(&mut self, name: String, alone: &ProcessLaunches, is_in_a: bool) {
-        let launches = alone.sequences.iter().map(|sequence| sequence.entries.len() as u64).sum();
+    pub fn lone_process(&mut self, name: String, alone: &ProcessLaunches, is_in_a: bool) -> Result<(), Error> {
+        let launches = alone.sequences.iter().map(|sequence| sequence.len() as u64).sum();
         self.tally.add_process(name, launches, is_in_a);
-        self.unpaired(&alone.sequences, is_in_a);
-    }
-
-    fn unpaired<'l>(&mut self, sequences: impl IntoIterator<Item = &'l Sequence>, is_in_a: bool) {
-        for sequence in sequences {
-            let all = Vec::from_iter((0..sequence.entries.len()).map(|at| (LaunchRef { sequence, at }, 0)));
-            if is_in_a {
-                self.moved_or_unpaired(&all, &[]);
-            } else {
-                self.moved_or_unpaired(&[], &all);
-            }
-        }
+        alone.sequences.iter().try_for_each(|sequence| {
+            sequence.for_each(self.spool, |launch| {
+                let sides = if is_in_a { [Some(launch), None] } else { [None, Some(launch)] };
+                count_unpaired(self.catalog, self.tally, self.rank, sides);
+            })
+        })
     }
 
     /// Sets aside the streams that got the same launches from differently loaded threads.
@@ -166,58 +205,20 @@ impl Classifier<'_> {
             pairs.filter(|(a, b)| a.1 != b.1).map(|(a, b)| (a.0, b.0)).unzip();
 
         let (pooled, a): (Vec<&Sequence>, _) = a.iter().partition(|sequence| a_pools.contains(&sequence.stream));
-        let pooled: u64 = pooled.iter().map(|sequence| sequence.entries.len() as u64).sum();
+        let pooled: u64 = pooled.iter().map(|sequence| sequence.len() as u64).sum();
         self.coverage.pooled += pooled;
         self.coverage.related += pooled;
         self.tally.summary.same += pooled;
         (a, b.iter().filter(|sequence| !b_pools.contains(&sequence.stream)).collect())
     }
 
-    fn sketch(&self, sequence: &Sequence) -> Sketch {
+    fn sketch(&mut self, sequence: &Sequence) -> Result<Sketch, Error> {
         let mut sketch = Sketch::default();
-        for entry in &sequence.entries {
+        sequence.for_each(self.spool, |launch| {
+            let entry = launch.entry();
             sketch.add(self.catalog.name(self.catalog.config(entry.config).name).family, entry.key);
-        }
-        sketch
-    }
-
-    /// A launch that one sequence lost and another gained has moved.
-    fn moved_or_unpaired(&mut self, removed: &[Unpaired<'_>], added: &[Unpaired<'_>]) {
-        let mut lost = HashMap::<_, VecDeque<usize>>::default();
-        let mut pairs = removed.iter().chain(added).map(|&(_, pair)| pair);
-        if pairs.next().is_some_and(|first| pairs.any(|pair| pair != first)) {
-            for (index, (a, _)) in removed.iter().enumerate() {
-                lost.entry((a.entry().config, a.scalars())).or_default().push_back(index);
-            }
-        }
-        let mut has_moved = vec![false; removed.len()];
-        for &(b, pair) in added {
-            let candidates = lost.get_mut(&(b.entry().config, b.scalars()));
-            let elsewhere = candidates.filter(|all| all.front().is_some_and(|&index| removed[index].1 != pair));
-            if let Some(index) = elsewhere.and_then(VecDeque::pop_front) {
-                has_moved[index] = true;
-                self.coverage.related += 1;
-                self.tally.summary.moved += 1;
-                self.whole_launch(Kind::Moved, b, self.location(Some(removed[index].0), Some(b)));
-            } else {
-                self.tally.summary.added += 1;
-                self.whole_launch(Kind::Added, b, self.location(None, Some(b)));
-            }
-        }
-        for (&(a, _), _) in removed.iter().zip(has_moved).filter(|(_, has_moved)| !has_moved) {
-            self.tally.summary.removed += 1;
-            self.whole_launch(Kind::Removed, a, self.location(Some(a), None));
-        }
-    }
-
-    fn whole_launch(&mut self, kind: Kind, launch: LaunchRef<'_>, location: Location) {
-        self.tally.add(ChangeKey::new(kind, self.catalog.config(launch.entry().config).name), location);
-    }
-
-    fn location(&self, a: Option<LaunchRef<'_>>, b: Option<LaunchRef<'_>>) -> Location {
-        let origins = [a, b].map(|launch| launch.map_or(0, LaunchRef::origin));
-        let [a, b] = [a, b].map(|launch| launch.map(|launch| launch.entry().id));
-        Location { rank: self.rank, a, b, origins }
+        })?;
+        Ok(sketch)
     }
 
     /// Counts two launches that stand in the same place.
@@ -258,7 +259,7 @@ impl Classifier<'_> {
     fn unequal_pair(&mut self, a: LaunchRef<'_>, b: LaunchRef<'_>, old: &Config, new: &Config) -> Outcome {
         let (old_name, new_name) = (self.catalog.name(old.name), self.catalog.name(new.name));
         let mut pair = Pair {
-            location: self.location(Some(a), Some(b)),
+            location: location(self.rank, [Some(a), Some(b)]),
             key: ChangeKey {
                 by: (old.name != new.name).then_some(new.name),
                 ..ChangeKey::new(Kind::Replaced, old.name)
@@ -298,4 +299,21 @@ impl Classifier<'_> {
         }
         if pair.has_changed { Outcome::Changed } else { Outcome::Same }
     }
+}
+
+/// Counts a launch that has no partner in its own pair of sequences. One that is on both sides has moved.
+fn count_unpaired(catalog: &Catalog, tally: &mut Tally, rank: Option<u32>, sides: [Option<LaunchRef<'_>>; 2]) {
+    let (kind, count, launch) = match sides {
+        [Some(_), Some(b)] => (Kind::Moved, &mut tally.summary.moved, b),
+        [Some(a), None] => (Kind::Removed, &mut tally.summary.removed, a),
+        [None, Some(b)] => (Kind::Added, &mut tally.summary.added, b),
+        [None, None] => return,
+    };
+    *count += 1;
+    tally.add(ChangeKey::new(kind, catalog.config(launch.entry().config).name), location(rank, sides));
+}
+
+fn location(rank: Option<u32>, sides: [Option<LaunchRef<'_>>; 2]) -> Location {
+    let [a, b] = sides.map(|launch| launch.map(|launch| launch.entry().id));
+    Location { rank, a, b, origins: sides.map(|launch| launch.map_or(0, LaunchRef::origin)) }
 }

@@ -18,6 +18,7 @@ use super::gate::Condition;
 use super::pairing::Pairing;
 use super::process::{ProcessLaunches, Totals};
 use super::schema::{Diff, Side};
+use super::spool::{Room, Spool};
 use super::time_change::time_change;
 use super::trust;
 use super::verdict::{Caveat, Verdict};
@@ -42,7 +43,16 @@ pub struct Question<'a> {
 }
 
 /// `progress` is told the share of both traces that has been read.
-pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn Fn(f64)) -> Result<Diff, Error> {
+pub fn compare(traces: [&Trace; 2], question: Question<'_>, progress: &dyn Fn(f64)) -> Result<Diff, Error> {
+    compare_within(Room::USUAL, traces, question, progress)
+}
+
+pub(super) fn compare_within(
+    room: Room,
+    traces: [&Trace; 2],
+    mut question: Question<'_>,
+    progress: &dyn Fn(f64),
+) -> Result<Diff, Error> {
     question.structs |= question.conditions.contains(&Condition::Kind(Kind::Struct));
     let Question { selection, structs, .. } = question;
     let mut inputs = traces.map(Totals::new);
@@ -53,7 +63,7 @@ pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn F
 
     let ranks = by_rank(traces);
     for (&rank, indices) in &ranks {
-        let mut processes = [Vec::new(), Vec::new()];
+        let (mut processes, spool) = ([Vec::new(), Vec::new()], &mut Spool::new(room));
         for side in 0..2 {
             let progress = &|share: f64| {
                 bytes_read[side].set(share * bytes[side]);
@@ -61,7 +71,14 @@ pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn F
             };
             let pass = Pass { trace: traces[side], selection, progress };
             for &index in &indices[side] {
-                processes[side].extend(ProcessLaunches::read(pass, index, structs, &mut catalog, &mut inputs[side])?);
+                processes[side].extend(ProcessLaunches::read(
+                    pass,
+                    index,
+                    structs,
+                    &mut catalog,
+                    &mut inputs[side],
+                    spool,
+                )?);
             }
         }
         let totals = inputs.each_ref();
@@ -70,7 +87,7 @@ pub fn compare(traces: [&Trace; 2], mut question: Question<'_>, progress: &dyn F
         if aligned || ranks.keys().next_back() != Some(&rank) {
             let rank = (ranks.len() > 1).then_some(rank);
             let classifier =
-                Classifier { catalog: &catalog, tally: &mut tally, coverage: &mut coverage, rank, pairs: None };
+                Classifier { catalog: &catalog, tally: &mut tally, coverage: &mut coverage, spool, rank, pairs: None };
             let passes = traces.map(|trace| Pass { trace, selection, progress: &|_| {} });
             compare_processes(classifier, &processes, |pair, ids| data.add(passes, pair, ids, rank))?;
         }
@@ -124,12 +141,12 @@ fn compare_processes(
         let (x, y) = (x.map(|x| &a[x]), y.map(|y| &b[y]));
         if let Some((x, y)) = x.zip(y) {
             classifier.pairs = (x.scans.is_some() && y.scans.is_some()).then(Vec::new);
-            classifier.processes(x, y);
+            classifier.processes(x, y)?;
             classifier.pairs.take().map_or(Ok(()), |pairs| compare_data([x, y], &pairs))?;
         } else if let Some(alone) = x.or(y) {
             let program = program(&alone.process, 2).join(" ");
             let name = format!("{}: {program}", process_name(alone.process.rank, alone.process.pid));
-            classifier.lone_process(name, alone, x.is_some());
+            classifier.lone_process(name, alone, x.is_some())?;
         }
     }
     Ok(())
@@ -223,6 +240,7 @@ fn own_words(catalog: &Catalog, own: &Totals, other: &Totals) -> Vec<(String, u6
 fn judge(diff: &mut Diff, inputs: &[Totals; 2], coverage: Coverage, question: Question<'_>) {
     let conditions = question.conditions;
     let trust = trust::weigh(inputs, coverage, &mut diff.caveats);
+    diff.caveats.extend(trust::unsearched(coverage, &diff.summary));
     diff.is_gated = !conditions.is_empty();
     if inputs.iter().all(|input| input.processes > 0) {
         for condition in if diff.is_gated { conditions } else { &[Condition::Any] } {

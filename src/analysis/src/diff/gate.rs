@@ -95,6 +95,10 @@ impl Condition {
             Self::Kind(kind @ (Kind::Code | Kind::Registers)) if trust.coverage.without_code > 0 => {
                 unknown(kind.word(), "the machine code of some kernels is unknown")
             }
+            Self::Kind(Kind::Process | Kind::Removed | Kind::Added) => Ok(Vec::new()),
+            Self::Kind(kind) if trust.coverage.may_hide_pairs(&diff.summary) => {
+                unknown(kind.word(), "some launches may have partners that were not found")
+            }
             Self::Kind(_) => Ok(Vec::new()),
             Self::Environment if !trust.knows_environment => unknown("environment", "a trace does not record it"),
             Self::Environment => failed_if(!diff.environment.is_empty(), "environment"),

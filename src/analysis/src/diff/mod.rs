@@ -15,6 +15,9 @@ mod digest;
 mod environment;
 mod gate;
 mod kernel_names;
+#[cfg(test)]
+mod long_tests;
+mod moves;
 mod myers;
 mod origin;
 mod pair;
@@ -24,12 +27,15 @@ mod ranks;
 mod reorder;
 mod schema;
 mod sequence;
+mod spool;
+mod stretch;
 mod structs;
 mod text;
 mod time;
 mod time_change;
 mod trust;
 mod verdict;
+mod window;
 
 pub use changes::Kind;
 pub use compare::{Question, compare};

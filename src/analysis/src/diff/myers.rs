@@ -12,6 +12,13 @@ const FAR: usize = 4096;
 const WORTH_FILTERING: usize = 256;
 const UNREACHED: u32 = u32::MAX;
 
+/// Whether two inputs end at the same place, or were cut off wherever they had come to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Shared,
+    Open,
+}
+
 #[derive(Debug)]
 pub struct Search {
     /// Row `d` starts at `row(d)`. Its cell `t` is how far into `a` a path with `t` deletions and
@@ -35,11 +42,11 @@ impl Search {
     }
 
     /// Calls `pair` with the indices of the keys in common, in no particular order.
-    pub fn common(&mut self, a: &[u32], b: &[u32], mut pair: impl FnMut(usize, usize)) {
+    pub fn common(&mut self, a: &[u32], b: &[u32], end: End, mut pair: impl FnMut(usize, usize)) {
         let head = common_prefix(a, b);
         (0..head).for_each(|at| pair(at, at));
         let ends = a[head..].iter().rev().zip(b[head..].iter().rev());
-        let tail = ends.take_while(|(a, b)| a == b).count();
+        let tail = ends.take_while(|(a, b)| end == End::Shared && a == b).count();
         (1..=tail).for_each(|back| pair(a.len() - back, b.len() - back));
         let (a, b) = (&a[head..a.len() - tail], &b[head..b.len() - tail]);
         if a.len() + b.len() < WORTH_FILTERING {
@@ -186,7 +193,7 @@ mod tests {
     /// Checks that the pairs are a common subsequence, and counts them.
     fn paired(a: &[u32], b: &[u32], allowance: usize) -> usize {
         let mut pairs = Vec::new();
-        Search::new(allowance).common(a, b, |x, y| pairs.push((x, y)));
+        Search::new(allowance).common(a, b, End::Shared, |x, y| pairs.push((x, y)));
         pairs.sort_unstable();
         assert!(pairs.iter().all(|&(x, y)| a[x] == b[y]));
         assert!(pairs.is_sorted_by(|p, q| p.0 < q.0 && p.1 < q.1));

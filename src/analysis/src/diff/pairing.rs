@@ -69,16 +69,17 @@ impl Pairing {
         }
     }
 
-    /// Pairs free sequences, the most alike first, until one side has none.
-    pub fn by_likeness(&mut self, a: impl Fn(usize) -> Sketch, b: impl Fn(usize) -> Sketch) {
+    /// Pairs free sequences, the most alike first, until one side has none. `sketch` is given a side and an item.
+    pub fn by_likeness<E>(&mut self, mut sketch: impl FnMut(usize, usize) -> Result<Sketch, E>) -> Result<(), E> {
         let (free_a, free_b) = self.free();
         if !(2..=MOST_CANDIDATES).contains(&(free_a.len() * free_b.len())) {
-            return self.by_key(|_| (), |_| ());
+            self.by_key(|_| (), |_| ());
+            return Ok(());
         }
-        let sketches: Vec<Sketch> = free_b.iter().map(|&y| b(y)).collect();
+        let sketches: Vec<Sketch> = free_b.iter().map(|&y| sketch(1, y)).collect::<Result<_, _>>()?;
         let mut candidates = Vec::new();
         for x in free_a {
-            let own = a(x);
+            let own = sketch(0, x)?;
             let others = free_b.iter().zip(&sketches);
             candidates.extend(others.map(|(&y, other)| (Reverse(own.likeness(other)), x, y)));
         }
@@ -88,6 +89,7 @@ impl Pairing {
                 self.pair(x, y);
             }
         }
+        Ok(())
     }
 
     /// Every item of either side once: the pairs, and those left alone.

@@ -10,9 +10,12 @@ use foldhash::{HashMap, HashSet};
 use super::address::comparable_bits;
 use super::catalog::{BuildId, Catalog, Config, Dimensions, NameId};
 use super::data::Scans;
+use super::digest::digest;
 use super::environment::Environment;
 use super::origin::OriginId;
 use super::sequence::{PerSequence, Sequence};
+use super::spool::Spool;
+use super::stretch::Entry;
 use super::time::{ProcessTimes, TimeSplit};
 use super::verdict::Trouble;
 use crate::model::{AddressSpace, KernelIdentities, KernelIdentity, Options, State, TraceGaps};
@@ -113,20 +116,25 @@ impl ProcessLaunches {
         keeps_opaques: bool,
         catalog: &mut Catalog,
         totals: &mut Totals,
+        spool: &mut Spool,
     ) -> Result<Option<Self>, Error> {
         catalog.origins.begin_process();
         let mut reader = Reader {
             catalog,
             totals,
+            spool,
             keeps_opaques,
             identities: KernelIdentities::default(),
             builds: Vec::new(),
             sequences: PerSequence::default(),
+            held_bytes: 0,
             times: ProcessTimes::default(),
+            scalars: Vec::new(),
+            opaques: Vec::new(),
         };
         let options = Options { memory: true, ..Options::default() };
         let mut scans = (!pass.trace.sources[index].process.modes.scan.is_off()).then(Scans::default);
-        let model = pass.read(index, options, |model, event, selected| {
+        let model = pass.try_read(index, options, |model, event, selected| {
             match event {
                 Event::Launch(launch) if selected && !launch.captured => reader.launch(&model.memory, launch),
                 Event::Note(note) if selected => reader.times.note(note),
@@ -135,7 +143,13 @@ impl ProcessLaunches {
             if let Some(scans) = scans.as_mut().filter(|_| selected) {
                 scans.add(event);
             }
+            reader.make_room()
         })?;
+        // What a process has in memory at its end stays there, so that is allowed only until the room is used up.
+        if reader.spool.held_bytes + reader.held_bytes > reader.spool.room.bytes {
+            reader.store()?;
+        }
+        reader.spool.held_bytes += reader.held_bytes;
         let Reader { totals, sequences, times, .. } = reader;
         totals.environment.add(&model);
         totals.gaps.add(&model.gaps);
@@ -165,12 +179,18 @@ impl ProcessLaunches {
 struct Reader<'a> {
     catalog: &'a mut Catalog,
     totals: &'a mut Totals,
+    spool: &'a mut Spool,
     keeps_opaques: bool,
     identities: KernelIdentities,
     /// By kernel index.
     builds: Vec<Option<BuildId>>,
     sequences: PerSequence<Sequence>,
+    /// Of the launches that they have in memory.
+    held_bytes: usize,
     times: ProcessTimes,
+    /// Of the launch being read.
+    scalars: Vec<u64>,
+    opaques: Vec<u8>,
 }
 
 impl Reader<'_> {
@@ -195,20 +215,24 @@ impl Reader<'_> {
         let scalars = if launch.args.is_some() { &build.scalars[..] } else { &[] };
         let values =
             scalars.iter().map(|it| comparable_bits(args.get(it.at..it.at + it.size).unwrap_or_default(), memory));
+        self.scalars.clear();
+        self.scalars.extend(values);
+        self.opaques.clear();
+        for opaque in build.opaques.iter().filter(|_| self.keeps_opaques) {
+            opaque.copy(args, memory, &mut self.opaques);
+        }
+        let key = self.scalars.iter().fold(self.catalog.config_digest(config), |key, &bits| digest((key, bits)));
         let sequence = self.sequences.of(launch);
-        sequence.push(launch, config, self.catalog.config_digest(config), values);
+        let bytes_before = sequence.latest.bytes();
+        sequence.stream = launch.stream;
+        sequence.add_to_digests(key, config);
+        sequence.latest.push(Entry { id: launch.id, config, key: key as u32 }, &self.scalars, origin, &self.opaques);
+        self.held_bytes += sequence.latest.bytes() - bytes_before;
+
         let gpu_ns = launch.gpu.map_or(0, |span| span.duration_ns());
         if origin != 0 {
-            sequence.set_origin(origin);
             let sum = self.totals.origins_ns.entry(origin).or_default();
             *sum = sum.saturating_add(gpu_ns);
-        }
-        if self.keeps_opaques {
-            sequence.push_opaques(|out| {
-                for opaque in &build.opaques {
-                    opaque.copy(args, memory, out);
-                }
-            });
         }
         let has_opaques = build.has_large_struct || !build.opaques.is_empty();
         if launch.args.is_some() {
@@ -224,6 +248,17 @@ impl Reader<'_> {
         usage.gpu_ns = usage.gpu_ns.saturating_add(gpu_ns);
         self.totals.in_graphs += u64::from(launch.graph.is_some());
         self.times.launch(launch);
+    }
+
+    #[inline]
+    fn make_room(&mut self) -> Result<(), Error> {
+        if self.held_bytes > self.spool.room.bytes { self.store() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn store(&mut self) -> Result<(), Error> {
+        self.held_bytes = 0;
+        self.sequences.values_mut().try_for_each(|sequence| sequence.store(self.spool))
     }
 
     #[cold]

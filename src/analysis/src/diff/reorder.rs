@@ -8,7 +8,7 @@ use std::hash::Hash;
 use foldhash::{HashMap, HashSet};
 
 use super::catalog::{Catalog, NameId};
-use super::sequence::{LaunchRef, Sequence};
+use super::stretch::{LaunchRef, Stretch};
 
 /// Within this many launches, one that went and one that came are taken for the same.
 const NEAR: usize = 64;
@@ -16,20 +16,34 @@ const NEAR: usize = 64;
 /// A place in an alignment that holds a launch on one side only, or two of different kernels.
 #[derive(Clone, Copy, Debug)]
 pub struct Mismatch {
-    /// Indices into the first sequence and the second.
+    /// Indices into the launches that are held of the first sequence and the second.
     pub sides: [Option<usize>; 2],
     /// How far into the first sequence the alignment had come.
     pub place: usize,
 }
 
+/// Mismatches that wait to be searched, with copies of their launches.
+#[derive(Debug, Default)]
+pub struct Mismatches {
+    pub stretches: [Stretch; 2],
+    pub places: Vec<Mismatch>,
+}
+
+impl Mismatches {
+    pub fn push(&mut self, launches: [Option<LaunchRef<'_>>; 2], place: usize) {
+        let sides = [0, 1].map(|side| launches[side].map(|launch| self.stretches[side].push_copy(launch)));
+        self.places.push(Mismatch { sides, place });
+    }
+}
+
 /// Takes the reordered launches out of `mismatches`, and returns their indices on both sides.
-pub fn take_reordered(catalog: &Catalog, sequences: [&Sequence; 2], mismatches: &mut [Mismatch]) -> Vec<[usize; 2]> {
+pub fn take_reordered(catalog: &Catalog, stretches: &[Stretch; 2], mismatches: &mut [Mismatch]) -> Vec<[usize; 2]> {
     let names = |side: usize| {
-        let entries = mismatches.iter().filter_map(|it| it.sides[side]).map(|at| sequences[side].entries[at]);
+        let entries = mismatches.iter().filter_map(|it| it.sides[side]).map(|at| stretches[side].entries[at]);
         HashSet::from_iter(entries.map(|entry| catalog.config(entry.config).name))
     };
     let on_both = &names(0) & &names(1);
-    let mut search = Search { on_both, catalog, sequences, mismatches, found: Vec::new() };
+    let mut search = Search { on_both, catalog, stretches, mismatches, found: Vec::new() };
     search.by_key(|launch| (launch.entry().config, launch.scalars()), true);
     // A seed or a counter changes with the order.
     search.by_key(|launch| launch.entry().config, false);
@@ -39,7 +53,7 @@ pub fn take_reordered(catalog: &Catalog, sequences: [&Sequence; 2], mismatches: 
 
 struct Search<'a, 'm> {
     catalog: &'a Catalog,
-    sequences: [&'a Sequence; 2],
+    stretches: &'a [Stretch; 2],
     mismatches: &'m mut [Mismatch],
     /// The kernels that have a mismatch on each side.
     on_both: HashSet<NameId>,
@@ -57,7 +71,7 @@ impl<'a> Search<'a, '_> {
                 let Some(at) = mismatch.sides[side].filter(|&at| self.on_both.contains(&self.name(side, at))) else {
                     continue;
                 };
-                alike.entry(key(LaunchRef { sequence: self.sequences[side], at })).or_default()[side].push(number);
+                alike.entry(key(self.stretches[side].launch(at))).or_default()[side].push(number);
             }
         }
         let name = |side: usize, number: usize| self.mismatches[number].sides[side].map(|at| self.name(side, at));
@@ -107,6 +121,6 @@ impl<'a> Search<'a, '_> {
     }
 
     fn name(&self, side: usize, at: usize) -> NameId {
-        self.catalog.config(self.sequences[side].entries[at].config).name
+        self.catalog.config(self.stretches[side].entries[at].config).name
     }
 }

@@ -1,92 +1,94 @@
-//! The launches of one thread on one stream, as much of each as is compared.
+//! The launches of one thread on one stream: the latest in memory, and the others in the spool.
 
-use cudatrace_trace::event::{Launch, LaunchId};
+use std::ops::Range;
+
+use cudatrace_trace::event::Launch;
+use cudatrace_trace::read::Error;
 use foldhash::HashMap;
 
 use super::catalog::ConfigId;
 use super::digest::digest;
-use super::origin::OriginId;
+use super::spool::{Page, Room, Spool};
+use super::stretch::{LaunchRef, Stretch};
 
-/// One launch.
-#[derive(Clone, Copy, Debug)]
-pub struct Entry {
-    pub id: LaunchId,
-    pub config: ConfigId,
-    /// A hash of its name, dimensions and scalars. Good for aligning, too short to prove equality.
-    pub key: u32,
-    /// Where its scalars start in its sequence's.
-    scalars: usize,
-}
+/// A page is read whole, so it is short beside a window.
+const PAGE_LAUNCHES: usize = 1 << 13;
+/// However large the launches are, this many are taken to fit in memory.
+const FEWEST_FITTING: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Sequence {
     pub stream: u32,
-    pub entries: Vec<Entry>,
-    scalars: Vec<u64>,
-    /// Up to the last launch that has one, so that a trace without any pays nothing.
-    origins: Vec<OriginId>,
-    /// Under `--structs`: each launch's opaque arguments, end to end, and where each launch's end.
-    opaque_bytes: Vec<u8>,
-    opaque_ends: Vec<usize>,
+    /// Each with the places of its launches.
+    pages: Vec<(Range<usize>, Page)>,
+    /// The memory that those launches took.
+    stored_bytes: usize,
+    pub latest: Stretch,
     /// Of its launches in order, and of the same in any order.
     pub order_digest: u64,
     pub content_digest: u64,
 }
 
 impl Sequence {
-    /// `key` is the digest of `config`.
+    /// Takes a launch into the digests. `key` is the hash of its name, dimensions and scalars.
     #[inline]
-    pub fn push(&mut self, launch: &Launch<'_>, config: ConfigId, mut key: u64, scalars: impl Iterator<Item = u64>) {
-        let start = self.scalars.len();
-        for bits in scalars {
-            self.scalars.push(bits);
-            key = digest((key, bits));
-        }
-        self.stream = launch.stream;
-        self.entries.push(Entry { id: launch.id, config, key: key as u32, scalars: start });
+    pub fn add_to_digests(&mut self, key: u64, config: ConfigId) {
         self.order_digest = digest((self.order_digest, key));
         self.content_digest = self.content_digest.wrapping_add(digest((key, config)));
     }
 
-    /// Gives the last launch its origin.
-    pub fn set_origin(&mut self, origin: OriginId) {
-        self.origins.resize(self.entries.len() - 1, 0);
-        self.origins.push(origin);
+    pub fn push_copy(&mut self, launch: LaunchRef<'_>, spool: &mut Spool) -> Result<(), Error> {
+        self.latest.push_copy(launch);
+        if spool.room.is_filled_by(&self.latest) { self.store(spool) } else { Ok(()) }
     }
 
-    /// Has `copy` append the opaque arguments of the last launch. Call it for every launch or for none.
-    pub fn push_opaques(&mut self, copy: impl FnOnce(&mut Vec<u8>)) {
-        copy(&mut self.opaque_bytes);
-        self.opaque_ends.push(self.opaque_bytes.len());
-    }
-}
-
-/// A launch, by its sequence.
-#[derive(Clone, Copy)]
-pub struct LaunchRef<'a> {
-    pub sequence: &'a Sequence,
-    pub at: usize,
-}
-
-impl<'a> LaunchRef<'a> {
-    pub fn entry(self) -> &'a Entry {
-        &self.sequence.entries[self.at]
+    pub fn len(&self) -> usize {
+        self.stored_len() + self.latest.len()
     }
 
-    pub fn scalars(self) -> &'a [u64] {
-        let Sequence { entries, scalars, .. } = self.sequence;
-        &scalars[self.entry().scalars..entries.get(self.at + 1).map_or(scalars.len(), |next| next.scalars)]
+    fn stored_len(&self) -> usize {
+        self.pages.last().map_or(0, |(places, _)| places.end)
     }
 
-    pub fn origin(self) -> OriginId {
-        self.sequence.origins.get(self.at).copied().unwrap_or(0)
+    /// How many launches like its own fit in `room`.
+    pub fn fitting(&self, room: Room) -> usize {
+        let each = (self.stored_bytes + self.latest.bytes()) / self.len().max(1);
+        (room.bytes / each.max(1)).min(room.launches).max(FEWEST_FITTING)
     }
 
-    /// Empty unless they were kept.
-    pub fn opaques(self) -> &'a [u8] {
-        let Sequence { opaque_bytes, opaque_ends, .. } = self.sequence;
-        let Some(&end) = opaque_ends.get(self.at) else { return &[] };
-        &opaque_bytes[self.at.checked_sub(1).map_or(0, |before| opaque_ends[before])..end]
+    /// Moves the latest launches out of memory.
+    pub fn store(&mut self, spool: &mut Spool) -> Result<(), Error> {
+        let (first, latest) = (self.stored_len(), std::mem::take(&mut self.latest));
+        self.stored_bytes += latest.bytes();
+        for start in (0..latest.len()).step_by(PAGE_LAUNCHES) {
+            let end = latest.len().min(start + PAGE_LAUNCHES);
+            self.pages.push((first + start..first + end, spool.write(&latest, start..end)?));
+        }
+        Ok(())
+    }
+
+    pub fn load(&self, places: Range<usize>, spool: &mut Spool) -> Result<Stretch, Error> {
+        let within = |own: &Range<usize>| {
+            let place = |at: usize| at.clamp(own.start, own.end) - own.start;
+            place(places.start)..place(places.end)
+        };
+        let mut stretch = Stretch::default();
+        let pages = &self.pages[self.pages.partition_point(|(own, _)| own.end <= places.start)..];
+        for (own, page) in pages.iter().take_while(|(own, _)| !within(own).is_empty()) {
+            spool.read(*page, within(own), &mut stretch)?;
+        }
+        for at in within(&(self.stored_len()..self.len())) {
+            stretch.push_copy(self.latest.launch(at));
+        }
+        Ok(stretch)
+    }
+
+    pub fn for_each(&self, spool: &mut Spool, mut visit: impl FnMut(LaunchRef<'_>)) -> Result<(), Error> {
+        for (places, _) in &self.pages {
+            self.load(places.clone(), spool)?.launches().for_each(&mut visit);
+        }
+        self.latest.launches().for_each(visit);
+        Ok(())
     }
 }
 
@@ -116,6 +118,10 @@ impl<T: Default> PerSequence<T> {
             });
         }
         &mut self.values[self.last].1
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.values.iter_mut().map(|(_, value)| value)
     }
 
     pub fn into_vec(self) -> Vec<(SequenceKey, T)> {

@@ -57,16 +57,31 @@ pub struct KernelTime {
 /// A start and an end.
 type Span = (u64, u64);
 
+/// Spans are summed up and let go of once there are this many.
+const MOST_SPANS: usize = 1 << 16;
+/// No span is expected to start this long before a call that came ahead of it in the trace.
+const DISORDER_NS: u64 = 100_000_000;
+
 /// One process's.
 #[derive(Debug, Default)]
 pub struct ProcessTimes {
-    kernels: Vec<Span>,
-    loads: Vec<Span>,
-    waits: Vec<Span>,
+    /// Of kernels, loads and waits: the spans after `settled_ns`, and the time that they were given before it.
+    spans: [Vec<Span>; 3],
+    settled: [u64; 3],
+    settled_ns: u64,
+    /// How many spans were left when they were last summed up.
+    left: usize,
     extent: Option<Span>,
+    kernel_total_ns: u64,
+    timed: u64,
     untimed: u64,
     has_event_times: bool,
 }
+
+/// Places in [`ProcessTimes::spans`].
+const KERNELS: usize = 0;
+const LOADS: usize = 1;
+const WAITS: usize = 2;
 
 impl ProcessTimes {
     #[inline]
@@ -75,8 +90,9 @@ impl ProcessTimes {
         match launch.gpu {
             Some(gpu) => {
                 let span = (gpu.start_ns, gpu.end_ns.max(gpu.start_ns));
-                self.include(span);
-                self.kernels.push(span);
+                self.add(KERNELS, span, launch.time_ns);
+                self.kernel_total_ns = self.kernel_total_ns.saturating_add(span.1 - span.0);
+                self.timed += 1;
                 self.has_event_times |= gpu.source == TimeSource::Events;
             }
             None => self.untimed += u64::from(launch.status == Some(0)),
@@ -89,39 +105,59 @@ impl ProcessTimes {
             return;
         };
         let span = (note.time_ns, note.time_ns.saturating_add(host_ns));
-        match &note.body {
-            Body::Load(_) => self.loads.push(span),
-            Body::Sync(_) => self.waits.push(span),
-            Body::Copy(copy) if copy.blocking => self.waits.push(span),
+        let part = match &note.body {
+            Body::Load(_) => LOADS,
+            Body::Sync(_) => WAITS,
+            Body::Copy(copy) if copy.blocking => WAITS,
             // The rest of the time in calls counts as host gaps.
             Body::Copy(_) | Body::GraphLaunch(_) | Body::Alloc(_) | Body::Free(_) | Body::Error(_) => return,
             an_nccl_call!() | an_ordering_call!() | not_a_cuda_call!() => return,
-        }
-        self.include(span);
+        };
+        self.add(part, span, note.time_ns);
     }
 
-    pub fn add_to(self, split: &mut TimeSplit) {
+    pub fn add_to(mut self, split: &mut TimeSplit) {
         let add = |total: &mut u64, ns: u64| *total = total.saturating_add(ns);
-        split.timed += self.kernels.len() as u64;
+        self.settle(u64::MAX);
+        split.timed += self.timed;
         split.untimed += self.untimed;
         split.has_event_times |= self.has_event_times;
-        for (start, end) in &self.kernels {
-            add(&mut split.kernel_total_ns, end - start);
-        }
-        let (mut spans, mut covered) = (Vec::new(), 0);
-        let parts = [
-            (self.kernels, &mut split.kernels_ns),
-            (self.loads, &mut split.loads_ns),
-            (self.waits, &mut split.waits_ns),
-        ];
-        for (own, total) in parts {
-            spans.extend(own);
-            let before = std::mem::replace(&mut covered, merge(&mut spans));
-            add(total, covered - before);
-        }
+        add(&mut split.kernel_total_ns, self.kernel_total_ns);
+        add(&mut split.kernels_ns, self.settled[KERNELS]);
+        add(&mut split.loads_ns, self.settled[LOADS]);
+        add(&mut split.waits_ns, self.settled[WAITS]);
         let elapsed = self.extent.map_or(0, |(start, end)| end - start);
         add(&mut split.elapsed_ns, elapsed);
-        add(&mut split.host_gaps_ns, elapsed - covered);
+        add(&mut split.host_gaps_ns, elapsed - self.settled.iter().sum::<u64>());
+    }
+
+    /// `now_ns` is the time of the call that the span belongs to.
+    #[inline]
+    fn add(&mut self, part: usize, span: Span, now_ns: u64) {
+        self.include(span);
+        self.spans[part].push((span.0.max(self.settled_ns), span.1.max(self.settled_ns)));
+        let spans = &self.spans[part];
+        if spans.len() >= MOST_SPANS.max(2 * self.left) {
+            // The later half stays, in case the GPU's clock has drifted behind the host's.
+            self.settle(spans[spans.len() / 2].0.min(now_ns.saturating_sub(DISORDER_NS)));
+        }
+    }
+
+    /// Gives out every moment before `until_ns`.
+    #[cold]
+    fn settle(&mut self, until_ns: u64) {
+        let (mut early, mut covered) = (Vec::new(), 0);
+        for (spans, total) in self.spans.iter_mut().zip(&mut self.settled) {
+            spans.retain_mut(|(start, end)| {
+                early.extend((*start < until_ns).then_some((*start, until_ns.min(*end))));
+                *start = until_ns.max(*start);
+                start < end
+            });
+            let before = std::mem::replace(&mut covered, merge(&mut early));
+            *total += covered - before;
+        }
+        self.settled_ns = self.settled_ns.max(until_ns);
+        self.left = self.spans.iter().map(Vec::len).max().unwrap_or(0);
     }
 
     #[inline]
@@ -143,4 +179,27 @@ fn merge(spans: &mut Vec<Span>) -> u64 {
         overlaps
     });
     spans.iter().map(|(start, end)| end - start).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_is_split_exactly_with_few_spans_held() {
+        const STEPS: u64 = 200_000;
+        let mut times = ProcessTimes::default();
+        // One load spans the first half. In each step two kernels overlap, and a wait outlasts them.
+        times.add(LOADS, (0, 5000 * STEPS), 0);
+        for now in (0..STEPS).map(|step| 10_000 * step) {
+            times.add(KERNELS, (now + 2000, now + 5000), now);
+            times.add(KERNELS, (now + 1000, now + 3000), now);
+            times.add(WAITS, (now + 4000, now + 7000), now);
+            assert!(times.spans[KERNELS].len() < 2 * MOST_SPANS);
+        }
+        let mut split = TimeSplit::default();
+        times.add_to(&mut split);
+        let expected = [4000 * STEPS, 3000 * STEPS, 1000 * STEPS, 2000 * STEPS - 3000];
+        assert_eq!([split.kernels_ns, split.loads_ns, split.waits_ns, split.host_gaps_ns], expected);
+    }
 }

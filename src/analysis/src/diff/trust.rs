@@ -1,6 +1,6 @@
 //! What cannot be concluded from two traces, given what they lack.
 
-use super::changes::Kind;
+use super::changes::{Kind, Summary};
 use super::classify::Coverage;
 use super::process::Totals;
 use super::structs::LARGEST_STRUCT;
@@ -85,6 +85,12 @@ pub fn weigh(inputs: &[Totals; 2], coverage: Coverage, found: &mut Vec<Caveat>) 
     ];
     found.extend(notes(unchecked));
     trust
+}
+
+/// What the launches that are listed as unpaired might be instead.
+pub fn unsearched(coverage: Coverage, summary: &Summary) -> Option<Caveat> {
+    let text = "the runs are long and differ widely, so they were matched a part at a time: a launch that lies far from its partner may be listed as removed and added";
+    coverage.may_hide_pairs(summary).then(|| Caveat::note(text.to_owned()))
 }
 
 /// What could yet differ where nothing that was compared has failed.

@@ -1,6 +1,7 @@
 //! Finds where two ranks diverge, by walking their sequences side by side.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 
 use cudatrace_trace::event::{Event, LaunchId};
 use cudatrace_trace::read::{Error, Events, Selection};
@@ -92,7 +93,8 @@ impl Ranks<'_> {
         let digest = |sequence: &SequenceProfile| sequence.digests[self.level as usize];
         let mut pairing = Pairing::new(self.own.sequences.len(), self.reference.sequences.len());
         pairing.by_key(|x| digest(a(x)), |y| digest(b(y)));
-        pairing.by_likeness(|x| a(x).sketch.clone(), |y| b(y).sketch.clone());
+        let Ok(()) =
+            pairing.by_likeness(|side, at| Ok::<_, Infallible>(if side == 0 { a(at) } else { b(at) }.sketch.clone()));
         let unequal = pairing.all().filter(|(x, y)| x.map(a).map(digest) != y.map(b).map(digest));
         let mut pairs = Vec::from_iter(unequal);
         pairs.sort_by_key(|(x, y)| x.map(a).or(y.map(b)).map(|sequence| sequence.first_id));
