@@ -1,17 +1,21 @@
 //! Changes to the file of a process that is gone.
 
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Seek, Write};
+use std::ops::ControlFlow;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::fs::{AtFlags, CWD};
 use zerocopy::IntoBytes;
 
 use crate::event::Note;
 use crate::format::{BlockHeader, CHUNK_LEN, Entry, FileHeader, block, flag};
 use crate::read::index::{Chunk, Index};
 use crate::read::outline::Outline;
+use crate::read::parallel;
 use crate::read::writers::has_writer;
 
 /// Chunks are joined up to this size before they are compressed, so that one step of a training
@@ -34,26 +38,49 @@ pub fn append_note(path: &Path, note: &Note) -> io::Result<()> {
 /// Rewrites the file compressed, and replaces it only once that has worked. A damaged file is left
 /// as it is, with an error.
 pub fn compact(path: &Path) -> io::Result<()> {
+    compact_while(path, &mut |_| ControlFlow::Continue(()))
+}
+
+/// The same, and often tells `watch` the share that is done, from 0 to 1. If that breaks, the file is left as it is,
+/// with an error of the kind `Interrupted`.
+pub fn compact_while(path: &Path, watch: &mut dyn FnMut(f64) -> ControlFlow<()>) -> io::Result<()> {
     let (file, index) = claim(path)?;
     if let Some(damage) = index.damage.first() {
         return Err(io::Error::new(io::ErrorKind::InvalidData, damage.clone()));
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let copy = tempfile::Builder::new().prefix(".compacting").tempfile_in(folder)?;
-    let mut out = BufWriter::new(copy.as_file());
+    // It has no name, so that a kill leaves nothing behind.
+    let mut copy = tempfile::tempfile_in(folder)?;
     let header = FileHeader { header_len: size_of::<FileHeader>() as u32, ..index.header };
-    out.write_all(header.as_bytes())?;
-    write_dictionary(&mut out, &index)?;
+    copy.write_all(header.as_bytes())?;
+    let mut packer = Packer { index: &index, out: &copy, watch, packs: Vec::new(), read: 0, all: index.chunk_bytes() };
+    packer.add_dictionary()?;
     for (&lane, chunks) in &index.lanes {
-        write_lane(&mut out, &index, lane, chunks)?;
+        packer.add_lane(lane, chunks)?;
     }
-    out.flush()?;
-    drop(out);
-    let length = copy.as_file().metadata()?.len();
-    copy.as_file().write_all_at(FileHeader { length, ..header }.as_bytes(), 0)?;
-    copy.as_file().set_permissions(file.metadata()?.permissions())?;
-    copy.as_file().sync_data()?;
-    copy.persist(path)?;
+    packer.flush()?;
+    copy.write_all_at(FileHeader { length: copy.metadata()?.len(), ..header }.as_bytes(), 0)?;
+    copy.set_permissions(file.metadata()?.permissions())?;
+    copy.sync_data()?;
+    replace(path, folder, copy)
+}
+
+/// Puts a file that has no name at `path`. No call does that at once, so it has another name for a moment.
+fn replace(path: &Path, folder: &Path, mut file: File) -> io::Result<()> {
+    let mut names = tempfile::Builder::new();
+    names.prefix(".compacting");
+    let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    if let Ok(linked) = names.make_in(folder, link) {
+        return Ok(linked.persist(path)?);
+    }
+    // Some file systems, such as NFS, cannot give it a name.
+    let mut named = names.tempfile_in(folder)?;
+    file.rewind()?;
+    io::copy(&mut file, named.as_file_mut())?;
+    named.as_file().set_permissions(file.metadata()?.permissions())?;
+    named.as_file().sync_data()?;
+    named.persist(path)?;
     Ok(())
 }
 
@@ -76,59 +103,107 @@ fn claim(path: &Path) -> io::Result<(Arc<File>, Index)> {
     Ok((file, index))
 }
 
-/// The process's entry stays first and plain; the others share compressed blocks, one a line.
-fn write_dictionary(out: &mut impl Write, index: &Index) -> io::Result<()> {
-    let header = BlockHeader::new(block::DICTIONARY);
-    let (mut pack, mut entry) = (Vec::new(), Vec::new());
-    for (at, chunk) in index.dictionary_blocks.iter().enumerate() {
-        index.load(chunk, &mut entry).map_err(io::Error::other)?;
-        if at == 0 {
-            out.write_all(&header.frame(&entry))?;
-            continue;
-        }
-        pack.extend_from_slice(&entry);
-        pack.push(b'\n');
-        if pack.len() >= PACK_LEN {
-            write_pack(out, header, &mut pack)?;
-        }
-    }
-    write_pack(out, header, &mut pack)
+/// Joins blocks into packs, and compresses several of those at a time.
+struct Packer<'a> {
+    index: &'a Index,
+    out: &'a File,
+    watch: &'a mut dyn FnMut(f64) -> ControlFlow<()>,
+    /// Those that wait to be written.
+    packs: Vec<(BlockHeader, Vec<u8>)>,
+    /// Of the chunks' stored bytes.
+    read: u64,
+    all: u64,
 }
 
-fn write_lane(out: &mut impl Write, index: &Index, lane: u32, chunks: &[Chunk]) -> io::Result<()> {
-    let fresh = BlockHeader { lane, first_id: u64::MAX, ..BlockHeader::new(block::SEALED) };
-    let (mut header, mut pack, mut records) = (fresh, Vec::new(), Vec::new());
-    let mut expected = 0;
-    for chunk in chunks {
-        // Readers tell from a gap in the numbers that a chunk is gone, so the gap is kept.
-        if chunk.header.sequence != expected {
-            let sequence = header.sequence + u64::from(!pack.is_empty()) + 1;
-            write_pack(out, header, &mut pack)?;
-            header = BlockHeader { sequence, ..fresh };
+impl Packer<'_> {
+    /// The process's entry stays first and plain; the others share compressed blocks, one a line.
+    fn add_dictionary(&mut self) -> io::Result<()> {
+        let header = BlockHeader::new(block::DICTIONARY);
+        let (mut pack, mut entry) = (Vec::new(), Vec::new());
+        for (at, chunk) in self.index.dictionary_blocks.iter().enumerate() {
+            self.index.load(chunk, &mut entry).map_err(io::Error::other)?;
+            if at == 0 {
+                self.out.write_all(&header.frame(&entry))?;
+                continue;
+            }
+            pack.extend_from_slice(&entry);
+            pack.push(b'\n');
+            if pack.len() >= PACK_LEN {
+                self.add_pack(header, &mut pack)?;
+            }
         }
-        expected = chunk.header.sequence.wrapping_add(1);
-        index.load(chunk, &mut records).map_err(io::Error::other)?;
-        pack.extend_from_slice(&records);
-        header.flags |= chunk.header.flags;
-        header.first_id = header.first_id.min(chunk.header.first_id);
-        if pack.len() >= PACK_LEN {
-            write_pack(out, header, &mut pack)?;
-            header = BlockHeader { sequence: header.sequence + 1, ..fresh };
-        }
+        self.add_pack(header, &mut pack)
     }
-    write_pack(out, header, &mut pack)
+
+    fn add_lane(&mut self, lane: u32, chunks: &[Chunk]) -> io::Result<()> {
+        let fresh = BlockHeader { lane, first_id: u64::MAX, ..BlockHeader::new(block::SEALED) };
+        let (mut header, mut pack, mut records) = (fresh, Vec::new(), Vec::new());
+        let mut expected = 0;
+        for chunk in chunks {
+            // Readers tell from a gap in the numbers that a chunk is gone, so the gap is kept.
+            if chunk.header.sequence != expected {
+                let sequence = header.sequence + u64::from(!pack.is_empty()) + 1;
+                self.add_pack(header, &mut pack)?;
+                header = BlockHeader { sequence, ..fresh };
+            }
+            expected = chunk.header.sequence.wrapping_add(1);
+            self.index.load(chunk, &mut records).map_err(io::Error::other)?;
+            self.read += chunk.header.used;
+            pack.extend_from_slice(&records);
+            header.flags |= chunk.header.flags;
+            header.first_id = header.first_id.min(chunk.header.first_id);
+            if pack.len() >= PACK_LEN {
+                self.add_pack(header, &mut pack)?;
+                header = BlockHeader { sequence: header.sequence + 1, ..fresh };
+            }
+        }
+        self.add_pack(header, &mut pack)
+    }
+
+    fn add_pack(&mut self, header: BlockHeader, pack: &mut Vec<u8>) -> io::Result<()> {
+        if !pack.is_empty() {
+            self.packs.push((header, std::mem::take(pack)));
+        }
+        if self.packs.len() < parallel::MOST_THREADS { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if (self.watch)(self.read as f64 / self.all.max(1) as f64).is_break() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        let packs = std::mem::take(&mut self.packs);
+        let full = packs.iter().map(|(_, pack)| pack.len()).sum::<usize>() / PACK_LEN;
+        let blocks = parallel::map(&packs, full, |(header, pack), _| compressed(*header, pack));
+        blocks.into_iter().try_for_each(|block| self.out.write_all(&block?))
+    }
 }
 
-fn write_pack(out: &mut impl Write, mut header: BlockHeader, pack: &mut Vec<u8>) -> io::Result<()> {
-    if !pack.is_empty() {
-        header.flags |= flag::ZSTD;
-        // A reader soon works out the outline of a small one.
-        let is_outlined = header.kind == block::SEALED && pack.len() > CHUNK_LEN;
-        let outline = is_outlined.then(|| Outline::of(pack, pack.len() / OUTLINE_SHARE)).flatten();
-        let mut payload = outline.map_or(Ok(Vec::new()), |outline| outline.to_frame())?;
-        payload.extend(zstd::bulk::compress(pack, zstd::DEFAULT_COMPRESSION_LEVEL)?);
-        out.write_all(&header.frame(&payload))?;
-        pack.clear();
+fn compressed(header: BlockHeader, pack: &[u8]) -> io::Result<Vec<u8>> {
+    // A reader soon works out the outline of a small one.
+    let is_outlined = header.kind == block::SEALED && pack.len() > CHUNK_LEN;
+    let outline = is_outlined.then(|| Outline::of(pack, pack.len() / OUTLINE_SHARE)).flatten();
+    let mut payload = outline.map_or(Ok(Vec::new()), |outline| outline.to_frame())?;
+    payload.extend(zstd::bulk::compress(pack, zstd::DEFAULT_COMPRESSION_LEVEL)?);
+    Ok(BlockHeader { flags: header.flags | flag::ZSTD, ..header }.frame(&payload))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_given_a_name_is_copied() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("recording");
+        std::fs::write(&path, "old").unwrap();
+        // One that has lost its last name cannot be linked again.
+        let mut file = tempfile::NamedTempFile::new_in(&folder).unwrap().into_file();
+        file.write_all(b"new").unwrap();
+        file.set_permissions(PermissionsExt::from_mode(0o640)).unwrap();
+        replace(&path, folder.path(), file).unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), b"new");
+        assert_eq!((path.metadata().unwrap().mode() & 0o777, folder.path().read_dir().unwrap().count()), (0o640, 1));
     }
-    Ok(())
 }

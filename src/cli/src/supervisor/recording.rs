@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -25,6 +26,9 @@ use super::signals::Signals;
 use crate::console::width_of;
 use crate::progress::Progress;
 use crate::{postmortem, reading, snapshots};
+
+/// From this size, compacting and summing up take long enough for the user to be told of them.
+const LONG_BYTES: u64 = 64 << 20;
 
 /// The files of the processes that one command started on this host.
 pub struct Recording(Trace);
@@ -59,17 +63,19 @@ impl Recording {
         self.save_end(end);
         let faulted = self.0.sources.iter().find(|source| postmortem::has_dumped(source));
         let has_time = self.compact(signals);
-        signals.exit_when_told(exit_code);
-        if !has_time || !self.summarise(job, exit_code != 0 || faulted.is_some()) {
-            eprintln!("cudatrace: the recording is in {}", self.place());
-        }
+        let place = format!("cudatrace: the recording is in {}\n", self.place());
         // Having written a dump, the driver can drop the error.
-        if let Some(source) = faulted.filter(|_| exit_code == 0) {
-            eprintln!(
-                "cudatrace: WARNING: the GPU FAULTED in pid {}, though the program exited with 0; do not trust its results",
+        let warning = faulted.filter(|_| exit_code == 0).map_or(String::new(), |source| {
+            format!(
+                "cudatrace: WARNING: the GPU FAULTED in pid {}, though the program exited with 0; do not trust its results\n",
                 source.process.pid
-            );
+            )
+        });
+        signals.exit_when_told(exit_code, format!("{place}{warning}"));
+        if !has_time || !self.summarise(job, exit_code != 0 || faulted.is_some()) {
+            eprint!("{place}");
         }
+        eprint!("{warning}");
     }
 
     /// A file that is still being written, is damaged or cannot be amended goes without; compacting it says so.
@@ -84,26 +90,44 @@ impl Recording {
         }
     }
 
-    /// Signals are heeded only between files, so that no half-written copy is left behind.
+    fn stored_len(&self) -> u64 {
+        self.0.sources.iter().map(Source::stored_len).sum()
+    }
+
+    fn is_long(&self) -> bool {
+        self.stored_len() >= LONG_BYTES
+    }
+
+    /// False if we were told to end. Each file is then as it was, or wholly compacted.
     fn compact(&self, signals: &Signals) -> bool {
-        let progress = Progress::new("compacting");
-        for (done, source) in self.0.sources.iter().enumerate() {
-            if signals.told_to_end() {
-                return false;
-            }
-            progress.set(done as f64 / self.0.sources.len() as f64);
-            if source.is_running() {
-                eprintln!("cudatrace: pid {} is still running, and still recording", source.process.pid);
-            } else if let Err(error) = amend::compact(&source.path) {
-                let path = source.path.to_string_lossy();
-                eprintln!("cudatrace: warning: {} is left uncompacted: {error}", Escaped(&path));
-            }
+        let (all, mut before) = (self.stored_len(), 0);
+        if self.is_long() {
+            eprintln!("cudatrace: compacting {}; Ctrl-C skips that, and leaves the recording whole", Bytes(all));
         }
-        true
+        let progress = Progress::new("compacting").or_lines(self.is_long());
+        for source in &self.0.sources {
+            let mut watch = |share: f64| {
+                progress.set((before as f64 + share * source.stored_len() as f64) / all.max(1) as f64);
+                if signals.told_to_end() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            };
+            let remark = match (!source.is_running()).then(|| amend::compact_while(&source.path, &mut watch)) {
+                None => Some(format!("pid {} is still running, and still recording", source.process.pid)),
+                Some(Ok(())) => None,
+                Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => return false,
+                Some(Err(error)) => {
+                    Some(format!("warning: {} is left uncompacted: {error}", Escaped(&source.path.to_string_lossy())))
+                }
+            };
+            if let Some(remark) = remark {
+                progress.suspend(|| eprintln!("cudatrace: {remark}"));
+            }
+            before += source.stored_len();
+        }
+        !signals.told_to_end()
     }
 
     fn summarise(&self, job: &Job, has_failed: bool) -> bool {
-        let (trace, progress) = (&self.0, Progress::new("summing up"));
+        let (trace, progress) = (&self.0, Progress::new("summing up").or_lines(self.is_long()));
         let pass = Pass { trace, selection: &Selection::default(), progress: &|done| progress.set(done) };
         let report = Report::of(pass, By::Kernel);
         let is_suspect = has_failed || report.as_ref().is_ok_and(|report| report.has_unsuccessful_call);

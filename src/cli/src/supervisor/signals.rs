@@ -3,13 +3,17 @@
 //! This calls libc itself. rustix has no signal masks or real-time signals, and cannot express the
 //! group 0 that a process in a new pid namespace is in.
 
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{mem, process, ptr, thread};
 
 use libc::{c_int, pid_t, sigset_t};
+
+const LAST_WORDS_TIME: Duration = Duration::from_millis(200);
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
@@ -106,11 +110,19 @@ impl Signals {
         take(&ending(), Duration::ZERO).is_some()
     }
 
-    /// From now on, exits with `code` the moment that we are told to end.
-    pub fn exit_when_told(&self, code: u8) {
+    /// From now on, exits with `code` the moment that we are told to end, with `last_words` if stderr takes them.
+    pub fn exit_when_told(&self, code: u8, last_words: String) {
         // Without the thread, we merely finish first.
         let _ = thread::Builder::new().spawn(move || {
             while take(&ending(), Duration::from_secs(3600)).is_none() {}
+            // A full pipe must not hold up the exit.
+            let (said, done) = mpsc::channel();
+            let _ = thread::Builder::new().spawn(move || {
+                // On a terminal the cursor may be at the end of a progress bar.
+                let start = if io::stderr().is_terminal() { "\n" } else { "" };
+                said.send(write!(io::stderr(), "{start}{last_words}"))
+            });
+            let _ = done.recv_timeout(LAST_WORDS_TIME);
             process::exit(code.into())
         });
     }

@@ -1,12 +1,14 @@
 //! Runs, folders, compaction and the summary.
 
 use std::fs;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use serde_json::Value;
 use tempfile::tempdir;
 
-use crate::running::Running;
+use crate::running::{Running, eventually};
 use crate::support::{Format, Traced, cudatrace, json_lines, succeed, without_settings};
 use crate::{assert_has, cudatrace_in, done, names_in, paced, saxpy};
 
@@ -95,7 +97,7 @@ fn a_process_that_outlives_the_program_goes_on_recording() {
     job.line();
     job.ask("1");
     fs::write(folder.path().join("go"), "").unwrap();
-    crate::running::eventually(|| fs::read_to_string(&messages).unwrap().contains("next"));
+    eventually(|| fs::read_to_string(&messages).unwrap().contains("next"));
     assert_has(&fs::read_to_string(&messages).unwrap(), &["still running"]);
     assert_eq!(job.ask("5000"), "5001");
     assert_eq!(job.end(), Some(0));
@@ -110,6 +112,31 @@ fn a_file_that_cannot_be_compacted_is_left_with_a_warning() {
     assert!(ended.status.success());
     assert_has(&ended.stderr, &["left uncompacted", "cut off at byte 2000"]);
     assert_eq!(size(&folder.path().join("trace")), 2000);
+}
+
+#[test]
+fn a_signal_stops_a_long_compaction_and_leaves_the_recording_and_the_exit_code() {
+    const LAUNCHES: u64 = 2_000_000;
+    // The pipe is full, so the command gets no further than its first message until it has been signalled.
+    let (messages, mut stderr) = io::pipe().unwrap();
+    // SAFETY: the descriptor is open, and this only asks.
+    let room = unsafe { libc::fcntl(stderr.as_raw_fd(), libc::F_GETPIPE_SZ) };
+    stderr.write_all(&vec![b' '; room.try_into().unwrap()]).unwrap();
+    let (folder, script) = (tempdir().unwrap(), format!("$0 {LAUNCHES} >/dev/null && echo $$ && exit 7"));
+    let mut job = Running::start(
+        cudatrace_in(&folder, &["record", "-o", "trace", "sh", "-c", &script]).arg(saxpy()).stderr(stderr),
+    );
+    let program = Path::new("/proc").join(job.line());
+    eventually(|| !program.exists());
+    let trace = folder.path().join("trace");
+    job.signal(libc::SIGTERM);
+    let messages = io::read_to_string(messages).unwrap();
+    assert_eq!(job.end(), Some(7));
+    assert_has(messages.trim(), &["cudatrace: compacting ", "the recording is in trace"]);
+    assert!(size(&trace) > 40 * LAUNCHES && names_in(&trace).len() == 1, "{:?}", names_in(&trace));
+    let last = done(cudatrace().args(["show", "--all", "--last", "1"]).arg(&trace));
+    assert_has(&last.stdout, &[&format!("#{LAUNCHES} "), "exited with 7"]);
+    assert_eq!(last.stderr, "");
 }
 
 #[test]

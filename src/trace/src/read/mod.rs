@@ -29,6 +29,7 @@ mod jsonl;
 mod losses;
 mod open;
 pub(crate) mod outline;
+pub(crate) mod parallel;
 mod ranges;
 mod replayed;
 mod selection;

@@ -3,20 +3,17 @@
 //! Every chunk's checksum is tested, so that a reader of a part knows of the same losses as a reader of the whole.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
-use std::thread;
 
-use super::Selection;
 use super::excerpt::Excerpt;
 use super::index::{Chunk, Index};
 use super::outline::{self, Extent, Outline, Summary, holds};
+use super::{Selection, parallel};
 use crate::event::LaunchId;
 use crate::format::{block, flag};
 
-/// Memory's bandwidth is used up by about this many.
-const MOST_THREADS: usize = 8;
 /// Less than this is read sooner than a thread starts to pay.
 const BYTES_A_THREAD: u64 = 4 << 20;
 
@@ -32,30 +29,13 @@ impl Survey {
     /// The outlines take at most `room` bytes; a chunk whose outline does not fit is read whole.
     pub(super) fn of(index: Index, room: usize) -> Option<Self> {
         let chunks = Vec::from_iter(index.lanes.values().flatten());
-        let outlines = Vec::from_iter(chunks.iter().map(|_| OnceLock::new()));
-        let (next, room) = (AtomicUsize::new(0), AtomicUsize::new(room));
-        let work = || {
-            let mut payload = Vec::new();
-            loop {
-                let at = next.fetch_add(1, Relaxed);
-                let Some(mut outline) = chunks.get(at).and_then(|chunk| outline_of(&index, chunk, &mut payload)) else {
-                    return next.store(chunks.len(), Relaxed);
-                };
-                outline.records.take_if(|it| room.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(it.len())).is_err());
-                outlines[at].get_or_init(|| outline);
-            }
-        };
-        let worth = (index.chunk_bytes() / BYTES_A_THREAD).min(MOST_THREADS as u64) as usize;
-        let threads = if worth > 1 { thread::available_parallelism().map_or(1, usize::from).min(worth) } else { 1 };
-        thread::scope(|scope| {
-            for _ in 1..threads {
-                // If one cannot be started, the others do its share.
-                let _ = thread::Builder::new().spawn_scoped(scope, work);
-            }
-            work();
+        let room = AtomicUsize::new(room);
+        let outlines = parallel::map(&chunks, (index.chunk_bytes() / BYTES_A_THREAD) as usize, |chunk, payload| {
+            let mut outline = outline_of(&index, chunk, payload)?;
+            outline.records.take_if(|it| room.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(it.len())).is_err());
+            Some(outline)
         });
-        let outlines = outlines.into_iter().map(OnceLock::into_inner).collect::<Option<_>>()?;
-        Some(Self { index, outlines })
+        Some(Self { outlines: outlines.into_iter().collect::<Option<_>>()?, index })
     }
 
     /// No launch or note has a greater id.

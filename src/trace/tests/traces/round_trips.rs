@@ -1,9 +1,12 @@
 //! What is written is what is read, in every form.
 
 use std::fs::{self, File};
+use std::ops::ControlFlow;
 
-use cudatrace_trace::amend::{append_note, compact};
+use cudatrace_trace::amend::{append_note, compact, compact_while};
 use cudatrace_trace::event::{Body, Note};
+use cudatrace_trace::format::record::kind;
+use cudatrace_trace::format::{BlockHeader, Encoder, block};
 use cudatrace_trace::read::Selection;
 use proptest::prelude::*;
 
@@ -47,6 +50,34 @@ fn a_recording_of_several_packs_shrinks_and_stays_whole() {
     let packed = compacted(&plain);
     assert!(plain.len() > 2 << 20 && packed.len() < plain.len() / 2);
     assert!(read(packed).unwrap() == items);
+}
+
+#[test]
+fn compaction_shows_no_second_file_and_can_be_stopped_half_way() {
+    let mut bytes = recording(&[]);
+    let mut chunk = Encoder::new(vec![0; 1 << 20]);
+    chunk.plain(kind::VOID, &(), &vec![0; (1 << 20) - 4]);
+    for sequence in 0..40 {
+        bytes.extend(BlockHeader { sequence, ..BlockHeader::new(block::SEALED) }.frame(chunk.records()));
+    }
+    let (folder, bytes) = (tempfile::tempdir().unwrap(), with_length(bytes));
+    let path = folder.path().join("long.ctrace");
+    fs::write(&path, &bytes).unwrap();
+    let files = || folder.path().read_dir().unwrap().count();
+    let compact_up_to = |most: f64| {
+        let mut shares = Vec::new();
+        let outcome = compact_while(&path, &mut |share| {
+            assert_eq!(files(), 1, "a kill would leave another");
+            shares.push(share);
+            if share > most { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        assert!(shares.len() > 1 && shares.is_sorted() && files() == 1, "{shares:?}");
+        (outcome.map_err(|error| error.kind()), shares.last() == Some(&1.0))
+    };
+    assert_eq!(compact_up_to(0.5), (Err(std::io::ErrorKind::Interrupted), false));
+    assert!(fs::read(&path).unwrap() == bytes);
+    assert_eq!(compact_up_to(1.0), (Ok(()), true));
+    assert!(path.metadata().unwrap().len() < 1 << 20);
 }
 
 #[test]
