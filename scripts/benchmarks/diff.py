@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`diff` on a million launches against `report`, and `diff --ranks` as ranks and their traces grow."""
+"""`diff` on a million launches against `report`, its memory on ten million, and `diff --ranks` as jobs grow."""
 
 import json
 import re
@@ -14,6 +14,8 @@ from rig import CUDATRACE, SHIM, Rig, Word, interleave, run
 
 LAUNCHES = 1_000_000
 EDITS = 1000
+LONG, SHORTER = 10_000_000, 2_500_000
+LONG_ROUNDS = 3
 ROUNDS = 9
 RANKS = 256
 RANK_STEPS = 5000
@@ -55,28 +57,46 @@ def against_report(rig: Rig, what: str, a: Path, b: Path) -> None:
     rig.judge_ratio(f"{what}, against report", [it["diff"] for it in rounds], [it["report"] for it in rounds], "ms", 10)
 
 
-def two_runs(rig: Rig) -> None:
-    program = rig.program("diff/planted.c")
-    a, b = rig.folder / "a", rig.folder / "b"
+def record(trace: Path, program: Path, *args: Word) -> str:
+    return run(program, *args, LD_PRELOAD=SHIM, CUDATRACE_OUTPUT=trace)
 
-    def record(trace: Path, *args: Word) -> str:
-        return run(program, LAUNCHES, *args, LD_PRELOAD=SHIM, CUDATRACE_OUTPUT=rig.fresh(trace.name))
 
+def planted_pair(rig: Rig, program: Path, launches: int, period: int) -> tuple[Path, Path]:
+    """Records a run without edits and one with them, and holds what `diff` finds against those."""
+    a, b = (rig.fresh(f"{side}-{launches}") for side in "ab")
+    record(a, program, launches, period, 0)
+    planted = {tuple(json.loads(line).values()) for line in record(b, program, launches, period, EDITS).splitlines()}
+    changes = json.loads(cost(1, "diff", "--json", a, b).output)["changes"]
+    found = {(it["kind"], it["name"], at["a"], at["b"]) for it in changes for at in it["launches"]}
+    unlisted = sum(it["count"] - len(it["launches"]) for it in changes)
+    what = f"{len(planted)} edits among {launches:,} launches in steps of {period}, missed or invented"
+    rig.judge(what, [len(planted ^ found) + unlisted], "edits", 0)
+    return a, b
+
+
+def two_runs(rig: Rig, program: Path) -> None:
     for period in (15, 700, LAUNCHES):
-        record(a, period, 0)
-        planted = {tuple(json.loads(line).values()) for line in record(b, period, EDITS).splitlines()}
-        changes = json.loads(cost(1, "diff", "--json", a, b).output)["changes"]
-        found = {(it["kind"], it["name"], at["a"], at["b"]) for it in changes for at in it["launches"]}
-        unlisted = sum(it["count"] - len(it["launches"]) for it in changes)
-        what = f"{len(planted)} edits in steps of {period}"
-        rig.judge(f"{what}, missed or invented", [len(planted ^ found) + unlisted], "edits", 0)
-        against_report(rig, what, a, b)
+        a, b = planted_pair(rig, program, LAUNCHES, period)
+        against_report(rig, f"{EDITS} edits in steps of {period}", a, b)
 
     for what, prefix in (("other kernels", "other"), ("the same kernels in another order", "op")):
-        record(b, LAUNCHES, 0, 1, prefix)
+        record(rig.fresh(b.name), program, LAUNCHES, LAUNCHES, 0, 1, prefix)
         answer = cost(1, "diff", a, b)
         rig.judge(f"unrelated, {what}", [len(answer.output.splitlines())], "lines", 4)
         against_report(rig, f"unrelated, {what}", a, b)
+
+
+def long_runs(rig: Rig, program: Path) -> None:
+    def peak_mb(a: Path, b: Path) -> float:
+        return peak_mib("diff", a, b) * 2**20 / 1e6
+
+    shorter, (a, b) = (planted_pair(rig, program, launches, 700) for launches in (SHORTER, LONG))
+    rounds = interleave(LONG_ROUNDS, shorter=partial(peak_mb, *shorter), long=partial(peak_mb, a, b))
+    long, short = ([it[name] for it in rounds] for name in ("long", "shorter"))
+    rig.judge(f"memory for {LONG:,} launches", long, "MB", 300)
+    rig.judge_ratio("that against a quarter as many", long, short, "MB", 1.2)
+    record(rig.fresh(b.name), program, LONG, LONG, 0, 1)
+    rig.judge("memory for as many in another order", [peak_mb(a, b)], "MB", 300)
 
 
 def many_ranks(rig: Rig) -> None:
@@ -102,7 +122,9 @@ def many_ranks(rig: Rig) -> None:
 
 def main(rig: Rig) -> None:
     many_ranks(rig)
-    two_runs(rig)
+    planted = rig.program("diff/planted.c")
+    two_runs(rig, planted)
+    long_runs(rig, planted)
 
 
 if __name__ == "__main__":
