@@ -95,7 +95,7 @@ fn a_rank_is_suspected_of_missing_a_call_that_is_rarer_than_keep_s_window() {
 fn communicators_that_come_and_go_leave_a_small_recording_and_no_false_finding() {
     let renewing = |last_count: u32| {
         Job::of(2).with("CUDATRACE_KEEP", "256K").with("CUDATRACE_MARKS", 1).all(|rank| {
-            let step = |count| format!("renew; all_reduce {count}; repeat {rank}; bulk; done; sync");
+            let step = |count| format!("renew; all_reduce {count}; repeat {}; bulk; done; sync", 1 + 3 * rank);
             format!("init; repeat 6000; {}; done; {}", step(8), step(if rank == 1 { last_count } else { 8 }))
         })
     };
