@@ -14,6 +14,7 @@ use crate::findings::Owner;
 use crate::model::{Options, ProcessModel, State};
 
 const EVENTS_BETWEEN_UPDATES: u64 = 1 << 16;
+const MOST_TRIES: usize = 3;
 const SPARE_DEFINITIONS: usize = 1 << 10;
 /// A call that has been open for less than this is just being made, and says less than the one before it.
 const OPEN_TO_BE_SHOWN_NS: u64 = 100_000_000;
@@ -120,21 +121,48 @@ impl Monitor {
     }
 
     fn read(&mut self, mut events: Box<Events>, round: &mut Round<'_>) -> Result<(), Error> {
+        // A ring that turns while it is being listed or read can show a gap where a new reader finds none.
+        let mut tries = 1;
+        let mut has_gap = self.take_events(&mut events, round, true);
+        while has_gap && tries < MOST_TRIES {
+            (events, tries) = (self.open(round)?, tries + 1);
+            has_gap = self.take_events(&mut events, round, tries < MOST_TRIES);
+        }
+        self.model.finish(round.source);
+        self.step = self.vitals.search.as_mut().and_then(|search| search.step(round.busiest.window.length_ns()));
+        let never_returned = self.model.open_calls.iter().map(|call| (&call.api, call.time_ns));
+        let oldest = events.open_calls().chain(never_returned).min_by_key(|&(_, time_ns)| time_ns);
+        self.open_call = oldest.map(|(api, time_ns)| OpenCall { api: api.clone(), time_ns });
+        if events.is_running() {
+            events.forget_read();
+            // A reader keeps every graph and kernel that it has met, and a new one only those that `--keep` has left.
+            let definitions = events.declared().len() + self.vitals.kernels_met();
+            let at_first = *self.first_definitions.get_or_insert(definitions);
+            let is_bloated =
+                round.source.process.modes.keep.is_some() && definitions > 2 * at_first + SPARE_DEFINITIONS;
+            self.reading = if has_gap || is_bloated { Reading::Anew } else { Reading::Following(events) };
+        }
+        Ok(())
+    }
+
+    /// Whether the reader found something overwritten. With `stops_at_gap`, it has then been read no further.
+    fn take_events(&mut self, events: &mut Events, round: &mut Round<'_>, stops_at_gap: bool) -> bool {
         let (process, is_running) = (&round.source.process, events.is_running());
         if round.may_search || !is_running {
             self.vitals.search.get_or_insert_default();
         }
         let most_untimed = if is_running && process.modes.timing != Timing::Off { round.most_untimed } else { 0 };
         let mut job = Job { busiest: round.busiest, start_unix_ns: process.start_unix_ns, most_untimed };
-        let (mut count, mut was_overwritten) = (0u64, false);
-        while events.advance_any() {
+        let is_live_ring = is_running && process.modes.keep.is_some();
+        let (mut count, mut has_gap) = (0u64, false);
+        while !(has_gap && stops_at_gap) && events.advance_any() {
             let selected = events.is_selected();
             events.with(|event| {
-                self.model.apply(event, selected);
-                self.vitals.add(&self.model, event, selected, &mut job);
-                self.failures.add(event);
-                if let Event::Note(Note { body: Body::Loss(loss), .. }) = event {
-                    was_overwritten |= loss.kind == LossKind::Evicted && loss.count.is_none();
+                has_gap |= is_live_ring && is_overwritten(event);
+                if !(has_gap && stops_at_gap) {
+                    self.model.apply(event, selected);
+                    self.vitals.add(&self.model, event, selected, &mut job);
+                    self.failures.add(event);
                 }
             });
             count += 1;
@@ -142,20 +170,7 @@ impl Monitor {
                 (round.progress)(events.progress());
             }
         }
-        self.model.finish(round.source);
-        self.step = self.vitals.search.as_mut().and_then(|search| search.step(job.busiest.window.length_ns()));
-        let never_returned = self.model.open_calls.iter().map(|call| (&call.api, call.time_ns));
-        let oldest = events.open_calls().chain(never_returned).min_by_key(|&(_, time_ns)| time_ns);
-        self.open_call = oldest.map(|(api, time_ns)| OpenCall { api: api.clone(), time_ns });
-        if is_running {
-            events.forget_read();
-            // A reader keeps every graph and kernel that it has met, and a new one only those that `--keep` has left.
-            let definitions = events.declared().len() + self.vitals.kernels_met();
-            let at_first = *self.first_definitions.get_or_insert(definitions);
-            let is_bloated = process.modes.keep.is_some() && definitions > 2 * at_first + SPARE_DEFINITIONS;
-            self.reading = if was_overwritten || is_bloated { Reading::Anew } else { Reading::Following(events) };
-        }
-        Ok(())
+        has_gap
     }
 
     /// `record` adds how the command ended, and what a dump said, some time after the process is gone.
@@ -209,4 +224,10 @@ impl Monitor {
         let age_ns = now_ns.map(|now| now.saturating_sub(time_ns));
         Some(LastCall { name: name.to_owned(), range, returned: open.is_none(), time_ns, age_ns })
     }
+}
+
+/// Ahead of every launch, a loss with a count is only where the ring begins.
+fn is_overwritten(event: Event<'_>) -> bool {
+    let Event::Note(Note { body: Body::Loss(loss), next_id, .. }) = event else { return false };
+    loss.kind == LossKind::Evicted && (loss.count.is_none() || *next_id > 1)
 }
