@@ -44,6 +44,16 @@ const MOST_CANDIDATES: usize = 1 << 12;
 /// Work to spend on crossing long blocks, besides a share for each launch.
 const SEARCH_ALLOWANCE: usize = 16 << 20;
 
+/// The work that is left for each of the three alignments of a pair of sequences, over all its windows.
+#[derive(Default)]
+pub struct Allowance([usize; 3]);
+
+impl Allowance {
+    pub fn for_launches(launches: usize) -> Self {
+        Self([SEARCH_ALLOWANCE + 16 * launches, SEARCH_ALLOWANCE, SEARCH_ALLOWANCE])
+    }
+}
+
 pub struct Aligner<'a> {
     catalog: &'a Catalog,
     likeness: HashMap<(NameId, NameId), u32>,
@@ -86,14 +96,14 @@ impl<'a> Aligner<'a> {
         Self { catalog, likeness: HashMap::default() }
     }
 
-    pub fn align(&mut self, a: &[Entry], b: &[Entry], end: End) -> Alignment {
+    pub fn align(&mut self, a: &[Entry], b: &[Entry], end: End, allowance: &mut Allowance) -> Alignment {
         if (end == End::Open || a.len() == b.len()) && a.iter().zip(b).all(|(a, b)| a.key == b.key) {
             let partners = (0..a.len()).map(|at| if at < b.len() { at as u32 } else { ALONE }).collect();
             return Alignment { partners, is_related: true };
         }
         let (a, b) = (Keys::of(a, self.catalog), Keys::of(b, self.catalog));
-        let allowance = SEARCH_ALLOWANCE + 16 * (a.names.len() + b.names.len());
-        let mut partners = by_levels(&a, &b, &[Keys::names, Keys::families], end, allowance);
+        let [for_names, for_finer, for_families] = &mut allowance.0;
+        let mut partners = by_levels(&a, &b, &[Keys::names, Keys::families], end, for_names);
 
         let pairs = || partners.iter().enumerate().filter(|&(_, &y)| y != ALONE).map(|(x, &y)| (x, y as usize));
         let shorter = a.names.len().min(b.names.len());
@@ -104,9 +114,11 @@ impl<'a> Aligner<'a> {
         let has_renamed = pairs().any(|(x, y)| a.names[x] != b.names[y]);
         self.pair_like_names(&mut partners, &a, &b);
         let finer: &[Level] = &[Keys::whole, Keys::names, Keys::families];
-        for (may_help, levels) in [(has_changed, finer), (has_renamed, &[Keys::families])] {
+        for (may_help, levels, allowance) in
+            [(has_changed, finer, for_finer), (has_renamed, &[Keys::families], for_families)]
+        {
             if may_help {
-                let mut other = by_levels(&a, &b, levels, end, SEARCH_ALLOWANCE);
+                let mut other = by_levels(&a, &b, levels, end, allowance);
                 self.pair_like_names(&mut other, &a, &b);
                 self.take_better(&mut partners, &other, &a, &b);
             }
@@ -234,8 +246,8 @@ impl<'a> Aligner<'a> {
 }
 
 /// Pairs equal keys at each level in turn, inside the gaps that the last one left.
-fn by_levels(a: &Keys, b: &Keys, levels: &[Level], end: End, allowance: usize) -> Partners {
-    let (mut partners, mut search) = (vec![ALONE; a.names.len()], Search::new(allowance));
+fn by_levels(a: &Keys, b: &Keys, levels: &[Level], end: End, allowance: &mut usize) -> Partners {
+    let (mut partners, mut search) = (vec![ALONE; a.names.len()], Search::new(*allowance));
     for level in levels {
         for (xs, ys) in gaps(&partners, b.names.len()) {
             let (in_a, in_b) = (&level(a)[xs.clone()], &level(b)[ys.clone()]);
@@ -243,6 +255,7 @@ fn by_levels(a: &Keys, b: &Keys, levels: &[Level], end: End, allowance: usize) -
             search.common(in_a, in_b, end, |x, y| partners[xs.start + x] = (ys.start + y) as u32);
         }
     }
+    *allowance = search.allowance_left();
     partners
 }
 

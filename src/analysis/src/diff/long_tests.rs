@@ -14,7 +14,7 @@ use super::digest::digest;
 use super::gate::Condition;
 use super::spool::Room;
 
-const SMALL: Room = Room { launches: 1024, bytes: 40 << 10 };
+const SMALL: Room = Room { launches: 1024, bytes: 40 << 10, whole_bytes: 100 << 10 };
 const LAUNCHES: usize = 8000;
 const KERNELS: usize = 40;
 

@@ -41,6 +41,10 @@ impl Search {
         Self { reach: Vec::new(), allowance }
     }
 
+    pub fn allowance_left(&self) -> usize {
+        self.allowance
+    }
+
     /// Calls `pair` with the indices of the keys in common, in no particular order.
     pub fn common(&mut self, a: &[u32], b: &[u32], end: End, mut pair: impl FnMut(usize, usize)) {
         let head = common_prefix(a, b);

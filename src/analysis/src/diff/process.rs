@@ -122,6 +122,7 @@ impl ProcessLaunches {
         let mut reader = Reader {
             catalog,
             totals,
+            most_held_bytes: spool.room.whole_bytes.saturating_sub(spool.held_bytes).max(spool.room.bytes),
             spool,
             keeps_opaques,
             identities: KernelIdentities::default(),
@@ -146,7 +147,7 @@ impl ProcessLaunches {
             reader.make_room()
         })?;
         // What a process has in memory at its end stays there, so that is allowed only until the room is used up.
-        if reader.spool.held_bytes + reader.held_bytes > reader.spool.room.bytes {
+        if reader.spool.held_bytes + reader.held_bytes > reader.spool.room.whole_bytes {
             reader.store()?;
         }
         reader.spool.held_bytes += reader.held_bytes;
@@ -187,6 +188,7 @@ struct Reader<'a> {
     sequences: PerSequence<Sequence>,
     /// Of the launches that they have in memory.
     held_bytes: usize,
+    most_held_bytes: usize,
     times: ProcessTimes,
     /// Of the launch being read.
     scalars: Vec<u64>,
@@ -252,12 +254,12 @@ impl Reader<'_> {
 
     #[inline]
     fn make_room(&mut self) -> Result<(), Error> {
-        if self.held_bytes > self.spool.room.bytes { self.store() } else { Ok(()) }
+        if self.held_bytes > self.most_held_bytes { self.store() } else { Ok(()) }
     }
 
     #[cold]
     fn store(&mut self) -> Result<(), Error> {
-        self.held_bytes = 0;
+        (self.held_bytes, self.most_held_bytes) = (0, self.spool.room.bytes);
         self.sequences.values_mut().try_for_each(|sequence| sequence.store(self.spool))
     }
 

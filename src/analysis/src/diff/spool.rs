@@ -10,15 +10,18 @@ use prost::Message;
 
 use super::stretch::{Entry, Stretch};
 
-/// How much is held in memory at once, in each of the few places that hold launches.
+/// How much is held in memory at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
+    /// In each of the few places that hold some of a long run's launches.
     pub launches: usize,
     pub bytes: usize,
+    /// For the processes that are short enough to be kept whole, all together.
+    pub whole_bytes: usize,
 }
 
 impl Room {
-    pub const USUAL: Self = Self { launches: 1 << 18, bytes: 16 << 20 };
+    pub const USUAL: Self = Self { launches: 1 << 18, bytes: 16 << 20, whole_bytes: 80 << 20 };
 
     pub fn is_filled_by(self, stretch: &Stretch) -> bool {
         stretch.len() >= self.launches || stretch.bytes() >= self.bytes

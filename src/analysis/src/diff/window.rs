@@ -5,7 +5,7 @@
 
 use cudatrace_trace::read::Error;
 
-use super::align::{ALONE, Aligner, Alignment, Partners};
+use super::align::{ALONE, Aligner, Alignment, Allowance, Partners};
 use super::catalog::Catalog;
 use super::myers::End;
 use super::sequence::Sequence;
@@ -37,9 +37,10 @@ pub struct Windows<'a> {
     catalog: &'a Catalog,
     sequences: [&'a Sequence; 2],
     next: [usize; 2],
+    allowance: Allowance,
     /// What is left of a block that only one side has.
     skipped: [usize; 2],
-    /// The last window was settled up to where its sides ceased to agree.
+    /// The last window was settled up to where its sides ceased to agree, or beyond.
     is_at_parting: bool,
     /// Launches were given up for unpaired, though their partners could lie further on than was looked.
     pub has_lost_track: bool,
@@ -47,7 +48,8 @@ pub struct Windows<'a> {
 
 impl<'a> Windows<'a> {
     pub fn new(catalog: &'a Catalog, sequences: [&'a Sequence; 2], from: [usize; 2]) -> Self {
-        Self { catalog, sequences, next: from, skipped: [0; 2], is_at_parting: false, has_lost_track: false }
+        let allowance = Allowance::for_launches(sequences[0].len() - from[0] + sequences[1].len() - from[1]);
+        Self { catalog, sequences, next: from, allowance, skipped: [0; 2], is_at_parting: false, has_lost_track: false }
     }
 
     pub fn next(&mut self, aligner: &mut Aligner<'_>, spool: &mut Spool) -> Result<Option<Window>, Error> {
@@ -97,7 +99,7 @@ impl<'a> Windows<'a> {
         let stretches = self.load(starts, whole, spool)?;
         let [a, b] = stretches.each_ref().map(|stretch| &stretch.entries[..]);
         let Alignment { mut partners, mut is_related } =
-            aligner.align(a, b, if whole == left { End::Shared } else { End::Open });
+            aligner.align(a, b, if whole == left { End::Shared } else { End::Open }, &mut self.allowance);
         if whole == left {
             return Ok(Window { stretches, starts, lens: whole, partners: is_related.then_some(partners) });
         }
@@ -108,13 +110,14 @@ impl<'a> Windows<'a> {
         let lens = if agrees || best.lead > 0 && !was_at_parting {
             self.is_at_parting = !agrees;
             if !is_related {
-                Alignment { partners, is_related } = aligner.align(&a[..best.lens[0]], &b[..best.lens[1]], End::Shared);
+                let (a, b) = (&a[..best.lens[0]], &b[..best.lens[1]]);
+                Alignment { partners, is_related } = aligner.align(a, b, End::Shared, &mut self.allowance);
             }
             best.lens
         } else if self.has_found_block(aligner, spool)? {
             return self.skip(spool);
         } else {
-            self.has_lost_track = true;
+            (self.has_lost_track, self.is_at_parting) = (true, true);
             let has_come_far = is_related && (0..2).any(|side| 2 * last.lens[side] >= trusted[side]);
             if has_come_far { last.lens } else { trusted }
         };
@@ -134,7 +137,8 @@ impl<'a> Windows<'a> {
         // A part of a window tells as much, and sooner.
         let lens = [self.lens(starts, spool)[0].min(self.most(spool) / 4); 2];
         let stretches = self.load(starts, lens, spool)?;
-        let partners = aligner.align(&stretches[0].entries, &stretches[1].entries, End::Open).partners;
+        let [a, b] = stretches.each_ref().map(|stretch| &stretch.entries[..]);
+        let partners = aligner.align(a, b, End::Open, &mut Allowance::default()).partners;
         let [best, _] = self.cuts(&stretches, &partners, lens);
         let is_found = 2 * best.lead > lens[0] as isize;
         self.skipped = if is_found { block } else { [0; 2] };
