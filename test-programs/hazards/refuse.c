@@ -1,4 +1,5 @@
-// refuse WHAT COMMAND...: runs COMMAND as if on a file system that lacks `fallocate`, `flock` or `mmap`.
+// refuse WHAT COMMAND...: runs COMMAND as if on a file system that lacks `fallocate`, `flock` or `mmap`; or on a
+// kernel that lacks `close_range`.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <linux/filter.h>
@@ -22,9 +23,9 @@ int main(int argc, char **argv) {
         RETURN(SECCOMP_RET_ERRNO | EOPNOTSUPP),
         RETURN(SECCOMP_RET_ALLOW),
     };
-    struct sock_filter no_flock[] = {
+    struct sock_filter no_call[] = {
         LOAD(nr),
-        UNLESS(SYS_flock, 1),
+        UNLESS(strcmp(argv[1], "flock") ? SYS_close_range : SYS_flock, 1),
         RETURN(SECCOMP_RET_ERRNO | ENOSYS),
         RETURN(SECCOMP_RET_ALLOW),
     };
@@ -39,7 +40,8 @@ int main(int argc, char **argv) {
         RETURN(SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {sizeof no_fallocate / sizeof *no_fallocate, no_fallocate};
-    if (!strcmp(argv[1], "flock")) filter = (struct sock_fprog){sizeof no_flock / sizeof *no_flock, no_flock};
+    if (!strcmp(argv[1], "flock") || !strcmp(argv[1], "close_range"))
+        filter = (struct sock_fprog){sizeof no_call / sizeof *no_call, no_call};
     if (!strcmp(argv[1], "mmap")) filter = (struct sock_fprog){sizeof no_mmap / sizeof *no_mmap, no_mmap};
     if (!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
         execvp(argv[2], argv + 2);

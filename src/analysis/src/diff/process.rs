@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cudatrace_trace::event::{Event, Launch, Process};
 use cudatrace_trace::read::{Error, Trace};
+use cudatrace_trace::settings::Timing;
 use foldhash::{HashMap, HashSet};
 
 use super::address::comparable_bits;
@@ -39,6 +40,8 @@ pub struct Totals {
     pub scanned_processes: usize,
     pub unread: BTreeSet<String>,
     pub is_running: bool,
+    /// Its GPU times are samples, and are left out.
+    pub is_sampled: bool,
     /// The first process's that had any.
     pub trouble: Option<Trouble>,
     /// Launches with an argument that only `--structs` compares; with one that not even that does;
@@ -66,6 +69,7 @@ impl Totals {
             scanned_processes: 0,
             unread: BTreeSet::new(),
             is_running: false,
+            is_sampled: false,
             trouble: None,
             with_opaques: 0,
             with_large_structs: 0,
@@ -135,8 +139,14 @@ impl ProcessLaunches {
         };
         let options = Options { memory: true, ..Options::default() };
         let mut scans = (!pass.trace.sources[index].process.modes.scan.is_off()).then(Scans::default);
+        let is_sampled = pass.trace.sources[index].process.modes.timing == Timing::Sampled;
+        reader.totals.is_sampled |= is_sampled;
         let model = pass.try_read(index, options, |model, event, selected| {
             match event {
+                // Two runs' samples are of different launches.
+                Event::Launch(launch) if selected && is_sampled && launch.gpu.is_some() => {
+                    reader.launch(&model.memory, &Launch { gpu: None, ..*launch });
+                }
                 Event::Launch(launch) if selected && !launch.captured => reader.launch(&model.memory, launch),
                 Event::Note(note) if selected => reader.times.note(note),
                 Event::Launch(_) | Event::Note(_) => {}

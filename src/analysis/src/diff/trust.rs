@@ -65,6 +65,11 @@ pub fn weigh(inputs: &[Totals; 2], coverage: Coverage, found: &mut Vec<Caveat>) 
         }
         trust.has_holes[side] = input.gaps.has_holes() || input.is_running || is_narrower;
         trust.is_whole &= !trust.has_holes[side] && !input.gaps.has_evicted();
+        if input.is_sampled {
+            found.push(Caveat::note(format!(
+                "{label}'s GPU times are samples, and are not compared; --timing takes all"
+            )));
+        }
         if is_timed && times[side].untimed > 0 {
             trust.is_fully_timed = false;
             found.push(Caveat::note(format!("{label} has no GPU time for {}", counted(times[side].untimed, "launch"))));

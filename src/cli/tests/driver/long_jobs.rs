@@ -201,3 +201,11 @@ fn the_sealing_thread_has_no_descriptor_of_the_programs_and_does_not_outlast_its
     assert_eq!(run.stdout, "the pipe has ended\nflushed at exit\n");
     assert_eq!(Tally::of(&run.folder.path().join("out")).returned, 100_000);
 }
+
+#[test]
+fn where_the_sealing_thread_cannot_work_the_launching_one_does() {
+    let case = Case::new("refuse").arg("close_range").arg(program("saxpy", &[])).arg("100000");
+    let run = case.env("CUDATRACE_OUTPUT", "out").unlogged().run();
+    let tally = Tally::of(&run.folder.path().join("out"));
+    assert_eq!((tally.returned, tally.losses), (100_000, vec![]));
+}

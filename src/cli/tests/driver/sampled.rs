@@ -85,3 +85,11 @@ fn without_cupti_graphs_go_untimed_and_the_trace_says_so() {
     assert_eq!(run.stderr.matches("graphs have no GPU times").count(), 1, "{}", run.stderr);
     assert_eq!(run.of_type("loss")[0]["kind"], "gpu_times");
 }
+
+#[test]
+fn diff_does_not_hold_samples_against_each_other() {
+    let [a, b] = [(); 2].map(|()| sampled("graph", 300).format(Format::Recording).unlogged().run());
+    let answer = a.cudatrace(&["diff", "--json", a.trace.to_str().unwrap(), b.trace.to_str().unwrap()]);
+    let json: Value = serde_json::from_str(&answer.stdout).unwrap();
+    assert!(answer.status.success() && json["time"].is_null() && answer.stdout.contains("are samples"), "{answer:?}");
+}

@@ -1,7 +1,7 @@
-//! Traces that version 1 of the shim wrote, which every later version must read the same.
+//! Traces that the shim wrote on the stand-in driver, which every later version must read the same.
 //!
-//! They come from `test-programs/command/sample.c` on the stand-in driver. Never write them again:
-//! a new version of the format gets samples of its own.
+//! Those of version 1 come from `test-programs/command/sample.c`. Never write them again: a new version of the
+//! format gets samples of its own.
 
 use std::collections::HashSet;
 use std::fs;
@@ -97,6 +97,27 @@ fn every_form_holds_what_the_program_did() {
         );
         assert_eq!(failed_loads.count(), 1, "{name}");
     }
+}
+
+/// `churn graphs 100` under `--keep 256K`: graphs of 50 kernels, then the three of one that was defined long before.
+#[test]
+fn version_2_has_entries_in_pieces() {
+    let items = read_path(&sample("v2-keep.ctrace.zst"), &Selection::default()).unwrap();
+    let all = launches(&items);
+    let (churned, last) = all.split_at(all.len() - 4);
+    let first_argument = |launch: &Launched| launch.args.as_ref().unwrap()[0];
+    assert!(
+        churned.len() >= 500 && churned.iter().map(|it| first_argument(it)).eq((1..=50).cycle().take(churned.len()))
+    );
+    assert_eq!(Vec::from_iter(last[..3].iter().map(|it| first_argument(it))), [1, 2, 3]);
+    assert_eq!((last[3].id, losses(&items).len()), (100 * 51 + 10, 1));
+}
+
+/// `small_stack` with 40 kernels, where no thread could seal the chunk before the last.
+#[test]
+fn version_2_has_lanes_with_two_unsealed_chunks() {
+    let items = read_path(&sample("v2-busy.ctrace.zst"), &Selection::default()).unwrap();
+    assert_eq!((ids(&items), losses(&items).len()), (Vec::from_iter(1..=40), 0));
 }
 
 #[test]
