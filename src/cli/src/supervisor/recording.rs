@@ -128,8 +128,11 @@ impl Recording {
 
     fn summarise(&self, job: &Job, has_failed: bool) -> bool {
         let (trace, progress) = (&self.0, Progress::new("summing up").or_lines(self.is_long()));
-        let pass = Pass { trace, selection: &Selection::default(), progress: &|done| progress.set(done) };
-        let report = Report::of(pass, By::Kernel);
+        let selection = &Selection::default();
+        let report = Report::of(Pass { trace, selection, progress: &|done| progress.set(done) }, By::Kernel);
+        drop(progress);
+        let progress = Progress::new("looking for faults").or_lines(self.is_long());
+        let pass = Pass { trace, selection, progress: &|done| progress.set(done) };
         let is_suspect = has_failed || report.as_ref().is_ok_and(|report| report.has_unsuccessful_call);
         // A NaN, or ranks that disagree, fail no call.
         let ranks = trace.sources.iter().filter(|source| source.process.rank.is_some()).count();
