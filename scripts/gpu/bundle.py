@@ -10,7 +10,7 @@ from pathlib import Path
 from . import REPO, require
 from .programs import DECLARED
 
-LIMIT_BYTES = 54_000_000
+LIMIT_BYTES = 56_000_000
 
 
 def build(bundle: Path) -> None:

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
+pub(crate) use super::chunk::Chunk;
 use super::definitions::Pieces;
 use super::dictionary::Dictionary;
 use super::{Cause, unsealed};
@@ -20,15 +21,6 @@ use crate::format::{
 const BLOCK_HEADER_LEN: u64 = size_of::<BlockHeader>() as u64;
 /// Of copying a running process's lanes while it is adding more.
 const MOST_TRIES: usize = 3;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Chunk {
-    pub offset: u64,
-    pub header: BlockHeader,
-    /// What is read in place of the file's bytes: a running lane's records, copied before the process could reuse
-    /// their place, or the chunk's outline.
-    pub copy: Option<Arc<[u8]>>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LoadError {

@@ -15,6 +15,7 @@
 //! # Ok::<(), cudatrace_trace::read::Error>(())
 //! ```
 
+mod chunk;
 mod cursor;
 mod declared;
 mod decode;

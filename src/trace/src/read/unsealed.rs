@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::index::Chunk;
+use super::chunk::Chunk;
 use crate::format::BlockHeader;
 
 /// `read` gives a place's chunk, unless that was sealed while it was being read. Each chunk that comes before another
