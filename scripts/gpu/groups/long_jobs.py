@@ -11,8 +11,9 @@ from ..job import Job
 from ..programs import Program
 from ..trace import brief
 from ..turns import Worker
+from ..verdict import finds_nothing
 from .overhead import BATCH, LAUNCH_LOOP, Rotation, Table, added_ns, paired_batches, ratio, recorded
-from .why import FAULTS, ask, culprit, is_clean, names
+from .why import FAULTS, ask, culprit, names
 
 SAMPLER = Program("sampler.so", ["bench/sampler.c"], ["-O2", "-shared", "-Xcompiler=-fPIC", "-cudart=none", "-lrt"])
 SERVER = Program("server", ["cuda/server.cu"], ["-arch=sm_90"])
@@ -118,8 +119,8 @@ def server(marks: str, job: Job) -> str:
 
 
 # Alone, since a kernel that spins slows every other process on the GPU.
-case("long-jobs/server", alone=True, timeout=30)(partial(server, "--marks"))
-case("long-jobs/server-shared-marks", alone=True, timeout=30)(partial(server, "--marks=8"))
+case("long-jobs/server", alone=True, timeout=15)(partial(server, "--marks"))
+case("long-jobs/server-shared-marks", alone=True, timeout=15)(partial(server, "--marks=8"))
 
 
 def healthy(words: list[str], job: Job) -> str:
@@ -128,7 +129,8 @@ def healthy(words: list[str], job: Job) -> str:
     timed = Counter(launch.get("gpu_time_from") for launch in trace.launches)
     require(timed["events"] or timed["cupti"] or len(trace.launches) < 50, "no launch was timed")
     job.cudatrace("report", trace.path)
-    return f"{is_clean(job, trace)}; timed {dict(timed)}; {job.cudatrace('top', trace.path).stdout.splitlines()[0]}"
+    clean = finds_nothing("why", *ask(job, "why", trace.path, 0))
+    return f"{clean}; timed {dict(timed)}; {job.cudatrace('top', trace.path).stdout.splitlines()[0]}"
 
 
 HEALTHY = {
