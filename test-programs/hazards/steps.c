@@ -1,10 +1,11 @@
-// steps direct|graph|threads COUNT: repeats a step of ten kernels, whose numbers are 10 to 100. They have one name, and
-// two shapes. With threads, two of them each replay a graph of their own, alike but for numbers that are twice as large.
+// steps direct|graph|awaited|threads COUNT: repeats a step of ten kernels, whose numbers are 10 to 100. They have one name, and
+// two shapes. As a graph, each replay can be awaited. With threads, two of them each replay a graph of their own, alike but for numbers that are twice as large.
 #include "graphs.h"
 
 static CUcontext context;
 static CUfunction saxpy;
 static int count;
+static bool is_awaited;
 
 static void step(CUstream stream, int scale) {
     for (int n = 10; n <= 100; n += 10)
@@ -28,7 +29,10 @@ static Captured capture(int scale) {
 static void *replay_all(void *argument) {
     Captured *captured = argument;
     MUST(cuCtxSetCurrent, context);
-    for (int i = 0; i < count; i++) MUST(cuGraphLaunch, captured->executable, captured->stream);
+    for (int i = 0; i < count; i++) {
+        MUST(cuGraphLaunch, captured->executable, captured->stream);
+        if (is_awaited) MUST(cuStreamSynchronize, captured->stream);
+    }
     return NULL;
 }
 
@@ -38,7 +42,7 @@ int main(int argc, char **argv) {
     saxpy = load_saxpy();
     if (IS(argv[1], "direct")) {
         for (int i = 0; i < count; i++) step(NULL, 1);
-    } else if (IS(argv[1], "graph")) {
+    } else if (IS(argv[1], "graph") || (is_awaited = IS(argv[1], "awaited"))) {
         Captured own = capture(1);
         replay_all(&own);
     } else {

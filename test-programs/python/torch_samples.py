@@ -18,7 +18,7 @@ INTERVAL_NS = 197_000
 
 sampler, seconds = ctypes.CDLL(sys.argv[1]), float(sys.argv[2])
 addresses = (ctypes.c_size_t * MOST_SAMPLES)()
-mappings = [line.split()[0] for line in Path("/proc/self/maps").read_text().splitlines() if "libcudatrace" in line]
+mappings = [line.split()[0] for line in Path("/proc/self/maps").read_text().splitlines() if "cudatrace-shim" in line]
 shim = range(int(mappings[0].split("-")[0], 16), int(mappings[-1].split("-")[1], 16))
 # The backward pass then runs on the thread that is sampled.
 torch.autograd.set_multithreading_enabled(False)

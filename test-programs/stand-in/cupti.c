@@ -215,8 +215,17 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_r
     return CUPTI_SUCCESS;
 }
 
+// With the real one, a graph's records that are still held when it is switched off get the ends of later replays.
+static void spoil_graphs_ends(void) {
+    LOCKED();
+    for (Buffer *it = buffers; it; it = it->next)
+        for (Record *record = it->records; record < it->records + it->count; record++)
+            if (is_kernel(record) && record->graphId && record->end) record->end += 1001;
+}
+
 // Memsets come and go with copies.
 static CUptiResult turn(CUpti_ActivityKind kind, bool on) {
+    if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && !on) spoil_graphs_ends();
     if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) standInOnKernel(on ? on_kernel : NULL);
     else if (kind == CUPTI_ACTIVITY_KIND_MEMCPY) standInOnCopy(on ? on_copy : NULL);
     else REQUIRE(kind == CUPTI_ACTIVITY_KIND_MEMSET, NOT_SUPPORTED);

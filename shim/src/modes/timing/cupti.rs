@@ -81,7 +81,7 @@ impl Cupti {
         Ok(self)
     }
 
-    /// For the kernels that any thread launches from now on. Those that were launched before keep their records.
+    /// For the kernels that any thread launches from now on.
     pub fn record_kernels(&self, is_on: bool) -> Result<(), String> {
         let kind = kind::CONCURRENT_KERNEL;
         if is_on { self.call.enable(kind) } else { self.call.disable(kind) }.map_err(refusal)
@@ -160,6 +160,11 @@ impl Cupti {
         joins.launches.tidy();
         joins.copies.tidy();
         times
+    }
+
+    /// Whether some launch's record has yet to be read.
+    pub fn is_waiting(&self) -> bool {
+        self.caught_up().launches.is_waiting()
     }
 
     /// Returns how many launches got no time.

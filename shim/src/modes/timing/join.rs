@@ -83,6 +83,10 @@ impl Join {
         }
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.waiting_count > 0
+    }
+
     pub fn untimed(&self) -> u64 {
         self.waiting_count + self.given_up
     }

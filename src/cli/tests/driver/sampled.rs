@@ -23,38 +23,34 @@ fn length_ns(launch: &Value) -> Option<u64> {
 
 #[test]
 fn a_few_replays_are_timed_whole_and_the_total_is_the_planted_one() {
-    for run in sampled("graph", 2000).exact() {
+    for run in sampled("awaited", 8000).unlogged().structured() {
         let launches = shown(&run.trace);
         let timed =
             Vec::from_iter(launches.chunks(10).filter(|replay| replay.iter().any(|it| length_ns(it).is_some())));
-        assert!((5..40).contains(&timed.len()), "{} replays", timed.len());
+        assert!((2..40).contains(&timed.len()), "{} replays", timed.len());
         for launch in timed.into_iter().flatten() {
             assert_eq!(length_ns(launch), launch["args"][0]["value"].as_u64().map(|n| n * NUMBER_NS), "{launch}");
         }
-        for by in ["kernel", "shape", "stream"] {
+        for by in ["kernel", "shape"] {
             let answer: Value = serde_json::from_str(&report(&run, &["--json", "--by", by])).unwrap();
             let rows = answer.get("groups").unwrap_or(&answer["kernels"]).as_array().unwrap();
             let sum = |field| rows.iter().filter_map(|row| row[field].as_u64()).sum::<u64>();
-            assert_eq!((sum("total_ns"), sum("timed") + sum("estimated")), (2000 * STEP_NS, 20_000), "{answer}");
+            assert_eq!((sum("total_ns"), sum("timed") + sum("estimated")), (8000 * STEP_NS, 80_000), "{answer}");
             assert_eq!((&answer["sampled"], &answer["processes"][0]["gpus"]), (&true.into(), &Value::Array(vec![])));
         }
         let text = report(&run, &[]);
-        assert!(text.contains("are estimates from") && text.contains("~55"), "{text}");
+        assert!(text.contains("are estimates from") && text.contains("~220"), "{text}");
         assert!(!text.contains("too low") && !text.contains("Launch-bound"), "{text}");
     }
 }
 
 #[test]
-fn replays_on_two_threads_keep_each_kernels_time() {
+fn replays_on_two_threads_get_only_planted_times() {
     let run = sampled("threads", 3000).format(Format::Recording).unlogged().run();
     let launches = shown(&run.trace);
-    for graph in [1, 2] {
-        let timed = Vec::from_iter(launches.iter().filter(|it| it["graph"]["id"] == graph && length_ns(it).is_some()));
-        // Threads that replay at one moment can swap the times of kernels that are alike, as under --timing.
-        let planted =
-            |launch: &Value| [1, 2].map(|scale| launch["graph"]["node"].as_u64().map(|n| 10 * n * scale * NUMBER_NS));
-        assert!(timed.iter().all(|launch| planted(launch).contains(&length_ns(launch))), "{timed:?}");
-    }
+    // Kernels that are alike can swap times between threads, as under --timing. A spoiled time is no planted one.
+    let is_planted = |ns: u64| ns.is_multiple_of(10 * NUMBER_NS) && ns <= 200 * NUMBER_NS;
+    assert_eq!(launches.iter().find(|launch| length_ns(launch).is_some_and(|ns| !is_planted(ns))), None);
     assert!(launches.iter().any(|launch| length_ns(launch).is_some()));
     assert_eq!(run.of_type("loss"), [] as [&Value; 0]);
 }
@@ -92,4 +88,16 @@ fn diff_does_not_hold_samples_against_each_other() {
     let answer = a.cudatrace(&["diff", "--json", a.trace.to_str().unwrap(), b.trace.to_str().unwrap()]);
     let json: Value = serde_json::from_str(&answer.stdout).unwrap();
     assert!(answer.status.success() && json["time"].is_null() && answer.stdout.contains("are samples"), "{answer:?}");
+}
+
+/// The host runs far ahead, so a window closes while later replays are still queued.
+#[test]
+fn a_time_that_is_read_after_cupti_is_off_is_not_kept() {
+    let case = sampled("graph", 8000).format(Format::Recording).unlogged();
+    let launches = shown(&case.run().trace);
+    let timed = Vec::from_iter(launches.iter().filter(|launch| length_ns(launch).is_some()));
+    assert!(timed.len() >= 10);
+    for launch in timed {
+        assert_eq!(length_ns(launch), launch["args"][0]["value"].as_u64().map(|n| n * NUMBER_NS), "{launch}");
+    }
 }

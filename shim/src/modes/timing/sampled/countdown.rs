@@ -2,8 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// The gaps between samples are random, so that they cannot fall in step with the job. They start short and
-/// double, so that a short run has samples too. Threads that share one may lose a count, which only moves a sample.
+/// The gaps between samples are random, so that they cannot fall in step with the job. Threads that share one may lose a count, which only moves a sample.
 pub struct Countdown {
     to_skip: AtomicU32,
     samples: AtomicU32,
@@ -22,12 +21,16 @@ impl Countdown {
         left.inspect(|&left| self.to_skip.store(left, Relaxed)).is_some()
     }
 
-    /// A sample has been taken. In the long run, one in `interval` is.
+    /// A sample has been taken. In the long run one in `interval` is, but the gaps start short, for short runs.
     pub fn restart(&self, interval: u32) {
+        self.restart_at(2_u32.saturating_pow(self.samples.load(Relaxed).saturating_add(1)).min(interval));
+    }
+
+    /// The next sample is `mean` repeats away, on average.
+    pub fn restart_at(&self, mean: u32) {
         let samples = self.samples.fetch_add(1, Relaxed);
-        let mean = 2_u32.saturating_pow(samples.saturating_add(1)).min(interval);
         let random = twox_hash::XxHash3_64::oneshot_with_seed(self.seed.into(), &samples.to_le_bytes());
-        self.to_skip.store((random % u64::from(2 * mean - 1)) as u32, Relaxed);
+        self.to_skip.store((random % u64::from(mean.max(1).saturating_mul(2) - 1)) as u32, Relaxed);
     }
 }
 
