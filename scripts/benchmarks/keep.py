@@ -39,7 +39,7 @@ def main(rig: Rig) -> None:
     for kind, cycles, ids in (
         ("graphs", 100_000, 51),
         ("streams", 10**6, 1),
-        ("threads", 10**5, 1),
+        ("threads", 20_000, 1),  # The stand-in driver has a limited number of handles.
         ("ranges", 10**6, 1),
     ):
         what = f"{cycles:,} {kind}"
