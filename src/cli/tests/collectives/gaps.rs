@@ -103,5 +103,5 @@ fn communicators_that_come_and_go_leave_a_small_recording_and_no_false_finding()
     let bytes: u64 = job.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!(bytes < 2 * (768 << 10), "{bytes} bytes");
     job.ask("why").finds_nothing().exits(0);
-    renewing(9).ask("why").has("field", "count").exits(1);
+    renewing(9).ask("why").has("differs_in", ["count"]).exits(1);
 }

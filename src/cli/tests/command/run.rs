@@ -94,7 +94,7 @@ fn its_own_failures_give_125_before_the_program_starts() {
         ("run --format xml", "text, jsonl or binary"),
         ("run --args none", "values or sizes"),
         ("run --names long", "short or full"),
-        ("run --timing=soon", "cupti or events"),
+        ("run --timing=soon", "cupti, events or sampled"),
         ("run --kernel |", "kernel's name"),
         ("run --nonsense", "--nonsense"),
         ("run --keep 1M", "trims a recording"),

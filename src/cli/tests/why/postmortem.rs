@@ -130,7 +130,7 @@ fn args_sizes_keeps_the_dump_s_arguments_out_of_the_trace() {
 fn page() -> (TempPath, String) {
     let (folder, prefix) = marks::PATH_PREFIX.rsplit_once('/').unwrap();
     let file = tempfile::Builder::new().prefix(prefix).tempfile_in(folder).unwrap();
-    fs::write(&file, [&marks::MAGIC[..], &longs(&[1, 1, 3])].concat()).unwrap();
+    fs::write(&file, [&marks::MAGIC[..], &longs(&[0, 1, 1, 3, 0])].concat()).unwrap();
     let key = file.path().to_str().unwrap()[marks::PATH_PREFIX.len()..].to_owned();
     (file.into_temp_path(), key)
 }
