@@ -11,6 +11,7 @@ use zerocopy::{FromBytes, IntoBytes};
 pub(crate) use super::chunk::Chunk;
 use super::definitions::Pieces;
 use super::dictionary::Dictionary;
+use super::settled::Settled;
 use super::{Cause, unsealed};
 use crate::event::{Loss, LossKind, Process};
 use crate::format::{
@@ -237,13 +238,16 @@ impl Index {
 
     /// Every place in the ring may hold another chunk by now.
     fn reread_ring(&mut self) {
+        let list = || Vec::from_iter(self.blocks().take_while(|&(offset, _)| offset < self.end));
+        let (settled, places) = (Settled::of(list().into_iter().map(|(_, header)| header)), list());
         self.lanes.clear();
-        for (offset, header) in Vec::from_iter(self.blocks().take_while(|&(offset, _)| offset < self.end)) {
+        for (offset, header) in places {
             let is_new_lane = header.kind == block::LANE && !self.unsealed.contains(&offset);
             if header.kind == block::SEALED || is_new_lane {
                 self.add(offset, header);
             }
         }
+        self.lanes.values_mut().for_each(|chunks| settled.cut_at_later_gap(chunks));
     }
 
     /// The blocks as they stand now, up to the first that is not sound.

@@ -35,6 +35,7 @@ pub(crate) mod parallel;
 mod ranges;
 mod replayed;
 mod selection;
+mod settled;
 mod slots;
 mod source;
 mod spool;
