@@ -1,5 +1,6 @@
 //! Merges a process's lanes into one stream of events, with graphs expanded and late results folded in.
 
+mod expansion;
 mod following;
 
 use std::cmp::Reverse;
@@ -17,8 +18,8 @@ use super::replayed::Replayed;
 use super::times::Times;
 use super::{Cause, Selection};
 use crate::event::{
-    Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, LossKind, Note,
-    Process, StreamMark,
+    Body, Call, Event, GpuSpan, GraphLaunch, GraphNode, GraphPlace, Kernel, Launch, LaunchId, Loss, Note, Process,
+    StreamMark,
 };
 use crate::format::flag;
 use crate::format::record::{self, kind};
@@ -379,60 +380,6 @@ impl Events {
             _ => {}
         }
         (self.note, self.at) = (note, At::Note);
-    }
-
-    fn begin_replay(&mut self, at: usize, replay: &record::Replay) -> Body {
-        let cursor = &self.cursors[at];
-        let launch = decode::graph_launch(cursor.head.id, replay);
-        let patched = cursor.patches.get(&replay.entry).map_or(0, |patches| patches.len());
-        match self.index.dictionary.graphs.get(&replay.entry) {
-            _ if replay.entry == 0 => {}
-            Some(nodes) if patched == replay.patched as usize => {
-                let nodes = nodes.clone();
-                let collectives = Replayed::of(&cursor.head, cursor.payload(), &self.index.dictionary, &mut self.found);
-                if self.excerpt.meets(launch.id..=launch.id.saturating_add(nodes.len() as u64)) {
-                    self.expansion =
-                        Some(Expansion { launch, entry: replay.entry, nodes, visited: 0, id: launch.id, collectives });
-                }
-            }
-            _ => self.found.push(Loss {
-                kind: if self.index.dictionary.is_ring { LossKind::Evicted } else { LossKind::Damaged },
-                count: Some(launch.kernels.into()),
-                reason: format!(
-                    "the kernels of graph launch #{} were in a part of the recording that is gone",
-                    launch.id
-                ),
-            }),
-        }
-        Body::GraphLaunch(launch)
-    }
-
-    fn next_node(&mut self) {
-        let Some(expansion) = &mut self.expansion else {
-            return;
-        };
-        let next_id = expansion.id.saturating_add(1);
-        if let Some(note) = expansion.collectives.as_mut().and_then(|it| it.take_before(&expansion.launch, next_id)) {
-            return self.stand_at(note);
-        }
-        expansion.visited += 1;
-        let Some((enabled, hidden)) = self.node().map(|node| (node.enabled, node.hidden)) else {
-            self.expansion = None;
-            return;
-        };
-        if let Some(expansion) = self.expansion.as_mut().filter(|_| enabled) {
-            expansion.id = expansion.id.saturating_add(1);
-            self.gpu = self.times.take(expansion.id, &self.index, &mut self.found);
-            self.at = if hidden { At::Nothing } else { At::Node };
-        }
-    }
-
-    fn node(&self) -> Option<&GraphNode> {
-        let expansion = self.expansion.as_ref()?;
-        let index = expansion.visited.checked_sub(1)?;
-        let stored = expansion.nodes.get(index as usize)?;
-        let patches = self.cursors[self.current?].patches.get(&expansion.entry);
-        Some(patches.and_then(|patches| patches.get(&index)).unwrap_or(stored))
     }
 
     // Built once and in the caller's frame: copying it would cost more than decoding it.
