@@ -354,6 +354,12 @@ impl Lane {
     #[cold]
     fn seal(&mut self, payload_len: usize) {
         assert!(self.encoder.used() > 0, "a record of {payload_len} bytes fits no chunk");
+        // This allocates, and shares locks with the sealing thread. Once that runs, glibc's `fork` takes the heap's
+        // locks too, so a signal handler that forked here could wait for its own thread.
+        sys::signals::held_back(|| self.turn_to_next_chunk());
+    }
+
+    fn turn_to_next_chunk(&mut self) {
         let held_launches = std::mem::replace(&mut self.held_launches, ChunkLaunches::NONE);
         let contents = match self.lease.take() {
             Some(lease) => Contents::Definitions(Arc::downgrade(&lease)),

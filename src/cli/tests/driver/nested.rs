@@ -247,6 +247,19 @@ fn a_handler_can_fork_at_any_moment() {
     }
 }
 
+/// With a second thread, such as the sealing one, `fork` takes the heap's locks. These settings make every allocation
+/// hold one through a system call, so that signals often land there.
+#[test]
+fn a_handler_can_fork_while_a_chunk_is_sealed() {
+    let settings = ["tcache_count", "mxfast", "mmap_threshold", "top_pad", "trim_threshold"];
+    let slow_heap = settings.map(|name| format!("glibc.malloc.{name}=0")).join(":");
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = preloaded(program("handler_forks", &[]), &folder.path().join("trace"));
+    let run = done(command.arg("anywhere").env("CUDATRACE_KEEP", "1M").env("GLIBC_TUNABLES", slow_heap));
+    assert!(run.status.success(), "{run:?}");
+    assert_eq!(deaths_and_kernels(&run.stdout).0, 0);
+}
+
 /// Readers take the lock to mean that the process lives.
 #[test]
 fn no_child_keeps_the_lock_on_its_parents_file() {
