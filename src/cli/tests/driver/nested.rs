@@ -254,7 +254,7 @@ fn a_handler_can_fork_while_a_chunk_is_sealed() {
     let settings = ["tcache_count", "mxfast", "mmap_threshold", "top_pad", "trim_threshold"];
     let slow_heap = settings.map(|name| format!("glibc.malloc.{name}=0")).join(":");
     let folder = tempfile::tempdir().unwrap();
-    let mut command = preloaded(program("handler_forks", &[]), &folder.path().join("trace"));
+    let mut command = preloaded(program("handler_forks", &[]), folder.path().join("trace"));
     let run = done(command.arg("anywhere").env("CUDATRACE_KEEP", "1M").env("GLIBC_TUNABLES", slow_heap));
     assert!(run.status.success(), "{run:?}");
     assert_eq!(deaths_and_kernels(&run.stdout).0, 0);
