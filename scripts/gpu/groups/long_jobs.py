@@ -20,8 +20,8 @@ SERVER = Program("server", ["cuda/server.cu"], ["-arch=sm_90"])
 
 ALWAYS_ON = ["--keep=1M", "--marks=32", "--timing=sampled"]
 MOST_SHARE_OF_SAMPLES = 0.012
-# For graphs. Events read long, so the error for direct launches is only reported.
-TOLERANCE = 0.05
+# Of the sum over all kernels. One kernel's total has few samples in so short a run, so its error is only reported.
+GRAPH_TOLERANCE, DIRECT_TOLERANCE = 0.05, 0.25
 
 
 @case("long-jobs/shim-samples", alone=True, timeout=60)
@@ -56,10 +56,8 @@ def cost(job: Job) -> str:
     return table.verdict()
 
 
-@case("long-jobs/sampled-totals", alone=True, timeout=90)
-def sampled_totals(job: Job) -> str:
+def sampled_totals(counts: dict[str, int], job: Job) -> str:
     """Against CUPTI's record of every kernel, in a process that takes turns with ours."""
-    counts = {"training": 10, "replay": 500}
     command = job.python("torch_turns.py", *counts)
     recording, counter = job.path("recording"), CuptiCounter(job)
     sampled = Worker(job, [*job.recorder(recording, "--timing=sampled"), *command])
@@ -80,7 +78,7 @@ def sampled_totals(job: Job) -> str:
     for kernel in counter.read().kernels:
         theirs[kernel.symbol] += kernel.duration_ns
     in_graphs = {launch["symbol"] for launch in job.read(recording, "--last", "100").launches if "graph" in launch}
-    require(in_graphs, "the last launches are not a graph's")
+    require(in_graphs or "replay" not in counts, "the last launches are not a graph's")
 
     def errors(symbols: set[str]) -> tuple[float, str]:
         whole = sum(theirs[symbol] for symbol in symbols)
@@ -88,12 +86,18 @@ def sampled_totals(job: Job) -> str:
         worst = max(large, key=lambda symbol: abs(large[symbol]))
         in_all = sum(ours[symbol] for symbol in symbols) / whole - 1
         each = " ".join(f"{error:+.1%}" for error in sorted(large.values()))
-        return abs(large[worst]), f"{in_all:+.1%} in all; kernels with 2% of it: {each}; worst {brief(worst)}"
+        return abs(in_all), f"{in_all:+.1%} in all; kernels with 2% of it: {each}; worst {brief(worst)}"
 
-    (worst, of_graphs), (_, of_direct) = errors(in_graphs), errors(theirs.keys() - in_graphs)
-    facts = f"a graph's kernels: {of_graphs}\ndirect launches: {of_direct}"
-    require(worst <= TOLERANCE, facts)
+    error, of_direct = errors(theirs.keys() - in_graphs)
+    graph_error, of_graphs = errors(in_graphs) if in_graphs else (0, "none")
+    facts = f"direct launches: {of_direct}\na graph's kernels: {of_graphs}"
+    require(error <= DIRECT_TOLERANCE and graph_error <= GRAPH_TOLERANCE, facts)
     return facts
+
+
+case("long-jobs/sampled-totals", alone=True, timeout=90)(partial(sampled_totals, {"training": 10, "replay": 500}))
+# Its kernels take about 2 us, and the GPU is idle before most of them.
+case("long-jobs/sampled-short-kernels", alone=True, timeout=90)(partial(sampled_totals, {"llama": 10}))
 
 
 def shared_marks(name: str, job: Job) -> str:

@@ -68,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if done.timed_by_events > 0 {
         eprintln!(
-            "cudatrace: warning: {} of the GPU times are from events, which typically read 3 to 6 us long",
+            "cudatrace: warning: {} of the GPU times are from events, which can read up to 15 us long",
             done.timed_by_events
         );
     }

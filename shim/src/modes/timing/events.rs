@@ -1,4 +1,7 @@
 //! Times launches with a pair of events each.
+//!
+//! A pair reads long by the time that the GPU takes over an event, and on an idle stream also by the launch's whole call.
+//! For a short kernel that is several times its own length, so a [sample](Events::end_sample) has both taken off.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -13,6 +16,8 @@ use crate::sys::{self, Map};
 /// Past this many launches in flight in a context, further ones go untimed.
 const MOST_IN_FLIGHT: usize = 1 << 17;
 const MOST_BETWEEN_COLLECTIONS: u32 = 2048;
+/// A sample that took the host this long has had a pause in it, at no known point.
+const LONGEST_SAMPLE_NS: u64 = 100_000;
 
 #[derive(Clone, Copy)]
 pub struct Pair {
@@ -21,6 +26,22 @@ pub struct Pair {
     end: usize,
     /// When the start was queued, which is no later than when it happened.
     queued_ns: u64,
+    /// When the launch's own call began.
+    called_ns: u64,
+    /// How long the GPU waited for that call, after the start.
+    waited_ns: u64,
+    /// An event straight after the end, which shows what one takes.
+    blank: Option<usize>,
+}
+
+impl Pair {
+    fn last(&self) -> usize {
+        self.blank.unwrap_or(self.end)
+    }
+
+    fn after_start(&self) -> impl Iterator<Item = usize> + use<> {
+        [self.end].into_iter().chain(self.blank)
+    }
 }
 
 #[derive(Default)]
@@ -56,7 +77,8 @@ impl Events {
         let begin = || {
             let (start, end) = (self.take(driver, stream.context)?, self.take(driver, stream.context)?);
             let queued_ns = trace.now_ns();
-            driver.call.record_event(start, stream.handle.0).ok().map(|()| Pair { id, start, end, queued_ns })
+            driver.call.record_event(start, stream.handle.0).ok()?;
+            Some(Pair { id, start, end, queued_ns, called_ns: trace.now_ns(), waited_ns: 0, blank: None })
         };
         let pair = driver.in_context(stream.context, begin).flatten();
         if pair.is_none() {
@@ -76,24 +98,38 @@ impl Events {
         ask(|event| driver.call.create_event(event, 0))
     }
 
-    /// Whether the GPU came to the start long before the host was done with the launch, so that the pair would time
-    /// the host.
-    pub fn has_waited_for_the_host(&self, trace: &Trace, driver: &Driver, stream: &Stream, pair: Pair) -> bool {
-        const LONG_CALL_NS: u64 = 100_000;
-        let has_started = || driver.beside_captures(|| driver.call.query_event(pair.start).is_ok());
-        trace.now_ns().saturating_sub(pair.queued_ns) > LONG_CALL_NS
-            && driver.in_context(stream.context, has_started) == Some(true)
-    }
-
     pub fn after(&self, driver: &Driver, stream: &Stream, pair: Pair, succeeded: bool) {
         let record = || driver.call.record_event(pair.end, stream.handle.0);
         let is_timed = succeeded && driver.in_context(stream.context, record) == Some(Ok(()));
+        sys::lock(&self.0).untimed += u64::from(succeeded && !is_timed);
+        self.keep(stream, pair, is_timed);
+    }
+
+    /// In place of [`after`](Self::after), for a launch that succeeded and whose time will stand for many. `is_blocking`
+    /// says that its call lasted until the kernel had ended, so that the GPU's wait for it is not known.
+    pub fn end_sample(&self, trace: &Trace, driver: &Driver, stream: &Stream, mut pair: Pair, is_blocking: bool) {
+        let returned_ns = trace.now_ns();
+        let end = || {
+            driver.call.record_event(pair.end, stream.handle.0).ok()?;
+            pair.blank = self.take(driver, stream.context);
+            driver.call.record_event(pair.blank?, stream.handle.0).ok()?;
+            let taken_ns = trace.now_ns().saturating_sub(if is_blocking { returned_ns } else { pair.queued_ns });
+            if driver.beside_captures(|| driver.call.query_event(pair.start)).is_err() {
+                return Some(());
+            }
+            pair.waited_ns = if is_blocking { 0 } else { returned_ns.saturating_sub(pair.called_ns) };
+            (taken_ns <= LONGEST_SAMPLE_NS).then_some(())
+        };
+        let is_timed = driver.in_context(stream.context, end).flatten().is_some();
+        self.keep(stream, pair, is_timed);
+    }
+
+    fn keep(&self, stream: &Stream, pair: Pair, is_timed: bool) {
         let mut state = sys::lock(&self.0);
-        state.untimed += u64::from(succeeded && !is_timed);
         let pool = state.contexts.entry(stream.context).or_default();
         match is_timed {
             true => pool.in_flight.entry(stream.number).or_default().push_back(pair),
-            false => pool.spare.extend([pair.start, pair.end]),
+            false => pool.spare.extend(pair.after_start().chain([pair.start])),
         }
     }
 
@@ -148,22 +184,22 @@ impl Pool {
             |from, to| ask(|ms| driver.call.elapsed_time(ms, from, to)).map(|ms: f32| (f64::from(ms) * 1e6) as i64);
         let mut times = Vec::new();
         for pairs in self.in_flight.values_mut() {
-            while let Some(&pair) = pairs.front().filter(|pair| driver.call.query_event(pair.end).is_ok()) {
+            while let Some(&pair) = pairs.front().filter(|pair| driver.call.query_event(pair.last()).is_ok()) {
                 let since_base =
                     self.base.map_or(Some(0), |(base, base_ns)| Some(base_ns + between(base, pair.start)?));
-                let Some((start_ns, length)) = since_base.zip(between(pair.start, pair.end)) else {
+                let blank_ns = pair.blank.map_or(Some(0), |blank| between(pair.end, blank));
+                let Some(((start_ns, length), blank_ns)) = since_base.zip(between(pair.start, pair.end)).zip(blank_ns)
+                else {
                     break;
                 };
                 // Nothing starts before it is queued, which pulls the GPU's clock into line with ours.
                 let start_ns = start_ns.max(pair.queued_ns as i64);
-                let span = GpuSpan {
-                    start_ns: start_ns as u64,
-                    end_ns: (start_ns + length.max(0)) as u64,
-                    source: TimeSource::Events,
-                };
+                let ran_ns = start_ns as u64 + pair.waited_ns;
+                let length = (length - blank_ns - pair.waited_ns as i64).max(0);
+                let span = GpuSpan { start_ns: ran_ns, end_ns: ran_ns + length as u64, source: TimeSource::Events };
                 times.push(GpuTime { id: pair.id, span });
                 self.spare.extend(self.base.replace((pair.start, start_ns)).map(|(old, _)| old));
-                self.spare.push(pair.end);
+                self.spare.extend(pair.after_start());
                 pairs.pop_front();
             }
         }

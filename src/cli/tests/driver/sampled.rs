@@ -21,6 +21,14 @@ fn length_ns(launch: &Value) -> Option<u64> {
     Some(launch["gpu_end_ns"].as_u64()? - launch["gpu_start_ns"].as_u64()?)
 }
 
+/// Against the planted times.
+fn median_error_ns(launches: &[Value], number_ns: u64) -> i64 {
+    let error = |launch| Some(length_ns(launch)? as i64 - launch["args"][0]["value"].as_i64()? * number_ns as i64);
+    let mut errors = Vec::from_iter(launches.iter().filter_map(error));
+    errors.sort_unstable();
+    errors[errors.len() / 2]
+}
+
 #[test]
 fn a_few_replays_are_timed_whole_and_the_total_is_the_planted_one() {
     for run in sampled("awaited", 8000).unlogged().structured() {
@@ -62,16 +70,26 @@ fn a_few_direct_launches_get_events_and_every_launch_an_estimate() {
     let case = sampled("direct", 1000).env("STAND_IN_NUMBER_NS", LONG_NUMBER_NS.to_string());
     let run = case.format(Format::Recording).with_extra_calls().run();
     run.assert_exact();
-    assert!((40..200).contains(&run.calls("cuEventRecord")), "{} events", run.calls("cuEventRecord"));
+    assert!((60..300).contains(&run.calls("cuEventRecord")), "{} events", run.calls("cuEventRecord"));
     let launches = shown(&run.trace);
     assert_eq!(length_ns(&launches[0]), None, "a first launch loads its kernel");
-    for launch in launches.iter().filter(|launch| length_ns(launch).is_some()) {
-        let planted = launch["args"][0]["value"].as_u64().unwrap() * LONG_NUMBER_NS;
-        assert!(length_ns(launch).unwrap() + 2000 >= planted && launch["gpu_time_from"] == "events", "{launch}");
-    }
+    assert!(launches.iter().all(|launch| length_ns(launch).is_none() || launch["gpu_time_from"] == "events"));
+    assert!(median_error_ns(&launches, LONG_NUMBER_NS).abs() < 2000);
     let answer: Value = serde_json::from_str(&report(&run, &["--json"])).unwrap();
     let [timed, estimated] = ["timed", "estimated"].map(|field| answer["kernels"][0][field].as_u64().unwrap());
     assert_eq!(timed + estimated, 10_000, "{answer}");
+}
+
+#[test]
+fn a_sample_on_an_idle_gpu_leaves_out_the_call_unless_launches_block() {
+    const LONG_NUMBER_NS: u64 = 10_000;
+    let error_ns = |blocking| {
+        let case = sampled("idle", 3000).env("STAND_IN_NUMBER_NS", LONG_NUMBER_NS.to_string());
+        let run = case.env("CUDA_LAUNCH_BLOCKING", blocking).format(Format::Recording).unlogged().run();
+        median_error_ns(&shown(&run.trace), LONG_NUMBER_NS)
+    };
+    let (plain, blocking) = (error_ns("0"), error_ns("1"));
+    assert!(plain.abs() < 25_000 && blocking > 45_000, "{plain} and {blocking} ns");
 }
 
 #[test]

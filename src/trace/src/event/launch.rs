@@ -131,6 +131,6 @@ impl GpuSpan {
 pub enum TimeSource {
     #[default]
     Cupti,
-    /// A pair of events around the kernel, which reads a few microseconds long.
+    /// A pair of events around the kernel, which reads some microseconds long unless it is a sample.
     Events,
 }

@@ -5,7 +5,7 @@
 mod countdown;
 mod replays;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudatrace_trace::event;
 use cudatrace_trace::settings::Timing;
@@ -13,6 +13,7 @@ use cudatrace_trace::settings::Timing;
 use super::events::{Events, Pair};
 use super::join::untimed_loss;
 use super::start::Started;
+use crate::config;
 use crate::modes::collector::LateSource;
 use crate::modes::mode::{Event, Mode, PreparedLaunch, Services, Submission, WarmHook, WarmHooks, Work};
 use crate::output::{LateResult, Time};
@@ -26,6 +27,8 @@ pub struct Sampler {
     services: Services,
     events: Started<Events>,
     replays: Replays,
+    /// Read at the first sample, since scripts set the variable from within.
+    do_launches_block: OnceLock<bool>,
 }
 
 pub enum PendingSample {
@@ -49,7 +52,8 @@ impl Mode for Sampler {
     type Pending = PendingSample;
 
     fn new(settings: &event::Modes, services: Services) -> Option<Self> {
-        let new = || Self { services, events: Started::default(), replays: Replays::new(services) };
+        let (events, do_launches_block) = Default::default();
+        let new = || Self { services, events, replays: Replays::new(services), do_launches_block };
         (settings.timing == Timing::Sampled).then(new)
     }
 
@@ -75,11 +79,17 @@ impl Mode for Sampler {
         let Submission { driver, stream, .. } = *submission;
         match (pending, self.events.get()) {
             (PendingSample::Replay { is_timed }, _) => self.replays.after(submission, is_timed, succeeded),
-            (PendingSample::Launch(pair), Some(events)) => {
-                // One sample stands for hundreds of launches, so one that timed a pause of the host's is left out.
-                let is_sound = succeeded && !events.has_waited_for_the_host(self.services.trace, driver, stream, pair);
-                events.after(driver, stream, pair, is_sound);
+            (PendingSample::Launch(pair), Some(events)) if succeeded => {
+                let is_set = || config::value("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0");
+                events.end_sample(
+                    self.services.trace,
+                    driver,
+                    stream,
+                    pair,
+                    *self.do_launches_block.get_or_init(is_set),
+                );
             }
+            (PendingSample::Launch(pair), Some(events)) => events.after(driver, stream, pair, false),
             (PendingSample::Launch(_), None) => {}
         }
     }

@@ -161,7 +161,7 @@ impl Layout {
             let _ = write!(text, "; in range \"{}\"", Escaped(range));
         }
         if launch.gpu.is_some_and(|span| span.source == TimeSource::Events) {
-            text.push_str("; timed by events, which read long");
+            text.push_str("; timed by events, which can read long");
         }
     }
 

@@ -64,7 +64,12 @@ fn from_events(report: &Report) -> Option<String> {
         all if all == report.totals.timed => "GPU times".to_owned(),
         some => format!("{} of the GPU times", number(some)),
     };
-    Some(format!("{which} are from events, which read 3 to 6 us long and so inflate short kernels and the busy share."))
+    Some(match report.is_sampled {
+        true => format!("{which} are from events, and can be a microsecond or two off."),
+        false => format!(
+            "{which} are from events, which read 2 to 15 us long and so inflate short kernels and the busy share."
+        ),
+    })
 }
 
 /// By name, the rows of the kernels that have it. `diff` counts names alike.
