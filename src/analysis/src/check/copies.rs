@@ -1,11 +1,11 @@
 //! The copies and memsets that reach freed memory, or run past the end of their allocation.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use cudatrace_trace::event::{Direction, Memory, Note, Transfer};
 use cudatrace_trace::read::Source;
 use cudatrace_trace::text::{Bytes, Elapsed};
+use foldhash::HashMap;
 
 use crate::findings::{Finding, FreeSite, Kind, MAX_FINDINGS, Sites, allocated_in_words};
 use crate::fmt::counted;

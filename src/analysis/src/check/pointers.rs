@@ -1,10 +1,9 @@
 //! The launches that were given freed memory, or an address in no known allocation.
 
-use std::collections::HashMap;
-
 use cudatrace_trace::event::Launch;
 use cudatrace_trace::read::Source;
 use cudatrace_trace::text::Elapsed;
+use foldhash::HashMap;
 
 use crate::findings::{Finding, FreeSite, Kind, MAX_FINDINGS, OwnedLaunch, Repeats, Sites, allocated_in_words};
 use crate::model::{Doubt, Origin, Pointer, ProcessModel, StreamOp, Target};

@@ -41,8 +41,14 @@ impl Carriers {
     }
 
     /// The collectives that a launch carries; `None` if it is none of NCCL's.
-    #[inline]
+    #[inline(always)]
     pub fn carried_by(&mut self, launch: &Launch<'_>) -> Option<&[Collective]> {
+        let is_plain = self.waiting.is_empty() && self.is_nccls.get(launch.kernel().index) == Some(&Some(false));
+        if is_plain { None } else { self.look_into(launch) }
+    }
+
+    #[inline(never)]
+    fn look_into(&mut self, launch: &Launch<'_>) -> Option<&[Collective]> {
         let kernel = launch.kernel();
         if self.is_nccls.len() <= kernel.index {
             self.is_nccls.resize(kernel.index + 1, None);

@@ -9,9 +9,16 @@ pub const SHORTEST_SEEN_TWICE: usize = 30;
 
 /// What the search needs of a launch.
 pub trait Launched {
+    /// Its kernel, its node in a graph, and its device.
+    fn place(&self) -> (u32, u16, u8);
+
     /// The same for a launch and its counterpart in every other step. Shapes are left out, since they change
     /// with the batch or the sequence's length.
-    fn key(&self) -> u64;
+    #[inline]
+    fn key(&self) -> u64 {
+        let (kernel, node, device) = self.place();
+        u64::from(kernel) << 24 | u64::from(node) << 8 | u64::from(device)
+    }
 
     /// A number below 64.
     fn thread(&self) -> u8;

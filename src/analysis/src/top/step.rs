@@ -23,8 +23,8 @@ struct Sample {
 
 impl Launched for Sample {
     #[inline]
-    fn key(&self) -> u64 {
-        u64::from(self.device) << 48 | u64::from(self.node) << 32 | u64::from(self.kernel)
+    fn place(&self) -> (u32, u16, u8) {
+        (self.kernel, self.node, self.device)
     }
 
     #[inline]

@@ -25,8 +25,8 @@ const LONGEST_REST: u32 = 16;
 
 impl Launched for Sample {
     #[inline]
-    fn key(&self) -> u64 {
-        u64::from(self.kernel) << 24 | u64::from(self.node) << 8 | u64::from(self.device)
+    fn place(&self) -> (u32, u16, u8) {
+        (self.kernel, self.node, self.device)
     }
 
     #[inline]
