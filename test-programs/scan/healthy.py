@@ -7,18 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from litter import litter
 from torch import nn
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import workloads
 
 Results = Iterator[torch.Tensor]
-
-
-def litter() -> None:
-    """Leaves bytes in the allocator's free blocks that are NaN as any type."""
-    blocks = [torch.full((1 << size,), -1, dtype=torch.int32, device="cuda") for size in range(7, 22) for _ in range(3)]
-    del blocks
 
 
 def masks() -> Results:

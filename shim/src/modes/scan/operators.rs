@@ -38,12 +38,17 @@ impl OperatorTraits {
     }
 
     /// Whether an elementwise kernel here fills all of a new tensor: it is the operator's result, or an operator
-    /// around this one made it, and has it filled or copied into.
-    pub fn fills(&self, maker: Option<u32>, bytes: u64) -> bool {
+    /// around this one made it, and has it filled or copied into. Unless `is_meant`, the kernel may hold only a stale
+    /// pointer to it, and an operator's other new tensors are just where those point.
+    pub fn fills(&self, maker: Option<u32>, bytes: u64, is_meant: bool) -> bool {
         // PyTorch splits a larger tensor among several launches.
         let is_for_one_launch = bytes < 1 << 31;
         let is_target = |maker| self.open.contains(&maker) && self.first_input_bytes == Some(bytes);
-        is_for_one_launch && maker.is_some_and(|maker| maker == self.open[0] || is_target(maker))
+        let is_filled = |maker| match maker == self.open[0] {
+            true => is_meant || self.is_functional,
+            false => is_meant && is_target(maker),
+        };
+        is_for_one_launch && maker.is_some_and(is_filled)
     }
 }
 

@@ -40,6 +40,7 @@ impl Reach {
         for (argument, _, word) in words(kernel.params(), packed) {
             let Some(region) = memory.find(word) else { continue };
             let declared = signature.dtypes[usize::from(argument)];
+            let is_meant = signature.pointer_arrays[usize::from(argument)];
             match targets.iter_mut().find(|known| Arc::ptr_eq(&known.region, region)) {
                 // One allocation that is passed as two types is an arena.
                 Some(known) => known.dtype = region.dtype.or(known.dtype.filter(|_| known.dtype == declared)),
@@ -50,7 +51,7 @@ impl Reach {
                     is_read_only: op.is_functional
                         && region.notes.call != op.call
                         && region.dtype.is_some_and(Dtype::is_floating),
-                    is_filled: signature.is_elementwise && op.fills(region.notes.maker, region.bytes),
+                    is_filled: signature.is_elementwise && op.fills(region.notes.maker, region.bytes, is_meant),
                     is_workspace: op.has_workspaces
                         && op.is_functional
                         && region.notes.call == op.call
@@ -58,6 +59,10 @@ impl Reach {
                     is_reborn: false,
                 }),
             }
+        }
+        // Of several, the launch may fill only one.
+        if targets.iter().filter(|target| target.is_filled).count() > 1 {
+            targets.iter_mut().for_each(|target| target.is_filled = false);
         }
         Self { targets, is_whole: op.is_direct || signature.is_direct }
     }
@@ -250,7 +255,10 @@ mod tests {
     use super::super::memory::History;
     use super::*;
 
-    const ELEMENTWISE: &str = "_ZN2at6native29vectorized_elementwise_kernel";
+    /// It takes an array of three pointers.
+    const ELEMENTWISE: &str = "_ZN2at6native29vectorized_elementwise_kernelESt5arrayIPcLm3EE";
+    /// It takes a struct.
+    const STRIDED: &str = "_ZN2at6native18elementwise_kernelE7Offsets";
     const BYTES: u64 = 512;
 
     /// A process with one segment, in which tensor `n` is at `n * BYTES`.
@@ -283,7 +291,7 @@ mod tests {
 
         /// For each tensor, `b` if it is read before the launch and `a` if it is read after.
         fn launch(&mut self, stream: u32, symbol: &str, op: Option<&Operator>, tensors: &[u64]) -> String {
-            let params = (0..).take(tensors.len()).map(|at| Param { offset: 8 * at, size: 8 }).collect();
+            let params = vec![Param { offset: 0, size: 8 * tensors.len() as u32 }];
             let layout = Some(Layout { from: ArgsFrom::Cubin, params });
             let kernel =
                 Kernel::new(0, KernelFacts { symbol: Some(symbol.to_owned()), layout, ..KernelFacts::default() });
@@ -335,5 +343,19 @@ mod tests {
         assert_eq!(job.launch(1, ELEMENTWISE, Some(&root), &[1, 2, 3]), "-a -a ba");
         job.make(4, Some(&root));
         assert_eq!(job.launch(1, "custom", Some(&root), &[4]), "ba");
+    }
+
+    #[test]
+    fn a_new_tensor_that_padding_may_point_to_is_read_before() {
+        let (mut job, backward) = (Job::with_tensors(&[1]), Arc::new(operator(1, "aten::attention_backward", 3)));
+        let copy = Operator { parent: Some(backward.clone()), ..operator(2, "aten::copy_", 3) };
+        (2..=6).for_each(|tensor| job.make(tensor, Some(&backward)));
+        assert_eq!(job.launch(1, STRIDED, Some(&copy), &[1, 2]), "-a ba");
+        assert_eq!(job.launch(1, STRIDED, Some(&backward), &[1, 3]), "-a ba");
+        assert_eq!(job.launch(1, ELEMENTWISE, Some(&copy), &[1, 4, 5]), "-a ba ba");
+        assert_eq!(job.launch(1, ELEMENTWISE, Some(&copy), &[1, 6, 1]), "-a -a");
+        let product = operator(3, "aten::mul", 2);
+        job.make(7, Some(&product));
+        assert_eq!(job.launch(1, STRIDED, Some(&product), &[7]), "-a");
     }
 }

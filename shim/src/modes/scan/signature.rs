@@ -7,6 +7,8 @@ use crate::sys::guard::on_large_stack;
 pub struct Signature {
     /// Of the elements, for each parameter.
     pub dtypes: Vec<Option<Dtype>>,
+    /// For each parameter, whether it is an array of pointers. Any other struct may have stale ones in its padding.
+    pub pointer_arrays: Vec<bool>,
     /// It is one of PyTorch's own, which write through no pointer that lies in memory.
     pub is_direct: bool,
     /// It is one of those that give each element of their result a value.
@@ -16,12 +18,14 @@ pub struct Signature {
 impl Signature {
     pub fn of(kernel: &Kernel) -> Self {
         let symbol = kernel.facts.symbol.as_deref().unwrap_or_default();
-        let declared = on_large_stack(|| kernel.types()).iter().map(|ty| pointee(&ty.as_ref()?.name));
+        let types = on_large_stack(|| kernel.types());
+        let declared = types.iter().map(|ty| pointee(&ty.as_ref()?.name));
         // CuPy names a kernel after its arguments' types: `cupy_add__float32_float32_float32`.
         let suffix = symbol.strip_prefix("cupy_").and_then(|name| name.rsplit_once("__"));
         let mut words = suffix.into_iter().flat_map(|(_, types)| types.split('_'));
         Self {
             dtypes: declared.map(|declared| declared.or(words.next().and_then(of_numpy))).collect(),
+            pointer_arrays: types.iter().map(|ty| ty.as_ref().is_some_and(|ty| ty.is_pointer_array())).collect(),
             is_direct: symbol.starts_with("_ZN2at6native") || symbol.starts_with("triton_"),
             is_elementwise: symbol.starts_with("_ZN2at6native")
                 && ["ed_elementwise_kernel", "18elementwise_kernel", "distribution_elementwise", "13reduce_kernel"]

@@ -124,7 +124,7 @@ impl ProcessModel {
             None if bytes.len() == 8 => Some(Origin::Untyped),
             _ => None,
         };
-        let is_declared = origin == Some(Origin::Typed) || argument.ty.is_some_and(|ty| is_pointer_array(&ty.name));
+        let is_declared = origin == Some(Origin::Typed) || argument.ty.is_some_and(|ty| ty.is_pointer_array());
         for (at, word) in bytes.as_chunks::<8>().0.iter().enumerate() {
             let address = u64::from_le_bytes(*word);
             let origin = origin.unwrap_or(Origin::Field(8 * at as u32));
@@ -197,13 +197,6 @@ impl ProcessModel {
     fn may_use_host_memory(&self) -> bool {
         self.devices.values().filter_map(|device| device.pageable_access).max() != Some(false)
     }
-}
-
-/// Such as `std::array<char*, 3ul>`, in which PyTorch's elementwise kernels take their tensors. It has no padding.
-fn is_pointer_array(ty: &str) -> bool {
-    let elements = ty.strip_prefix("std::array<").or_else(|| ty.strip_prefix("at::detail::Array<"));
-    let parts = elements.and_then(|rest| rest.strip_suffix('>')?.rsplit_once(", "));
-    parts.is_some_and(|(element, len)| element.ends_with('*') && !len.contains('>'))
 }
 
 impl Pointer {

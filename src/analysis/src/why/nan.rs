@@ -148,7 +148,7 @@ fn evidence(source: &Source, outbreak: &Outbreak, symbolizer: &mut Symbolizer) -
     };
     let mut lines = Vec::from_iter(match cause {
         Cause::Computed if inf_inputs.is_empty() => {
-            Some("its inputs were finite, so look for 0/0, or a root or a logarithm of a negative number".to_owned())
+            Some("its inputs were finite, so look for 0/0, a root or a logarithm of a negative number, or an overflow inside it".to_owned())
         }
         Cause::Computed | Cause::Host => None,
         Cause::Filled => Some("it writes NaN as a constant".to_owned()),

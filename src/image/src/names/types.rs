@@ -29,6 +29,13 @@ pub struct ArgType {
 }
 
 impl ArgType {
+    /// Such as `std::array<char*, 3ul>`, in which PyTorch's elementwise kernels take their tensors. It has no padding.
+    pub fn is_pointer_array(&self) -> bool {
+        let elements = self.name.strip_prefix("std::array<").or_else(|| self.name.strip_prefix("at::detail::Array<"));
+        let parts = elements.and_then(|rest| rest.strip_suffix('>')?.rsplit_once(", "));
+        parts.is_some_and(|(element, len)| element.ends_with('*') && !len.contains('>'))
+    }
+
     /// The type spelled `name`, unless it cannot be `size` bytes long.
     pub fn parse(name: &str, size: u32) -> Option<ArgType> {
         let (class, expected) = classify(unqualified(name))?;
