@@ -205,6 +205,15 @@ for each in ("masks", "scaler", "empty", "deterministic", "kv-cache", "resnet", 
     case(f"scan/healthy-{each}")(partial(healthy, each))
 
 
+def variety(family: str, job: Job) -> str:
+    trace = job.record(script(FOLDER / "variety.py", family), "--scan")[1]
+    return all_of(partial(is_scanned, trace), partial(finds_no_nan, job, trace))
+
+
+for each in ("attention", "layers", "functions", "vision", "language"):
+    case(f"scan/variety-{each}")(partial(variety, each))
+
+
 def other_healthy(words: list[str], env: dict[str, str], job: Job) -> str:
     untraced = job.start(job.python(*words), env)
     process, trace = job.record(job.python(*words), "--scan", env=env)

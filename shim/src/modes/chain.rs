@@ -140,7 +140,7 @@ mod tests {
         }
 
         fn before(&self, submission: &Submission<'_>) -> Option<u32> {
-            let Work::Kernel { launch, arguments } = submission.work else { return None };
+            let Work::Kernel { launch, arguments, .. } = submission.work else { return None };
             let mut packed = [0; 4];
             // SAFETY: they are the kernel's own parameters.
             assert!(unsafe { arguments.pack(launch.kernel.kernel.params(), &mut packed) });
@@ -175,7 +175,7 @@ mod tests {
 
         let (log, argument) = (leak(Mutex::default()), 42_u32.to_ne_bytes());
         let spies = leak(Chain(Some(Spy::<false>("outer", log)), Some(Box::new(Spy::<true>("inner", log)))));
-        let work = Work::Kernel { launch: &launch, arguments: Arguments::of_block(Some(&argument)) };
+        let work = Work::Kernel { launch: &launch, arguments: Arguments::of_block(Some(&argument)), op: None };
         let submission = Submission { ids: 1..=1, stream: &launch.stream, driver: leak(Driver::default()), work };
         spies.after(&submission, spies.before(&submission).unwrap(), true);
         (log.lock().unwrap().clone(), spies.allows_warm_path(&launch, &mut Vec::new()))

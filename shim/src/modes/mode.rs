@@ -150,6 +150,8 @@ pub enum Work<'a> {
         launch: &'a PreparedLaunch,
         /// They can be read whether or not the trace keeps their values.
         arguments: Arguments<'a>,
+        /// The innermost that is open.
+        op: Option<&'a Operator>,
     },
     Graph(&'a Arc<Vec<Node>>),
 }

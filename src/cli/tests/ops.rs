@@ -5,7 +5,7 @@ mod support;
 use std::fs;
 
 use serde_json::{Value, json};
-use support::{Build, Format, Run, Traced, json_lines, kit, test_program};
+use support::{Build, Format, Run, Traced, cudatrace, json_lines, kit, test_program};
 
 const PYTORCHES: [&str; 2] = ["2.4", "2.13"];
 const SCRIPT: &str = "ops/operators.py";
@@ -77,6 +77,18 @@ fn operators_and_their_inputs_are_those_of_the_profiler() {
             assert_eq!(tensor["ops"], launch["ops"]);
         }
     }
+}
+
+#[test]
+fn a_snapshot_names_the_operator_of_its_launch() {
+    let taking = pytorch(PYTORCHES[1], "train").env("CUDATRACE_OPS", "1").env("CUDATRACE_SNAPSHOT", "9");
+    let run = taking.format(Format::Recording).run().success();
+    let mut files = fs::read_dir(&run.trace).unwrap().map(|entry| entry.unwrap().path());
+    let file = files.find(|path| path.extension().is_some_and(|it| it == "cusnap"));
+    let listing = cudatrace().args(["inspect", "--json"]).arg(file.unwrap()).output().unwrap();
+    let listing: Value = serde_json::from_slice(&listing.stdout).unwrap();
+    let innermost = operators(&run, run.launches()[8]).pop().unwrap();
+    assert!(listing["operator"].as_str().unwrap().starts_with(innermost["name"].as_str().unwrap()), "{listing}");
 }
 
 #[test]

@@ -46,7 +46,8 @@ pub fn begin(
     }
     let record = LaunchRecord { shape: &launch.record, args: &args, annotations: &annotations };
     let record = thread.writer.get().begin_launch(&record, &mut cached.stored, id);
-    let (id, work) = (record.id(), Work::Kernel { launch: &launch, arguments: request.arguments });
+    let (id, op) = (record.id(), annotations.op.as_deref());
+    let work = Work::Kernel { launch: &launch, arguments: request.arguments, op };
     let begun = Some((record, thread.modes.before(id..=id, &launch.stream, work)));
     PendingLaunch { id, launch, args, annotations, provisional, begun }
 }
@@ -66,7 +67,8 @@ pub fn end(thread: &mut ThreadState, mut pending: PendingLaunch, arguments: Argu
     }
     let Some((record, for_modes)) = begun else { return };
     thread.writer.get().end_launch(record, &pending.record(), status.code());
-    thread.modes.after(for_modes, id..=id, &launch.stream, Work::Kernel { launch, arguments }, status.is_ok());
+    let work = Work::Kernel { launch, arguments, op: pending.annotations.op.as_deref() };
+    thread.modes.after(for_modes, id..=id, &launch.stream, work, status.is_ok());
 }
 
 /// Undoes [`begin`], but for the id.
@@ -74,7 +76,8 @@ pub fn withdraw(thread: &mut ThreadState, pending: &mut PendingLaunch, arguments
     let Some((record, for_modes)) = pending.begun.take() else { return };
     thread.writer.get().withdraw(record);
     let (id, launch) = (pending.id, &*pending.launch);
-    thread.modes.after(for_modes, id..=id, &launch.stream, Work::Kernel { launch, arguments }, false);
+    let work = Work::Kernel { launch, arguments, op: pending.annotations.op.as_deref() };
+    thread.modes.after(for_modes, id..=id, &launch.stream, work, false);
 }
 
 /// Makes `key`'s launch the cache's last. `None` if an argument is not there to be read.

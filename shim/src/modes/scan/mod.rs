@@ -15,7 +15,6 @@ mod signature;
 mod state;
 mod station;
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -28,11 +27,10 @@ use cudatrace_trace::settings::ScanMode;
 use smallvec::SmallVec;
 
 use super::mode::{
-    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Subject, Submission, Tensor, WarmHooks, Work,
+    Event, GraphUse, MemoryChange, Mode, PreparedLaunch, Services, Splice, Submission, Tensor, WarmHooks, Work,
 };
 use crate::knowledge::Stream;
 use crate::knowledge::request::Arguments;
-use crate::output::Annotations;
 use crate::sys::{self, leak};
 use gpu::Item;
 use graphs::GraphScans;
@@ -50,10 +48,6 @@ const FIRST_COPY: u64 = 1 << 40;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 const DRAIN_INTERVAL: u64 = 64;
-
-thread_local! {
-    static OPERATOR: Cell<Option<OperatorTraits>> = const { Cell::new(None) };
-}
 
 pub struct Scanner {
     station: &'static Station,
@@ -98,18 +92,11 @@ impl Mode for Scanner {
         false
     }
 
-    fn annotate(&self, _: &mut (), subject: Subject, annotations: &mut Annotations) {
-        if subject == Subject::Call {
-            OPERATOR.set(Some(OperatorTraits::of(annotations.op.as_deref())));
-        }
-    }
-
     fn before(&self, submission: &Submission<'_>) -> Option<Pending> {
         let (id, stream) = (*submission.ids.start(), submission.stream);
         let pending = match submission.work {
-            Work::Kernel { launch, arguments } => {
-                let op = OPERATOR.get().unwrap_or_default();
-                self.before_launch(id, launch, arguments, op).map(Pending::Call)
+            Work::Kernel { launch, arguments, op } => {
+                self.before_launch(id, launch, arguments, OperatorTraits::of(op)).map(Pending::Call)
             }
             Work::Graph(nodes) => self.graphs.before_replay(id, nodes, stream).map(Pending::Replay),
         };

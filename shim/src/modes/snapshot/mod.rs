@@ -12,7 +12,7 @@ mod taker;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use cudatrace_trace::event::{self, LaunchId};
+use cudatrace_trace::event::{self, LaunchId, Operator};
 use cudatrace_trace::snapshot::{DEFAULT_LIMIT, NodePlace, REFUSED};
 use cudatrace_trace::text::Escaped;
 use cudatrace_trace::wanted::Wanted;
@@ -67,7 +67,7 @@ impl Mode for Snapshots {
 
     fn before(&self, submission: &Submission<'_>) -> Option<Pending> {
         match submission.work {
-            Work::Kernel { launch, arguments } => self.before_launch(submission, launch, arguments),
+            Work::Kernel { launch, arguments, op } => self.before_launch(submission, launch, arguments, op),
             Work::Graph(nodes) => self.before_replay(submission, nodes),
         }
     }
@@ -158,6 +158,7 @@ impl Snapshots {
         submission: &Submission<'_>,
         launch: &PreparedLaunch,
         arguments: Arguments<'_>,
+        op: Option<&Operator>,
     ) -> Option<Pending> {
         let (id, kernel) = (*submission.ids.start(), &*launch.kernel);
         let pack = || {
@@ -171,8 +172,8 @@ impl Snapshots {
             return None;
         }
         let (chosen, packed) = (sys::lock(&self.choices).choose(id, kernel, true)?, pack());
-        let (shape, packed) = (&launch.record.shape, packed.as_deref());
-        let subject = Subject { id, chosen, kernel, shape, packed, operator: None, capture: None, is_in_graph: false };
+        let (shape, packed, operator) = (&launch.record.shape, packed.as_deref(), op.map(ToString::to_string));
+        let subject = Subject { id, chosen, kernel, shape, packed, operator, capture: None, is_in_graph: false };
         let begun = on_stream(submission, |queue| {
             queue.drain()?;
             let draft = self.taker.draft(subject, queue)?;
