@@ -111,12 +111,13 @@ def language() -> Trials:
 
     ids, mask = torch.randint(3, 99, (2, 23)), (torch.arange(23) < torch.tensor([[15], [23]])).long()
     sizes = {"vocab_size": 99, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "pad_token_id": 0}
+    small_t5 = {"vocab_size": 99, "d_model": 64, "d_kv": 16, "d_ff": 96, "num_layers": 2}
     for model in (
         transformers.BertForMaskedLM(transformers.BertConfig(**sizes, intermediate_size=96)),
         transformers.MixtralForCausalLM(
             transformers.MixtralConfig(**sizes, intermediate_size=96, num_key_value_heads=2)
         ),
-        transformers.T5ForConditionalGeneration(transformers.T5Config(99, 64, 16, 96, 2, decoder_start_token_id=0)),
+        transformers.T5ForConditionalGeneration(transformers.T5Config(**small_t5, decoder_start_token_id=0)),
     ):
         yield lambda model=model: model(ids, attention_mask=mask, labels=ids).loss, list(model.parameters())
 

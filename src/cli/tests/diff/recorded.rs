@@ -76,6 +76,20 @@ fn the_one_side_that_replays_graphs_is_named() {
     assert!(!diff(&[&graphs, &graphs], &[]).text.contains("uses CUDA graphs"));
 }
 
+/// The first pair is an excerpt of ShuffleNet, whose results were equal. In the second, only `index_add`'s were not.
+#[test]
+fn streams_that_share_a_result_and_tables_of_pointers_are_no_difference() {
+    let compare = |name: &str| {
+        let runs = ["a", "b"].map(|run| recorded(&format!("{name}-{run}")));
+        let output = cudatrace_without_shim().arg("diff").args(runs).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    };
+    let (status, text) = compare("grouped-convolution");
+    assert!(status == Some(0) && text.starts_with("No change in"), "{text}");
+    let (status, text) = compare("variety-functions");
+    assert!(status == Some(1) && text.lines().next().unwrap().contains("aten::index_add at variety.py"), "{text}");
+}
+
 #[test]
 fn two_scanned_runs_part_where_the_planted_cause_is() {
     for (name, words) in [

@@ -35,7 +35,9 @@ fn a_nan_is_placed_in_a_backward_pass_a_compiled_graph_a_mask_and_a_copy() {
 
 #[test]
 fn masks_skipped_steps_stale_bytes_and_caches_give_no_certain_finding() {
-    for name in ["healthy-masks", "healthy-scaler", "healthy-empty", "healthy-kv-cache", "nan-backward-fixed"] {
+    let jobs = ["healthy-masks", "healthy-scaler", "healthy-empty", "healthy-kv-cache", "nan-backward-fixed"];
+    // cuSOLVER's kernels take one workspace for several types, and cuDNN's fill one result from several streams.
+    for name in jobs.into_iter().chain(["variety-functions-a", "grouped-convolution-b"]) {
         let answer = ask("why", &recording(name));
         answer.exits(0).says("the scan found no NaN");
         assert!(answer.findings().iter().all(|it| it["certain"] == false), "{}", answer.text);

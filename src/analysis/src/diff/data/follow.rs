@@ -1,7 +1,7 @@
 //! Finds where the data of two processes part.
 //!
-//! Workspaces, tables of pointers and unwritten bytes differ between healthy runs. So a difference in one is only
-//! followed, and counts once it reaches a result of a known type, or the host.
+//! Workspaces, tables of pointers, unwritten bytes and what other streams are writing differ between healthy runs. So a
+//! difference in one is only followed, and counts once it reaches a result of a known type, or the host.
 
 use cudatrace_trace::event::{Direction, LaunchId};
 use foldhash::HashMap;
@@ -17,6 +17,8 @@ pub struct Difference {
     pub address: u64,
     /// What it wrote over differed too, so the bytes that it left alone may be all that differs.
     pub is_over_other_bytes: bool,
+    /// Several streams use the buffer.
+    pub is_shared: bool,
     /// Its place among A's steps.
     at: usize,
 }
@@ -102,9 +104,10 @@ impl Follower<'_> {
         let is_as_in_b = |seen: &Seen| seen.before.is_some() && others.iter().any(|it| it.before == seen.before);
         own.iter().filter(|it| it.is_new || is_as_in_b(it)).for_each(|it| drop(self.differing.take(it.span())));
         let inherited = own.iter().filter_map(|it| self.root_of(it.span(), call)).min_by_key(|root| root.at);
-        let difference = |address, is_over_other_bytes| Difference {
+        let difference = |seen: &Seen, is_over_other_bytes| Difference {
             subjects: steps.map(|it| it.subject),
-            address,
+            address: seen.address,
+            is_shared: a.is_shared(seen),
             is_over_other_bytes,
             at,
         };
@@ -126,19 +129,19 @@ impl Follower<'_> {
             };
             match found {
                 Some(Outcome::Differs { is_over_other_bytes }) => {
-                    let (here, is_typed) = (difference(seen.address, is_over_other_bytes), a.is_typed(seen));
+                    let (here, is_typed) = (difference(seen, is_over_other_bytes), a.is_typed(seen));
                     let root = inherited.unwrap_or(here);
                     let call = (!is_typed && seen.is_tensor && !seen.is_new).then_some(call);
                     self.differing.insert(seen.span(), Differing { root, call });
                     has_differed |= is_typed;
-                    self.note(root, here, is_typed && !is_over_other_bytes);
+                    self.note(root, here, is_typed && !is_over_other_bytes && !here.is_shared);
                 }
                 Some(Outcome::Same) if others.iter().any(|it| it.after == seen.after) => {
                     drop(self.differing.take(seen.span()))
                 }
                 None if seen.is_workspace => {
                     // What an unread workspace holds may differ for no reason but this launch.
-                    let root = inherited.unwrap_or(difference(seen.address, false));
+                    let root = inherited.unwrap_or(difference(seen, false));
                     inherited.inspect(|_| self.differing.insert(seen.span(), Differing { root, call: Some(call) }));
                 }
                 _ => {}
@@ -151,8 +154,13 @@ impl Follower<'_> {
     fn copy(&mut self, at: usize, steps: [&Step; 2], direction: Direction, from: Option<u64>) {
         let ([own], [other]) = (self.scans[0].buffers(steps[0]), self.scans[1].buffers(steps[1])) else { return };
         let Some(is_same) = own.after.zip(other.after).map(|(own, other)| own == other) else { return };
-        let here =
-            Difference { subjects: steps.map(|it| it.subject), address: own.address, is_over_other_bytes: false, at };
+        let here = Difference {
+            subjects: steps.map(|it| it.subject),
+            address: own.address,
+            is_over_other_bytes: false,
+            is_shared: false,
+            at,
+        };
         let source =
             from.filter(|_| direction != Direction::HostToDevice).map(|from| from..from.saturating_add(own.bytes));
         let inherited = source.and_then(|source| self.root_of(source, 0));

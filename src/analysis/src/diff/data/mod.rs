@@ -4,6 +4,7 @@ mod arguments;
 mod follow;
 mod found;
 mod scans;
+mod sharing;
 
 use cudatrace_trace::event::{Direction, LaunchId};
 use cudatrace_trace::read::Error;
@@ -78,6 +79,9 @@ pub fn explain(
             .evidence
             .push("what it wrote over differed too, so the cause may be bytes that nothing has written".to_owned());
     }
+    if root.is_shared {
+        reasons.evidence.push("other streams use that buffer too, so the difference may be their work".to_owned());
+    }
     let step = step_of(sides[0].0, sides[0].1, a.work.id, symbolizer)?.map(|step| format!(", step {step}"));
     let ids = [&a, &b].map(|it| it.work.launch.as_ref().map(|launch| launch.id));
     let in_b = ids[1].filter(|_| ids[0] != ids[1]).map(|id: LaunchId| format!(" (#{id} of B)"));
@@ -101,7 +105,7 @@ pub fn explain(
         launches: vec![Location { rank, a: ids[0], b: ids[1], origins: [0; 2] }],
         data: Some(DataFacts {
             cause,
-            certain: is_certain && !root.is_over_other_bytes,
+            certain: is_certain && !root.is_over_other_bytes && !root.is_shared,
             buffer,
             summary,
             evidence,

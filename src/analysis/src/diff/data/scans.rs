@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use cudatrace_trace::event::{Body, Buffer, Direction, Dtype, Event, LaunchId, Note, Skipped};
+use cudatrace_trace::event::{Body, Buffer, Direction, Dtype, Event, Launch, LaunchId, Note, Skipped};
 use foldhash::HashMap;
 
+use super::sharing::{Life, Sharing};
 use crate::values::{Calls, Coverage, Types};
 
 /// One buffer of a launch or a copy.
@@ -20,10 +21,12 @@ pub struct Seen {
     pub is_new: bool,
     pub is_changed: bool,
     pub is_workspace: bool,
+    /// `None` for a copy.
+    life: Option<Life>,
 }
 
 impl Seen {
-    fn of(buffer: &Buffer) -> Self {
+    fn of(buffer: &Buffer, life: Option<Life>) -> Self {
         Self {
             address: buffer.address,
             bytes: buffer.bytes,
@@ -34,6 +37,7 @@ impl Seen {
             is_new: buffer.new,
             is_changed: buffer.is_changed(),
             is_workspace: buffer.skipped == Some(Skipped::Workspace),
+            life,
         }
     }
 
@@ -78,9 +82,15 @@ pub struct Scans {
     pub types: Types,
     pub coverage: Coverage,
     calls: Calls,
+    sharing: Sharing,
     /// By thread.
     last_launches: HashMap<u32, LaunchId>,
     ordinals: HashMap<CopyKey, u32>,
+}
+
+/// PyTorch's linear algebra makes its tables of pointers with an `arange` that begins at a tensor's address.
+fn counts_addresses(launch: &Launch<'_>) -> bool {
+    launch.op.is_some_and(|op| &*op.name == "aten::arange") && launch.buffers.is_some_and(|buffers| buffers.len() > 1)
 }
 
 impl Scans {
@@ -91,27 +101,42 @@ impl Scans {
                 self.coverage.add(launch, &self.types);
                 self.last_launches.insert(launch.tid, launch.id);
                 let call = self.calls.of(launch);
-                launch.buffers.inspect(|buffers| self.push(Subject::Launch(launch.id), None, call, buffers));
+                let Some(buffers) = launch.buffers else { return };
+                let (first, compared) = (self.seen.len(), buffers.iter().filter(|_| !counts_addresses(launch)));
+                self.seen.extend(compared.map(|it| Seen::of(it, Some(self.sharing.add_launch(it, launch.stream)))));
+                self.push(Subject::Launch(launch.id), None, call, first);
             }
             Event::Note(note @ Note { body: Body::Copy(copy), .. }) => {
                 let Some((number, buffer)) = copy.number.zip(copy.buffer) else { return };
                 let after = self.last_launches.get(&note.tid).copied().unwrap_or(0);
                 let alike = CopyKey { after, direction: copy.direction, bytes: copy.bytes, ordinal: 0 };
                 let ordinal = *self.ordinals.entry(alike).and_modify(|count| *count += 1).or_default();
-                self.push(Subject::Copy(number), Some((CopyKey { ordinal, ..alike }, copy.from)), 0, &[buffer]);
+                if copy.direction != Direction::DeviceToHost {
+                    self.sharing.add_copy(&buffer, copy.stream);
+                }
+                self.seen.push(Seen::of(&buffer, None));
+                self.push(
+                    Subject::Copy(number),
+                    Some((CopyKey { ordinal, ..alike }, copy.from)),
+                    0,
+                    self.seen.len() - 1,
+                );
             }
             _ => {}
         }
     }
 
-    fn push(&mut self, subject: Subject, copy: Option<(CopyKey, Option<u64>)>, call: u64, buffers: &[Buffer]) {
-        let first = self.seen.len();
-        self.seen.extend(buffers.iter().map(Seen::of));
+    /// Its buffers are those from `first` on.
+    fn push(&mut self, subject: Subject, copy: Option<(CopyKey, Option<u64>)>, call: u64, first: usize) {
         self.steps.push(Step { subject, copy, call, buffers: first..self.seen.len() });
     }
 
     pub fn buffers(&self, step: &Step) -> &[Seen] {
         &self.seen[step.buffers.clone()]
+    }
+
+    pub fn is_shared(&self, seen: &Seen) -> bool {
+        seen.life.is_some_and(|life| self.sharing.is_shared(life))
     }
 
     pub fn is_typed(&self, seen: &Seen) -> bool {

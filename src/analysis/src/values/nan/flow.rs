@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use cudatrace_trace::event::{Counts, Dtype, Launch, Skipped};
 
-use super::held::{MOST_SOURCES, Reached, Stale, User, inf_sources_of, outbreaks_of};
+use super::held::{MOST_SOURCES, Reached, Stale, inf_sources_of, outbreaks_of, user_of};
 use super::operators::Role;
 use super::outbreak::{Cause, InfInput, InfSource, Outbreak, Taint};
 use crate::model::ProcessModel;
@@ -122,7 +122,6 @@ impl<'a> Flow<'a> {
 
     /// Brings what is known of a buffer up to the launch's end.
     pub fn leave(&self, reached: &mut Reached<'_>, work: impl Fn() -> Rc<Work>) {
-        let user = self.model.order.latest(self.launch.stream).map(|&op| (op, self.launch.graph));
         let (buffer, is_tainted) = (reached.buffer, self.taints(reached));
         reached.held.taint.is_accounted_for |= reached.is_input() && self.has_dealt_with_nan;
         if reached.may_hold_anything() {
@@ -132,7 +131,7 @@ impl<'a> Flow<'a> {
             reached.held.call = (!is_result).then_some(self.call);
         } else if let Some(after) = reached.after.filter(|_| buffer.is_changed() || is_tainted) {
             let outbreaks = if is_tainted { self.outbreaks.clone() } else { Vec::new() };
-            self.look_for_race(reached, &outbreaks, user);
+            Self::look_for_race(reached, &outbreaks);
             if reached.dtype.and_then(Dtype::element_bytes) == Some(buffer.bytes) {
                 outbreaks.iter().for_each(|outbreak| outbreak.fate.is_in_scalar.set(true));
             }
@@ -146,30 +145,17 @@ impl<'a> Flow<'a> {
                 _ => Vec::new(),
             };
         }
-        (reached.held.scanned, reached.held.user) = (reached.after.map(|counts| (counts, self.launch.id)), user);
+        reached.held.scanned = reached.after.map(|counts| (counts, self.launch.id));
+        reached.held.user = user_of(self.model, self.launch);
     }
 
     /// The scans of two launches that run side by side each see what the other wrote.
-    fn look_for_race(&self, reached: &Reached<'_>, outbreaks: &[Rc<Outbreak>], user: Option<User>) {
+    fn look_for_race(reached: &Reached<'_>, outbreaks: &[Rc<Outbreak>]) {
         let all = outbreaks.iter().chain(&reached.held.taint.outbreaks);
         let mut recent =
             all.filter(|it| it.buffer.address == reached.buffer.address && it.fate.spread.get() <= 1).peekable();
-        if recent.peek().is_some()
-            && reached.held.user.zip(user).is_some_and(|(last, own)| self.is_unordered(last, own))
-        {
+        if recent.peek().is_some() && reached.is_in_a_race {
             recent.for_each(|outbreak| outbreak.doubt.set(Some(UNORDERED)));
-        }
-    }
-
-    fn is_unordered(&self, (last, last_place): User, (own, own_place): User) -> bool {
-        let order = &self.model.order;
-        match last_place.zip(own_place).filter(|(last, own)| last.id == own.id) {
-            // The driver puts a replay behind the one before.
-            Some((last, own)) if last.replay != own.replay => false,
-            Some((last, own)) => {
-                order.graph(own.id).is_some_and(|graph| !graph.ancestors(own.node).contains(&last.node))
-            }
-            None => last.stream != own.stream && !order.is_before(&last, &own),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cudatrace_trace::event::{Buffer, Contents, Counts, Dtype, GraphPlace, LaunchId, Operator, Skipped};
+use cudatrace_trace::event::{Buffer, Contents, Counts, Dtype, GraphPlace, Launch, LaunchId, Operator, Skipped};
 
 use super::outbreak::{InfSource, Outbreak, Sighting, Taint};
 use crate::model::{ProcessModel, StreamOp};
@@ -14,8 +14,26 @@ pub(super) const MOST_SOURCES: usize = 4;
 /// A launch, and its place if it is a graph's.
 pub(super) type User = (StreamOp, Option<GraphPlace>);
 
+pub(super) fn user_of(model: &ProcessModel, launch: &Launch<'_>) -> Option<User> {
+    model.order.latest(launch.stream).map(|&op| (op, launch.graph))
+}
+
+pub(super) fn is_unordered(model: &ProcessModel, (last, last_place): User, (own, own_place): User) -> bool {
+    let order = &model.order;
+    match last_place.zip(own_place).filter(|(last, own)| last.id == own.id) {
+        // The driver puts a replay behind the one before.
+        Some((last, own)) if last.replay != own.replay => false,
+        Some((last, own)) => order.graph(own.id).is_some_and(|graph| !graph.ancestors(own.node).contains(&last.node)),
+        None => last.stream != own.stream && !order.is_before(&last, &own),
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Held {
+    /// What the last launch took it for.
+    pub dtype: Option<Dtype>,
+    /// It is a tensor that kernels take for different types, as they do a library's workspace, so none holds for all of it.
+    pub is_arena: bool,
     /// At its last scan, and which launch that was for; `None` once a copy has written to it.
     pub scanned: Option<(Counts, LaunchId)>,
     pub taint: Taint,
@@ -42,13 +60,22 @@ pub(super) struct Reached<'a> {
     pub held: Held,
     /// It holds NaN that no scanned work put there. With the launch that last found it without.
     pub unexplained: Option<Option<LaunchId>>,
+    /// Nothing orders the launch behind the last that reached it, so this scan may be the earlier one. It is worked out
+    /// only where there is NaN.
+    pub is_in_a_race: bool,
 }
 
 impl<'a> Reached<'a> {
     /// Takes out what is known of a buffer, and brings that in line with what the scan before the launch found.
-    pub fn take(buffers: &mut Extents<Held>, buffer: &'a Buffer, types: &Types, call: u64, has_holes: bool) -> Self {
-        let dtype = types.of(buffer);
-        let [before, after] = [buffer.before, buffer.after].map(|side| types::counts(side?, dtype?));
+    /// `races_with` says whether nothing orders the launch behind an earlier one.
+    pub fn take(
+        buffers: &mut Extents<Held>,
+        buffer: &'a Buffer,
+        types: &Types,
+        call: u64,
+        has_holes: bool,
+        races_with: impl Fn(User) -> bool,
+    ) -> Self {
         let mut parts = buffers.take(buffer.address..buffer.end());
         parts.retain(|(_, held)| !buffer.new && held.call.is_none_or(|own| own == call));
         let is_known = !parts.is_empty();
@@ -61,18 +88,25 @@ impl<'a> Reached<'a> {
                 Held { taint: Taint { outbreaks, is_accounted_for: false }, inf_sources, ..Held::default() }
             }
         };
+        let given = types.of(buffer);
+        let is_retyped = std::mem::replace(&mut held.dtype, given) != given && held.user.is_some();
+        held.is_arena |= is_retyped && buffer.tensor;
+        let dtype = given.filter(|_| !held.is_arena);
+        let [before, after] = [buffer.before, buffer.after].map(|side| types::counts(side?, dtype?));
+        let has_nan = [before, after].iter().flatten().any(|it| it.nan > 0) || !held.taint.outbreaks.is_empty();
+        let is_in_a_race = has_nan && held.user.is_some_and(races_with);
         let mut unexplained = None;
         if let Some(before) = before {
             held.inf_sources.retain(|_| before.inf > 0);
             match held.scanned {
                 _ if before.nan == 0 => (held.taint, held.stale) = Default::default(),
                 _ if !held.taint.outbreaks.is_empty() => {}
-                Some((last, id)) if last.nan == 0 => unexplained = Some(Some(id)),
+                Some((last, id)) if last.nan == 0 && !is_retyped && !is_in_a_race => unexplained = Some(Some(id)),
                 None if !is_known && !buffer.new && has_holes => unexplained = Some(None),
                 _ => drop(held.stale.get_or_insert_default()),
             }
         }
-        Self { buffer, dtype, before, after, held, unexplained }
+        Self { buffer, dtype, before, after, held, unexplained, is_in_a_race }
     }
 
     /// What it held may have gone into the launch's results.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use cudatrace_trace::event::{Body, Buffer, Counts, Direction, Event, Launch, LaunchId, Note, Transfer};
 
 use super::flow::Flow;
-use super::held::{Held, Reached, inf_sources_of, outbreaks_of};
+use super::held::{Held, Reached, inf_sources_of, is_unordered, outbreaks_of, user_of};
 use super::operators::Role;
 use super::outbreak::{Cause, InfSource, Outbreak, Sighting, Summary, Taint};
 use super::scaler::Scaler;
@@ -104,8 +104,9 @@ impl<'a> Tracker<'a> {
         let (call, role, has_holes) = (self.calls.of(launch), Role::of(launch), self.outbreaks.has_holes);
         let held = LazyCell::new(|| Rc::new(Work::of_launch(self.sites.hold(launch))));
         let work = || Rc::clone(&held);
-        let mut all =
-            Vec::from_iter(buffers.iter().map(|it| Reached::take(&mut self.buffers, it, self.types, call, has_holes)));
+        let races_with = |last| user_of(model, launch).is_some_and(|own| is_unordered(model, last, own));
+        let take = |buffer| Reached::take(&mut self.buffers, buffer, self.types, call, has_holes, races_with);
+        let mut all = Vec::from_iter(buffers.iter().map(take));
         for reached in &mut all {
             if let Some((last, counts)) = reached.unexplained.zip(reached.before) {
                 let seen = reached.sighting(counts, model, launch.op.map(|op| &**op));
