@@ -9,7 +9,7 @@ use std::time::Duration;
 use cudatrace_analysis::why::Evidence;
 use cudatrace_trace::amend;
 use cudatrace_trace::event::{Body, Note};
-use cudatrace_trace::read::{Selection, Source, Trace};
+use cudatrace_trace::read::{Events, Selection, Source, Trace};
 
 use self::marks::Page;
 use crate::system::{host_name, now_unix_ns};
@@ -45,6 +45,14 @@ pub fn save(trace: &Trace) {
 /// Whether a process's file says that the driver dumped a fault of its. Ask after [`save`].
 pub fn has_dumped(source: &Source) -> bool {
     Saved::of(source).fault
+}
+
+/// Has `events` give the launches that `--keep` held back as unfinished, by the marks in the trace or else in their page.
+pub fn keep_unfinished(source: &Source, events: &mut Events) {
+    let saved = |note: &Note| if let Body::Marks(marks) = &note.body { Some(marks.clone()) } else { None };
+    if let Some(marks) = events.declared().iter().find_map(saved).or_else(|| Page::of(source)?.read()) {
+        events.keep_unfinished(&marks.streams);
+    }
 }
 
 /// For each source, what its trace does not hold. It changes nothing, and takes up to five seconds if a

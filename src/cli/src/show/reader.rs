@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use cudatrace_trace::event::LaunchId;
 use cudatrace_trace::read::{Events, Excerpt, Selection, Source, Survey};
 
+use crate::postmortem;
+
 /// The memory for what is kept of the chunks that are passed over, which all processes share.
 const ROOM_FOR_OUTLINES: usize = 256 << 20;
 /// A survey keeps its file open, so a trace of more processes is surveyed anew in each pass.
@@ -54,6 +56,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn open(&mut self, sources: &[Source], place: usize) -> anyhow::Result<Events> {
+        let mut events = self.open_excerpt(sources, place)?;
+        // An id may be one that `why` has named.
+        if !self.ids.is_empty() {
+            postmortem::keep_unfinished(&sources[place], &mut events);
+        }
+        Ok(events)
+    }
+
+    fn open_excerpt(&mut self, sources: &[Source], place: usize) -> anyhow::Result<Events> {
         let (source, selection) = (&sources[place], self.selection);
         let mut tail = self.tails.get_mut(place);
         // What a followed process has yet to write may be wanted, whatever a survey finds.

@@ -98,11 +98,14 @@ fn a_stuck_launch_is_kept_however_much_follows_it() {
     for how in ["same", "other", "thread"] {
         let folder = tempfile::tempdir().unwrap();
         let job = hang(folder.path(), [how, MANY], 38, &settings);
+        let shown = || cudatrace().args(["show", "--id", "38"]).arg(folder.path()).output().unwrap().stdout;
         assert_eq!(blamed(folder.path()), (vec![38], true), "{how}, live");
+        assert!(shown().starts_with(b"#38 "), "{how}, live");
         drop(job);
         assert_eq!(blamed(folder.path()), (vec![38], true), "{how}, killed");
+        assert!(shown().starts_with(b"#38 "), "{how}, killed");
         assert!(bytes_under(folder.path()) < 2 << 20, "{how}");
-        // Only `why` reads what lies before the rest.
+        // Only `why` and `show --id` read what lies before the rest.
         let tally = Tally::of(folder.path());
         assert!(tally.losses.iter().all(|loss| loss.kind == LossKind::Evicted) && tally.lost() > 100, "{tally:?}");
     }
