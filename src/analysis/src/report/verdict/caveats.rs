@@ -65,7 +65,7 @@ fn from_events(report: &Report) -> Option<String> {
         some => format!("{} of the GPU times", number(some)),
     };
     Some(match report.is_sampled {
-        true => format!("{which} are from events, and can be a microsecond or two off."),
+        true => format!("{which} are from events, and can inflate a kernel of under 4 us by up to about 3 us."),
         false => format!(
             "{which} are from events, which read 2 to 15 us long and so inflate short kernels and the busy share."
         ),
