@@ -152,7 +152,7 @@ impl ProcessLaunches {
                 Event::Launch(_) | Event::Note(_) => {}
             }
             if let Some(scans) = scans.as_mut().filter(|_| selected) {
-                scans.add(event);
+                scans.add(model, event);
             }
             reader.make_room()
         })?;

@@ -80,7 +80,10 @@ pub fn explain(
             .push("what it wrote over differed too, so the cause may be bytes that nothing has written".to_owned());
     }
     if root.is_shared {
-        reasons.evidence.push("other streams use that buffer too, so the difference may be their work".to_owned());
+        reasons.evidence.push(
+            "other streams, or branches of its graph, use that buffer too, so the difference may be their work"
+                .to_owned(),
+        );
     }
     let step = step_of(sides[0].0, sides[0].1, a.work.id, symbolizer)?.map(|step| format!(", step {step}"));
     let ids = [&a, &b].map(|it| it.work.launch.as_ref().map(|launch| launch.id));

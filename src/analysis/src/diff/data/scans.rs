@@ -6,6 +6,7 @@ use cudatrace_trace::event::{Body, Buffer, Direction, Dtype, Event, Launch, Laun
 use foldhash::HashMap;
 
 use super::sharing::{Life, Sharing};
+use crate::model::ProcessModel;
 use crate::values::{Calls, Coverage, Types};
 
 /// One buffer of a launch or a copy.
@@ -94,7 +95,7 @@ fn counts_addresses(launch: &Launch<'_>) -> bool {
 }
 
 impl Scans {
-    pub fn add(&mut self, event: Event<'_>) {
+    pub fn add(&mut self, model: &ProcessModel, event: Event<'_>) {
         self.types.add(event);
         match event {
             Event::Launch(launch) if !launch.captured => {
@@ -103,7 +104,10 @@ impl Scans {
                 let call = self.calls.of(launch);
                 let Some(buffers) = launch.buffers else { return };
                 let (first, compared) = (self.seen.len(), buffers.iter().filter(|_| !counts_addresses(launch)));
-                self.seen.extend(compared.map(|it| Seen::of(it, Some(self.sharing.add_launch(it, launch.stream)))));
+                let graph = launch.graph.and_then(|place| Some((model.order.graph(place.id)?, place.node)));
+                let is_before = |earlier| graph.is_none_or(|(graph, own)| graph.is_before(earlier, own));
+                let mut life = |buffer| self.sharing.add_launch(buffer, launch.stream, launch.graph, is_before);
+                self.seen.extend(compared.map(|it| Seen::of(it, Some(life(it)))));
                 self.push(Subject::Launch(launch.id), None, call, first);
             }
             Event::Note(note @ Note { body: Body::Copy(copy), .. }) => {

@@ -27,6 +27,19 @@ impl GraphOrder {
         found
     }
 
+    /// Whether `earlier` is among the [`ancestors`](Self::ancestors) of `node`. It looks only at the nodes between them.
+    pub fn is_before(&self, earlier: u32, node: u32) -> bool {
+        let mut due = BTreeSet::from([node]);
+        while let Some(next) = due.pop_last().filter(|&next| next > earlier) {
+            let before = self.node(next).map_or(&[][..], |it| &it.after);
+            if before.contains(&earlier) {
+                return true;
+            }
+            due.extend(before.iter().filter(|&&it| it < next));
+        }
+        false
+    }
+
     /// The nodes that wait for `node`. If it faulted or is stuck, they have not begun.
     pub fn descendants(&self, node: u32) -> BTreeSet<u32> {
         // Nodes are in an order that they can run in, so each comes after those that it waits for.
@@ -57,6 +70,15 @@ mod tests {
         assert_eq!((graph.ancestors(5), graph.descendants(1)), ([1, 2, 3, 4].into(), [2, 3, 4, 5].into()));
         for alone in [0, 6, 7] {
             assert_eq!((graph.ancestors(alone), graph.descendants(alone)), Default::default());
+        }
+    }
+
+    #[test]
+    fn a_node_is_before_those_that_have_it_among_their_ancestors() {
+        let after: [&[u32]; 6] = [&[], &[1], &[1], &[2], &[3, 4], &[]];
+        let graph = GraphOrder(after.map(|after| NodeEdges { after: after.to_vec(), ..NodeEdges::default() }).into());
+        for (earlier, node) in (1..=6).flat_map(|earlier| (1..=6).map(move |node| (earlier, node))) {
+            assert_eq!(graph.is_before(earlier, node), graph.ancestors(node).contains(&earlier), "{earlier} {node}");
         }
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn is_unordered(model: &ProcessModel, (last, last_place): User, (own,
     match last_place.zip(own_place).filter(|(last, own)| last.id == own.id) {
         // The driver puts a replay behind the one before.
         Some((last, own)) if last.replay != own.replay => false,
-        Some((last, own)) => order.graph(own.id).is_some_and(|graph| !graph.ancestors(own.node).contains(&last.node)),
+        Some((last, own)) => order.graph(own.id).is_some_and(|graph| !graph.is_before(last.node, own.node)),
         None => last.stream != own.stream && !order.is_before(&last, &own),
     }
 }
