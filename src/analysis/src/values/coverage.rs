@@ -3,7 +3,6 @@
 use cudatrace_trace::event::{Buffer, Launch, LossKind, Skipped};
 use cudatrace_trace::text::Bytes;
 
-use super::types::Types;
 use crate::fmt::counted;
 use crate::model::Gaps;
 
@@ -23,7 +22,7 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn add(&mut self, launch: &Launch<'_>, types: &Types) {
+    pub fn add(&mut self, launch: &Launch<'_>, mut is_typed: impl FnMut(&Buffer) -> bool) {
         if launch.captured || launch.failed() {
             return;
         }
@@ -37,7 +36,7 @@ impl Coverage {
         *match () {
             () if launch.buffers.is_none() || buffers.iter().any(is_cut) => &mut self.unscanned,
             () if largest.is_some() => &mut self.too_large,
-            () if changed().any(|it| types.of(it).is_some()) => &mut self.checked,
+            () if changed().any(&mut is_typed) => &mut self.checked,
             () if changed().next().is_some() => &mut self.untyped,
             () if skipped(Skipped::Foreign).next().is_some() => &mut self.foreign,
             () => &mut self.checked,

@@ -75,7 +75,7 @@ fn follow(pass: Pass<'_>, index: usize, caveats: &mut Vec<Caveat>) -> Result<(Su
     pass.read(index, Options { submissions: true, ..Options::with_tensors() }, |model, event, selected| {
         tracker.add(model, event, selected);
         if let (Event::Launch(launch), true) = (event, selected) {
-            coverage.add(launch, &types);
+            coverage.add(launch, |buffer| tracker.is_typed(buffer));
         }
     })?;
     let summary = tracker.finish();

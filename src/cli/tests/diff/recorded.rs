@@ -86,6 +86,7 @@ fn streams_that_share_a_result_and_tables_of_pointers_are_no_difference() {
     };
     let (status, text) = compare("grouped-convolution");
     assert!(status == Some(0) && text.starts_with("No change in"), "{text}");
+    assert!(text.contains("a buffer differs that other streams or branches also use"), "{text}");
     let (status, text) = compare("variety-functions");
     assert!(status == Some(1) && text.lines().next().unwrap().contains("aten::index_add at variety.py"), "{text}");
 }

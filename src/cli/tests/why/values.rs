@@ -34,6 +34,12 @@ fn a_nan_is_placed_in_a_backward_pass_a_compiled_graph_a_mask_and_a_copy() {
 }
 
 #[test]
+fn a_workspace_that_kernels_take_for_several_types_does_not_count_as_checked() {
+    let answer = ask("why", &recording("variety-functions-a"));
+    answer.says("the 1,566 that it could check").says("107 launches wrote only to buffers of no known type");
+}
+
+#[test]
 fn masks_skipped_steps_stale_bytes_and_caches_give_no_certain_finding() {
     let jobs = ["healthy-masks", "healthy-scaler", "healthy-empty", "healthy-kv-cache", "nan-backward-fixed"];
     // cuSOLVER's kernels take one workspace for several types, and cuDNN's fill one result from several streams.

@@ -126,12 +126,16 @@ pub fn describe_guess(
 ) -> Result<Option<String>, Error> {
     let Some(guess) = parting.guess else { return Ok(None) };
     let [found] = Found::read(pass, index, [guess.subjects[0]])?;
-    Ok(found.map(|found| {
-        format!(
-            "bytes differ that were not seen to reach a result of a known type or the host, as those of workspaces do; the first in {}",
-            found.work.title(symbolizer)
-        )
-    }))
+    let what = match guess.is_shared {
+        true => {
+            "a buffer differs that other streams or branches also use, so its scans may have caught them at work; \
+                 the difference was not seen to reach another result or the host"
+        }
+        false => {
+            "bytes differ that were not seen to reach a result of a known type or the host, as those of workspaces do"
+        }
+    };
+    Ok(found.map(|found| format!("{what}; the first in {}", found.work.title(symbolizer))))
 }
 
 struct Reasons {

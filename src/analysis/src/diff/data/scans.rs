@@ -99,15 +99,15 @@ impl Scans {
         self.types.add(event);
         match event {
             Event::Launch(launch) if !launch.captured => {
-                self.coverage.add(launch, &self.types);
+                self.coverage.add(launch, |buffer| self.types.of(buffer).is_some());
                 self.last_launches.insert(launch.tid, launch.id);
                 let call = self.calls.of(launch);
                 let Some(buffers) = launch.buffers else { return };
-                let (first, compared) = (self.seen.len(), buffers.iter().filter(|_| !counts_addresses(launch)));
+                let (first, compared) = (self.seen.len(), if counts_addresses(launch) { &[] } else { buffers });
                 let graph = launch.graph.and_then(|place| Some((model.order.graph(place.id)?, place.node)));
                 let is_before = |earlier| graph.is_none_or(|(graph, own)| graph.is_before(earlier, own));
                 let mut life = |buffer| self.sharing.add_launch(buffer, launch.stream, launch.graph, is_before);
-                self.seen.extend(compared.map(|it| Seen::of(it, Some(life(it)))));
+                self.seen.extend(compared.iter().map(|it| Seen::of(it, Some(life(it)))));
                 self.push(Subject::Launch(launch.id), None, call, first);
             }
             Event::Note(note @ Note { body: Body::Copy(copy), .. }) => {

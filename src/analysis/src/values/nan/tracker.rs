@@ -91,6 +91,12 @@ impl<'a> Tracker<'a> {
         }
     }
 
+    /// Whether NaN was looked for in a buffer of the last launch.
+    pub fn is_typed(&mut self, buffer: &Buffer) -> bool {
+        let mut known = self.buffers.overlapping(buffer.address..buffer.end());
+        self.types.of(buffer).is_some() && !known.any(|(_, held)| held.is_arena)
+    }
+
     pub fn finish(self) -> Summary {
         // That settles which outbreaks end in a result.
         drop(self.buffers);
