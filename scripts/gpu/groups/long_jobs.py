@@ -20,7 +20,7 @@ SERVER = Program("server", ["cuda/server.cu"], ["-arch=sm_90"])
 
 ALWAYS_ON = ["--keep=1M", "--marks=32", "--timing=sampled"]
 MOST_SHARE_OF_SAMPLES = 0.012
-# Of the sum over all kernels. One kernel's total has few samples in so short a run, so its error is only reported.
+# For each large kernel of a graph, and for the sum of direct launches, whose kernels have few samples in so short a run.
 GRAPH_TOLERANCE, DIRECT_TOLERANCE = 0.05, 0.25
 
 
@@ -80,16 +80,17 @@ def sampled_totals(counts: dict[str, int], job: Job) -> str:
     in_graphs = {launch["symbol"] for launch in job.read(recording, "--last", "100").launches if "graph" in launch}
     require(in_graphs or "replay" not in counts, "the last launches are not a graph's")
 
-    def errors(symbols: set[str]) -> tuple[float, str]:
+    def errors(symbols: set[str]) -> tuple[float, float, str]:
         whole = sum(theirs[symbol] for symbol in symbols)
         large = {symbol: ours[symbol] / theirs[symbol] - 1 for symbol in symbols if theirs[symbol] >= whole / 50}
         worst = max(large, key=lambda symbol: abs(large[symbol]))
         in_all = sum(ours[symbol] for symbol in symbols) / whole - 1
         each = " ".join(f"{error:+.1%}" for error in sorted(large.values()))
-        return abs(in_all), f"{in_all:+.1%} in all; kernels with 2% of it: {each}; worst {brief(worst)}"
+        words = f"{in_all:+.1%} in all; kernels with 2% of it: {each}; worst {brief(worst)}"
+        return abs(in_all), abs(large[worst]), words
 
-    error, of_direct = errors(theirs.keys() - in_graphs)
-    graph_error, of_graphs = errors(in_graphs) if in_graphs else (0, "none")
+    error, _, of_direct = errors(theirs.keys() - in_graphs)
+    _, graph_error, of_graphs = errors(in_graphs) if in_graphs else (0, 0, "none")
     facts = f"direct launches: {of_direct}\na graph's kernels: {of_graphs}"
     require(error <= DIRECT_TOLERANCE and graph_error <= GRAPH_TOLERANCE, facts)
     return facts

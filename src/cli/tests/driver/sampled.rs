@@ -39,7 +39,7 @@ fn a_few_replays_are_timed_whole_and_the_total_is_the_planted_one() {
         for launch in timed.into_iter().flatten() {
             assert_eq!(length_ns(launch), launch["args"][0]["value"].as_u64().map(|n| n * NUMBER_NS), "{launch}");
         }
-        for by in ["kernel", "shape"] {
+        for by in ["kernel", "shape", "stream"] {
             let answer: Value = serde_json::from_str(&report(&run, &["--json", "--by", by])).unwrap();
             let rows = answer.get("groups").unwrap_or(&answer["kernels"]).as_array().unwrap();
             let sum = |field| rows.iter().filter_map(|row| row[field].as_u64()).sum::<u64>();
@@ -75,6 +75,15 @@ fn a_few_direct_launches_get_events_and_every_launch_an_estimate() {
     assert_eq!(length_ns(&launches[0]), None, "a first launch loads its kernel");
     assert!(launches.iter().all(|launch| length_ns(launch).is_none() || launch["gpu_time_from"] == "events"));
     assert!(median_error_ns(&launches, LONG_NUMBER_NS).abs() < 2000);
+    // A sample that began during its call has had the call taken off, and may read short.
+    let was_queued = |launch: &&Value| {
+        let returned_ns = launch["time_ns"].as_u64().unwrap() + launch["host_ns"].as_u64().unwrap();
+        launch["gpu_start_ns"].as_u64().is_some_and(|start_ns| start_ns > returned_ns + 1_000_000)
+    };
+    for launch in launches.iter().filter(was_queued) {
+        let planted = launch["args"][0]["value"].as_u64().unwrap() * LONG_NUMBER_NS;
+        assert!(length_ns(launch).unwrap() + 2000 >= planted, "{launch}");
+    }
     let answer: Value = serde_json::from_str(&report(&run, &["--json"])).unwrap();
     let [timed, estimated] = ["timed", "estimated"].map(|field| answer["kernels"][0][field].as_u64().unwrap());
     assert_eq!(timed + estimated, 10_000, "{answer}");
