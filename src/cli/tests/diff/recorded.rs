@@ -91,6 +91,14 @@ fn streams_that_share_a_result_and_tables_of_pointers_are_no_difference() {
     assert!(status == Some(1) && text.lines().next().unwrap().contains("aten::index_add at variety.py"), "{text}");
 }
 
+/// The graph is replayed on two streams in turn, and nothing is copied to the host.
+#[test]
+fn a_result_differs_though_streams_take_turns_with_it() {
+    let runs = ["a", "b"].map(|run| recorded(&format!("streams-in-turn-{run}")));
+    let text = String::from_utf8(cudatrace_without_shim().arg("diff").args(runs).output().unwrap().stdout).unwrap();
+    assert!(text.starts_with("The results first differ at launch #8") && text.contains("10.0 -> 0.75"), "{text}");
+}
+
 #[test]
 fn two_scanned_runs_part_where_the_planted_cause_is() {
     for (name, words) in [

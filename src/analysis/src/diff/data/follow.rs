@@ -17,7 +17,7 @@ pub struct Difference {
     pub address: u64,
     /// What it wrote over differed too, so the bytes that it left alone may be all that differs.
     pub is_over_other_bytes: bool,
-    /// Several streams, or branches of a graph, use the buffer.
+    /// Work that nothing orders uses the buffer.
     pub is_shared: bool,
     /// Its place among A's steps.
     at: usize,

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::sharing::{Life, Sharing};
 use crate::model::ProcessModel;
-use crate::values::{Calls, Coverage, Types};
+use crate::values::{Calls, Coverage, Types, is_unordered, user_of};
 
 /// One buffer of a launch or a copy.
 #[derive(Clone, Copy, Debug)]
@@ -104,10 +104,11 @@ impl Scans {
                 let call = self.calls.of(launch);
                 let Some(buffers) = launch.buffers else { return };
                 let (first, compared) = (self.seen.len(), if counts_addresses(launch) { &[] } else { buffers });
-                let graph = launch.graph.and_then(|place| Some((model.order.graph(place.id)?, place.node)));
-                let is_before = |earlier| graph.is_none_or(|(graph, own)| graph.is_before(earlier, own));
-                let mut life = |buffer| self.sharing.add_launch(buffer, launch.stream, launch.graph, is_before);
-                self.seen.extend(compared.iter().map(|it| Seen::of(it, Some(life(it)))));
+                let user = user_of(model, launch);
+                let mut life = |buffer| {
+                    user.map(|own| self.sharing.add_launch(buffer, own, |last| is_unordered(model, last, own)))
+                };
+                self.seen.extend(compared.iter().map(|it| Seen::of(it, life(it))));
                 self.push(Subject::Launch(launch.id), None, call, first);
             }
             Event::Note(note @ Note { body: Body::Copy(copy), .. }) => {
@@ -115,8 +116,9 @@ impl Scans {
                 let after = self.last_launches.get(&note.tid).copied().unwrap_or(0);
                 let alike = CopyKey { after, direction: copy.direction, bytes: copy.bytes, ordinal: 0 };
                 let ordinal = *self.ordinals.entry(alike).and_modify(|count| *count += 1).or_default();
-                if copy.direction != Direction::DeviceToHost {
-                    self.sharing.add_copy(&buffer, copy.stream);
+                if let Some(&op) = model.order.latest(copy.stream).filter(|_| copy.direction != Direction::DeviceToHost)
+                {
+                    self.sharing.add_copy(&buffer, (op, None), |last| is_unordered(model, last, (op, None)));
                 }
                 self.seen.push(Seen::of(&buffer, None));
                 self.push(

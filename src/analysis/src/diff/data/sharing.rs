@@ -1,65 +1,62 @@
-//! Which buffers are used by several streams, or by branches of a graph that run side by side. A scan of one can catch
-//! the other's work at any stage, as when cuDNN gives each group of a convolution a stream of its own.
+//! Which buffers are used by work that runs side by side, on several streams or branches of a graph. A scan of one can
+//! catch the other's work at any stage, as when cuDNN gives each group of a convolution a stream of its own.
 
-use cudatrace_trace::event::{Buffer, GraphPlace};
+use cudatrace_trace::event::Buffer;
 use foldhash::HashMap;
 
-use crate::values::Extents;
+use crate::values::{Extents, User};
 
 /// One buffer, from its allocation to its last use.
 #[derive(Clone, Copy, Debug)]
 pub struct Life(usize);
 
+/// If each user of a buffer is behind the one before, they all take turns. `races_with` says whether nothing orders the
+/// present one behind an earlier one.
 #[derive(Debug, Default)]
 pub struct Sharing {
-    /// Each with the place of its last launch, if that was a graph's.
-    lives: Extents<(Life, Option<GraphPlace>)>,
-    /// For each life, its stream; `None` once it is shared.
-    streams: Vec<Option<u32>>,
-    /// By a graph and two of its nodes, whether the first is before the second. Every replay asks again.
-    ordered: HashMap<[u32; 3], bool>,
+    /// Each with its last user.
+    lives: Extents<(Life, User)>,
+    /// By life.
+    shared: Vec<bool>,
+    /// By a graph and two of its nodes, whether they race. Every replay asks again.
+    races: HashMap<[u32; 3], bool>,
 }
 
 impl Sharing {
-    /// `is_before` says whether that node of the launch's graph ends before the launch begins.
-    pub fn add_launch(
-        &mut self,
-        buffer: &Buffer,
-        stream: u32,
-        place: Option<GraphPlace>,
-        is_before: impl FnOnce(u32) -> bool,
-    ) -> Life {
+    pub fn add_launch(&mut self, buffer: &Buffer, user: User, races_with: impl Fn(User) -> bool) -> Life {
         let span = buffer.address..buffer.end();
         let known = self.lives.overlapping(span.clone()).next().filter(|(own, _)| *own == span && !buffer.new);
-        if let Some((_, (life, last))) = known {
-            let pair = std::mem::replace(last, place).zip(place);
-            let is_ordered =
-                pair.filter(|(last, own)| (last.id, last.replay) == (own.id, own.replay)).is_none_or(|(last, own)| {
-                    *self.ordered.entry([own.id, last.node, own.node]).or_insert_with(|| is_before(last.node))
-                });
-            self.streams[life.0].take_if(|own| *own != stream || !is_ordered);
-            return *life;
-        }
-        let life = Life(self.streams.len());
-        self.streams.push(Some(stream));
-        self.lives.insert(span, (life, place));
-        life
+        let Some((_, (life, last))) = known else {
+            let life = Life(self.shared.len());
+            self.shared.push(false);
+            self.lives.insert(span, (life, user));
+            return life;
+        };
+        let last = std::mem::replace(last, user);
+        self.shared[life.0] |= match last.1.zip(user.1).filter(|(a, b)| (a.id, a.replay) == (b.id, b.replay)) {
+            Some((a, b)) => *self.races.entry([a.id, a.node, b.node]).or_insert_with(|| races_with(last)),
+            None => races_with(last),
+        };
+        *life
     }
 
-    pub fn add_copy(&mut self, part: &Buffer, stream: u32) {
-        for (_, (life, _)) in self.lives.overlapping(part.address..part.end()) {
-            self.streams[life.0].take_if(|own| *own != stream);
+    pub fn add_copy(&mut self, part: &Buffer, user: User, races_with: impl Fn(User) -> bool) {
+        for (_, (life, last)) in self.lives.overlapping(part.address..part.end()) {
+            self.shared[life.0] |= races_with(std::mem::replace(last, user));
         }
     }
 
     pub fn is_shared(&self, life: Life) -> bool {
-        self.streams[life.0].is_none()
+        self.shared[life.0]
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use cudatrace_trace::event::GraphPlace;
+
     use super::*;
+    use crate::model::StreamOp;
 
     fn buffer() -> Buffer {
         Buffer { address: 4096, bytes: 512, ..Buffer::default() }
@@ -69,7 +66,8 @@ mod tests {
     fn is_shared_by(uses: &[(u64, u32)]) -> bool {
         let mut sharing = Sharing::default();
         let mut add = |&(replay, node): &(u64, u32)| {
-            sharing.add_launch(&buffer(), 1, Some(GraphPlace { id: 1, replay, node }), |it| it == 1)
+            let races_with = |last: User| last.1.is_some_and(|last| last.replay == replay && last.node != 1);
+            sharing.add_launch(&buffer(), (StreamOp::default(), Some(GraphPlace { id: 1, replay, node })), races_with)
         };
         let lives = Vec::from_iter(uses.iter().map(&mut add));
         sharing.is_shared(lives[0])
@@ -83,11 +81,11 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_on_another_stream_shares_a_buffer_until_its_block_is_used_anew() {
+    fn a_copy_that_races_shares_a_buffer_until_its_block_is_used_anew() {
         let mut sharing = Sharing::default();
-        let old = sharing.add_launch(&buffer(), 1, None, |_| true);
-        sharing.add_copy(&Buffer { address: 4100, bytes: 4, ..buffer() }, 2);
-        let new = sharing.add_launch(&Buffer { new: true, ..buffer() }, 2, None, |_| true);
+        let old = sharing.add_launch(&buffer(), User::default(), |_| true);
+        sharing.add_copy(&Buffer { address: 4100, bytes: 4, ..buffer() }, User::default(), |_| true);
+        let new = sharing.add_launch(&Buffer { new: true, ..buffer() }, User::default(), |_| true);
         assert_eq!([old, new].map(|life| sharing.is_shared(life)), [true, false]);
     }
 }

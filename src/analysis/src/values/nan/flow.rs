@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use cudatrace_trace::event::{Counts, Dtype, Launch, Skipped};
 
-use super::held::{MOST_SOURCES, Reached, Stale, inf_sources_of, outbreaks_of, user_of};
+use super::held::{MOST_SOURCES, Reached, Stale, inf_sources_of, outbreaks_of};
 use super::operators::Role;
 use super::outbreak::{Cause, InfInput, InfSource, Outbreak, Taint};
 use crate::model::ProcessModel;
-use crate::values::{Work, types};
+use crate::values::{Work, types, user_of};
 
 const UNORDERED: &str = "another launch reached the same buffer, with nothing to order the two";
 const UNTYPED_INPUT: &str = "an input of no known type would read as NaN";

@@ -2,31 +2,14 @@
 
 use std::rc::Rc;
 
-use cudatrace_trace::event::{Buffer, Contents, Counts, Dtype, GraphPlace, Launch, LaunchId, Operator, Skipped};
+use cudatrace_trace::event::{Buffer, Contents, Counts, Dtype, LaunchId, Operator, Skipped};
 
 use super::outbreak::{InfSource, Outbreak, Sighting, Taint};
-use crate::model::{ProcessModel, StreamOp};
-use crate::values::{Extents, Types, Work, types};
+use crate::model::ProcessModel;
+use crate::values::{Extents, Types, User, Work, types};
 
 /// A buffer is held to have no more outbreaks, or sources of Inf, than these.
 pub(super) const MOST_SOURCES: usize = 4;
-
-/// A launch, and its place if it is a graph's.
-pub(super) type User = (StreamOp, Option<GraphPlace>);
-
-pub(super) fn user_of(model: &ProcessModel, launch: &Launch<'_>) -> Option<User> {
-    model.order.latest(launch.stream).map(|&op| (op, launch.graph))
-}
-
-pub(super) fn is_unordered(model: &ProcessModel, (last, last_place): User, (own, own_place): User) -> bool {
-    let order = &model.order;
-    match last_place.zip(own_place).filter(|(last, own)| last.id == own.id) {
-        // The driver puts a replay behind the one before.
-        Some((last, own)) if last.replay != own.replay => false,
-        Some((last, own)) => order.graph(own.id).is_some_and(|graph| !graph.is_before(last.node, own.node)),
-        None => last.stream != own.stream && !order.is_before(&last, &own),
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Held {

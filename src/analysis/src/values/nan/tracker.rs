@@ -7,13 +7,13 @@ use std::rc::Rc;
 use cudatrace_trace::event::{Body, Buffer, Counts, Direction, Event, Launch, LaunchId, Note, Transfer};
 
 use super::flow::Flow;
-use super::held::{Held, Reached, inf_sources_of, is_unordered, outbreaks_of, user_of};
+use super::held::{Held, Reached, inf_sources_of, outbreaks_of};
 use super::operators::Role;
 use super::outbreak::{Cause, InfSource, Outbreak, Sighting, Summary, Taint};
 use super::scaler::Scaler;
 use crate::findings::Sites;
 use crate::model::ProcessModel;
-use crate::values::{Calls, Extents, Types, Work, types};
+use crate::values::{Calls, Extents, Types, Work, is_unordered, types, user_of};
 
 const FEWEST_TO_SWEEP: usize = 1024;
 
